@@ -1,0 +1,1 @@
+"""What is known about wheels, GPUs and platforms: data, and the code that measures it."""

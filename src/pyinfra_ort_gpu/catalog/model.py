@@ -1,0 +1,65 @@
+"""The measured part of the catalogue: ONNX Runtime's wheels and NVIDIA's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+
+@dataclass(frozen=True)
+class WheelFile:
+    """One downloadable file. Its name holds the Python and platform tags."""
+
+    filename: str
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True)
+class OrtBuild:
+    """One onnxruntime-gpu release for one architecture, as read from its binaries."""
+
+    version: Version
+    arch: str  # "x86_64" or "aarch64"
+    files: tuple[WheelFile, ...]  # one for each Python; they share the measurements below
+    cuda: Version  # the major.minor that it was built with
+    cudnn_major: int
+    tensorrt_major: int | None  # None: it has no TensorRT provider
+    libraries: tuple[str, ...]  # CUDA and cuDNN sonames that it links or opens, without libcuda
+    rpath: tuple[str, ...]  # absolute DT_RPATH folders, which outrank LD_LIBRARY_PATH
+    sass: tuple[str, ...]  # native GPU code, such as "75", "90a", "100f"
+    ptx: tuple[str, ...]  # code that the driver compiles, spelled the same way
+    glibc: Version  # the highest symbol version that it asks for
+    glibcxx: Version
+    exec_stack: bool
+    c_library: bool  # whether it ships libonnxruntime.so
+    requires: tuple[str, ...]  # Requires-Dist, without the extras
+    unpacked_size: int
+
+
+@dataclass(frozen=True)
+class NvidiaRelease:
+    """A release of NVIDIA's CUDA libraries or of cuDNN, as wheels for one architecture."""
+
+    project: str  # "cuda-toolkit" or "nvidia-cudnn-cuN"
+    version: Version
+    cuda_major: int
+    arch: str
+    glibc: Version  # the oldest on which all its wheels install
+    size: int  # of the download; for cuda-toolkit, of all the components that a stack takes
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Each list is sorted from the oldest release to the newest."""
+
+    ort: tuple[OrtBuild, ...]
+    cuda: tuple[NvidiaRelease, ...]
+    cudnn: tuple[NvidiaRelease, ...]
+
+
+def toolkit_extras(cuda_major: int) -> tuple[str, ...]:
+    """The components of NVIDIA's `cuda-toolkit` wheel that a stack takes."""
+    extras = ("cublas", "cudart", "cufft", "curand", "nvrtc")
+    return (*extras, "nvjitlink") if cuda_major >= 12 else extras
