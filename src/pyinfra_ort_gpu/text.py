@@ -1,0 +1,98 @@
+"""Text from outside: users' files are decoded here, and hosts' output is made safe to show."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+_SAMPLE = 4096
+_BLOCK = 1 << 20
+
+# ECMA-48: control sequences, control strings (titles, hyperlinks), then the short escapes.
+_ESCAPE = re.compile(
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])"
+)
+# Control characters but tab and newline, marks that hide or reorder text, and lone surrogates.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]+"
+)
+
+_URL = re.compile(r"(?<=\w://)(?:(?![,;]\w+://)[^\s<>\"])+")
+# People leave "@", "/" and "#" unescaped in passwords. A port or a path before the "@" means that
+# it belongs to the path, as in "git+https://host:8443/repo@v1".
+_USER = re.compile(r"^(?:[^/:@\[]*:(?!\d+/)[^@]*@(?:[^/]*@)?|[^/?#]*@)")
+_QUERY_VALUE = re.compile(r"(?<=[?&])([\w.%-]+=)[^&#')]+")
+
+
+def decode(data: bytes) -> str:
+    r"""The text of a file in UTF-8, UTF-16 or UTF-32, with "\n" ending its lines.
+
+    Bytes that are not valid become U+FFFD.
+
+    >>> decode("numpy\r\n".encode("utf-16"))
+    'numpy\n'
+    """
+    return "".join(decode_stream(io.BytesIO(data)))
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """A user's file, decoded. Raises OSError when it cannot be read."""
+    return decode(Path(path).read_bytes())
+
+
+def decode_stream(stream: IO[bytes]) -> Iterator[str]:
+    """What `decode` gives, in pieces of bounded size."""
+    block = b""
+    while len(block) < _SAMPLE and (more := stream.read(_BLOCK)):
+        block += more
+    characters = codecs.getincrementaldecoder(_encoding(block[:_SAMPLE]))(errors="replace")
+    decoder = io.IncrementalNewlineDecoder(characters, translate=True)
+    while block:
+        yield decoder.decode(block)
+        block = stream.read(_BLOCK)
+    yield decoder.decode(b"", final=True)
+
+
+def _encoding(sample: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if sample.startswith(mark):
+            return encoding
+    # Without a mark, the wide encodings show in which bytes of a character are zero.
+    for width, name in ((4, "utf-32"), (2, "utf-16")):
+        count = len(sample) // width
+        zeros = [sample[offset : count * width : width].count(0) for offset in range(width)]
+        for order, (low, *high) in (("le", zeros), ("be", zeros[::-1])):
+            if min(high) - low > count / 4:
+                return f"{name}-{order}"
+    return "utf-8"
+
+
+def redact(text: str) -> str:
+    """The text without its URLs' user names, passwords and query values, which hold tokens.
+
+    >>> redact("GET https://me:secret@mirror.example/a.whl?sig=abc failed")
+    'GET https://mirror.example/a.whl?sig=*** failed'
+    """
+    return _URL.sub(lambda url: _QUERY_VALUE.sub(r"\1***", _USER.sub("", url[0])), text)
+
+
+def printable(text: str) -> str:
+    r"""The text without anything that a terminal would obey. Tabs and newlines stay.
+
+    >>> printable("\x1b[31mTesla T4\x1b[0m\x07")
+    'Tesla T4'
+    """
+    return _UNPRINTABLE.sub("", _ESCAPE.sub("", text))
