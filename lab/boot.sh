@@ -1,0 +1,56 @@
+#!/bin/sh
+# Assemble a lab host's filesystem inside its new namespaces, then become its process 1.
+# Usage: boot.sh NAME OVERLAY_OPTIONS [tmpfs SIZE PATH | bind SOURCE PATH | robind SOURCE PATH]...
+# The working directory is the host's folder, in which `lab` holds init and the SSH keys.
+set -eu
+hostname "$1"
+mount -n -t overlay -o "$2" overlay root
+shift 2
+cd root
+
+mkdir -p sys/devices/system/cpu sys/bus/pci/devices var/lib/lab/proc-driver
+mount -n -t proc proc proc
+# These two reach the real kernel.
+mount -n -o bind,ro proc/sys proc/sys
+[ ! -e proc/sysrq-trigger ] || mount -n --bind /dev/null proc/sysrq-trigger
+mount -n --bind var/lib/lab/proc-driver proc/driver
+mount -n -o bind,ro /sys/devices/system/cpu sys/devices/system/cpu
+
+mount -n -t tmpfs -o mode=755 tmpfs dev
+mount -n -t tmpfs -o mode=755 tmpfs run
+mkdir dev/pts run/sshd run/lab
+mkdir -m 1777 dev/shm run/lock
+for node in null zero full random urandom tty; do
+    : >"dev/$node"
+    mount -n --bind "/dev/$node" "dev/$node"
+done
+mount -n -t devpts -o newinstance,ptmxmode=666,gid=5 devpts dev/pts
+ln -s pts/ptmx /proc/self/fd dev/
+ln -s fd/0 dev/stdin
+ln -s fd/1 dev/stdout
+ln -s fd/2 dev/stderr
+mount -n -o bind,ro ../lab/ run/lab
+
+while [ $# -gt 0 ]; do
+    # Inside the chroot, so that a link in the host cannot point the path at this machine.
+    if [ "$1" = tmpfs ] || [ -d "$2" ]; then
+        chroot . mkdir -p "$3"
+    else
+        chroot . mkdir -p "$(dirname "$3")"
+        chroot . touch -a "$3"
+    fi
+    target=.$(chroot . realpath "$3")
+    case $1 in
+    tmpfs) mount -n -t tmpfs -o "size=$2,mode=$(stat -c %a "$target")" tmpfs "$target" ;;
+    bind) mount -n --bind "$2" "$target" ;;
+    robind) mount -n -o bind,ro "$2" "$target" ;;
+    esac
+    shift 3
+done
+
+[ -z "${OFFLINE:-}" ] || ip link set lo up
+# Stacks the old root on the new one, to be dropped at once.
+pivot_root . .
+umount -n -l .
+cd /
+exec env -i /run/lab/init /usr/sbin/sshd -i -e -f /run/lab/sshd_config

@@ -1,0 +1,59 @@
+"""The lab's fixtures, and the rules for tests that need the lab or a GPU."""
+
+import functools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from lab import Lab, unavailable
+
+settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
+settings.load_profile("repeatable")
+
+LAB_TESTS = Path(__file__).parent / "lab"
+lab_unavailable = functools.cache(unavailable)
+
+
+@functools.cache
+def has_gpu():
+    if not shutil.which("nvidia-smi"):
+        return False
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
+    return listing.returncode == 0 and "GPU " in listing.stdout
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if LAB_TESTS in item.path.parents or "lab" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.lab)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("this machine has no NVIDIA GPU")
+    if item.get_closest_marker("lab") and (reason := lab_unavailable()):
+        if os.environ.get("CI"):
+            pytest.fail(f"{reason}, and CI may not skip it", pytrace=False)
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def lab():
+    with Lab() as running:
+        yield running
+
+
+@pytest.fixture(autouse=True)
+def _lab_scope(request):
+    """Remove what a test or its function-scoped fixtures started. Wider fixtures come first."""
+    if "lab" not in request.fixturenames:
+        yield
+        return
+    with request.getfixturevalue("lab").scope():
+        yield
