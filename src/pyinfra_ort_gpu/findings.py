@@ -58,6 +58,7 @@ CODES = (
     "library-stray",
     "cuda-older",
     # Stack
+    "build-failed",
     "no-wheel",
     "unresolvable",
     "broken-install",
