@@ -1,0 +1,189 @@
+"""The catalogue on disk: the package's data, and what this user has measured since."""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from pyinfra_ort_gpu.catalog.model import Catalog, NvidiaRelease, OrtBuild, WheelFile
+from pyinfra_ort_gpu.findings import FindingError, error
+
+PACKAGE_DATA = Path(__file__).parent / "data"
+EMPTY = Catalog(ort=(), cuda=(), cudnn=())
+
+# Raise it when wheels are measured differently, so that users' saved measurements are made again.
+_MEASUREMENTS = 1
+_DAMAGE = (OSError, ValueError, KeyError, TypeError)
+
+
+def cache_dir() -> Path:
+    """Where downloads and measurements are kept. It may not exist yet."""
+    if chosen := os.environ.get("ORT_GPU_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (base if base.is_absolute() else Path.home() / ".cache") / "ort-gpu"
+
+
+def user_data() -> Path:
+    return cache_dir() / f"catalog-v{_MEASUREMENTS}"
+
+
+def load_catalog() -> Catalog:
+    """The package's catalogue, with the releases that this user has added."""
+    return _load(user_data())
+
+
+@cache
+def _load(overlay: Path) -> Catalog:
+    packaged = read_catalog(PACKAGE_DATA)
+    try:
+        saved = read_catalog(overlay)
+    except FindingError:  # only a cache: the next save replaces it
+        return packaged
+    # Where the two disagree about a release, the saved one is some mirror's own build.
+    ours = {(build.version, build.arch): _measurements(build) for build in packaged.ort}
+    agreeing = tuple(
+        build
+        for build in saved.ort
+        if ours.get((build.version, build.arch)) in (None, _measurements(build))
+    )
+    return merged(packaged, replace(saved, ort=agreeing))
+
+
+def read_catalog(folder: Path) -> Catalog:
+    """The catalogue in a folder; an empty one if the folder holds none."""
+    try:
+        builds = _read(folder / "ort.json", [])
+        nvidia = _read(folder / "nvidia.json", {"cuda": [], "cudnn": []})
+        return Catalog(
+            ort=tuple(map(build_from_json, builds)),
+            cuda=tuple(map(_release_from_json, nvidia["cuda"])),
+            cudnn=tuple(map(_release_from_json, nvidia["cudnn"])),
+        )
+    except _DAMAGE as fault:
+        message = f"The catalogue in {folder} cannot be read: {fault!r}."
+        remedy = "Restore its ort.json and nvidia.json, or delete them and refresh."
+        raise FindingError(error("broken-install", message, remedy)) from None
+
+
+def save_catalog(catalog: Catalog, folder: Path) -> None:
+    """Write a measurement, a file or an NVIDIA release to a line, so that diffs read well."""
+    builds = [
+        _block("{}", [f'"{key}": {_value(key, value)}' for key, value in row.items()])
+        for row in map(build_to_json, catalog.ort)
+    ]
+    groups = [
+        f'"{key}": {_block("[]", [json.dumps(asdict(one), default=str) for one in releases])}'
+        for key, releases in (("cuda", catalog.cuda), ("cudnn", catalog.cudnn))
+    ]
+    _write(folder / "ort.json", _block("[]", builds))
+    _write(folder / "nvidia.json", _block("{}", groups))
+    _load.cache_clear()
+
+
+def remember(catalog: Catalog) -> None:
+    """Add to what `load_catalog` returns for this user."""
+    saved = EMPTY
+    with suppress(FindingError):
+        saved = read_catalog(user_data())
+    save_catalog(merged(catalog, saved), user_data())
+
+
+def save_inspection(key: str, build: OrtBuild) -> None:
+    """Keep one wheel's measurements, without adding it to the catalogue."""
+    _write(user_data() / "wheels" / f"{key}.json", json.dumps(build_to_json(build)))
+
+
+def load_inspection(key: str) -> OrtBuild | None:
+    with suppress(*_DAMAGE):
+        return build_from_json(json.loads((user_data() / "wheels" / f"{key}.json").read_bytes()))
+    return None
+
+
+def merged(first: Catalog, second: Catalog) -> Catalog:
+    """Everything in either catalogue. Where both describe one thing, the first is believed."""
+    return Catalog(
+        ort=merged_builds(first.ort + second.ort),
+        cuda=merged_releases(first.cuda + second.cuda),
+        cudnn=merged_releases(first.cudnn + second.cudnn),
+    )
+
+
+def merged_builds(builds: Iterable[OrtBuild]) -> tuple[OrtBuild, ...]:
+    """Sorted, each file once, and files that measure the same gathered into one build."""
+    gathered: dict[OrtBuild, OrtBuild] = {}
+    seen: set[str] = set()
+    for build in builds:
+        if new := tuple(file for file in build.files if file.sha256 not in seen):
+            seen.update(file.sha256 for file in new)
+            so_far = gathered.get(_measurements(build), replace(build, files=()))
+            files = tuple(sorted(so_far.files + new, key=lambda file: file.filename))
+            gathered[_measurements(build)] = replace(so_far, files=files)
+    return tuple(sorted(gathered.values(), key=lambda build: (build.version, build.arch)))
+
+
+def merged_releases(releases: Iterable[NvidiaRelease]) -> tuple[NvidiaRelease, ...]:
+    unique: dict[tuple[Version, str, str], NvidiaRelease] = {}
+    for release in releases:
+        unique.setdefault((release.version, release.project, release.arch), release)
+    return tuple(unique[key] for key in sorted(unique))
+
+
+def build_to_json(build: OrtBuild) -> dict[str, Any]:
+    row: dict[str, Any] = json.loads(json.dumps(asdict(build), default=str))
+    row["files"] = row.pop("files")  # the long part goes last
+    return row
+
+
+def build_from_json(row: dict[str, Any]) -> OrtBuild:
+    values: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in dict(row).items()
+    }
+    values |= {key: Version(row[key]) for key in ("version", "cuda", "glibc", "glibcxx")}
+    values["files"] = tuple(WheelFile(**file) for file in row["files"])
+    return OrtBuild(**values)
+
+
+def _release_from_json(row: dict[str, Any]) -> NvidiaRelease:
+    return NvidiaRelease(**row | {key: Version(row[key]) for key in ("version", "glibc")})
+
+
+def _measurements(build: OrtBuild) -> OrtBuild:
+    """What a release's files have in common, which NumPy's lowest version is not."""
+    return replace(build, files=(), requires=(), unpacked_size=0)
+
+
+def _value(key: str, value: Any) -> str:
+    return _block("[]", map(json.dumps, value)) if key == "files" else json.dumps(value)
+
+
+def _block(brackets: str, items: Iterable[str]) -> str:
+    body = ",".join(f"\n{item}" for item in items).replace("\n", "\n  ")
+    return f"{brackets[0]}{body}\n{brackets[1]}"
+
+
+def _read(path: Path, default: Any) -> Any:
+    return json.loads(path.read_bytes()) if path.exists() else default
+
+
+def _write(path: Path, text: str) -> None:
+    partial = path.with_name(f".{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_text(text + "\n", encoding="utf-8")
+        partial.replace(path)
+    except OSError as fault:
+        with suppress(OSError):
+            partial.unlink()
+        message = f"Cannot write {path}: {fault.strerror}."
+        remedy = "Check that folder's permissions and free space; ORT_GPU_CACHE moves the cache."
+        raise FindingError(error("permission-denied", message, remedy)) from None
