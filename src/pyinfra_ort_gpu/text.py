@@ -55,14 +55,16 @@ def read_text(path: str | os.PathLike[str]) -> str:
 
 def decode_stream(stream: IO[bytes]) -> Iterator[str]:
     """What `decode` gives, in pieces of bounded size."""
-    block = b""
-    while len(block) < _SAMPLE and (more := stream.read(_BLOCK)):
-        block += more
-    characters = codecs.getincrementaldecoder(_encoding(block[:_SAMPLE]))(errors="replace")
+    # One read at a time, and none after the first empty one: a terminal would wait again.
+    read = getattr(stream, "read1", stream.read)
+    blocks = iter(lambda: read(_BLOCK), b"")
+    head = b""
+    while len(head) < _SAMPLE and (more := next(blocks, b"")):
+        head += more
+    characters = codecs.getincrementaldecoder(_encoding(head[:_SAMPLE]))(errors="replace")
     decoder = io.IncrementalNewlineDecoder(characters, translate=True)
-    while block:
-        yield decoder.decode(block)
-        block = stream.read(_BLOCK)
+    yield decoder.decode(head)
+    yield from map(decoder.decode, blocks)
     yield decoder.decode(b"", final=True)
 
 
@@ -95,4 +97,9 @@ def printable(text: str) -> str:
     >>> printable("\x1b[31mTesla T4\x1b[0m\x07")
     'Tesla T4'
     """
-    return _UNPRINTABLE.sub("", _ESCAPE.sub("", text))
+    return _UNPRINTABLE.sub("", strip_escapes(text))
+
+
+def strip_escapes(text: str) -> str:
+    """The text without colour codes and other escape sequences."""
+    return _ESCAPE.sub("", text)

@@ -1,0 +1,39 @@
+"""Turns error text into findings, the root cause first. It reads no host and imports no pyinfra."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import IO
+
+from ..findings import Finding
+from ..text import decode_stream
+from .model import conclude
+from .rules import LOOKUPS, RULES
+from .scan import Scanner
+
+__all__ = ["explain_stream", "explain_text"]
+
+_PIECE = 1 << 20
+_SCANNER = Scanner(
+    [phrase for rule in RULES for phrase in (*rule.phrases, *rule.unless, *rule.until)]
+    + [phrase for lookup in LOOKUPS for phrase in lookup.phrases]
+)
+
+
+def explain_text(text: str) -> tuple[Finding, ...]:
+    """What the errors in a log or in a command's output mean; nothing when none is recognised.
+
+    >>> [finding.code for finding in explain_text("CUDA failure 35")]
+    ['driver-too-old']
+    """
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _explain(text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
+
+
+def explain_stream(binary_file: IO[bytes]) -> tuple[Finding, ...]:
+    """The same for a log of any size and any Unicode encoding, in bounded memory."""
+    return _explain(decode_stream(binary_file))
+
+
+def _explain(pieces: Iterable[str]) -> tuple[Finding, ...]:
+    return conclude(RULES, LOOKUPS, _SCANNER.scan(pieces))

@@ -1,0 +1,78 @@
+"""A phrase is an error message as its program prints it, such as "{library}: file too short".
+
+Case, quotes and white space do not count, so a phrase is found however its line was wrapped.
+" ... " skips a little text, and "{name}" is a slot that takes a value.
+"""
+
+from __future__ import annotations
+
+import re
+import string
+from functools import cached_property
+
+# "?" is what a character outside ASCII becomes: curly quotes, box borders, invalid bytes.
+_BLANK = b"\t'\"`\\|?"
+# Folding keeps every offset, so that a slot's value can be read in its own case.
+FOLD = bytes.maketrans(
+    string.ascii_uppercase.encode() + _BLANK, string.ascii_lowercase.encode() + b" " * len(_BLANK)
+)
+
+_SPACE = r"\s{0,200}"
+_GAP = r"[\s\S]{0,240}?"
+_USER = r"(?:[^ ]{0,400}@)?"
+
+# Patterns over folded text, in which "\n" may be a wrap. Values end up in commands to be pasted,
+# so none admits a character that a shell would act on inside quotes, or a URL's credentials.
+_SLOTS = {
+    "library": r"(?P<library>l\n?i\n?b(?:(?!\nl\n?i\n?b)[\w+.\n-]){1,80}?\.\n?s\n?o[\d.\n]{0,16})",
+    "number": (
+        r"[\s:=(]{0,9}(?:code[\s:=(]{0,9})?"
+        r"(?P<number>\d{1,2}\n\d{1,2}(?=[:)])|\d{1,3})(?!\w|\.\d)"
+    ),
+    "version": r"(?P<version>\d[\d\n]{0,3}(?:\.\n?\d[\d\n]{0,3}){0,3})",
+    "cudnn": r"(?P<cudnn>\d{1,2})",
+    "key": r"(?P<key>(?:[0-9a-f]\n?){7,39}[0-9a-f])",
+    "package": r"(?P<package>[a-z0-9][\w.+-]{0,80})",
+    "host": rf"[a-z\n]{{3,9}}:\n?/\n?/{_USER}(?P<host>[\w.\n-]{{1,120}})(?::[\d\n]{{1,6}})?/",
+    # These have no value.
+    "address": r"[\w:.\n]{4,24}",
+    "digits": r"[\d\n]{1,6}",
+    "specifier": r"(?:\[[\w,\s-]{1,40}\])?(?:[<>=!~][<>=!~\w.*+,\n]{1,40}?)?",
+}
+# Conditions on the neighbours of the character next to them.
+_EDGES = {
+    "end": r"(?![a-z])",
+    "not_argument": r"(?<![=(,])(?<![=(,]\s)",
+}
+_TOKEN = re.compile(r"( \.\.\. |\{[a-z_]+\})")
+
+
+def squeeze(folded: bytes) -> bytes:
+    return folded.translate(None, b" \n")
+
+
+class Phrase:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        parts = _TOKEN.split(text)
+        self._literals = [squeeze(part.encode().translate(FOLD)) for part in parts[::2]]
+        self._tokens = parts[1::2]
+        # What squeezed text must hold for the phrase to be in it, the most telling first.
+        self.needles = sorted(filter(None, self._literals), key=len, reverse=True)
+
+    @cached_property
+    def pattern(self) -> re.Pattern[bytes]:
+        """Compiled on demand: a log needs a few of the several hundred."""
+        source = _spaced(self._literals[0])
+        for token, literal in zip(self._tokens, self._literals[1:], strict=True):
+            name = token[1:-1]
+            if name in _EDGES:
+                source += _EDGES[name] + _spaced(literal)
+            else:
+                slot = _GAP if token == " ... " else _SLOTS[name]
+                source = _SPACE.join(filter(None, (source, slot, _spaced(literal))))
+        return re.compile(source.encode())
+
+
+def _spaced(literal: bytes) -> str:
+    return _SPACE.join(map(re.escape, literal.decode()))
