@@ -95,7 +95,14 @@ def remember(catalog: Catalog) -> None:
     saved = EMPTY
     with suppress(FindingError):
         saved = read_catalog(user_data())
-    save_catalog(merged(catalog, saved), user_data())
+    # A copy of the package's rows would bring back any that a later version withdraws.
+    packaged, both = read_catalog(PACKAGE_DATA), merged(catalog, saved)
+    additions = Catalog(
+        ort=tuple(build for build in both.ort if build not in packaged.ort),
+        cuda=tuple(release for release in both.cuda if release not in packaged.cuda),
+        cudnn=tuple(release for release in both.cudnn if release not in packaged.cudnn),
+    )
+    save_catalog(additions, user_data())
 
 
 def save_inspection(key: str, build: OrtBuild) -> None:
@@ -154,11 +161,12 @@ def build_from_json(row: dict[str, Any]) -> OrtBuild:
 
 
 def _release_from_json(row: dict[str, Any]) -> NvidiaRelease:
-    return NvidiaRelease(**row | {key: Version(row[key]) for key in ("version", "glibc")})
+    values: dict[str, Any] = {**row, **{key: Version(row[key]) for key in ("version", "glibc")}}
+    return NvidiaRelease(**values)
 
 
 def _measurements(build: OrtBuild) -> OrtBuild:
-    """What a release's files have in common, which NumPy's lowest version is not."""
+    """What a release's files have in common. Their lowest NumPy differs with the Python."""
     return replace(build, files=(), requires=(), unpacked_size=0)
 
 

@@ -66,7 +66,7 @@ def refresh(index_url: str | None, output: Path | None) -> None:
         raise FindingError(error("no-wheel", message, remedy))
     if output:
         # Only the default index can say that a release is gone; a mirror may just lack it.
-        after = store.merged(before, offered) if index_url else offered
+        after = offered if offered.ort and not index_url else store.merged(before, offered)
         store.save_catalog(after, output)
     else:
         store.remember(offered)
