@@ -33,7 +33,7 @@ _UNPRINTABLE = re.compile(
 _URL = re.compile(r"(?<=\w://)(?:(?![,;]\w+://)[^\s<>\"])+")
 # People leave "@", "/" and "#" unescaped in passwords. A port or a path before the "@" means that
 # it belongs to the path, as in "git+https://host:8443/repo@v1".
-_USER = re.compile(r"^(?:[^/:@\[]*:(?!\d+/)[^@]*@(?:[^/]*@)?|[^/?#]*@)")
+_USER = re.compile(r"^(?:[^/:\[]*:(?!\d+/)[^@]*@(?:[^/]*@)?|[^/?#]*@)")
 _QUERY_VALUE = re.compile(r"(?<=[?&])([\w.%-]+=)[^&#')]+")
 
 

@@ -35,6 +35,8 @@ class Rule:
     effect_of: tuple[str, ...] = ()
     # Text that names no cause, or one that may be beside the point, never drops another rule.
     weak: bool = False
+    # A line that only reports that something failed is dropped even by a weak rule.
+    summary: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,17 @@ def conclude(
     rules: Sequence[Rule], lookups: Sequence[Lookup], seen: Mapping[str, Sighting]
 ) -> tuple[Finding, ...]:
     met = [*_met(rules, seen), *_looked_up(lookups, seen)]
-    causes = [rule for rule in met if rule.severity == "error" and not rule.weak]
     return causes_first(
         Finding(rule.code, rule.severity, redact(rule.message), redact(rule.remedy))
         for rule in met
-        if not any(cause.code in rule.effect_of and cause != rule for cause in causes)
+        if not any(_explains(cause, rule) for cause in met)
     )
+
+
+def _explains(cause: Rule, effect: Rule) -> bool:
+    if cause == effect or cause.severity != "error" or cause.summary:
+        return False
+    return cause.code in effect.effect_of and (effect.summary or not cause.weak)
 
 
 def _met(rules: Sequence[Rule], seen: Mapping[str, Sighting]) -> Iterator[Rule]:

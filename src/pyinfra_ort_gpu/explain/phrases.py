@@ -27,7 +27,7 @@ _SLOTS = {
     "library": r"(?P<library>l\n?i\n?b(?:(?!\nl\n?i\n?b)[\w+.\n-]){1,80}?\.\n?s\n?o[\d.\n]{0,16})",
     "number": (
         r"[\s:=(]{0,9}(?:code[\s:=(]{0,9})?"
-        r"(?P<number>\d{1,2}\n\d{1,2}(?=[:)])|\d{1,3})(?!\w|\.\d)"
+        r"(?P<number>\d{1,2}\n\d{1,2}(?=[:)])|\d{1,3})(?!\w|\n?\.\n?\d)"
     ),
     "version": r"(?P<version>\d[\d\n]{0,3}(?:\.\n?\d[\d\n]{0,3}){0,3})",
     "cudnn": r"(?P<cudnn>\d{1,2})",

@@ -79,6 +79,6 @@ RULES = (
         message="A build from source failed.",
         remedy="The first error is the one that counts: `grep -n -i -m 5 'error' LOG`.",
         effect_of=(*FETCH_FAULTS, "build-failed", "module-build-failed"),
-        weak=True,
+        summary=True,
     ),
 )

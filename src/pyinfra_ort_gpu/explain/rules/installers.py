@@ -101,6 +101,7 @@ RULES = (
             ),
             "there is no version of onnxruntime-gpu",
             "there are no versions of onnxruntime-gpu",
+            "Because onnxruntime-gpu was not found in the",
             f"{_ORT} has no wheels with a matching",
             f"{_ORT} have no wheels with a matching",
             f"{_ORT} has no usable wheels",

@@ -138,6 +138,6 @@ RULES = (
         message="A node of the model failed, and the log names no fault of the set-up.",
         remedy=f"Run {DOCTOR}. If the stack is sound, check the model's inputs.",
         effect_of=(*RUN_FAULTS, "inference-failed"),
-        weak=True,
+        summary=True,
     ),
 )

@@ -176,6 +176,6 @@ RULES = (
         remedy="Its own error is in /var/log/apt/term.log or /var/log/dnf.rpm.log. Mend that, "
         "then run `sudo dpkg --configure -a` or repeat the dnf command.",
         effect_of=(*FETCH_FAULTS, "module-build-failed", "package-failed"),
-        weak=True,
+        summary=True,
     ),
 )

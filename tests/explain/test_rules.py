@@ -1,0 +1,142 @@
+import os
+import re
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from pyinfra_ort_gpu.explain import explain_text
+from pyinfra_ort_gpu.explain.rules import RULES
+from pyinfra_ort_gpu.explain.rules.common import EXPORT_WHEELS
+from pyinfra_ort_gpu.findings import CODES
+
+EXAMPLES = {
+    "library": "libexample.so.1",
+    "version": "12.4",
+    "cudnn": "9",
+    "key": "0123456789ABCDEF",
+    "package": "example",
+    "host": "https://mirror.example/",
+    "digits": "7",
+    "specifier": ">=1.2",
+    "end": "",
+    "not_argument": "",
+}
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.code)
+def test_every_phrase_gives_its_rule_and_commands_that_parse(rule):
+    assert set(rule.effect_of) <= set(CODES)
+    commands = set()
+    for phrase in rule.phrases:
+        text = re.sub(r"\{(\w+)\}", lambda slot: EXAMPLES[slot[1]], phrase)
+        found = [finding for finding in explain_text(text) if finding.code == rule.code]
+        assert found, phrase
+        assert not re.search(r"\{[a-z]+[|}]", found[0].message + found[0].remedy)
+        commands.update(re.findall("`([^`]+)`", found[0].remedy))
+    script = "\n".join(command for command in commands if "multiprocessing" not in command)
+    assert subprocess.run(["sh", "-n"], input=script, text=True).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("number", "runtime", "driver", "code"),
+    [
+        (2, "MemoryAllocation", "OUT_OF_MEMORY", "gpu-busy"),
+        (3, "InitializationError", "NOT_INITIALIZED", "driver-fault"),
+        (34, "StubLibrary", "STUB_LIBRARY", "driver-stub"),
+        (35, "InsufficientDriver", "CALL_REQUIRES_NEWER_DRIVER", "driver-too-old"),
+        (46, "DevicesUnavailable", "DEVICE_UNAVAILABLE", "gpu-busy"),
+        (100, "NoDevice", "NO_DEVICE", "no-gpu"),
+        (101, "InvalidDevice", "INVALID_DEVICE", "no-gpu"),
+        (98, "InvalidDeviceFunction", "NO_BINARY_FOR_GPU", "no-kernel-image"),
+        (209, "NoKernelImageForDevice", "NO_BINARY_FOR_GPU", "no-kernel-image"),
+        (214, "ECCUncorrectable", "ECC_UNCORRECTABLE", "driver-fault"),
+        (222, "UnsupportedPtxVersion", "UNSUPPORTED_PTX_VERSION", "ptx-too-new"),
+        (700, "IllegalAddress", "ILLEGAL_ADDRESS", "inference-failed"),
+        (801, "NotSupported", "NOT_SUPPORTED", "gpu-permission"),
+        (802, "SystemNotReady", "SYSTEM_NOT_READY", "fabric-manager"),
+        (803, "SystemDriverMismatch", "SYSTEM_DRIVER_MISMATCH", "driver-mismatch"),
+        (804, "CompatNotSupportedOnDevice", "COMPAT_NOT_SUPPORTED_ON_DEVICE", "compat-unsupported"),
+        (999, "Unknown", "UNKNOWN", "driver-fault"),
+    ],
+)
+def test_cuda_errors_by_number_and_by_name(number, runtime, driver, code):
+    for text in (
+        f"CUDA failure {number}: ",
+        f"CUDA error (code {number})",
+        f"cudaError={number}",
+        f"cuInit returned {number}",
+        f"cudaError{runtime}",
+        f"CUDA_ERROR_{driver}",
+    ):
+        assert [finding.code for finding in explain_text(text)] == [code], text
+
+
+def test_an_unlisted_number_is_not_taken_for_its_first_digits():
+    (finding,) = explain_text("CUDA failure 350: ")
+    assert (finding.code, "error 350" in finding.message) == ("inference-failed", True)
+
+
+@pytest.mark.parametrize(
+    ("soname", "need"),
+    [
+        ("libcublas.so.10", "CUDA 10,"),
+        ("libcudart.so.10.2", "CUDA 10,"),
+        ("libcudart.so.11.0", "CUDA 11,"),
+        ("libnvrtc.so.11.2", "CUDA 11,"),
+        ("libcublasLt.so.13", "CUDA 13,"),
+        ("libcufft.so.10", "CUDA 10 or 11,"),
+        ("libcufft.so.11", "CUDA 12,"),
+        ("libcufft.so.12", "CUDA 13,"),
+        ("libcurand.so.10", "a part of CUDA"),
+        ("libcudnn.so.8", "cuDNN 8"),
+        ("libnvinfer_plugin.so.10", "TensorRT 10"),
+        ("libGL.so.1", "links to it"),
+    ],
+)
+def test_a_soname_tells_what_the_program_was_built_for(soname, need):
+    for text in (f"/usr/lib/{soname}: cannot open shared object file", f"\t{soname} => not found"):
+        (finding,) = explain_text(text)
+        assert finding.code == "library-missing"
+        assert finding.message.startswith(soname)
+        assert need in finding.message
+
+
+@pytest.mark.parametrize(
+    "user", ["me:hunter2", "hunter2", "me:a@hunter2", "me:hunter2/x", "me:1?x"]
+)
+def test_no_wrap_lets_credentials_into_a_finding(user):
+    line = f"E: Failed to fetch https://{user}@mirror.example/hunter2/a.deb?key=hunter2"
+    for column in range(len(line)):
+        findings = explain_text(f"{line[:column]}\n{line[column:]}")
+        assert findings
+        assert "hunter" not in repr(findings)
+
+
+def test_the_export_in_remedies_finds_the_wheels_folders(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    folder = next(tmp_path.glob("lib/*/site-packages")) / "nvidia/cudnn/lib"
+    folder.mkdir(parents=True)
+    result = subprocess.run(
+        ["sh", "-c", EXPORT_WHEELS.strip("`") + '; echo "$LD_LIBRARY_PATH"'],
+        env={"PATH": f"{tmp_path}/bin:{os.defpath}", "LD_LIBRARY_PATH": "/before"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.stdout == f"{folder}:/before\n"
+
+
+@pytest.mark.parametrize(
+    ("requirements", "code"),
+    [(["onnxruntime-gpu==1.23.2"], "no-wheel"), (["numpy<2", "numpy>=2"], "unresolvable")],
+)
+def test_what_uv_really_prints(tmp_path, requirements, code):
+    uv = [sys.executable, "-m", "uv", "pip", "compile", "-", "--no-index", "--no-cache"]
+    result = subprocess.run(
+        [*uv, "--color=always", "--find-links", tmp_path],
+        input="\n".join(requirements),
+        capture_output=True,
+        text=True,
+    )
+    assert [finding.code for finding in explain_text(result.stderr)] == [code], result.stderr
