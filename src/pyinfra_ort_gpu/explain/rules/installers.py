@@ -37,6 +37,7 @@ RULES = (
             "checksum doesn't match",
             "computed checksum did NOT match",
             "Wheel ... located at ... is invalid",
+            "Failed to read from zip file",
         ),
         message="A downloaded file is not the one that was expected: it was cut short, a mirror "
         "is out of step, or the file was replaced.",
