@@ -9,19 +9,28 @@ The lab needs root. It keeps what it builds and downloads in ~/.cache/pyinfra-or
 """
 
 from lab.cache import LabError
+from lab.gpu import GPUS, Gpu
 from lab.host import LabHost, Snapshot
 from lab.lab import Lab
+from lab.packages import Link, Package, Target
+from lab.repository import Repository
 from lab.result import Result, finish
 from lab.sandbox import unavailable
 from lab.server import FileServer
 
 __all__ = [
+    "GPUS",
     "FileServer",
+    "Gpu",
     "Lab",
     "LabError",
     "LabHost",
+    "Link",
+    "Package",
+    "Repository",
     "Result",
     "Snapshot",
+    "Target",
     "finish",
     "unavailable",
 ]

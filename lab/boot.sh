@@ -8,7 +8,7 @@ mount -n -t overlay -o "$2" overlay root
 shift 2
 cd root
 
-mkdir -p sys/devices/system/cpu sys/bus/pci/devices var/lib/lab/proc-driver
+mkdir -p sys/devices/system/cpu sys/bus/pci/devices var/lib/lab/proc-driver var/lib/lab/dev
 mount -n -t proc proc proc
 # These two reach the real kernel.
 mount -n -o bind,ro proc/sys proc/sys
@@ -29,7 +29,17 @@ ln -s pts/ptmx /proc/self/fd dev/
 ln -s fd/0 dev/stdin
 ln -s fd/1 dev/stdout
 ln -s fd/2 dev/stderr
+cp -a var/lib/lab/dev/. dev/
 mount -n -o bind,ro ../lab/ run/lab
+
+if [ -n "${BINFMT:-}" ]; then
+    # In this host's own user namespace the table is its own too (Linux 6.7), or the mount fails.
+    mkdir run/binfmt
+    mount -n -t binfmt_misc binfmt_misc run/binfmt
+    printf %s "$BINFMT" >run/binfmt/register
+    printf %s "$CPUINFO" >run/cpuinfo
+    mount -n --bind run/cpuinfo proc/cpuinfo
+fi
 
 while [ $# -gt 0 ]; do
     # Inside the chroot, so that a link in the host cannot point the path at this machine.

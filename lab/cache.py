@@ -42,6 +42,13 @@ def cached(name: str, recipe: object, build: Callable[[Path], object]) -> Path:
     return final
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
+
+
 def tool(*args: object, **options) -> str:
     """Run a program of this machine and return its output, which a failure shows in full."""
     command = [str(arg) for arg in args]

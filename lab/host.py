@@ -10,7 +10,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lab import gpu, identities
 from lab.cache import LabError, tool
+from lab.images import ARCHES
+from lab.packages import Package, Target
+from lab.repository import Repository
 from lab.result import Result, finish
 from lab.sandbox import PATH, Sandbox
 
@@ -56,13 +60,16 @@ class LabHost:
         self.name = name
         self.folder = folder
         self.image = disk.image
+        self.arch = ARCHES[disk.image]
         self.port = 0
         self._disk = disk
         self._offline = offline
         self._lifeline = lifeline
         lower = ":".join(map(str, [*disk.layers, root]))
         overlay = f"lowerdir={lower},upperdir=upper,workdir=work,volatile"
-        if disk.layers:
+        if self.arch != "x86_64":
+            overlay += ",userxattr"
+        elif disk.layers:
             # Without these, linking a layer's file copies its data and breaks its other links.
             overlay += ",index=on,metacopy=on,redirect_dir=on"
         self._boot_args = [name, overlay, *mounts]
@@ -185,6 +192,7 @@ class LabHost:
             port=self.port,
             lifeline=self._lifeline,
             offline=self._offline,
+            emulated=self.arch != "x86_64",
         )
         self.port = self._sandbox.port
         self._write_client_files()
@@ -208,11 +216,58 @@ class LabHost:
         for name, value in properties.items():
             self.write(f"/proc/device-tree/{name}", value)
 
+    def add_devices(self, *names: str, mode: int = 0o666, group: str = "root") -> None:
+        """Add files to /dev that outlast a reboot. They are null devices, or plain under qemu."""
+        self.run(
+            f"""set -e
+            cd /var/lib/lab/dev
+            for name in {" ".join(names)}; do
+                rm -f $name /dev/$name
+                mknod $name c 1 3 || touch $name
+                chmod {mode:o} $name
+                chgrp {group} $name
+                cp -a $name /dev
+            done"""
+        )
+
+    @property
+    def target(self) -> Target:
+        """What to build packages for, given this host's architecture and identity."""
+        return Target("deb" if self.exists("/usr/bin/dpkg") else "rpm", self.arch)
+
+    def install(self, *packages: Package) -> None:
+        """Install packages straight through dpkg or rpm, with no repository."""
+        target = self.target
+        for file in (package.build(target) for package in packages):
+            self.write(f"/run/packages/{file.name}", file.read_bytes())
+        manager = "dpkg -i" if target.kind == "deb" else "rpm -U --oldpackage --replacepkgs"
+        self.run(f"{manager} /run/packages/* && rm -r /run/packages")
+
+    def become(self, identity: str) -> "LabHost":
+        """Pass for one of `identities.IDENTITIES`, such as "ubuntu-22.04" or "rocky-9"."""
+        identities.become(self, identity)
+        return self
+
+    def become_jetson(
+        self,
+        l4t: str,
+        board: str = "orin",
+        *,
+        container: bool = False,
+        sources: Sequence[Repository] = (),
+    ) -> "LabHost":
+        """Pass for a Jetson, whose apt lists `sources`. The architecture stays the image's."""
+        identities.become_jetson(self, l4t, board, container, sources)
+        return self
+
+    fake_gpu = gpu.fake_gpu
+
     def remove_python(self) -> None:
         """Make this a bare host: dpkg purges Python and dnf, which is written in it."""
         self.run(
             "dpkg --purge $(dpkg-query -W -f '${db:Status-Status} ${Package}\\n' "
-            "'*python3*' 'dnf' | sed -n 's/^installed //p')"
+            "'*python3*' 'dnf' | sed -n 's/^installed //p')",
+            env={"PATH": f"{PATH}:{identities.HIDDEN}"},
         )
 
     def remove(self) -> None:

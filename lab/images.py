@@ -1,5 +1,10 @@
-"""Debian root filesystems for lab hosts, built by mmdebstrap from its default mirror."""
+"""Debian root filesystems for lab hosts, built by mmdebstrap from its default mirror.
 
+`bookworm` has sshd, sudo, Python without pip, gpg, apt and dnf, and neither curl nor wget.
+`bookworm-arm64` is the same without dnf, and runs under qemu-user.
+"""
+
+import os
 from pathlib import Path
 
 from lab.cache import LabError, cached, tool
@@ -22,17 +27,58 @@ BOOKWORM = (
     "--dpkgopt=force-unsafe-io",
 )
 
+# Installing under emulation takes minutes. So the packages are only unpacked, and this does the
+# part of their install scripts that matters, borrowing from the native image.
+ARM64 = (
+    "--arch=arm64",
+    "--variant=extract",
+    "--include=?essential",
+    "--include=apt,openssh-server,sudo,python3,gpg,procps,mount,mawk",
+    "--skip=cleanup/apt/cache",
+)
+ARM64_SETUP = r"""
+for file in passwd group shadow gshadow pam.d nsswitch.conf sudoers.d profile ssl; do
+    cp -a "$NATIVE/etc/$file" etc/
+done
+cp -a "$NATIVE/home" .
+cp "$NATIVE"/etc/dpkg/dpkg.cfg.d/* etc/dpkg/dpkg.cfg.d/
+ln -s mawk usr/bin/awk
+ln -s which.debianutils usr/bin/which
+mkdir -p var/lib/dpkg/info
+echo 1 > var/lib/dpkg/info/format
+for deb in var/cache/apt/archives/*.deb; do
+    { echo 'Status: install ok installed'; dpkg-deb -f "$deb"; echo; } >> var/lib/dpkg/status
+    name=$(dpkg-deb -f "$deb" Package)
+    [ "$(dpkg-deb -f "$deb" Multi-Arch)" != same ] || name=$name:arm64
+    echo /. > "var/lib/dpkg/info/$name.list"
+    rm "$deb"
+done
+rm -rf usr/share/doc/* usr/share/man/* usr/share/locale/*
+# Python would otherwise compile its library under emulation, on every new host.
+unshare --mount sh -ec 'mount --bind usr/lib/python3.11 "$NATIVE/mnt"
+    chroot "$NATIVE" python3 -B -m compileall -q -d /usr/lib/python3.11 /mnt'
+"""
+ARCHES = {"bookworm": "x86_64", "bookworm-arm64": "aarch64"}
+
 
 def image(name: str) -> Path:
     """The unpacked root filesystem called `name`, built on first use."""
     if name == "bookworm":
         return cached("images/bookworm", (BOOKWORM, ACCOUNTS), _bookworm) / "root"
+    if name == "bookworm-arm64":
+        return cached("images/arm64", (ARM64, ARM64_SETUP, BOOKWORM, ACCOUNTS), _arm64) / "root"
     raise LabError(f"no image is called {name!r}")
 
 
 def _bookworm(folder: Path) -> None:
     _mmdebstrap(folder / "root", *BOOKWORM)
     tool("chroot", folder / "root", "sh", "-ec", ACCOUNTS)
+
+
+def _arm64(folder: Path) -> None:
+    _mmdebstrap(folder / "root", *ARM64)
+    variables = {**os.environ, "NATIVE": str(image("bookworm"))}
+    tool("sh", "-ec", ARM64_SETUP, cwd=folder / "root", env=variables)
 
 
 def _mmdebstrap(target: Path, *options: str) -> None:

@@ -10,9 +10,11 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from lab import cache, images, wheels
+from lab import cache, images, nvidia, wheels
 from lab.cache import LabError, tool
 from lab.host import LabHost, Snapshot, copy_layer
+from lab.packages import Package, Target
+from lab.repository import Repository
 from lab.result import Result, finish
 from lab.sandbox import init_program, unavailable
 from lab.server import FileServer
@@ -111,9 +113,29 @@ class Lab:
         self._scopes[-1].callback(host.remove)
         return host
 
-    def serve(self, folder: Path, *, auth: tuple[str, str] | None = None) -> FileServer:
-        """Serve a folder on loopback; its wheels are also an index at `.index_url`."""
+    def serve(
+        self, folder: Path | None = None, *, auth: tuple[str, str] | None = None
+    ) -> FileServer:
+        """Serve a folder (a new one by default); its wheels are also an index at `.index_url`."""
+        if folder is None:
+            folder = self._scopes[-1].enter_context(tempfile.TemporaryDirectory(dir=self.folder))
         return self._scopes[-1].enter_context(FileServer(folder, auth=auth))
+
+    def repository(self, target: Target, *packages: Package, path: str = "distro") -> Repository:
+        """A signed repository of any packages, such as the distribution's own."""
+        repository = Repository(self.serve(), path, target)
+        repository.publish(*packages)
+        return repository
+
+    def cuda_repository(self, *args, server: FileServer | None = None, **options) -> Repository:
+        """See `nvidia.cuda_repository`. A mixed fleet's repositories share one `server`."""
+        return nvidia.cuda_repository(server or self.serve(), *args, **options)
+
+    def jetson_repositories(
+        self, *args, server: FileServer | None = None, **options
+    ) -> tuple[Repository, Repository]:
+        """See `nvidia.jetson_repositories`."""
+        return nvidia.jetson_repositories(server or self.serve(), *args, **options)
 
     def inventory(
         self,

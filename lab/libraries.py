@@ -37,7 +37,9 @@ class Library:
     def stem(self) -> str:
         return self.soname.split(".so")[0]
 
-    def build(self, symbols: Iterable[str] = (), runpath: str = "$ORIGIN") -> Path:
+    def build(
+        self, symbols: Iterable[str] = (), runpath: str = "$ORIGIN", *, arch: str = "x86_64"
+    ) -> Path:
         """Compile it, defining those of `symbols` that the real library would."""
         stubs = [
             _stub(name)
@@ -46,17 +48,22 @@ class Library:
         ]
         marker = f'const char lab_{self.stem.replace("-", "_")}[] = "{self.version}";'
         source = "\n".join([marker, self.source, *stubs, ""])
-        needed = [library.build() for library in self.needs]
+        needed = [library.build(arch=arch) for library in self.needs]
         flags = ["-shared", "-fPIC", "-s", "-w", f"-Wl,-soname,{self.soname},-rpath,{runpath}"]
         flags += ["-Wl,-z,noseparate-code,--no-as-needed"]
         if self.stem != "libcuda":
             flags.append("-Wl,--default-symver")
+        # The cross compiler comes without a C library; the loader supplies what little is used.
+        compiler = ["gcc"] if arch == "x86_64" else [f"{arch}-linux-gnu-gcc", "-nostdlib"]
+        command = [*compiler, *flags]
 
         def compile_it(folder: Path) -> None:
             output = folder / self.soname
-            tool("gcc", *flags, "-o", output, "-xc", "-", "-xnone", *needed, input=source)
+            tool(*command, "-o", output, "-xc", "-", "-xnone", *needed, input=source)
 
-        return cached(f"libraries/{self.soname}", (source, flags, needed), compile_it) / self.soname
+        return (
+            cached(f"libraries/{self.soname}", (source, command, needed), compile_it) / self.soname
+        )
 
 
 def owner(symbol: str) -> str | None:
@@ -106,7 +113,7 @@ def cudnn(version: str, cuda_major: int) -> list[Library]:
         for part in parts
     )
     source = (
-        f"#include <dlfcn.h>\n{_property('cudnn', version)}\n"
+        f"void *dlopen(const char *, int);\n#define RTLD_NOW 2\n{_property('cudnn', version)}\n"
         f"unsigned long cudnnGetVersion(void) {{ return {number}; }}\n"
         f"unsigned long cudnnGetCudartVersion(void) {{ return {cuda_major * 1000}; }}\n"
         f"int cudnnCreate(void **handle) {{ return {opens} ? 0 : 1; }}"
@@ -115,6 +122,16 @@ def cudnn(version: str, cuda_major: int) -> list[Library]:
     base = Library(f"libcudnn_{parts[0]}.so.{major}", label)
     rest = [Library(f"libcudnn_{part}.so.{major}", label, (base,)) for part in parts[1:]]
     return [Library(f"libcudnn.so.{major}", label, source=source), base, *rest]
+
+
+def driver(minor: str, status: int = 100) -> Library:
+    """libcuda for CUDA up to `minor`. `cuInit` gives `status`: 100 is no device, 34 the stub."""
+    major, point = map(int, minor.split("."))
+    source = (
+        f"int cuInit(unsigned flags) {{ return {status}; }}\n"
+        f"int cuDriverGetVersion(int *v) {{ *v = {major * 1000 + point * 10}; return 0; }}"
+    )
+    return Library("libcuda.so.1", minor, source=source)
 
 
 def _property(prefix: str, version: str) -> str:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from lab import emulation
 from lab.cache import LabError, cached, tool
 
 HERE = Path(__file__).parent
@@ -45,26 +46,40 @@ class Sandbox:
     """
 
     def __init__(
-        self, folder: Path, boot_args: Sequence[str], *, port: int, lifeline: int, offline: bool
+        self,
+        folder: Path,
+        boot_args: Sequence[str],
+        *,
+        port: int,
+        lifeline: int,
+        offline: bool,
+        emulated: bool,
     ):
         # A volatile overlay marks its work folder as spent.
         shutil.rmtree(folder / "work", ignore_errors=True)
         (folder / "work").mkdir()
         log = folder / "log"
         flags = ["--mount", "--pid", "--uts", "--ipc", *(["--net"] if offline else [])]
-        self._flags = flags
+        self._flags = [*flags, "--user"] if emulated else flags
+        command = ["unshare", *flags, "--fork", "--kill-child", "sh", HERE / "boot.sh", *boot_args]
+        variables = {"PATH": PATH, "OFFLINE": "1" if offline else ""}
+        if emulated:
+            command = [*emulation.WRAPPER, *command]
+            variables |= emulation.environment()
         with socket.create_server(("127.0.0.1", port)) as listener, log.open("ab") as stream:
             self.port = listener.getsockname()[1]
             start = stream.tell()
             self._process = subprocess.Popen(
-                ["unshare", *flags, "--fork", "--kill-child", "sh", HERE / "boot.sh", *boot_args],
+                command,
                 stdin=lifeline,
                 stdout=listener.fileno(),
                 stderr=stream,
                 cwd=folder,
-                env={"PATH": PATH, "OFFLINE": "1" if offline else ""},
+                env=variables,
                 start_new_session=True,
             )
+        if emulated:
+            emulation.map_users(self._process)
         deadline = time.monotonic() + 60
         while b"lab host is up" not in (said := log.read_bytes()[start:]):
             if self._process.poll() is not None or time.monotonic() > deadline:

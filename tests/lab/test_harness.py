@@ -5,12 +5,14 @@ import socket
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import requests
 
-from lab import finish
+from lab import GPUS, LabError, finish
+from lab.images import image
 
 
 def wait_for(condition):
@@ -161,3 +163,72 @@ def test_the_real_cuda_provider_loads_against_the_stand_in_wheels(lab):
     assert "not found" not in report
     assert "undefined symbol: cu" not in report
     assert int(host.run(f"stat -c %h {site}/numpy/__init__.py").stdout) == 2
+
+
+@pytest.mark.network
+@pytest.mark.parametrize(("identity", "manager"), [("ubuntu-22.04", "apt-get"), ("rocky-9", "dnf")])
+def test_stand_in_cuda_packages_take_over_the_loader_like_nvidias(lab, host, identity, manager):
+    host.become(identity)
+    assert host.run("which apt-get dnf", check=False).stdout == f"/usr/bin/{manager}\n"
+    repository = lab.cuda_repository(identity, "11.8", "12.8", releases=())
+    repository.add_to(host, "cuda-cudart-11-8", "cuda-libraries-12-8", "libcudnn9-cuda-12")
+    assert host.run("realpath /usr/local/cuda").stdout == "/usr/local/cuda-12.8\n"
+    cache = host.run("ldconfig -p").stdout
+    assert all(name in cache for name in ("libcudart.so.11.0", "libcublas.so.12", "libcudnn.so.9"))
+    assert "libcuda.so.1" not in cache
+
+    host.run("rm /etc/ld.so.conf.d/988_cuda-12.conf")
+    repository.upgrade("config-common")
+    refresh = {"apt-get": "apt-get update && apt-get", "dnf": "dnf --refresh"}[manager]
+    host.run(f"{refresh} upgrade -y")
+    assert host.exists("/etc/ld.so.conf.d/988_cuda-12.conf")
+    assert host.run("realpath /usr/local/cuda").stdout == "/usr/local/cuda-12.8\n"
+
+
+@pytest.mark.network
+@pytest.mark.parametrize(
+    ("identity", "fault", "complaint"),
+    [
+        ("debian-12", "wrong-signature", "NO_PUBKEY"),
+        ("debian-12", "unsigned", "is not signed"),
+        ("amzn-2", "wrong-signature", "GPG check FAILED"),
+        ("amzn-2", "unsigned", "is not signed"),
+    ],
+)
+def test_package_managers_refuse_a_spoiled_repository(lab, host, identity, fault, complaint):
+    repository = lab.cuda_repository(identity, "12.8", releases=(), fault=fault)
+    with pytest.raises(LabError, match=complaint):
+        repository.add_to(host.become(identity), "libcublas-12-8")
+
+
+def test_the_stand_in_gpu_answers_and_fails_like_a_real_one(host):
+    query = "nvidia-smi --query-gpu=name,compute_cap,memory.total --format=csv,noheader"
+    host.fake_gpu("T4", replace(GPUS["V100"], lost=True))
+    answer = host.run(query, user="plain", check=False)
+    assert (answer.returncode, answer.stdout.splitlines()[0]) == (15, "Tesla T4, 7.5, 15360 MiB")
+    assert host.run("cat /sys/bus/pci/devices/*/device").stdout.split() == ["0x1eb8", "0x1db1"]
+    host.fake_gpu("K80", driver="470.256.02")
+    assert host.run(query, check=False).returncode == 2
+    assert "470.256.02" in host.read("/proc/driver/nvidia/version")
+    host.fake_gpu(failure="hang")
+    assert host.run("timeout 0.2 nvidia-smi", check=False).returncode == 124
+    host.fake_gpu(failure="not-loaded")
+    assert host.run(query, check=False).returncode == 9
+    assert not host.exists("/proc/driver/nvidia")
+
+
+def test_an_arm64_jetson_runs_python_sudo_and_apt(lab):
+    def status_outside():
+        loader = image("bookworm-arm64") / "lib/aarch64-linux-gnu/ld-linux-aarch64.so.1"
+        return subprocess.run(f"{loader} --version", shell=True, capture_output=True).returncode
+
+    before = status_outside()
+    sources = lab.jetson_repositories("35.4.1")
+    host = lab.start("orin", "bookworm-arm64").become_jetson("35.4.1", sources=sources)
+    host.run("apt-get update && apt-get install -y nvidia-cudnn8")
+    script = (
+        "import ctypes, os; print(os.uname()[4], ctypes.CDLL('libcudnn.so.8').cudnnGetVersion())"
+    )
+    assert host.infra("deploy").check_output("sudo python3 -c %s", script) == "aarch64 8600"
+    assert "nvidia,tegra234" in host.read("/proc/device-tree/compatible").split("\0")
+    assert status_outside() == before
