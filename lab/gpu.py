@@ -91,7 +91,7 @@ def fake_gpu(
         host.write(f"{STATE}/calls", "", 0o666)
         host.write(smi, Path(__file__).with_name("nvidia-smi.sh").read_text(), 0o755)
         library = libraries.driver(cuda, status=803 if failure == "mismatch" else 100)
-        built = library.build(wheels.imported_symbols(*releases), arch=host.arch)
+        built = library.build(wheels.imported_symbols(*releases, arch=host.arch), arch=host.arch)
         host.write(f"{libdir}/libcuda.so.{driver}", built.read_bytes())
     if failure not in ("no-driver", "not-loaded"):
         _load_module(host, cards, loaded, open_module)

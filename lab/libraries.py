@@ -25,6 +25,14 @@ CUDNN_8_PARTS = [f"{part}_{use}" for part in ("ops", "cnn", "adv") for use in ("
 CUDNN_9_PARTS = ["graph", "ops", "cnn", "adv", "heuristic"]
 CUDNN_9_PARTS += ["engines_precompiled", "engines_runtime_compiled"]
 
+# Looked up by name at run time, so no wheel lists them. ONNX Runtime 1.18 crashes without them.
+DRIVER_CALLS = """
+    cuDeviceGet cuDeviceGetAttribute cuDeviceGetCount cuFuncSetAttribute
+    cuFuncSetCacheConfig cuGetErrorName cuGetErrorString cuLaunchCooperativeKernel cuLaunchKernel
+    cuLinkAddData_v2 cuLinkAddFile_v2 cuLinkComplete cuLinkCreate_v2 cuLinkDestroy
+    cuModuleGetFunction cuModuleLoadData cuModuleUnload
+"""
+
 
 @dataclass(frozen=True)
 class Library:
@@ -129,8 +137,9 @@ def driver(minor: str, status: int = 100) -> Library:
     major, point = map(int, minor.split("."))
     source = (
         f"int cuInit(unsigned flags) {{ return {status}; }}\n"
-        f"int cuDriverGetVersion(int *v) {{ *v = {major * 1000 + point * 10}; return 0; }}"
+        f"int cuDriverGetVersion(int *v) {{ *v = {major * 1000 + point * 10}; return 0; }}\n"
     )
+    source += "\n".join(map(_stub, DRIVER_CALLS.split()))
     return Library("libcuda.so.1", minor, source=source)
 
 

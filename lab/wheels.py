@@ -61,6 +61,7 @@ def wheelhouse(
     cudnn: Mapping[int, Sequence[str]] = CUDNN,
     extra: Sequence[str] = (),
     python: str = "3.11",
+    arch: str = "x86_64",
 ) -> Path:
     """A read-only folder from which these onnxruntime-gpu releases install in seconds.
 
@@ -68,22 +69,23 @@ def wheelhouse(
     requirements are real. NVIDIA's libraries are stand-ins that the real providers link against.
     """
     uv = f"uv=={importlib.metadata.version('uv')}"
-    real = download(uv, python=python) + (download(*extra, python=python) if extra else [])
+    host = {"python": python, "arch": arch}
+    real = download(uv, **host) + (download(*extra, **host) if extra else [])
     for release in releases:
-        real += onnxruntime(release, python=python)
+        real += onnxruntime(release, **host)
     if minors is None:
         majors = sorted({_cuda_major(release) for release in releases})
         minors = [minor for major in majors for minor in MINORS[major]]
 
     def fill(folder: Path) -> None:
-        symbols = imported_symbols(*releases, python=python)
+        symbols = imported_symbols(*releases, **host)
         link(folder, real)
         for minor in minors:
             link(folder, [_toolkit(minor)])
-            _cuda_wheels(folder, minor, symbols)
+            _cuda_wheels(folder, minor, symbols, arch)
         for major in {int(minor.split(".")[0]) for minor in minors}:
             for version in cudnn[major]:
-                _cudnn_wheel(folder, version, major, symbols)
+                _cudnn_wheel(folder, version, major, symbols, arch)
 
     return cached("wheelhouses/ort", (real, minors, cudnn, RECIPE), fill)
 
@@ -133,11 +135,11 @@ def build(
     return path
 
 
-def imported_symbols(*releases: str, python: str = "3.11") -> frozenset[str]:
+def imported_symbols(*releases: str, python: str = "3.11", arch: str = "x86_64") -> frozenset[str]:
     """What these releases import from NVIDIA's libraries, read from the real wheels."""
     symbols = set()
     for release in releases:
-        wheel = onnxruntime(release, python=python)[0]
+        wheel = onnxruntime(release, python=python, arch=arch)[0]
         found = cached("symbols/ort", wheel.name, lambda to, wheel=wheel: _read_imports(wheel, to))
         symbols |= set(filter(libraries.owner, (found / "undefined").read_text().split()))
     return frozenset(symbols)
@@ -183,7 +185,7 @@ def _read_imports(wheel: Path, folder: Path) -> None:
     (folder / "undefined").write_text("\n".join(sorted(names)))
 
 
-def _cuda_wheels(folder: Path, minor: str, symbols: frozenset[str]) -> None:
+def _cuda_wheels(folder: Path, minor: str, symbols: frozenset[str], arch: str) -> None:
     shared = Version(minor).major >= 13
     pinned = pins(minor)
     for component, (name, version) in pinned.items():
@@ -191,21 +193,23 @@ def _cuda_wheels(folder: Path, minor: str, symbols: frozenset[str]) -> None:
         links_jit = component == "cufft" and "nvjitlink" in pinned
         runpath = "$ORIGIN" + (":$ORIGIN/../../nvjitlink/lib" if links_jit and not shared else "")
         files = {
-            f"{place}/lib/{library.soname}": library.build(symbols, runpath).read_bytes()
-            for library in libraries.cuda(component, minor, version)
+            f"{place}/lib/{each.soname}": each.build(symbols, runpath, arch=arch).read_bytes()
+            for each in libraries.cuda(component, minor, version)
         }
         requires = [pinned["nvjitlink"][0]] if links_jit else []
-        build(folder, name, version, files, requires=requires, tag="py3-none-manylinux2014_x86_64")
+        build(folder, name, version, files, requires=requires, tag=f"py3-none-manylinux2014_{arch}")
 
 
-def _cudnn_wheel(folder: Path, version: str, major: int, symbols: frozenset[str]) -> None:
+def _cudnn_wheel(
+    folder: Path, version: str, major: int, symbols: frozenset[str], arch: str
+) -> None:
     near = ["cu13"] if major >= 13 else ["cublas", "cuda_nvrtc"]
     runpath = ":".join(["$ORIGIN", *(f"$ORIGIN/../../{name}/lib" for name in near)])
     files = {
-        f"nvidia/cudnn/lib/{library.soname}": library.build(symbols, runpath).read_bytes()
-        for library in libraries.cudnn(version, major)
+        f"nvidia/cudnn/lib/{each.soname}": each.build(symbols, runpath, arch=arch).read_bytes()
+        for each in libraries.cudnn(version, major)
     }
     cublas = "nvidia-cublas" if major >= 13 else f"nvidia-cublas-cu{major}"
-    platform = "manylinux1" if version.startswith("8.") else "manylinux_2_27"
-    name, tag = f"nvidia-cudnn-cu{major}", f"py3-none-{platform}_x86_64"
+    platform = "manylinux1" if version.startswith("8.") and arch == "x86_64" else "manylinux_2_27"
+    name, tag = f"nvidia-cudnn-cu{major}", f"py3-none-{platform}_{arch}"
     build(folder, name, version, files, requires=[cublas], tag=tag)
