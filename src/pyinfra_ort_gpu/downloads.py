@@ -18,8 +18,9 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-from pyinfra_ort_gpu.catalog.store import cache_dir
-from pyinfra_ort_gpu.findings import FindingError, error
+from .catalog.store import cache_dir
+from .findings import FindingError, error
+from .text import redact
 
 __all__ = [
     "TIMEOUT",
@@ -43,16 +44,6 @@ PAUSES = (0.5, 2.0, 5.0)  # seconds before each retry
 
 _LOCAL_REMEDY = "Check the path, the free space and the permissions; ORT_GPU_CACHE moves the cache."
 _RETRIED_STATUSES = (408, 429, 500, 502, 503, 504)
-# The first branch is for a password with a slash that nobody escaped; digits there are a port.
-_USERINFO = re.compile(r"(?<=://)(?:[^/\s:@\[]+:(?!\d+/)[^\s@/]*/[^\s@]*@|[^/\s]*@)")
-_QUERY_SECRET = re.compile(
-    r"([?&][\w-]*(?:token|key|secret|password|credential|signature|sig|auth)=)[^&#\s'\"]+", re.I
-)
-
-
-def redact(text: str) -> str:
-    """The text without the user names, passwords and query tokens of its URLs."""
-    return _QUERY_SECRET.sub(r"\1***", _USERINFO.sub("", text))
 
 
 def failure(

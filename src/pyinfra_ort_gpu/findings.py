@@ -47,6 +47,7 @@ CODES = (
     "exec-stack",
     "numpy-abi",
     "wheel-defect",
+    "jetpack-mismatch",
     "no-kernel-image",
     "ptx-too-new",
     # Libraries
@@ -65,6 +66,11 @@ CODES = (
     "not-installed",
     "other-prefix",
     "drift",
+    "added-by-hand",
+    "lock-stale",
+    "rolled-back",
+    "old-generation",
+    "hook-failed",
     "fleet-skew",
     # Result
     "wrong-result",

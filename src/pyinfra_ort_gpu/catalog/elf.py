@@ -15,7 +15,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.gnuversions import GNUVerNeedSection
 from packaging.version import Version
 
-from pyinfra_ort_gpu.findings import FindingError, error
+from ..findings import FindingError, error
 
 _MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64"}
 _EXECUTABLE = 1  # PF_X

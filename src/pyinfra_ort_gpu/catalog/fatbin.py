@@ -15,7 +15,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from pyinfra_ort_gpu.catalog.elf import section_span, unreadable
+from .elf import section_span, unreadable
 
 SECTION = ".nv_fatbin"
 

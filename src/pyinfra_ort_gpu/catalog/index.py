@@ -19,8 +19,8 @@ from packaging.utils import (
 )
 from packaging.version import InvalidVersion, Version
 
-from pyinfra_ort_gpu import downloads
-from pyinfra_ort_gpu.downloads import failure, local_path, retrying, session
+from .. import downloads
+from ..downloads import failure, local_path, retrying, session
 
 ARCHITECTURES = ("aarch64", "x86_64")
 

@@ -15,11 +15,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from pyinfra_ort_gpu.catalog import fatbin
-from pyinfra_ort_gpu.catalog.elf import Elf, read_elf, section_span
-from pyinfra_ort_gpu.catalog.model import OrtBuild, WheelFile
-from pyinfra_ort_gpu.downloads import scratch_dir, sha256_file
-from pyinfra_ort_gpu.findings import FindingError, error
+from ..downloads import scratch_dir, sha256_file
+from ..findings import FindingError, error
+from . import fatbin
+from .elf import Elf, read_elf, section_span
+from .model import OrtBuild, WheelFile
 
 _CUDA_PROVIDER = "libonnxruntime_providers_cuda.so"
 _TENSORRT_PROVIDER = "libonnxruntime_providers_tensorrt.so"

@@ -15,24 +15,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from pyinfra_ort_gpu.catalog import store
-from pyinfra_ort_gpu.catalog.index import (
-    ARCHITECTURES,
-    IndexFile,
-    IndexWheel,
-    default_index,
-    list_wheels,
-    size_of,
-)
-from pyinfra_ort_gpu.catalog.inspect import inspect_wheel
-from pyinfra_ort_gpu.catalog.model import (
-    Catalog,
-    NvidiaRelease,
-    OrtBuild,
-    WheelFile,
-    toolkit_extras,
-)
-from pyinfra_ort_gpu.downloads import (
+from ..downloads import (
     download,
     failure,
     fetch,
@@ -40,6 +23,23 @@ from pyinfra_ort_gpu.downloads import (
     redact,
     scratch_dir,
     sha256_file,
+)
+from . import store
+from .index import (
+    ARCHITECTURES,
+    IndexFile,
+    IndexWheel,
+    default_index,
+    list_wheels,
+    size_of,
+)
+from .inspect import inspect_wheel
+from .model import (
+    Catalog,
+    NvidiaRelease,
+    OrtBuild,
+    WheelFile,
+    toolkit_extras,
 )
 
 ORT = "onnxruntime-gpu"

@@ -14,8 +14,8 @@ from typing import Any
 
 from packaging.version import Version
 
-from pyinfra_ort_gpu.catalog.model import Catalog, NvidiaRelease, OrtBuild, WheelFile
-from pyinfra_ort_gpu.findings import FindingError, error
+from ..findings import FindingError, error
+from .model import Catalog, NvidiaRelease, OrtBuild, WheelFile
 
 PACKAGE_DATA = Path(__file__).parent / "data"
 EMPTY = Catalog(ort=(), cuda=(), cudnn=())

@@ -12,9 +12,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from pyinfra_ort_gpu.catalog import store
-from pyinfra_ort_gpu.catalog.model import OrtBuild
-from pyinfra_ort_gpu.findings import FindingError, error
+from ..catalog import store
+from ..catalog.model import OrtBuild
+from ..findings import FindingError, error
 
 
 @click.group()

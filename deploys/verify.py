@@ -1,0 +1,5 @@
+"""Run the inference on the installed stacks. Exits non-zero if one fails."""
+
+from pyinfra_ort_gpu.deploys import verify
+
+verify()

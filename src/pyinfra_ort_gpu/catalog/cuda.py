@@ -1,0 +1,97 @@
+"""What CUDA releases ask of drivers and GPUs, and the known defects."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from packaging.version import Version
+
+from ..versions import Wanted
+from .model import OrtBuild
+from .tables import table
+
+
+@dataclass(frozen=True)
+class GpuFamily:
+    name: str
+    cuda: Wanted
+    cudnn: Wanted
+    module: Literal["open", "proprietary", "either"]
+    last_driver: int | None
+
+
+@dataclass(frozen=True)
+class Defect:
+    reason: str
+    constraint: str | None  # the requirement that works around it
+
+
+@cache
+def gpu_family(capability: Version) -> GpuFamily:
+    rows = table("cuda")["gpu"]
+    row = next((row for row in reversed(rows) if Version(row["from"]) <= capability), rows[0])
+    return GpuFamily(
+        row["name"],
+        Wanted(row["cuda"]),
+        Wanted(row.get("cudnn", "")),
+        row["module"],
+        row.get("last_driver"),
+    )
+
+
+def pci_capability(device_id: int) -> Version | None:
+    for first, last, capability in table("cuda")["pci"]["ranges"]:
+        if first <= device_id <= last:
+            return Version(capability)
+    return None
+
+
+@cache
+def driver_floor(cuda_major: int) -> str | None:
+    """The oldest driver that runs this major; None for a major that the table lacks."""
+    floor: str | None = table("cuda")["major"].get(str(cuda_major), {}).get("driver")
+    return floor
+
+
+@cache
+def ptx_driver(cuda: Version) -> str:
+    """The oldest driver that compiles this minor's PTX."""
+    drivers: dict[str, str] = table("cuda")["ptx_driver"]
+    later = [driver for known, driver in drivers.items() if Version(known) >= cuda]
+    return later[0] if later else str(max(map(int, drivers.values())) + 1)
+
+
+def cuda_minors() -> list[Version]:
+    return [Version(known) for known in table("cuda")["ptx_driver"]]
+
+
+def cuda_libraries(cuda_major: int) -> tuple[str, ...]:
+    return tuple(table("cuda")["major"].get(str(cuda_major), {}).get("libraries", ()))
+
+
+def cudnn_libraries(cudnn_major: int) -> tuple[str, ...]:
+    parts = table("cuda")["cudnn_parts"].get(str(cudnn_major), ())
+    return tuple(f"libcudnn{name}.so.{cudnn_major}" for name in ("", *(f"_{p}" for p in parts)))
+
+
+def defects(build: OrtBuild) -> tuple[Defect, ...]:
+    return tuple(
+        Defect(row["reason"], row.get("constraint"))
+        for row in table("defects")["ort"]
+        if Wanted(row["versions"]).allows(build.version)
+        and row.get("arch", build.arch) == build.arch
+    )
+
+
+@cache
+def cudnn_objection(cudnn: Version, capability: Version) -> str | None:
+    """Why this cuDNN cannot serve this GPU, if it cannot."""
+    for row in table("defects")["cudnn"]:
+        if Wanted(row["versions"]).allows(cudnn) and capability < Version(row["below"]):
+            return str(row["reason"])
+    family = gpu_family(capability)
+    if not family.cudnn.allows(cudnn):
+        return f"{family.name} GPUs need cuDNN {family.cudnn}"
+    return None

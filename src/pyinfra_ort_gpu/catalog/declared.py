@@ -1,0 +1,46 @@
+"""Builds that nobody has measured yet, described well enough to plan with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from packaging.version import Version
+
+from .cuda import cuda_libraries
+from .model import OrtBuild, WheelFile
+
+
+def declared_build(
+    version: Version,
+    arch: str,
+    abis: Iterable[str],
+    *,
+    cuda: Version,
+    cudnn_major: int,
+    tensorrt_major: int | None,
+    sass: Iterable[str],
+    sha256: str = "",
+) -> OrtBuild:
+    return OrtBuild(
+        version=version,
+        arch=arch,
+        files=tuple(
+            WheelFile(
+                f"onnxruntime_gpu-{version}-{abi.rstrip('m')}-{abi}-linux_{arch}.whl", sha256, 0
+            )
+            for abi in abis
+        ),
+        cuda=cuda,
+        cudnn_major=cudnn_major,
+        tensorrt_major=tensorrt_major,
+        libraries=(*cuda_libraries(cuda.major), f"libcudnn.so.{cudnn_major}"),
+        rpath=(),
+        sass=tuple(sass),
+        ptx=(),
+        glibc=Version("0"),
+        glibcxx=Version("0"),
+        exec_stack=False,
+        c_library=False,
+        requires=(),
+        unpacked_size=0,
+    )

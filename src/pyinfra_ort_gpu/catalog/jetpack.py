@@ -1,0 +1,93 @@
+"""Jetson boards, JetPack releases and the wheels built for them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar
+
+from packaging.version import Version
+
+from ..stack import Wheel
+from ..versions import Wanted
+from .declared import declared_build
+from .tables import table
+
+
+@dataclass(frozen=True)
+class Board:
+    socs: tuple[str, ...]
+    name: str
+    capability: Version
+    l4t: tuple[int, ...]  # the L4T majors that run on it
+    repo: str
+
+
+@dataclass(frozen=True)
+class JetPack:
+    version: Version  # the first JetPack release with these libraries
+    cuda: Version
+    cudnn: Version
+    tensorrt: Version
+
+    system_folder: ClassVar[str] = "/usr/lib/aarch64-linux-gnu"  # holds cuDNN and TensorRT
+
+    @property
+    def sbsa(self) -> bool:
+        """From JetPack 7 a Jetson runs the same libraries as an Arm server; before, never."""
+        return self.version.major >= 7
+
+    @property
+    def folder(self) -> str:
+        target = "sbsa" if self.sbsa else "aarch64"
+        return f"/usr/local/cuda-{self.cuda}/targets/{target}-linux/lib"
+
+
+@cache
+def boards() -> tuple[Board, ...]:
+    return tuple(
+        Board(
+            tuple(row["socs"]),
+            row["name"],
+            Version(row["capability"]),
+            tuple(row["l4t"]),
+            row["repo"],
+        )
+        for row in table("jetpack")["board"]
+    )
+
+
+def find_board(soc: str | None) -> Board | None:
+    return next((board for board in boards() if soc in board.socs), None)
+
+
+@cache
+def find_jetpack(l4t: Version) -> JetPack | None:
+    for row in reversed(table("jetpack")["release"]):
+        start = Version(row["from"])
+        if start.major == l4t.major and start <= l4t:
+            return JetPack(*(Version(row[key]) for key in ("jetpack", "cuda", "cudnn", "tensorrt")))
+    return None
+
+
+@cache
+def jetson_wheels(jetpack: JetPack) -> tuple[Wheel, ...]:
+    return tuple(
+        Wheel(
+            declared_build(
+                Version(row["version"]),
+                "aarch64",
+                [row["abi"]],
+                cuda=jetpack.cuda,
+                cudnn_major=jetpack.cudnn.major,
+                tensorrt_major=jetpack.tensorrt.major,
+                sass=row["sass"],
+                sha256=row.get("sha256", ""),
+            ),
+            source="url",
+            origin=row["url"],
+            measured=False,
+        )
+        for row in table("jetpack")["wheel"]
+        if Wanted(row["jetpack"]).allows(jetpack.version)
+    )

@@ -1,0 +1,89 @@
+"""Distributions: their package managers, Pythons and NVIDIA repositories."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+from packaging.version import Version
+
+from ..versions import Wanted, find_version
+from .cuda import cuda_minors
+from .tables import table
+
+
+@dataclass(frozen=True)
+class DistroPython:
+    version: Version
+    package: str
+
+
+@dataclass(frozen=True)
+class Repository:
+    """NVIDIA's repository for one distribution and architecture."""
+
+    name: str  # such as "ubuntu2204"
+    arch: str  # "x86_64" or "sbsa"
+    key_file: str
+    fingerprint: str
+    cuda: tuple[Version, ...]  # the minors that it was seen to carry
+
+    def url(self, mirror: str | None = None) -> str:
+        base = mirror or table("platforms")["repository"]
+        return f"{base.rstrip('/')}/{self.name}/{self.arch}/"
+
+
+@dataclass(frozen=True)
+class Platform:
+    id: str  # of the distribution that this one is or derives from
+    version: str
+    manager: Literal["apt", "dnf", "yum"]
+    glibc: Version
+    python: Version
+    pythons: tuple[DistroPython, ...]
+    repository: Repository | None
+
+
+@cache
+def find_platform(
+    os_id: str, version: str, like: tuple[str, ...], codename: str, arch: str
+) -> Platform | None:
+    """None for a distribution that only `wheels` and `existing` serve."""
+    data = table("platforms")
+    base = next((name for name, ids in data["same_as"].items() if os_id in ids), os_id)
+    if base not in {row["id"] for row in data["platform"]} and "rhel" in like:
+        base = "rhel"
+    for row in data["platform"]:
+        same = row["id"] == base and f"{version}.".startswith(f"{row['version']}.")
+        derived = codename and row.get("codename") == codename and row["id"] in (os_id, *like)
+        if same or derived:
+            return _platform(row, version, arch)
+    return None
+
+
+def _platform(row: dict[str, Any], version: str, arch: str) -> Platform:
+    point_release = find_version(version)  # none on a rolling release, which has every package
+    pythons = tuple(
+        DistroPython(Version(python["version"]), python["package"])
+        for python in row.get("pythons", ())
+        if not point_release or point_release >= Version(python.get("since", "0"))
+    )
+    repository = None
+    if "repo" in row and arch in row.get("arches", ("x86_64", "aarch64")):
+        repository = Repository(
+            row["repo"],
+            "sbsa" if arch == "aarch64" else arch,
+            row["key"],
+            table("platforms")["keys"][row["key"]],
+            tuple(filter(Wanted(row["cuda"]).allows, cuda_minors())),
+        )
+    return Platform(
+        row["id"],
+        row["version"],
+        row["manager"],
+        Version(row["glibc"]),
+        Version(row["python"]),
+        pythons,
+        repository,
+    )

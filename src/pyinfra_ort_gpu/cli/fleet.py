@@ -1,0 +1,77 @@
+"""What the commands that read an inventory have in common."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from ..findings import FindingError
+
+if TYPE_CHECKING:
+    from ..fleet.engine import Connection
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The options that pyinfra would take to reach the same hosts."""
+
+    data: dict[str, object]
+    limit: tuple[str, ...]
+    group_data: tuple[str, ...]
+    sudo: bool
+    parallel: int | None
+
+    def visit(
+        self, inventory: str, visit: Callable[[Connection], T], connect: bool = True
+    ) -> dict[str, T | FindingError]:
+        """Each host's result, in the inventory's order. Call it before anything imports `ssl`."""
+        import pyinfra_cli  # noqa: F401 (it patches the standard library for gevent)
+
+        from ..fleet.engine import exit_on_interrupt, visit_inventory
+
+        exit_on_interrupt()
+        try:
+            return visit_inventory(inventory, visit, connect=connect, **vars(self))
+        except ValueError as fault:
+            raise click.BadParameter(str(fault), param_hint="INVENTORY") from None
+
+
+def fleet_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options, and passes them to the command as `fleet`."""
+
+    @click.option(
+        "--data", multiple=True, metavar="KEY=VALUE", help="Override host data, as pyinfra does."
+    )
+    @click.option(
+        "--limit", multiple=True, help="Only this group, or the hosts that match this glob."
+    )
+    @click.option("--group-data", multiple=True, metavar="FOLDER", help="More group data.")
+    @click.option("--sudo", is_flag=True, help="Use sudo on the hosts.")
+    @click.option("--parallel", type=click.IntRange(1), help="How many hosts to work on at once.")
+    @wraps(command)
+    def gather(data: tuple[str, ...], **options: Any) -> None:
+        shared = {name: options.pop(name) for name in ("limit", "group_data", "sudo", "parallel")}
+        command(fleet=Fleet(dict(map(_pair, data)), **shared), **options)
+
+    return gather
+
+
+def _pair(text: str) -> tuple[str, object]:
+    """By pyinfra's rules, so that a plan shows what a deploy with the same options would do."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise click.BadParameter(f"{text!r} is not KEY=VALUE", param_hint="--data")
+    if value.lower() in ("true", "false"):
+        return key, value.lower() == "true"
+    for read in (int, json.loads):
+        with suppress(ValueError):
+            return key, read(value)
+    return key, value

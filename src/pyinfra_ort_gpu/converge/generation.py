@@ -1,0 +1,84 @@
+"""Has a host build, verify and switch to a new generation."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from ..catalog.cuda import cudnn_libraries
+from ..findings import FindingError
+from ..manifest import manifest_to_json
+from ..resolve import StackPlan
+from ..resolve.cuda import cuda_sonames
+from .agent import Agent
+from .outcome import StackOutcome
+from .verification import PASSED, outcome_of, verification_job
+
+
+def switch_job(plan: StackPlan) -> dict[str, Any]:
+    """What every task needs that may switch a stack."""
+    return {
+        "name": plan.name,
+        "generation": plan.installed.current if plan.installed else None,
+        "on_switch": plan.settings.on_switch,
+        "keep": plan.settings.keep,
+    }
+
+
+def build_generation(agent: Agent, plan: StackPlan) -> StackOutcome:
+    """Raises FindingError if the stack was not switched."""
+    from .ship import ship
+
+    spec, lock = plan.spec, plan.lock
+    assert spec
+    assert lock
+    _provide_python(agent, plan)
+    size = sum(file.size for file in lock.packages if file.sha256 not in agent.host.prefix.unpacked)
+    agent.remote.log(
+        f"{plan.name}: installing {spec}" + (f", {size >> 20} MB to fetch" if size else "")
+    )
+    needs = cuda_sonames(spec.wheel.build) | set(cudnn_libraries(spec.cudnn.version.major))
+    job = switch_job(plan) | {
+        "manifest": manifest_to_json(plan.name, spec, lock),
+        "files": ship(agent, [lock.uv, *(file for file in lock.packages if file.local)]),
+        "indexes": _indexes(plan),
+        "needs": sorted(needs),
+        "repair": plan.action == "repair",
+        "held": plan.held,
+        "verify": verification_job(agent, plan, spec),
+    }
+    answer = agent.call("tasks.build", job)
+    outcome = outcome_of(plan, spec, f"{agent.host.prefix.path}/{plan.name}", answer)
+    if outcome.status not in PASSED:
+        raise FindingError(*outcome.findings)
+    if answer.get("overtaken"):
+        return replace(outcome, note="installed by another run")
+    did = "repaired as" if plan.action == "repair" else "new,"
+    return replace(outcome, note=f"{did} generation {answer['generation']}", changed=True)
+
+
+def _provide_python(agent: Agent, plan: StackPlan) -> None:
+    assert plan.spec
+    python = plan.spec.python
+    if python.standalone and python.path not in agent.host.prefix.standalone:
+        from ..lock.python import standalone_python
+        from .ship import unpack_python
+
+        agent.remote.log(f"{plan.name}: fetching a standalone Python {python.version}")
+        unpack_python(agent, standalone_python(python.version, agent.host.arch), python.path)
+
+
+def _indexes(plan: StackPlan) -> dict[str, str]:
+    """For uv on the host: logins for the locked addresses, and where build tools come from."""
+    variables = {}
+    index = plan.settings.index_url
+    if index and not index.startswith("file:"):
+        variables["UV_DEFAULT_INDEX"] = index
+    options = (
+        re.fullmatch(r"(?:-i|--(?:extra-)?index-url) (http\S+)", line)
+        for line in plan.application.lines
+    )
+    if named := [option[1] for option in options if option]:
+        variables["UV_INDEX"] = " ".join(named)
+    return variables

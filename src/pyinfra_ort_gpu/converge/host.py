@@ -1,0 +1,103 @@
+"""The main job on one host: carry out its plan, and prove every stack."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..findings import Finding, FindingError, causes_first, has_error
+from ..planning import plan_repair
+from ..resolve import Plan, StackPlan
+from .agent import Agent
+from .generation import build_generation, switch_job
+from .outcome import HostOutcome, StackOutcome
+from .remote import Remote
+from .verification import PASSED, findings_of, still_proven, verify_current
+
+# Faults that may lie in the stack's own files, which a new generation replaces.
+_MENDABLE = {
+    *("cpu-wheel-shadow", "numpy-abi", "broken-install", "wrong-result", "inference-failed"),
+    *("library-missing", "library-stray", "cudnn-incomplete", "cudnn-mixed", "cpu-fallback"),
+}
+_LOST = {"unreachable", "timeout"}
+
+
+def converge(remote: Remote, plan: Plan) -> HostOutcome:
+    agent = Agent(remote, plan.host, plan.settings)
+    kept = [stack for stack in plan.stacks if stack.action == "keep"]
+    outcomes = {s.name: outcome for s in kept if (outcome := still_proven(plan.host, s))}
+    unproven = [stack for stack in kept if stack.name not in outcomes]
+    outcomes |= {outcome.name: outcome for outcome in verify_current(agent, unproven)}
+
+    for stack in plan.stacks:
+        if stack.action == "refuse":
+            outcomes[stack.name] = refused(stack)
+        elif stack.action != "keep":
+            outcomes[stack.name] = _renew(agent, stack)
+        elif _mendable(outcomes[stack.name]):
+            outcomes[stack.name] = _repair(agent, plan, stack, outcomes[stack.name])
+        elif stack.installed and stack.installed.unfinished:
+            outcomes[stack.name] = _finish(agent, stack, outcomes[stack.name])
+    return HostOutcome(tuple(outcomes[stack.name] for stack in plan.stacks), plan.host_findings)
+
+
+def refused(stack: StackPlan) -> StackOutcome:
+    installed = stack.installed
+    if not installed or not installed.manifest:
+        return StackOutcome(stack.name, "refused", findings=stack.findings)
+    current = f"{installed.folder}/current"
+    return StackOutcome(
+        stack.name,
+        "refused",
+        installed.manifest.spec,
+        current,
+        note="left as it was",
+        findings=stack.findings,
+    )
+
+
+def _renew(agent: Agent, stack: StackPlan) -> StackOutcome:
+    try:
+        return build_generation(agent, stack)
+    except FindingError as failure:
+        findings = causes_first([*stack.findings, *failure.findings])
+    outcome = StackOutcome(
+        stack.name, "failed", stack.spec, note="not installed", findings=findings
+    )
+    if not stack.installed or not stack.installed.manifest:
+        return outcome
+    note = f"generation {stack.installed.current} stays current, since the new one failed"
+    if {finding.code for finding in findings} & _LOST:
+        return replace(outcome, note="cut off; `current` is the old generation or a proven new one")
+    try:
+        (old,) = verify_current(agent, [stack])
+    except FindingError:
+        return replace(outcome, note=note)
+    return replace(old, note=note, findings=causes_first([*findings, *old.findings]))
+
+
+def _mendable(outcome: StackOutcome) -> bool:
+    errors = {finding.code for finding in outcome.findings if finding.severity == "error"}
+    return outcome.status == "failed" and bool(errors - {"cpu-fallback"}) and errors <= _MENDABLE
+
+
+def _repair(agent: Agent, plan: Plan, stack: StackPlan, failed: StackOutcome) -> StackOutcome:
+    agent.remote.log(f"{stack.name}: it failed its verification, and is being rebuilt")
+    repair = plan_repair(plan, stack)
+    outcome = failed if repair.action == "refuse" else _renew(agent, repair)
+    if outcome.status not in PASSED:
+        return replace(outcome, findings=causes_first([*outcome.findings, *repair.findings]))
+    cause = failed.findings[0]
+    drift = Finding(
+        "drift", "warning", f"Stack {stack.name} had failed: {cause.message}", "None needed."
+    )
+    return replace(outcome, findings=(*outcome.findings, drift))
+
+
+def _finish(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutcome:
+    if has_error(outcome.findings) or not agent.host.prefix.writable:
+        return outcome
+    findings = [finding for finding in outcome.findings if finding.code != "old-generation"]
+    findings += findings_of(agent.call("tasks.finish", switch_job(stack)))
+    return replace(
+        outcome, note="finished a run that was cut off", changed=True, findings=tuple(findings)
+    )

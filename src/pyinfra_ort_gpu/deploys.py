@@ -1,0 +1,36 @@
+"""The deploys. Keyword arguments such as `ort_version="1.26"` outrank the host's data."""
+
+from __future__ import annotations
+
+from pyinfra.api import deploy
+
+from .converge import upkeep
+from .converge.host import converge
+from .fleet.run import Job, run_job
+from .planning import plan_host
+
+__all__ = ["ort_gpu", "remove", "rollback", "verify"]
+
+
+@deploy("ONNX Runtime")
+def ort_gpu(**settings: object) -> None:
+    """Give the host the stacks that its settings ask for, and prove each with an inference."""
+    run_job(Job("Converge and verify", plan_host, converge), settings)
+
+
+@deploy("ONNX Runtime")
+def verify(**settings: object) -> None:
+    """Run the inference on the installed stacks, and change none of them."""
+    run_job(Job("Verify", upkeep.plan_upkeep, upkeep.verify), settings)
+
+
+@deploy("ONNX Runtime")
+def rollback(**settings: object) -> None:
+    """Return a stack to its previous generation, if that one passes the verification."""
+    run_job(Job("Roll back", upkeep.plan_rollback, upkeep.rollback), settings)
+
+
+@deploy("ONNX Runtime")
+def remove(**settings: object) -> None:
+    """Remove a stack, and with the last one what was changed on the system."""
+    run_job(Job("Remove", upkeep.plan_removal, upkeep.remove), settings)

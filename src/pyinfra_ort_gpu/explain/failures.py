@@ -1,0 +1,25 @@
+"""A failed program's output, as findings."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..findings import Finding
+from ..text import printable, redact
+from . import explain_text
+
+
+def explain_failure(fallback: Finding, output: str, trust: tuple[str, ...] = ()) -> list[Finding]:
+    """The cause, with the end of the output as evidence. `fallback` serves where none is known.
+
+    With `trust`, only causes of those codes are believed.
+    """
+    lines = [line.rstrip() for line in redact(printable(output)).splitlines() if line.strip()]
+    evidence = "".join(f"\n{line[:400]}" for line in lines[-12:])
+    causes = [
+        finding
+        for finding in explain_text(output)
+        if finding.severity == "error" and (not trust or finding.code in trust)
+    ]
+    first, *rest = causes or [fallback]
+    return [replace(first, message=redact(first.message) + evidence), *rest]

@@ -1,0 +1,1 @@
+"""The fleet: pyinfra runs the jobs of `converge` on many hosts, and the run is reported."""

@@ -1,0 +1,274 @@
+"""Everything that leans on pyinfra's internals."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import gevent
+import pyinfra
+from paramiko import SSHException
+from pyinfra.api import Config, State, output
+from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
+from pyinfra.api.command import FunctionCommand, PyinfraCommand, StringCommand
+from pyinfra.api.exceptions import PyinfraError
+from pyinfra.api.host import Host as PyinfraHost
+from pyinfra.connectors.local import LocalConnector
+from pyinfra.context import ctx_config, ctx_host, ctx_inventory, ctx_state
+
+from ..converge.remote import Output
+from ..findings import Finding, FindingError, error
+from ..text import printable, redact
+
+T = TypeVar("T")
+
+# Arguments of one command, which must not carry over to ours.
+_NOT_INHERITED = ("_stdin", "_timeout", "_get_pty", "_success_exit_codes")
+_listeners: dict[str, Callable[[str], None]] = {}
+
+
+class Connection:
+    """A pyinfra host as a `Remote`, with the sudo and environment in force where it was made."""
+
+    def __init__(self, host: PyinfraHost) -> None:
+        self.host = host
+        self.name = host.name
+        self.is_local = isinstance(host.connector, LocalConnector)
+        self.lost: Finding | None = None
+        inherited: Any = dict(host.current_op_global_arguments or {})
+        arguments, _ = pop_global_arguments(host.state, host, inherited)
+        self.arguments: dict[str, Any] = {
+            key: value
+            for key, value in arguments.items()
+            if key in CONNECTOR_ARGUMENT_KEYS and key not in _NOT_INHERITED
+        }
+        with suppress(AttributeError, OSError):  # Nagle's algorithm costs each command 40 ms
+            self._transport().sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    @classmethod
+    def current(cls) -> Connection:
+        host = ctx_host.get()
+        assert host
+        return cls(host)
+
+    def data(self) -> dict[str, object]:
+        return dict(self.host.data.dict())
+
+    def log(self, message: str) -> None:
+        self.host.log(redact(printable(message)))
+
+    def run(
+        self,
+        command: str,
+        stdin: Sequence[str] = (),
+        *,
+        silence: int,
+        listen: tuple[str, Callable[[str], None]] | None = None,
+    ) -> Output:
+        if self.lost:
+            raise FindingError(self.lost)
+        quiet = 0
+
+        def hear(line: str) -> None:
+            nonlocal quiet
+            quiet = 0
+            if listen:
+                listen[1](line)
+
+        # pyinfra's own time limit misses a host that freezes between two commands.
+        with _listening(listen[0] if listen else None, hear):
+            worker = gevent.spawn(self._run, command, list(stdin), listen is not None)
+            while not worker.ready() and quiet < silence:
+                worker.join(1)
+                quiet += 1
+        if not worker.ready():
+            worker.kill(block=False)
+            message = f"The host has not answered for {silence} s."
+            raise self._lose(
+                error("timeout", message, "Check the host, or raise ort_response_timeout.")
+            )
+        if isinstance(result := worker.get(), Output):
+            return result
+        message = (
+            f"The connection to the host was lost: {redact(str(result)) or type(result).__name__}."
+        )
+        raise self._lose(error("unreachable", message, "Check the host, and run again."))
+
+    def reconnect(self) -> bool:
+        """After the connection was lost, or the host rebooted."""
+        self._close()
+        self.host.connected = False
+        self.host.connector_data.clear()
+        self.host.connect(show_errors=False)
+        self.lost = None if self.host.connected else self.lost
+        return bool(self.host.connected)
+
+    def _run(self, command: str, stdin: list[str], streamed: bool) -> Output | Exception:
+        try:
+            ok, said = self.host.run_shell_command(
+                StringCommand(command), print_output=streamed, _stdin=stdin, **self.arguments
+            )
+        except (OSError, EOFError, SSHException, PyinfraError) as fault:
+            return fault
+        return Output(ok, said.stdout_lines, said.stderr)
+
+    def _transport(self) -> Any:
+        connector: Any = self.host.connector
+        return connector.client.get_transport()
+
+    def _close(self) -> None:
+        with suppress(AttributeError, OSError):
+            self._transport().close()
+
+    def _lose(self, finding: Finding) -> FindingError:
+        self.lost = finding
+        self._close()
+        return FindingError(finding)
+
+    # The host's place in the run.
+
+    @property
+    def executing(self) -> bool:
+        return bool(self.host.state.is_executing)
+
+    @property
+    def has_operations(self) -> bool:
+        return bool(self.host.state.ops[self.host])
+
+    def count_as_failed(self, failed: bool) -> None:
+        """For the exit status alone, which `--dry` and `--no-wait` would otherwise leave at 0."""
+        hosts = self.host.state.failed_hosts
+        (hosts.add if failed else hosts.discard)(self.host)
+
+    def fleet(self) -> list[tuple[str, bool]]:
+        """Every host of the run, in the inventory's order, and whether it was reached."""
+        state = self.host.state
+        return [
+            (h.name, h in state.activated_hosts)
+            for h in state.inventory
+            if state.is_host_in_limit(h)
+        ]
+
+
+@contextmanager
+def _listening(token: str | None, hear: Callable[[str], None]) -> Iterator[None]:
+    """pyinfra hands out a command's output while it runs only by printing it."""
+    if token is None:
+        yield
+        return
+    if not isinstance(output._echo, _Echo):
+        output.set_echo(_Echo(output._echo))
+    _listeners[token] = hear
+    try:
+        yield
+    finally:
+        del _listeners[token]
+
+
+class _Echo:
+    def __init__(self, echo: Callable[..., None]) -> None:
+        self.echo = echo
+
+    def __call__(self, message: Any = None, **options: Any) -> None:
+        text = str(message)
+        start = text.find("@@")
+        token, _, rest = text[start:].partition(" ")
+        if start >= 0 and token in _listeners:
+            _listeners[token](rest)
+        else:
+            self.echo(message, **options)
+
+
+def verdict_command(ok: bool) -> PyinfraCommand:
+    """Counts as a change, or fails this host alone and without a traceback."""
+
+    def verdict(state: State, host: PyinfraHost) -> bool:
+        return ok
+
+    return FunctionCommand(verdict, (), {})
+
+
+def in_pyinfra_command() -> bool:
+    return bool(pyinfra.is_cli)
+
+
+def exit_on_interrupt() -> None:
+    """pyinfra exits 0 on Ctrl-C. Hosts notice that we have gone, and clear up by themselves."""
+
+    def interrupted(number: int, frame: object) -> None:
+        os.write(sys.stderr.fileno(), b"\nInterrupted. No stack is switched without its check.\n")
+        os._exit(130)
+
+    with suppress(ValueError):  # not the main thread
+        signal.signal(signal.SIGINT, interrupted)
+
+
+def visit_inventory(
+    inventory: str,
+    visit: Callable[[Connection], T],
+    *,
+    data: dict[str, object],
+    limit: Sequence[str] = (),
+    group_data: Sequence[str] = (),
+    sudo: bool = False,
+    parallel: int | None = None,
+    connect: bool = True,
+) -> dict[str, T | FindingError]:
+    """Read an inventory as pyinfra's command does, and call `visit` for all hosts at once.
+
+    Raises ValueError for an inventory that cannot be read, or that leaves no host.
+    """
+    from pyinfra_cli.cli import _apply_inventory_limit
+    from pyinfra_cli.inventory import make_inventory
+    from pyinfra_cli.util import exec_file
+
+    state, config = State(), Config()
+    state.cwd = os.getcwd()
+    sys.path.append(state.cwd)
+    ctx_state.set(state)
+    ctx_config.set(config)
+    if inventory.endswith(".py") and not os.path.isfile(inventory):
+        raise ValueError(f"there is no file {inventory}")
+    try:
+        if os.path.isfile("config.py"):
+            exec_file(os.path.abspath("config.py"))
+        hosts = make_inventory(inventory, data, state.cwd, group_data)
+    except Exception as fault:
+        raise ValueError(
+            f"cannot read {inventory}: {getattr(fault, 'exception', fault)!r}"
+        ) from None
+    config.SUDO = sudo or config.SUDO
+    config.PARALLEL = parallel or config.PARALLEL
+    ctx_inventory.set(hosts)
+    state.init(hosts, config, initial_limit=_apply_inventory_limit(hosts, limit))
+    chosen = [host for host in hosts if state.is_host_in_limit(host)]
+    if not chosen:
+        raise ValueError(f"{inventory} has no host{' within --limit' if limit else ''}")
+
+    def call(host: PyinfraHost) -> T | FindingError:
+        with ctx_host.use(host):
+            try:
+                if connect:
+                    host.connect(show_errors=False, raise_exceptions=True)
+            except Exception as fault:
+                return FindingError(unreachable(str(fault)))
+            try:
+                return visit(Connection(host))
+            except FindingError as refusal:
+                return refusal
+            finally:
+                gevent.spawn(host.disconnect).join(10)
+
+    return dict(zip((host.name for host in chosen), state.pool.map(call, chosen), strict=True))
+
+
+def unreachable(reason: str = "") -> Finding:
+    message = f"Could not connect to the host{f': {redact(reason)}' if reason else ''}."
+    return error(
+        "unreachable", message, "Check that it is up, and the ssh_* data of the inventory."
+    )

@@ -1,0 +1,123 @@
+"""Changes to files that are whole or not at all."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+import stat
+import time
+from typing import Any, Iterator, Optional
+
+from .channel import TaskError, progress
+
+
+def write(path: str, text: str, mode: int = 0o644) -> None:
+    """By a rename, which also keeps the change out of any file that this one is hard-linked to."""
+    partial = "{}.{}.partial".format(path, os.getpid())
+    try:
+        with open(partial, "w", encoding="utf-8") as stream:
+            stream.write(text)
+        os.chmod(partial, mode)
+        os.replace(partial, path)
+    finally:
+        remove(partial)
+
+
+def link(target: str, path: str) -> None:
+    partial = path + ".partial"
+    remove(partial)
+    os.symlink(target, partial)
+    os.replace(partial, path)
+
+
+def remove(path: str) -> None:
+    """A file, a link or a whole folder, if it is there. Links are never followed."""
+    if os.path.isdir(path) and not os.path.islink(path):
+        shutil.rmtree(path)
+    else:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+
+def read_json(path: str) -> Any:
+    """None for a file that is missing or damaged."""
+    try:
+        with open(path, encoding="utf-8") as stream:
+            return json.load(stream)
+    except (OSError, ValueError):
+        return None
+
+
+def write_json(path: str, data: Any) -> None:
+    write(path, json.dumps(data, indent=1) + "\n")
+
+
+def sha256(path: str) -> bytes:
+    digest = hashlib.sha256()
+    with open(path, "rb") as stream:
+        for block in iter(lambda: stream.read(1 << 20), b""):
+            digest.update(block)
+    return digest.digest()
+
+
+@contextlib.contextmanager
+def locked(path: str, patience: float) -> Iterator[int]:
+    """Keeps runs on one host apart. Yields the descriptor, for children that must share it."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        deadline, waiting = time.monotonic() + patience, False
+        while not _try_lock(descriptor):
+            if time.monotonic() > deadline:
+                message = "Another run has held {} for over {} s.".format(path, patience)
+                raise TaskError("host-locked", message, "Let it end, or raise ort_lock_timeout.")
+            if not waiting:
+                progress("waiting for another run on this host")
+                waiting = True
+            time.sleep(0.2)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _open_to_others(status: os.stat_result) -> bool:
+    mode = status.st_mode
+    shared = mode & stat.S_IWOTH or (mode & stat.S_IWGRP and status.st_gid != 0)
+    return status.st_uid != 0 or bool(shared and not stat.S_ISLNK(mode))
+
+
+def unsafe_within(folder: str) -> Optional[str]:
+    """For root: a file in the folder that another user can change, and root must not run."""
+    if os.geteuid() != 0:
+        return None
+    for entry in os.scandir(folder):
+        # uv's lock files are open to all, and nothing runs them.
+        if entry.name != ".lock" and _open_to_others(entry.stat(follow_symlinks=False)):
+            return entry.path
+        found = entry.is_dir(follow_symlinks=False) and unsafe_within(entry.path)
+        if found:
+            return found
+    return None
+
+
+def unsafe_above(path: str) -> Optional[str]:
+    """The same for a file and the folders that lead to it."""
+    path = os.path.realpath(path)
+    while os.geteuid() == 0 and path != "/":
+        with contextlib.suppress(FileNotFoundError):
+            status = os.stat(path)
+            # In /tmp, nobody can replace root's files.
+            if _open_to_others(status) and (status.st_uid or not status.st_mode & stat.S_ISVTX):
+                return path
+        path = os.path.dirname(path)
+    return None

@@ -1,0 +1,131 @@
+"""A stack's folder: its generations, and the links that say which is in use."""
+
+import contextlib
+import glob
+import os
+from typing import Dict, Iterable, List, Optional
+
+from . import files
+from .channel import Json, TaskError
+
+
+def tools(prefix: str, *parts: str) -> str:
+    """What a prefix's stacks share: uv, its cache, sent files, standalone Pythons, the lock."""
+    return os.path.join(prefix, ".ort-gpu", *parts)
+
+
+class Stack:
+    def __init__(self, prefix: str, name: str) -> None:
+        self.prefix = prefix
+        self.name = name
+        self.folder = os.path.join(prefix, name)
+
+    def path(self, *parts: str) -> str:
+        return os.path.join(self.folder, *parts)
+
+    def generation(self, number: int) -> str:
+        return self.path("generations", str(number))
+
+    def manifest(self, number: int) -> Json:
+        manifest = files.read_json(os.path.join(self.generation(number), "manifest.json"))
+        return manifest if isinstance(manifest, dict) else {}
+
+    def linked(self, name: str) -> Optional[int]:
+        """The generation that `current` or `previous` leads to."""
+        path = self.path(name)
+        if os.path.lexists(path) and not os.path.islink(path):
+            message = "{} is not a link that this tool made.".format(path)
+            raise TaskError("bad-setting", message, "Move it, or use another stack name or prefix.")
+        number = os.path.basename(os.readlink(path)) if os.path.isdir(path) else ""
+        return int(number) if number.isdigit() else None
+
+    def numbers(self) -> List[int]:
+        names = glob.glob(os.path.join(glob.escape(self.folder), "generations", "*"))
+        stems = {os.path.basename(name).partition(".")[0] for name in names}
+        return sorted(int(stem) for stem in stems if stem.isdigit())
+
+    def begin(self) -> int:
+        """A new generation's number. Until `finish`, the next run takes its folder for debris."""
+        os.makedirs(self.path("generations"), exist_ok=True)
+        number = max([0, *self.numbers()]) + 1
+        files.write(self._marker(number), "")
+        return number
+
+    def finish(self, number: int) -> None:
+        files.remove(self._marker(number))
+
+    def discard(self, number: int) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not stop the clearing up
+            files.write(self._marker(number), "")
+        files.remove(self.generation(number))
+        self.finish(number)
+
+    def clear_debris(self) -> None:
+        for number in self.numbers():
+            if os.path.exists(self._marker(number)):
+                in_use = number in (self.linked("current"), self.linked("previous"))
+                (self.finish if in_use else self.discard)(number)
+
+    def is_ours(self, number: int) -> bool:
+        own = ("manifest.json", "watch", "bin/ort-run")
+        return any(os.path.exists(os.path.join(self.generation(number), name)) for name in own)
+
+    def switch(self, number: int) -> None:
+        """`switched` stays until `ort_on_switch` has run, so that a cut-off run cannot skip it."""
+        old = self.linked("current")
+        os.sync()  # a power cut must not leave `current` on files that were never written
+        files.write(self.path("switched"), "")
+        files.link("generations/{}".format(number), self.path("current"))
+        if old is not None:
+            files.link("generations/{}".format(old), self.path("previous"))
+        self.finish(number)
+
+    def prune(self, keep: int) -> List[Json]:
+        """Keeps the newest, and any that a process uses. Returns the manifests of the others."""
+        linked = [self.linked("current"), self.linked("previous")]
+        ranked = [n for n in linked if n] + [n for n in self.numbers()[::-1] if n not in linked]
+        old = [number for number in ranked[keep:] if self.is_ours(number)]
+        busy = self.users(old)
+        gone = []
+        for number in old:
+            if number not in busy:
+                gone.append(self.manifest(number))
+                if number == linked[1]:
+                    files.remove(self.path("previous"))
+                self.discard(number)
+        return gone
+
+    def users(self, numbers: Iterable[int]) -> Dict[int, List[str]]:
+        """The processes on each of these generations, as "pid (name)"."""
+        marks = {
+            number: {
+                os.fsencode(form(self.generation(number))) + b"/"
+                for form in (str, os.path.realpath)
+            }
+            for number in numbers
+        }
+        found: Dict[int, List[str]] = {}
+        for pid in filter(str.isdigit, os.listdir("/proc") if marks else []):
+            # A program that `ort-run` started may not have opened a library of the stack yet.
+            traces = b"".join(_read(pid, name) for name in ("cmdline", "environ", "maps"))
+            for number in marks:
+                if int(pid) != os.getpid() and any(mark in traces for mark in marks[number]):
+                    name = _read(pid, "comm").decode("utf-8", "replace").strip()
+                    found.setdefault(number, []).append("{} ({})".format(pid, name))
+        return found
+
+    def _marker(self, number: int) -> str:
+        return self.generation(number) + ".unfinished"
+
+
+def stacks_in(prefix: str) -> List[Stack]:
+    folders = glob.glob(os.path.join(glob.escape(prefix), "*", "generations"))
+    return [Stack(prefix, os.path.basename(os.path.dirname(folder))) for folder in folders]
+
+
+def _read(pid: str, name: str) -> bytes:
+    try:
+        with open("/proc/{}/{}".format(pid, name), "rb") as stream:
+            return stream.read()
+    except OSError:
+        return b""

@@ -1,0 +1,134 @@
+"""Makes a generation find its own libraries, and no others.
+
+`libs/` holds a link for every name by which a CUDA or cuDNN library is asked for. `bin/python`
+puts that one folder first on the loader's path and starts the interpreter by its real path, so a
+process that came in through `current` stays on its generation.
+"""
+
+import glob
+import os
+import re
+from shlex import quote
+from typing import Dict, List
+
+from . import channel, files
+from .channel import Json, TaskError
+from .installer import site_packages
+
+# Sonames only: a toolkit's full file names change when its packages are upgraded.
+_SONAME = r"\.so\.\d+(\.\d+)?$"
+_TOOLKIT = re.compile(
+    r"lib(cu(dart|blas|fft|rand|sparse|solver)|nv(rtc|JitLink|fatbin|jpeg)|npp).*" + _SONAME
+)
+
+
+def isolate(generation: str, job: Json) -> Dict[str, str]:
+    """Returns each library's soname and path."""
+    manifest = job["manifest"]
+    libraries = _find(generation, manifest)
+    missing = [name for name in job["needs"] if name not in libraries]
+    if missing:
+        message = "The stack's CUDA and cuDNN lack {}.".format(", ".join(missing))
+        raise TaskError(
+            "library-missing", message, "Reinstall them, or use ort_cuda_source=wheels."
+        )
+    _link(generation, libraries, manifest["cudnn"]["version"])
+    _write_launchers(generation, manifest)
+    _write_hook(generation, job["needs"] if manifest["ort"]["build"]["rpath"] else [])
+    return libraries
+
+
+def _find(generation: str, manifest: Json) -> Dict[str, str]:
+    found: Dict[str, str] = {}
+    cudnn = manifest["cudnn"]
+    if cudnn["folder"]:
+        own = re.compile(r"libcudnn\w*\.so\.{}$".format(cudnn["version"].partition(".")[0]))
+        found.update(_matching(cudnn["folder"], own))
+    for folder in reversed(manifest["cuda"]["folders"]):
+        found.update(_matching(folder, _TOOLKIT))
+    for folder in glob.glob(
+        os.path.join(glob.escape(site_packages(generation)), "nvidia", "*", "lib")
+    ):
+        found.update(_matching(folder, re.compile("lib.*" + _SONAME)))
+    return found
+
+
+def _matching(folder: str, pattern: "re.Pattern[str]") -> Dict[str, str]:
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    paths = {name: os.path.join(folder, name) for name in names if pattern.match(name)}
+    return {name: path for name, path in paths.items() if os.path.exists(path)}
+
+
+def _link(generation: str, libraries: Dict[str, str], cudnn: str) -> None:
+    folder = os.path.join(generation, "libs")
+    os.mkdir(folder)
+    links = {}
+    for soname, path in sorted(libraries.items()):
+        stem = soname.partition(".so")[0] + ".so"
+        names = [soname, stem]  # cuDNN 8 asks for plain libnvrtc.so
+        if soname.startswith("libcudnn"):
+            # cuDNN asks for its parts by full version first, which a foreign copy would answer.
+            real = os.path.realpath(path).rpartition(".so.")[2]
+            for version in (cudnn.split("."), real.split(".")):
+                names += [".".join([stem, *version[:length]]) for length in (2, 3)]
+        links.update(dict.fromkeys(names, path))
+    for name, path in links.items():
+        inside = path.startswith(generation + "/")
+        os.symlink(os.path.relpath(path, folder) if inside else path, os.path.join(folder, name))
+
+
+def _write_launchers(generation: str, manifest: Json) -> None:
+    programs, libraries = (os.path.join(generation, name) for name in ("bin", "libs"))
+    # dash drops variables with names like my.setting; with -p, bash reads no start-up file.
+    shebang = "#!/bin/bash -p\n" if os.path.exists("/bin/bash") else "#!/bin/sh\n"
+    search = 'export {0}={1}"${{{0}:+:${0}}}"\n'.format
+
+    os.symlink(manifest["python"]["path"], os.path.join(programs, ".python"))
+    files.write(
+        os.path.join(programs, "python"),
+        shebang
+        + search("LD_LIBRARY_PATH", quote(libraries))
+        + '_ORT_GPU_STARTED=1 exec {} "$@"\n'.format(quote(os.path.join(programs, ".python"))),
+        0o755,
+    )
+    for name in ("python3", "python" + manifest["python"]["version"]):
+        files.link("python", os.path.join(programs, name))
+
+    fixed = {"ORT_GPU_GENERATION": generation}
+    exports = search("LD_LIBRARY_PATH", quote(libraries)) + search("PATH", quote(programs))
+    exports += "".join("export {}={}\n".format(name, quote(fixed[name])) for name in fixed)
+    files.write(os.path.join(generation, "env.sh"), exports)
+    usage = '[ $# -gt 0 ] || { echo "usage: ort-run PROGRAM [ARGUMENT]..." >&2; exit 2; }\n'
+    files.write(os.path.join(programs, "ort-run"), shebang + usage + exports + 'exec "$@"\n', 0o755)
+
+    path = programs + ":/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    variables = dict(fixed, LD_LIBRARY_PATH=libraries, PATH=path)
+    lines = ['{}="{}"\n'.format(n, re.sub(r'([\\"`$])', r"\\\1", v)) for n, v in variables.items()]
+    files.write(os.path.join(generation, "systemd.env"), "".join(lines))
+
+
+def _write_hook(generation: str, preload: List[str]) -> None:
+    module = os.path.join(site_packages(generation), "_ort_gpu.py")
+    files.write(module, channel.source("hook"))
+    call = "import _ort_gpu; _ort_gpu.start({!a}, {!a})\n".format(generation, preload)
+    files.write(os.path.join(site_packages(generation), "_ort_gpu.pth"), call)
+
+
+def write_watch(generation: str, manifest: Json) -> None:
+    """The files whose size and time the survey compares: the stack's own by relative path."""
+    site = site_packages(generation)
+    own = [os.path.join(site, name) for name in ("_ort_gpu.py", "_ort_gpu.pth")]
+    own += [os.path.join(generation, name) for name in ("bin/python", "bin/ort-run", "env.sh")]
+    own += [os.path.join(generation, name) for name in ("systemd.env", "pyvenv.cfg")]
+    for folder, _, names in os.walk(site):
+        own += [
+            os.path.join(folder, name) for name in names if re.search(r"\.so(\.[\d.]+)?$", name)
+        ]
+    paths = [os.path.relpath(path, generation) for path in own] + [manifest["python"]["path"]]
+    for soname, path in sorted(manifest["libraries"].items()):
+        paths.append("libs/" + soname if path.startswith(generation + "/") else path)
+    lines = []
+    for path in paths:
+        status = os.stat(os.path.join(generation, path))
+        lines.append("{} {} {}\n".format(status.st_size, int(status.st_mtime), path))
+    files.write(os.path.join(generation, "watch"), "".join(lines))

@@ -1,0 +1,194 @@
+"""What the probe's observations mean. A check that did not report has failed."""
+
+import os
+import re
+import struct
+from typing import Dict, Iterator, List, Optional
+
+from .channel import Json, finding
+
+# TF32 arithmetic is off by about 3e-4, and a convolution with part of cuDNN missing by 0.18.
+TOLERANCE = {"ort_model": 2e-2, None: 5e-3}
+_REPAIR = "deploys/ort_gpu.py repairs the stack; `ort-gpu doctor` says more."
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|ALLOC_FAILED|Failed to allocate memory|MemoryAllocation"
+)
+_NEARLY_FULL = 512 << 20
+_BUSY = "Try again when the GPU has room."
+_CUDA_LIBRARY = re.compile(r"lib(cudart|cublas|cublasLt|cufft|curand|cudnn\w*|nvrtc|nvJitLink)\.so")
+_DRIVER_ERRORS = {
+    2: ("gpu-busy", "its memory is full", _BUSY),
+    34: (
+        "driver-stub",
+        "libcuda.so.1 is the toolkit's stub",
+        "Take the stubs folder off the path.",
+    ),
+    46: ("gpu-busy", "another process holds it exclusively", _BUSY),
+}
+
+
+def check_files(libraries: Dict[str, str]) -> List[Json]:
+    """The loader would fill a gap with a foreign copy, and cuDNN with wrong numbers."""
+    broken = [path for _, path in sorted(libraries.items()) if not _whole(path)]
+    cudnn = [path for path in broken if os.path.basename(path).startswith("libcudnn_")]
+    if any(os.path.basename(path).startswith("libcudnn.") for path in broken):
+        cudnn = []
+    others = [path for path in broken if path not in cudnn]
+    return [
+        finding(code, "Missing, empty or cut short: {}.".format(", ".join(paths)), _REPAIR)
+        for code, paths in (("cudnn-incomplete", cudnn), ("library-missing", others))
+        if paths
+    ]
+
+
+def _whole(path: str) -> bool:
+    """An ELF file ends with its section table."""
+    try:
+        with open(path, "rb") as stream:
+            magic, table, entry, count = struct.unpack("<4s36xQ10xHH2x", stream.read(64))
+            return bool(
+                magic == b"\x7fELF" and table + entry * count <= stream.seek(0, os.SEEK_END)
+            )
+    except (OSError, struct.error):
+        return False
+
+
+class Run:
+    """One run of the probe."""
+
+    def __init__(
+        self, gpu: Optional[Json], events: List[Json], status: Optional[int], log: str
+    ) -> None:
+        self.gpu = gpu
+        self.where = "GPU {} ({})".format(gpu["index"], gpu["name"]) if gpu else "the CPU"
+        self.status = status
+        self.steps = {event["step"]: event for event in events if "step" in event}
+        self.loaded = sorted({path for event in events for path in event.get("loaded", [])})
+        self.finished = any("result" in event for event in events)
+        self.log = "\n".join([log] + [step.get("raised", "") for step in self.steps.values()])
+
+    def seen(self, step: str) -> Json:
+        return dict(self.steps.get(step, {}).get("seen", {}))
+
+    def errors(self) -> Dict[str, float]:
+        return {name: self.seen(name)["error"] for name in self.steps if "error" in self.seen(name)}
+
+
+def judge(run: Run, job: Json) -> List[Json]:
+    findings = list(_driver(run))
+    if not findings and _starved(run):
+        findings = [finding("gpu-busy", "The memory of {} is full.".format(run.where), _BUSY)]
+    if any(found["code"] == "gpu-busy" for found in findings):
+        return findings
+    if findings and findings[0]["code"] != "inference-failed":
+        run.log = ""  # the cause is known, and ONNX Runtime's guesses at it would mislead
+    findings += _steps(run, job)
+    findings += _origins(run, job)
+    return findings
+
+
+def _starved(run: Run) -> bool:
+    failed = not run.finished or any("raised" in step for step in run.steps.values())
+    free = run.seen("driver").get("free")
+    low = free is not None and free < _NEARLY_FULL
+    return bool(run.gpu and failed and (low or _OUT_OF_MEMORY.search(run.log)))
+
+
+def _driver(run: Run) -> Iterator[Json]:
+    seen = run.seen("driver")
+    hiding = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if "raised" in run.steps.get("driver", {}):
+        message = "The driver's libcuda.so.1 cannot be loaded."
+        yield finding(
+            "driver-not-loaded", message, "Reinstall the driver's libraries; run ldconfig."
+        )
+    elif hiding is not None and (seen.get("hidden") or seen.get("status") in (100, 101)):
+        message = "CUDA_VISIBLE_DEVICES={!r} hides {}, so work would run on the CPU or elsewhere."
+        remedy = "Unset it, or name only the visible GPUs in ort_gpus."
+        yield finding("cpu-fallback", message.format(hiding, run.where), remedy)
+    elif seen.get("hidden"):
+        yield finding(
+            "gpu-lost", "CUDA does not see {}.".format(run.where), "sudo dmesg | grep NVRM"
+        )
+    elif seen.get("status") in _DRIVER_ERRORS:
+        code, cause, remedy = _DRIVER_ERRORS[seen["status"]]
+        stubs = [path for path in run.loaded if code == "driver-stub" and "/libcuda.so" in path]
+        yield finding(
+            code, " ".join(["{} cannot be used: {}.".format(run.where, cause), *stubs]), remedy
+        )
+    elif seen.get("status"):
+        # The controller knows what the other numbers mean.
+        run.log += "\nCUDA failure {}".format(seen["status"])
+        message = "{} returned {} for {}.".format(seen["call"], seen["status"], run.where)
+        yield finding("inference-failed", message, "Mend the driver first.")
+
+
+def _steps(run: Run, job: Json) -> Iterator[Json]:
+    if run.seen("import") and "CUDAExecutionProvider" not in run.seen("import")["available"]:
+        yield finding(
+            "cpu-wheel-shadow", "The installed onnxruntime has no CUDA provider.", _REPAIR
+        )
+    for name, step in run.steps.items():
+        seen = run.seen(name)
+        on_cpu = (
+            run.gpu and seen.get("provider", "CUDAExecutionProvider") != "CUDAExecutionProvider"
+        )
+        if on_cpu or "fallback to CPU EP has been explicitly disabled" in step.get("raised", ""):
+            message = "ONNX Runtime fell back to the CPU in place of {}.".format(run.where)
+            yield finding(
+                "cpu-fallback", message, "Mend the cause above; `ort-gpu doctor` says more."
+            )
+        elif "raised" in step and name not in ("driver", "fallback"):
+            kinds = {"import": "broken-install", "load": "library-missing"}
+            message = "{} failed on {}: {}".format(
+                name, run.where, step["raised"].strip().splitlines()[-1]
+            )
+            yield finding(kinds.get(name.split()[0], "inference-failed"), message[:600], _REPAIR)
+        elif not seen.get("error", 0) <= TOLERANCE.get(name, TOLERANCE[None]):
+            message = "{} gave wrong numbers on {}: off by {:.1%}.".format(
+                name, run.where, seen["error"]
+            )
+            yield finding("wrong-result", message, "Do not use this stack. " + _REPAIR)
+        elif (
+            run.gpu
+            and "library" in seen
+            and not any("/" + seen["library"] in p for p in run.loaded)
+        ):
+            message = "{} ran without {}so, which is thus unproven.".format(name, seen["library"])
+            yield finding("library-missing", message, _REPAIR)
+    last = [*run.steps][-1] if run.steps else "start-up"
+    if run.status is None:
+        message = "{} on {} outran {} s.".format(last, run.where, job["patience"])
+        yield finding(
+            "timeout", message, "Check the GPU with nvidia-smi, or raise ort_verify_timeout."
+        )
+    elif not run.finished:
+        how = "signal {}".format(-run.status) if run.status < 0 else "status {}".format(run.status)
+        message = "The process ended with {} during {} on {}.".format(how, last, run.where)
+        yield finding("inference-failed" if run.steps else "broken-install", message, _REPAIR)
+
+
+def _origins(run: Run, job: Json) -> Iterator[Json]:
+    """Each library must be the very file that the manifest names, and libcuda the driver's."""
+    named = [os.path.realpath(path) for path in job["libraries"].values()]
+    ours = [path for path in run.loaded if _CUDA_LIBRARY.match(os.path.basename(path))]
+    strays = [path for path in ours if named and os.path.realpath(path) not in named]
+    cudnn = [path for path in ours if "/libcudnn" in path]
+    if len({os.path.dirname(path) for path in cudnn}) > 1:
+        message = "cuDNN's parts came from several folders: {}.".format(", ".join(cudnn))
+        yield finding("cudnn-mixed", message, _REPAIR)
+    if strays:
+        message = "Loaded from outside the stack: {}.".format(", ".join(strays))
+        yield finding("library-stray", message, "Check LD_PRELOAD. " + _REPAIR)
+    for path in run.loaded:
+        if re.search(r"/compat/(lib\w*/)?libcuda\.so", path) or "/compat/lib.real/libcuda" in path:
+            message = "libcuda came from {}, not from the driver.".format(path)
+            yield finding("library-stray", message, "Take the compat folder off the loader's path.")
+    built_for = run.seen("cudnn").get("cuda_major")
+    if built_for and job["cuda_major"] and built_for != job["cuda_major"]:
+        message = "The cuDNN is for CUDA {}, and the stack has CUDA {}.".format(
+            built_for, job["cuda_major"]
+        )
+        yield finding(
+            "cudnn-mixed", message, "Use ort_cuda_source=wheels, or install the right cuDNN."
+        )

@@ -1,0 +1,206 @@
+"""Runs inside the Python under test, and reports what it sees. `judge` says what that means.
+
+Each observation is sent at once, because a broken cuDNN ends the process without warning.
+"""
+
+import ctypes
+import importlib
+import os
+import re
+import traceback
+from typing import Any, Callable, Dict, List, Optional
+
+from .channel import Json, send
+
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+
+
+def observe(job: Json) -> None:
+    """`job["gpu"]` is the GPU to run on, or None for the CPU."""
+    if not _step("import", _import):
+        return
+    from . import models
+
+    device = None
+    if job["gpu"]:
+        seen = _step("driver", lambda: _driver(job["gpu"]))
+        device = seen.get("ordinal")
+        if device is None:
+            if seen.get("call", "cuInit") == "cuInit" and not seen.get("hidden"):
+                _step("fallback", _fall_back, models.MODELS[0])
+            return
+    else:
+        for soname in job["needs"]:
+            _step("load " + soname, _load, soname)
+    for model in models.MODELS:
+        if device is not None or model.on_cpu:
+            _step(model.operator, _infer, model, device)
+    if job["model"]:
+        _step("ort_model", _infer_users, job["model"], device)
+    if job["torch"]:
+        _step("torch", _torch, device)
+    _step("cudnn", _cudnn)
+
+
+def _step(name: str, action: Callable[..., Json], *arguments: Any) -> Json:
+    """Returns nothing if the step raised."""
+    send(step=name)
+    try:
+        seen = action(*arguments)
+    except Exception:
+        send(step=name, raised=traceback.format_exc(limit=-1)[-3000:], loaded=_loaded())
+        return {}
+    send(step=name, seen=seen, loaded=_loaded())
+    return seen
+
+
+def _loaded() -> List[str]:
+    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
+        return sorted(set(re.findall(r" (/.*/lib(?:cu|nv)[^/\n]*\.so[.\d]*)$", maps.read(), re.M)))
+
+
+def _import() -> Json:
+    import numpy
+    import onnxruntime
+
+    return {
+        "ort": onnxruntime.__version__,
+        "numpy": numpy.__version__,
+        "available": onnxruntime.get_available_providers(),
+    }
+
+
+def _load(soname: str) -> Json:
+    return {"name": ctypes.CDLL(soname)._name}
+
+
+def _driver(gpu: Json) -> Json:
+    """Asks the driver itself, since ONNX Runtime hides its answers."""
+    cuda = ctypes.CDLL("libcuda.so.1")
+    count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
+    status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count))
+    if status:
+        return {"call": "cuInit", "status": status}
+    uuids = []
+    for number in range(count.value):
+        uuid = ctypes.create_string_buffer(16)
+        cuda.cuDeviceGet(ctypes.byref(device), number)
+        cuda.cuDeviceGetUuid(uuid, device)  # a MIG instance answers with its GPU's
+        uuids.append(uuid.raw.hex())
+    wanted = gpu["uuid"][4:].replace("-", "")
+    if wanted in uuids:
+        ordinal = uuids.index(wanted)
+    elif uuids and (not wanted or os.environ.get("CUDA_VISIBLE_DEVICES") == gpu["instance"]):
+        ordinal = gpu["index"] if not wanted and gpu["index"] < len(uuids) else 0
+    else:
+        return {"hidden": True}
+    cuda.cuDeviceGet(ctypes.byref(device), ordinal)
+    status = cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+    if status:
+        return {"call": "cuDevicePrimaryCtxRetain", "status": status}
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    cuda.cuCtxSetCurrent(context)
+    known = cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
+    return {"ordinal": ordinal, "free": free.value if known else None}
+
+
+def _session(model: Any, device: Optional[int], every_node: bool) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    providers: List[Any] = [CPU]
+    if device is not None:
+        # The arena takes no more than it is asked for, to spare the services on this GPU.
+        providers = [(CUDA, {"device_id": device, "arena_extend_strategy": "kSameAsRequested"})]
+        if every_node:
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    session = onnxruntime.InferenceSession(
+        model, options, providers=providers, enable_fallback=False
+    )
+    session.disable_fallback()
+    return session
+
+
+def _fall_back(model: Any) -> Json:
+    """Where an application would run, now that the driver has refused."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model.encode(), providers=[CUDA, CPU])
+    return {"provider": session.get_providers()[0]}
+
+
+def _infer(model: Any, device: Optional[int]) -> Json:
+    from .models import relative_error
+
+    session = _session(model.encode(), device, every_node=True)
+    given = model.random_input()
+    found = session.run(None, given)[0]
+    expected = model.answer(*(given[name].astype("float64") for name in sorted(given)))
+    return {
+        "provider": session.get_providers()[0],
+        "error": relative_error(found, expected),
+        "library": model.library,
+    }
+
+
+def _infer_users(path: str, device: Optional[int]) -> Json:
+    """Against the CPU. Real models keep a few nodes on the CPU by design, so that is allowed."""
+    from .models import relative_error
+
+    reference = _session(path, None, every_node=False)
+    sizes = [32, 224, 1]  # for dimensions that the model leaves open
+    while True:
+        given = _inputs_for(reference, sizes.pop(0))
+        try:
+            expected = reference.run(None, given)
+            break
+        except Exception:
+            if not sizes:
+                raise
+    session = reference if device is None else _session(path, device, every_node=False)
+    pairs = zip(session.run(None, given), expected)
+    errors = [
+        relative_error(a, b) for a, b in pairs if getattr(b, "dtype", None) and b.dtype.kind == "f"
+    ]
+    if not errors:
+        raise ValueError("the model has no floating-point output to compare")
+    return {"provider": session.get_providers()[0], "error": max(errors)}
+
+
+def _inputs_for(session: Any, size: int) -> Dict[str, Any]:
+    import numpy
+
+    given = {}
+    for tensor in session.get_inputs():
+        kind = tensor.type[len("tensor(") : -1]
+        dtype = numpy.dtype({"float": "float32", "double": "float64"}.get(kind, kind))
+        shape = [
+            n if isinstance(n, int) else size if axis else 1 for axis, n in enumerate(tensor.shape)
+        ]
+        # Ones are valid as token ids, masks and counts alike.
+        values = (
+            numpy.random.default_rng().random(shape) if dtype.kind == "f" else numpy.ones(shape)
+        )
+        given[tensor.name] = numpy.asarray(values).astype(dtype)
+    return given
+
+
+def _torch(device: Optional[int]) -> Json:
+    from .models import CONV, relative_error
+
+    torch = importlib.import_module("torch")
+    # A CPU build of torch is a fair choice beside a GPU build of ONNX Runtime.
+    place = "cuda:{}".format(device) if device is not None and torch.version.cuda else "cpu"
+    image, weights = CONV.random_input().values()
+    found = torch.conv2d(
+        *(torch.tensor(array.tolist(), device=place) for array in (image, weights))
+    )
+    return {"error": relative_error(found.cpu().tolist(), CONV.answer(image, weights))}
+
+
+def _cudnn() -> Json:
+    """The CUDA that the loaded cuDNN was built for, which its file names do not tell."""
+    paths = [path for path in _loaded() if "/libcudnn.so" in path]
+    ask = getattr(ctypes.CDLL(paths[0]), "cudnnGetCudartVersion", None) if paths else None
+    return {"cuda_major": ask() // 1000 if ask else None}

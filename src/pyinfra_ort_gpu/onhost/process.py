@@ -1,0 +1,91 @@
+"""Child processes that end when their time is up, or when we do."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set
+
+running: Set[int] = set()
+
+
+class Result(NamedTuple):
+    status: Optional[int]  # None: it outran its time; below 0: a signal ended it
+    output: str
+
+
+def run(
+    command: Sequence[str],
+    limit: Optional[float] = None,
+    environment: Optional[Dict[str, str]] = None,
+    stdin: bytes = b"",
+    on_line: Optional[Callable[[str], None]] = None,
+    keep_fds: Sequence[int] = (),
+) -> Result:
+    """`environment` adds to ours. Standard output and standard error come back as one."""
+    try:
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=dict(os.environ, **(environment or {})),
+            start_new_session=True,
+            pass_fds=keep_fds,
+            bufsize=0,
+        )
+    except (FileNotFoundError, PermissionError) as fault:
+        return Result(127, str(fault))
+    running.add(child.pid)
+    lines: List[str] = []
+    try:
+        _converse(child, stdin, time.monotonic() + (limit or 1e6), lines, on_line)
+    finally:
+        running.discard(child.pid)
+        status = child.poll()
+        if status is None:  # no wait follows: a process stuck in the driver never ends
+            kill(child.pid)
+    return Result(status, "\n".join(lines))
+
+
+def kill(group: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def _converse(
+    child: "subprocess.Popen[bytes]",
+    stdin: bytes,
+    deadline: float,
+    lines: List[str],
+    on_line: Optional[Callable[[str], None]],
+) -> None:
+    assert child.stdin
+    assert child.stdout
+    pending = b""
+    with child.stdin, child.stdout:
+        while time.monotonic() < deadline:
+            if not stdin:
+                child.stdin.close()
+            # Asked first, since a daemon that it started may keep its output open.
+            ended = child.poll() is not None
+            writers = [child.stdin] if stdin else []
+            readable, writable, _ = select.select([child.stdout], writers, [], 0 if ended else 0.2)
+            if writable:
+                try:
+                    stdin = stdin[os.write(child.stdin.fileno(), stdin[: select.PIPE_BUF]) :]
+                except BrokenPipeError:
+                    stdin = b""
+            block = os.read(child.stdout.fileno(), 1 << 16) if readable else b""
+            done = not block and (ended or bool(readable))
+            *whole, pending = (pending + block + (b"\n" if done and pending else b"")).split(b"\n")
+            for line in whole:
+                lines.append(line.decode("utf-8", "replace"))
+                if on_line:
+                    on_line(lines[-1])
+            if done:
+                break
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        child.wait(max(0, deadline - time.monotonic()))

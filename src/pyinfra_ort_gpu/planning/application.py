@@ -1,0 +1,61 @@
+"""Fits the stack around an application that brings NVIDIA's wheels, as torch does."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ..findings import FindingError
+from ..lock.compile import Question, solve
+from ..lock.stack import cuda_projects
+from ..resolve import Brought, StackPlan, Supply
+from ..versions import minor
+
+_LIBRARY = re.compile(r"nvidia-(?:cuda-runtime|cuda-nvrtc|cublas|cudnn|cufft|curand)(?:-cu(\d+))?")
+
+
+def fit_application(
+    question: Question, supply: Supply, resolve: Callable[[Supply], StackPlan]
+) -> tuple[Supply, Question]:
+    """What the application brings, and its question narrowed so that it brings the same again.
+
+    Where the host cannot run that CUDA, a release for another is looked for. If there is none, the
+    first answer stands, and the resolver names the conflict.
+    """
+    first = attempt = _ask(question, supply)
+    while brought := attempt[0].brought:
+        if resolve(attempt[0]).action != "refuse":
+            return attempt
+        banned = (*cuda_projects(brought.major), f"nvidia-cudnn-cu{brought.major}")
+        question = replace(
+            question, constraints=(*question.constraints, *(f"{n}<0" for n in banned))
+        )
+        try:
+            attempt = _ask(question, supply)
+        except FindingError:
+            break
+    return first
+
+
+def _ask(question: Question, supply: Supply) -> tuple[Supply, Question]:
+    found = {p["name"]: Version(p["version"]) for p in solve(question) if "version" in p}
+    if ceiling := found.get("onnxruntime-gpu"):  # the newest that the packages which need it allow
+        ort = supply.application.ort.narrowed(f"<={ceiling}")
+        supply = replace(supply, application=replace(supply.application, ort=ort))
+    majors = [int(m[1] or 13) for name in found if (m := _LIBRARY.fullmatch(name))]
+    if not majors:
+        return supply, question
+    major = max(majors)
+    runtime = found.get(cuda_projects(major)[1])
+    brought = Brought(
+        f"torch {found['torch']}" if "torch" in found else "a requirement",
+        major,
+        runtime and minor(runtime),
+        found.get(f"nvidia-cudnn-cu{major}") if runtime else None,
+    )
+    held = [name for name in found if name == "torch" or (runtime and _LIBRARY.fullmatch(name))]
+    constraints = (*question.constraints, *(f"{name}=={found[name]}" for name in held))
+    return replace(supply, brought=brought), replace(question, constraints=constraints)

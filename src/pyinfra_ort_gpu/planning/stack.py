@@ -1,0 +1,127 @@
+"""Plans a stack that needs a new generation: the part of planning that uses the network."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ..catalog.model import Catalog
+from ..catalog.refresh import offered_by, with_release
+from ..catalog.store import load_catalog
+from ..findings import FindingError, warning
+from ..host import Host
+from ..lock.compile import Kind, Question
+from ..lock.stack import application_question, lock_stack
+from ..once import once
+from ..resolve import StackPlan, Supply, resolve_stack
+from ..resolve.drift import added_by_hand
+from ..settings import HostSettings, StackSettings
+from ..stack import Lock
+from . import wheels
+from .application import fit_application
+
+
+class StackPlanner:
+    """Unless `thorough`, it fetches no file that the settings do not name, and locks nothing."""
+
+    def __init__(
+        self, host: Host, shared: HostSettings, settings: StackSettings, thorough: bool
+    ) -> None:
+        self.host = host
+        self.shared = shared
+        self.settings = settings
+        self.thorough = thorough
+
+    def plan(self, supply: Supply) -> StackPlan:
+        named = self.settings.version.named or supply.application.ort.named
+        supply = replace(supply, catalog=_catalog(self.settings.index_url, named))
+        plan = self._resolve(supply)
+        if not plan.spec or plan.action == "refuse":
+            return plan
+        question = self._question(plan, supply)
+        if supply.application.lines:
+            ceiling = f"onnxruntime-gpu<={plan.spec.wheel.build.version}"
+            question = replace(question, constraints=(*question.constraints, ceiling))
+            if plan.spec.wheel.source != "index":
+                question = replace(question, excludes=(*question.excludes, "onnxruntime-gpu"))
+            supply, fitted = fit_application(question, supply, self._resolve)
+            plan = self._resolve(supply)
+            if plan.action == "refuse":
+                return plan
+            question = replace(self._question(plan, supply), constraints=fitted.constraints)
+        return self._locked(plan, supply, question) if self.thorough else plan
+
+    def _resolve(self, supply: Supply) -> StackPlan:
+        """Resolves again each time that the choice rests on something that can be looked at."""
+        while True:
+            plan = resolve_stack(self.host, self.settings, supply)
+            if not plan.spec or not self.thorough:
+                return plan
+            if not plan.spec.wheel.measured:
+                wheel = wheels.inspected(plan.spec.wheel, self.shared.wheel_mirror)
+                supply = replace(supply, inspected=(*supply.inspected, wheel))
+            else:
+                return plan
+
+    def _question(self, plan: StackPlan, supply: Supply) -> Question:
+        assert plan.spec
+        assert self.host.glibc
+        kind = Kind(plan.spec.python.version, self.host.arch, self.host.glibc)
+        question = application_question(supply.application, kind, self.settings.index_url)
+        manifest = plan.installed and plan.installed.manifest
+        if manifest and not self.settings.upgrade:
+            return replace(
+                question, preferred=tuple((p.name, p.version) for p in manifest.lock.packages)
+            )
+        return question
+
+    def _locked(self, plan: StackPlan, supply: Supply, question: Question) -> StackPlan:
+        """Packages that were added by hand come along, if they can."""
+        by_hand = added_by_hand(plan.installed) if plan.installed else {}
+        lock = self._lock(plan, supply, question, {})
+        asked_for = {package.name for package in lock.packages}
+        by_hand = {name: version for name, version in by_hand.items() if name not in asked_for}
+        findings = [f for f in plan.findings if by_hand or f.code != "added-by-hand"]
+        if by_hand:
+            try:
+                lock = self._lock(plan, supply, question, by_hand)
+            except FindingError:
+                message = f"No index offers {', '.join(by_hand)} for the new generation."
+                findings.append(
+                    warning("added-by-hand", message, "Name their source in ort_requirements.")
+                )
+        manifest = plan.installed and plan.installed.manifest
+        if plan.action == "keep" and manifest and _versions(manifest.lock) != _versions(lock):
+            plan = replace(plan, action="install", reasons=("Newer packages are available.",))
+        return replace(plan, lock=lock, findings=tuple(findings))
+
+    def _lock(
+        self, plan: StackPlan, supply: Supply, question: Question, by_hand: dict[str, str]
+    ) -> Lock:
+        assert plan.spec
+        url = None
+        if plan.spec.wheel.source != "index":
+            url = wheels.wheel_file(
+                plan.spec.wheel, self.settings.wheel, self.shared.wheel_mirror
+            ).as_uri()
+        return lock_stack(plan.spec, question, supply.application, supply.brought, url, by_hand)
+
+
+def _versions(lock: Lock) -> dict[str, str]:
+    return {package.name: package.version for package in lock.packages}
+
+
+@once
+def _catalog(index: str | None, named: Version | None) -> Catalog:
+    catalog = _offered(index) if index else load_catalog()
+    if named and len(named.release) > 1:
+        depth = len(named.release)
+        if all(build.version.release[:depth] != named.release for build in catalog.ort):
+            return with_release(catalog, named, index)
+    return catalog
+
+
+@once
+def _offered(index: str) -> Catalog:
+    return offered_by(load_catalog(), index)

@@ -1,0 +1,112 @@
+"""How an installed stack differs from what was built."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+
+from ..findings import Finding, warning
+from ..settings import StackSettings
+from ..stack import InstalledStack, Spec
+from .model import Supply
+
+
+def damage(installed: InstalledStack) -> list[str]:
+    """What only a new generation can mend."""
+    if not installed.manifest:
+        return ["its manifest cannot be read"] if installed.current else []
+    found = dict(installed.distributions)
+    harm = []
+    if "onnxruntime" in found:
+        harm.append(f"the CPU package onnxruntime {found['onnxruntime']} was installed over it")
+    for package in installed.manifest.lock.packages:
+        version = found.get(canonicalize_name(package.name))
+        if version != package.version:
+            harm.append(
+                f"{package.name} {package.version} is {f'now {version}' if version else 'gone'}"
+            )
+    harm += [f"{path.rpartition('/')[2]} is missing or changed" for path in installed.damaged]
+    return harm + [f"{path} is gone" for path in installed.gone]
+
+
+def added_by_hand(installed: InstalledStack) -> dict[str, str]:
+    """Names and versions of the packages that the settings did not ask for."""
+    if not installed.manifest:
+        return {}
+    lock = installed.manifest.lock
+    ours = {canonicalize_name(package.name) for package in lock.packages} - set(lock.by_hand)
+    return {n: v for n, v in installed.distributions if n not in ours and n != "onnxruntime"}
+
+
+def drift_findings(installed: InstalledStack) -> list[Finding]:
+    findings = []
+    if harm := damage(installed):
+        more = f"; and {len(harm) - 4} more" if len(harm) > 4 else ""
+        findings.append(
+            warning(
+                "drift",
+                f"Stack {installed.name} has drifted: {'; '.join(harm[:4])}{more}.",
+                "deploys/ort_gpu.py repairs it, in a new generation.",
+            )
+        )
+    if added := added_by_hand(installed):
+        listed = ", ".join(f"{name}=={version}" for name, version in added.items())
+        findings.append(
+            warning(
+                "added-by-hand",
+                f"Stack {installed.name} holds packages that were added by hand: {listed}.",
+                "Add them to ort_requirements, or uninstall them.",
+            )
+        )
+    return findings
+
+
+def changes(old: Spec, new: Spec) -> list[str]:
+    pairs = {
+        "ORT": (old.wheel.build.version, new.wheel.build.version),
+        "Python": (old.python.version, new.python.version),
+        "CUDA": (
+            f"{old.cuda.version} ({old.cuda.source})",
+            f"{new.cuda.version} ({new.cuda.source})",
+        ),
+        "cuDNN": (old.cudnn.version, new.cudnn.version),
+    }
+    said = [
+        f"{part} {before} to {after}" for part, (before, after) in pairs.items() if before != after
+    ]
+    if old.application != new.application:
+        said.append("other requirements")
+    return said or ["other files of the same versions"]
+
+
+def settings_digest(settings: StackSettings, supply: Supply) -> str:
+    """Of the settings that choose a stack. A rollback holds for as long as this stays the same."""
+    own = supply.own_wheel and supply.own_wheel.build.files[0].sha256
+    parts = (
+        *(settings.version, settings.cuda, settings.cudnn, settings.python, settings.cuda_source),
+        *(settings.upgrade, settings.system_site_packages, supply.application.digest, own),
+    )
+    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()
+
+
+def held_to(spec: Spec, settings: StackSettings, supply: Supply) -> tuple[StackSettings, Supply]:
+    """Settings under which a stack that was rolled back stays as it is."""
+    free = StackSettings()
+    settings = replace(
+        settings,
+        version=free.version,
+        cuda=free.cuda,
+        cudnn=free.cudnn,
+        python=free.python,
+        cuda_source=None,
+        cuda_home=None,
+        upgrade=False,
+        system_site_packages=spec.system_site_packages,
+    )
+    application = replace(supply.application, digest=spec.application, ort=free.version)
+    own = spec.wheel if spec.wheel.source != "index" else None
+    return settings, replace(
+        supply, application=application, own_wheel=own, brought=None, locked=None
+    )

@@ -1,0 +1,184 @@
+"""Whether one wheel fits one host, and with which Python, CUDA and cuDNN."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ..catalog.cuda import defects, driver_floor, gpu_family, ptx_driver
+from ..catalog.model import OrtBuild
+from ..findings import Finding, warning
+from ..stack import PythonChoice, Spec, Wheel
+from ..tags import wheel_glibc, wheel_python
+from .cuda import choose_cuda
+from .cudnn import choose_cudnn
+from .kernels import architecture, code_for
+from .model import Blocker, Fit, Kernels, Request
+
+_NO_EXEC_STACK = Version("2.41")  # from here, dlopen refuses a library that asks for one
+
+
+def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fit | list[Blocker]:
+    """The stack that the wheel would make, or everything that stands in its way."""
+    build = wheel.build
+    files = {wheel_python(file.filename): file for file in build.files}
+    python = next((python for python in pythons if python.version in files), None)
+    file = files[python.version] if python else build.files[0]
+    wheel = replace(wheel, build=replace(build, files=(file,)))
+    kept = request.kept if request.kept and same_release(request.kept.wheel, wheel) else None
+
+    blockers = [*_system(request, wheel.build), *_gpus(request, build)]
+    if not python:
+        blockers.append(_no_python(request, sorted(filter(None, files))))
+    if not _cuda_allowed(request, build):
+        found = f"ort_cuda is {request.settings.cuda}"
+        return [*blockers, Blocker("no-wheel", "need", f"CUDA {build.cuda.major}", found=found)]
+    if unserved := _unserved(request, build):
+        return blockers if any(b.code == unserved.code for b in blockers) else [*blockers, unserved]
+
+    chosen = choose_cuda(request, build, kept.cuda if kept else None)
+    if isinstance(chosen, Blocker):
+        return [*blockers, chosen]
+    cuda, notes = chosen
+    cudnn = choose_cudnn(request, build, cuda.source, kept.cudnn if kept else None)
+    if isinstance(cudnn, Blocker):
+        return [*blockers, cudnn]
+    if blockers or not python:
+        return blockers
+    spec = Spec(
+        wheel,
+        python,
+        cuda,
+        cudnn,
+        request.supply.application.digest,
+        request.settings.system_site_packages,
+    )
+    return Fit(spec, _kernels(request, build), tuple(notes), tuple(_warnings(spec)))
+
+
+def same_release(one: Wheel, other: Wheel) -> bool:
+    return (one.build.version, one.build.cuda, one.source) == (
+        other.build.version,
+        other.build.cuda,
+        other.source,
+    )
+
+
+def _system(request: Request, build: OrtBuild) -> Iterator[Blocker]:
+    host = request.host
+    glibc = max(build.glibc, wheel_glibc(build.files[0].filename))
+    if build.arch != host.arch:
+        remedy = f"Use a wheel for {host.arch}."
+        yield Blocker("no-wheel", "need", f"an {build.arch} host", remedy, f"this is {host.arch}")
+    if host.glibc and host.glibc < glibc:
+        remedy = "Upgrade the distribution, or use an older release."
+        yield Blocker(
+            "glibc-too-old", "need", f"glibc {glibc}", remedy, f"the host has {host.glibc}"
+        )
+    elif host.glibcxx and host.glibcxx < build.glibcxx:
+        found = f"the host's ends at {host.glibcxx}" if host.glibcxx.major else "the host has none"
+        what = f"a libstdc++ with GLIBCXX_{build.glibcxx}"
+        yield Blocker("libstdcxx-too-old", "need", what, "Install or upgrade libstdc++.", found)
+    if build.exec_stack and host.glibc and host.glibc >= _NO_EXEC_STACK:
+        found = f"glibc {host.glibc} refuses that"
+        yield Blocker("exec-stack", "need", "an executable stack", "Use 1.17 or later.", found)
+    pinned = request.settings.version.named == build.version or request.supply.own_wheel
+    for defect in defects(build):
+        if not defect.constraint and not pinned and not _installed(request, build):
+            yield Blocker("wheel-defect", "have", "a defect", "Use another release.", defect.reason)
+
+
+def _installed(request: Request, build: OrtBuild) -> bool:
+    return bool(request.kept and request.kept.wheel.build.version == build.version)
+
+
+def _gpus(request: Request, build: OrtBuild) -> Iterator[Blocker]:
+    target = request.target
+    tegra = request.host.jetson is not None
+    if absent := [c for c in target.capabilities if not code_for(build.sass, build.ptx, c, tegra)]:
+        named = ", ".join(f"{cc} (sm_{architecture(cc)})" for cc in absent)
+        remedy = "Use a release that has it, or leave that GPU out of ort_gpus."
+        yield Blocker("no-kernel-image", "lack", f"code for compute capability {named}", remedy)
+    if not target.driver:
+        return
+    found = f"the host has {target.driver}"
+    floor = driver_floor(build.cuda.major)
+    if floor and Version(target.driver) < Version(floor):
+        what = f"driver {floor} for CUDA {build.cuda.major}"
+        yield Blocker(
+            "driver-too-old", "need", what, f"Upgrade the driver to {floor} or later.", found
+        )
+    elif not absent and _kernels(request, build) == "jit":
+        needed = ptx_driver(build.cuda)
+        if Version(target.driver) < Version(needed):
+            what = f"driver {needed} to compile CUDA {build.cuda} PTX for this GPU"
+            yield Blocker(
+                "ptx-too-new", "need", what, f"Upgrade the driver to {needed} or later.", found
+            )
+
+
+def _kernels(request: Request, build: OrtBuild) -> Kernels:
+    tegra = request.host.jetson is not None
+    kinds = {code_for(build.sass, build.ptx, cc, tegra) for cc in request.target.capabilities}
+    return "jit" if "jit" in kinds else "native"
+
+
+def _minors(build: OrtBuild) -> list[Version]:
+    return [Version(f"{build.cuda.major}.{number}") for number in range(10)]
+
+
+def _cuda_allowed(request: Request, build: OrtBuild) -> bool:
+    wanted = request.settings.cuda
+    return not wanted or any(map(wanted.allows, _minors(build)))
+
+
+def _unserved(request: Request, build: OrtBuild) -> Blocker | None:
+    """A GPU for which no cuBLAS of the wheel's CUDA major has code."""
+    for capability in request.target.capabilities:
+        family = gpu_family(capability)
+        if not family.cuda.allows(build.cuda) and not any(map(family.cuda.allows, _minors(build))):
+            return Blocker(
+                "no-kernel-image",
+                "need",
+                f"CUDA {build.cuda.major}",
+                f"Use a release for CUDA {family.cuda}.",
+                f"its libraries have no code for {family.name} GPUs",
+            )
+    return None
+
+
+def _no_python(request: Request, offered: list[Version]) -> Blocker:
+    wanted, host = request.settings.python, request.host
+    have = sorted(
+        {p.version for p in host.pythons if not isinstance(wanted, str) or p.asked == wanted}
+    )
+    newest = (
+        wanted.named if not isinstance(wanted, str) and wanted.named else max(have, default=None)
+    )
+    if len(offered) == 1:
+        what = f"Python {offered[0]}"
+    elif offered and newest and newest > offered[-1]:
+        what = f"Python {offered[-1]} or older"
+    else:
+        what = f"Python {offered[0]} or newer" if offered else "a free-threaded Python"
+    if wanted:
+        return Blocker("no-wheel", "need", what, found=f"ort_python is {wanted}")
+    remedy = "Name one in ort_python; a standalone one is fetched if the host lacks it."
+    found = f"the host has {', '.join(map(str, have)) or 'none'}"
+    return Blocker("python-unavailable", "need", what, remedy, found)
+
+
+def _warnings(spec: Spec) -> Iterator[Finding]:
+    build = spec.wheel.build
+    if spec.cuda.version < build.cuda:
+        yield warning(
+            "cuda-older",
+            f"ORT {build.version} was built with CUDA {build.cuda}, and gets {spec.cuda.version}.",
+            f"If it misbehaves, give it CUDA {build.cuda} or later.",
+        )
+    for defect in defects(build):
+        if not defect.constraint:
+            message = f"ORT {build.version} has a defect: {defect.reason}."
+            yield warning("wheel-defect", message, "Prefer another release.")

@@ -1,0 +1,33 @@
+"""Whether a binary has code for a GPU, by NVIDIA's compatibility rules."""
+
+from __future__ import annotations
+
+from functools import cache
+
+from packaging.version import Version
+
+from .model import Kernels
+
+
+@cache
+def code_for(
+    sass: tuple[str, ...], ptx: tuple[str, ...], capability: Version, tegra: bool = False
+) -> Kernels | None:
+    """Plain or `f` SASS serves later minors of its major, `a` serves one architecture only, and
+    plain PTX serves all later GPUs. On Tegra, only code for that very GPU counts."""
+    gpu = (capability.major, capability.minor)
+
+    def serves(target: str, forward: bool) -> bool:
+        built = divmod(int(target.rstrip("af")), 10)
+        if target.endswith("a") or tegra:
+            return built == gpu
+        return built <= gpu and (built[0] == gpu[0] or (forward and not target.endswith("f")))
+
+    if any(serves(target, forward=False) for target in sass):
+        return "native"
+    return "jit" if any(serves(target, forward=True) for target in ptx) else None
+
+
+def architecture(capability: Version) -> str:
+    """8.7 is "87"."""
+    return f"{capability.major}{capability.minor}"

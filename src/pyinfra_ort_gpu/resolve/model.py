@@ -1,0 +1,151 @@
+"""The resolver's inputs and results."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from packaging.version import Version
+
+from ..catalog.jetpack import JetPack, find_jetpack
+from ..catalog.model import Catalog
+from ..catalog.platforms import Platform, find_platform
+from ..findings import Finding, causes_first, has_error
+from ..host import Gpu, Host
+from ..settings import HostSettings, StackSettings
+from ..stack import InstalledStack, Lock, Spec, Wheel
+from ..versions import Wanted
+
+Kernels = Literal["native", "jit"]
+
+
+@dataclass(frozen=True)
+class Application:
+    """`ort_requirements`, read."""
+
+    lines: tuple[str, ...] = ()  # in the format of a requirements file, without ORT
+    digest: str = ""  # of the lines and of the local files that they name
+    ort: Wanted = Wanted()  # its own pin of onnxruntime
+    constraints: tuple[str, ...] = ()
+    hashes: tuple[tuple[str, str], ...] = ()  # a package's name, and a hash that it may have
+
+
+@dataclass(frozen=True)
+class Brought:
+    """NVIDIA's wheels that a requirement such as torch brings, and ORT must share."""
+
+    by: str
+    major: int
+    cuda: Version | None  # the minor, if it brings the runtime
+    cudnn: Version | None
+
+
+@dataclass(frozen=True)
+class Supply:
+    """What can be had for one stack."""
+
+    catalog: Catalog
+    application: Application = Application()
+    own_wheel: Wheel | None = None  # `ort_wheel`, inspected
+    inspected: tuple[Wheel, ...] = ()  # these replace the unmeasured wheels of the same origin
+    repository: tuple[Version, ...] | None = None  # the minors in NVIDIA's repository, once read
+    brought: Brought | None = None
+    locked: Spec | None = None  # a lock file's, which outranks what is installed
+
+
+@dataclass(frozen=True)
+class Target:
+    """The driver and the GPUs that a stack must serve."""
+
+    driver: str | None = None
+    gpus: tuple[Gpu, ...] = ()
+    real: bool = True  # False: the host has none, and a stack can only be staged
+
+    @cached_property
+    def capabilities(self) -> tuple[Version, ...]:
+        return tuple(sorted({gpu.capability for gpu in self.gpus if gpu.capability}))
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that bears on the choice of one stack."""
+
+    host: Host
+    settings: StackSettings
+    supply: Supply
+    target: Target
+    kept: Spec | None  # what is installed, which wins wherever it still fits
+
+    @cached_property
+    def platform(self) -> Platform | None:
+        return platform_of(self.host)
+
+    @cached_property
+    def jetpack(self) -> JetPack | None:
+        return find_jetpack(self.host.jetson.l4t) if self.host.jetson else None
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """Why a release does not fit. It reads "1.28.0 needs X" or "1.24 and later need X"."""
+
+    code: str  # "no-wheel" when only the settings stand in the way
+    verb: Literal["need", "lack", "have"]
+    what: str
+    remedy: str = ""
+    found: str = ""  # what the host has instead
+
+
+@dataclass(frozen=True)
+class Fit:
+    spec: Spec
+    kernels: Kernels
+    notes: tuple[str, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class StackPlan:
+    settings: StackSettings
+    action: Literal["keep", "install", "repair", "rollback", "remove", "refuse"]
+    spec: Spec | None = None
+    kernels: Kernels = "native"
+    reasons: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    target: Target = Target()
+    installed: InstalledStack | None = None
+    application: Application = Application()
+    settled: bool = False  # a refusal that no further wheel could change
+    held: bool = False  # it was rolled back
+    lock: Lock | None = None  # added after the resolver, which downloads nothing
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One host's."""
+
+    host: Host
+    settings: HostSettings
+    stacks: tuple[StackPlan, ...] = ()
+    host_findings: tuple[Finding, ...] = ()
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return causes_first([*self.host_findings, *(f for s in self.stacks for f in s.findings)])
+
+    @property
+    def ok(self) -> bool:
+        return not has_error(self.findings)
+
+    @property
+    def changes(self) -> bool:
+        return any(stack.action not in ("keep", "refuse") for stack in self.stacks)
+
+
+def platform_of(host: Host) -> Platform | None:
+    return find_platform(host.os.id, host.os.version, host.os.like, host.os.codename, host.arch)

@@ -1,0 +1,115 @@
+"""Puts a choice, or the lack of one, into words."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ..catalog.cuda import cudnn_objection, defects
+from ..findings import Finding, error
+from ..settings import StackSettings
+from .choose import Choice, choose
+from .model import Blocker, Fit, Request
+
+_SINGULAR = {"need": "needs", "lack": "lacks", "have": "has"}
+_PINS = ("version", "cuda", "cudnn", "python", "cuda_source")
+
+
+def why_others_lost(choice: Choice) -> list[str]:
+    """One sentence for each blocker, with the releases that it stops."""
+    stopped: dict[Blocker, list[Version]] = {}
+    for wheel, blockers in choice.lost:
+        for blocker in blockers:
+            stopped.setdefault(blocker, []).append(wheel.build.version)
+    everything = sorted({wheel.build.version for wheel, _ in choice.lost})
+    return [_sentence(sorted(set(v)), everything, blocker) for blocker, v in stopped.items()]
+
+
+def _sentence(versions: list[Version], everything: list[Version], blocker: Blocker) -> str:
+    first, last = versions[0], versions[-1]
+    if first == last:
+        return f"{first} {clause(blocker)}."
+    if versions != [version for version in everything if first <= version <= last]:
+        subject = ", ".join(map(str, versions))
+    else:
+        whole_minor = not any(v < first and v.release[:2] == first.release[:2] for v in everything)
+        start = f"{first.major}.{first.minor}" if whole_minor and first.micro < 2 else first
+        subject = f"{start} {'and later' if last == everything[-1] else f'to {last}'}"
+    return f"{subject} {clause(blocker, plural=True)}."
+
+
+def clause(blocker: Blocker, plural: bool = False) -> str:
+    verb = blocker.verb if plural else _SINGULAR[blocker.verb]
+    return f"{verb} {blocker.what}" + (f" ({blocker.found})" if blocker.found else "")
+
+
+def why_this(request: Request, fit: Fit) -> list[str]:
+    spec, build = fit.spec, fit.spec.wheel.build
+    reasons = list(fit.notes)
+    if fit.kernels == "jit":
+        reasons.append("The driver compiles its kernels on first use, which takes minutes.")
+    if spec.python.standalone:
+        reasons.append(
+            f"Python {spec.python.version} is a standalone one: the host has none that fits."
+        )
+    elif (
+        spec.python.path not in {python.path for python in request.host.pythons}
+        and not request.kept
+    ):
+        reasons.append(f"Python {spec.python.version} comes from the distribution's packages.")
+    if brought := request.supply.brought:
+        reasons.append(f"CUDA and cuDNN are the ones that {brought.by} brings.")
+    elif spec.cudnn.folder:
+        reasons.append(f"cuDNN is the host's, in {spec.cudnn.folder}.")
+    elif newest := max((r.version for r in request.supply.catalog.cudnn), default=None):
+        objections = (cudnn_objection(newest, cc) for cc in request.target.capabilities)
+        if (
+            objection := next(filter(None, objections), None)
+        ) and build.cudnn_major == newest.major:
+            reasons.append(f"{objection}.")
+    reasons += [f"It gets {d.constraint}: {d.reason}." for d in defects(build) if d.constraint]
+    return reasons
+
+
+def refusal(request: Request, choice: Choice) -> list[Finding]:
+    """Every blocker of the release that comes nearest, and what would work."""
+    findings = []
+    if choice.lost:
+        wheel, blockers = min(
+            choice.lost,
+            key=lambda entry: (sum(b.code == "no-wheel" for b in entry[1]), len(entry[1])),
+        )
+        findings = [
+            error(blocker.code, f"ORT {wheel.build.version} {clause(blocker)}.", blocker.remedy)
+            for blocker in blockers
+            if blocker.code != "no-wheel"
+        ]
+        if all(blocker.code == "cuda-unavailable" for blocker in blockers):
+            return findings  # the wheel fits; its libraries cannot be had
+    details = why_others_lost(choice) or [_nothing_allowed(request)]
+    message = "\n".join(["No onnxruntime-gpu wheel fits this host and these settings.", *details])
+    return [*findings, error("no-wheel", message, _way_out(request))]
+
+
+def _nothing_allowed(request: Request) -> str:
+    pins = [f"ort_version={request.settings.version}"] if request.settings.version else []
+    if pin := request.supply.application.ort:
+        pins.append(f"onnxruntime{pin} in ort_requirements")
+    if own := request.supply.own_wheel:
+        return f"ort_wheel is release {own.build.version}, against {' and '.join(pins)}."
+    where = f"JetPack {request.jetpack.version}" if request.jetpack else request.host.arch
+    index = " in ort_index_url" if request.settings.index_url else ""
+    return (
+        f"No release for {where}{index} {'matches ' + ' and '.join(pins) if pins else 'is known'}."
+    )
+
+
+def _way_out(request: Request) -> str:
+    defaults = StackSettings()
+    pinned = [pin for pin in _PINS if getattr(request.settings, pin)]
+    for pins in [*([pin] for pin in pinned), *([pinned] if len(pinned) > 1 else [])]:
+        settings = replace(request.settings, **{pin: getattr(defaults, pin) for pin in pins})
+        if best := choose(replace(request, settings=settings)).best:
+            return f"Without {' and '.join(f'ort_{pin}' for pin in pins)}, this fits: {best.spec}."
+    return "Remove the causes above, or give a wheel that fits in ort_wheel."

@@ -1,0 +1,30 @@
+"""The one finding that concerns a fleet rather than a host."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ..findings import Finding, warning
+
+
+def fleet_skew(releases: Mapping[str, Mapping[str, object]]) -> list[Finding]:
+    """`releases` gives each host's ORT release by stack name."""
+    hosts: dict[str, dict[str, list[str]]] = {}
+    for host, stacks in releases.items():
+        for name, release in stacks.items():
+            hosts.setdefault(name, {}).setdefault(str(release), []).append(host)
+    return [
+        warning(
+            "fleet-skew",
+            f"Stack {name} has different releases across the fleet: "
+            + "; ".join(f"{release} on {_some(where)}" for release, where in found.items())
+            + ".",
+            "If they must be the same, pin ort_version to one that fits every host.",
+        )
+        for name, found in hosts.items()
+        if len(found) > 1
+    ]
+
+
+def _some(hosts: list[str]) -> str:
+    return ", ".join(hosts[:3]) + (f" and {len(hosts) - 3} more" if len(hosts) > 3 else "")

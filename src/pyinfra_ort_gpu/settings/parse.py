@@ -1,0 +1,96 @@
+"""Host data to settings, with every mistake reported at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from difflib import get_close_matches
+from typing import Any
+
+from ..findings import Finding, FindingError, error
+from ..text import redact
+from . import values
+from .model import HostSettings, StackSettings
+
+_Readers = dict[str, Callable[[object], object]]
+STACK_KEYS: _Readers = {
+    f"ort_{f.name}": f.metadata["read"] for f in fields(StackSettings) if f.metadata
+}
+HOST_KEYS: _Readers = {
+    f"ort_{f.name}": f.metadata["read"] for f in fields(HostSettings) if f.metadata
+}
+KEYS = ("ort_stacks", *STACK_KEYS, *HOST_KEYS)
+
+
+def parse_settings(data: Mapping[str, object]) -> HostSettings:
+    """Keys that do not start with `ort_` belong to others. None means the default."""
+    given = {key: value for key, value in data.items() if key.startswith("ort_")}
+    problems = [_unknown(key, KEYS, "") for key in given if key not in KEYS]
+    shared = _read(given, STACK_KEYS, "", problems)
+    host = _read(given, HOST_KEYS, "", problems)
+    stacks = _stacks(given.get("ort_stacks"), shared, problems)
+
+    if host.get("ld_so", "isolated") not in ("isolated", "strict", *stacks):
+        choices = ", ".join(("isolated", "strict", *stacks))
+        problems.append(_wrong("ort_ld_so", host["ld_so"], f"one of {choices}"))
+    if problems:
+        raise FindingError(*problems)
+    return HostSettings(
+        stacks=tuple(StackSettings(name, **own) for name, own in stacks.items()), **host
+    )
+
+
+def _stacks(
+    given: object, shared: dict[str, Any], problems: list[Finding]
+) -> dict[str, dict[str, Any]]:
+    if given is None:
+        return {"default": shared}
+    example = '{"web": {"ort_version": "1.26"}}'
+    if not isinstance(given, Mapping) or not given:
+        problems.append(_wrong("ort_stacks", given, f"names and their settings, such as {example}"))
+        return {}
+    stacks = {}
+    for name, own in given.items():
+        try:
+            name = values.stack_name(name)
+        except ValueError as expected:
+            problems.append(_wrong("a stack's name in ort_stacks", name, str(expected)))
+            continue
+        where = f" of stack {name}"
+        if not isinstance(own, Mapping | None):
+            problems.append(_wrong(f"the settings{where}", own, f"a mapping, as in {example}"))
+            continue
+        own = {f"ort_{str(key).removeprefix('ort_')}": value for key, value in (own or {}).items()}
+        problems += [
+            _unknown(key, tuple(STACK_KEYS), where) for key in own if key not in STACK_KEYS
+        ]
+        inherited = {key: value for key, value in shared.items() if f"ort_{key}" not in own}
+        stacks[name] = inherited | _read(own, STACK_KEYS, where, problems)
+    return stacks
+
+
+def _read(
+    given: Mapping[str, object], readers: _Readers, where: str, problems: list[Finding]
+) -> dict[str, Any]:
+    read = {}
+    for key, value in given.items():
+        if key in readers and value is not None:
+            try:
+                read[key.removeprefix("ort_")] = readers[key](value)
+            except ValueError as expected:
+                problems.append(_wrong(key + where, value, str(expected)))
+    return read
+
+
+def _wrong(what: str, value: object, expected: str) -> Finding:
+    return error("bad-setting", redact(f"{what} is {value!r}."), f"Give {expected}.")
+
+
+def _unknown(key: str, known: tuple[str, ...], where: str) -> Finding:
+    if key in KEYS:
+        remedy = "It holds for the whole host: move it out of ort_stacks."
+    elif close := get_close_matches(key, known, n=1, cutoff=0.7):
+        remedy = f"Did you mean {close[0]}?"
+    else:
+        remedy = f"Remove it. The settings are {', '.join(known)}."
+    return error("bad-setting", f"{key}{where} is not a setting.", remedy)

@@ -1,0 +1,221 @@
+"""Readers of single values. Each raises ValueError with what it takes instead."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from packaging.version import InvalidVersion, Version
+
+from ..catalog.cuda import cuda_minors
+from ..catalog.store import load_catalog
+from ..versions import Wanted
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+# The loader splits its search path at these, or expands them.
+_BREAKS_LOADER = re.compile(r"[:;\x00-\x1f\x7f]|\$\{?(ORIGIN|LIB|PLATFORM)")
+
+
+@dataclass(frozen=True)
+class Assumed:
+    """The driver and GPUs to plan for on a host that has none."""
+
+    driver: str | None = None
+    gpus: tuple[Version, ...] = ()
+
+
+def flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("True or False")
+    return value
+
+
+def text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise ValueError("text")
+    return value
+
+
+def count(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ValueError("a whole number above 0")
+    return value
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if not isinstance(value, str) or value not in choices:
+            raise ValueError(f"one of {', '.join(choices)}")
+        return value
+
+    return read
+
+
+def stack_name(value: object) -> str:
+    if isinstance(value, int) and not isinstance(value, bool):
+        value = str(value)
+    if not isinstance(value, str) or not _NAME.fullmatch(value):
+        raise ValueError(
+            "a name of letters, digits, '.', '_' and '-' that starts with neither mark"
+        )
+    return value
+
+
+def stack_names(value: object) -> tuple[str, ...]:
+    return tuple(map(stack_name, _several(value)))
+
+
+def host_path(value: object) -> str:
+    """A path on the host. `~` is the home folder there."""
+    path = text(value)
+    if not path.startswith(("/", "~/")) or ".." in path.split("/") or _BREAKS_LOADER.search(path):
+        raise ValueError("a path that starts with / or ~/, without '..', ':', ';' or line breaks")
+    path = re.sub("/+", "/", os.path.normpath(path))
+    if path in ("/", "~"):
+        raise ValueError("a folder of its own")
+    return path
+
+
+def local_path(value: object) -> Path:
+    """A path on the controller, from the folder that pyinfra runs in."""
+    return Path(text(value)).expanduser().absolute()
+
+
+def local_file(value: object) -> Path:
+    if not (path := local_path(value)).is_file():
+        raise ValueError(f"a file on the controller; {path} is none")
+    return path
+
+
+def local_folder(value: object) -> Path:
+    if not (path := local_path(value)).is_dir():
+        raise ValueError(f"a folder on the controller; {path} is none")
+    return path
+
+
+def url(value: object) -> str:
+    address = text(value)
+    try:
+        parts = urlsplit(address)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"[\s\x00-\x1f]", address):
+        raise ValueError("an http or https URL, with any password percent-encoded")
+    return address
+
+
+def url_or_folder(value: object) -> str:
+    address = text(value)
+    if address.startswith("file://"):
+        return address
+    return url(address) if "://" in address else local_folder(address).as_uri()
+
+
+def wheel(value: object) -> str:
+    """A file on the controller, or a URL that ends in its hash."""
+    if "://" not in text(value):
+        return str(local_file(value))
+    if not re.search(r"#sha256=[0-9a-fA-F]{64}$", url(value)):
+        raise ValueError("a file, or a URL that ends in #sha256=HASH")
+    return url(value)
+
+
+def fingerprint(value: object) -> str:
+    digits = str(value).replace(" ", "").upper()
+    if not re.fullmatch(r"[0-9A-F]{40}", digits):
+        raise ValueError("an OpenPGP fingerprint of 40 hexadecimal digits")
+    return digits
+
+
+def ort_version(value: object) -> Wanted:
+    return _wanted(value, (build.version for build in load_catalog().ort))
+
+
+def cuda_version(value: object) -> Wanted:
+    return _wanted(value, cuda_minors())
+
+
+def cudnn_version(value: object) -> Wanted:
+    return _wanted(value, (release.version for release in load_catalog().cudnn))
+
+
+def python(value: object) -> Wanted | str:
+    """A version, or the path of an interpreter."""
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and "/" in value):
+        return host_path(value)
+    if isinstance(value, str):
+        value = value.removeprefix("python")
+    return _wanted(value, (Version(f"3.{number}") for number in range(6, 30)))
+
+
+def _wanted(value: object, known: Iterable[Version]) -> Wanted:
+    expected = 'a version, a prefix of one or a specifier, such as "12.8" or ">=12,<13"'
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError(expected)
+    if isinstance(value, float):
+        # `--data ort_python=3.10` arrives as 3.1.
+        meant = sorted({m for v in known if float(m := f"{v.major}.{v.minor}") == value})
+        if len(meant) > 1:
+            quoted = " or ".join(f'"{version}"' for version in meant)
+            raise ValueError(f"text here, since the number could mean {quoted}; quote it")
+        value = meant[0] if meant else value
+    try:
+        return Wanted.parse(str(value))
+    except ValueError:
+        raise ValueError(expected) from None
+
+
+def gpus(value: object) -> tuple[str, ...]:
+    """Indexes as nvidia-smi counts them, or UUIDs. Empty means all."""
+    if value == "all":
+        return ()
+    chosen = tuple(map(str, _several(value)))
+    if not chosen or not all(re.fullmatch(r"\d+|GPU-[0-9a-f-]+", gpu) for gpu in chosen):
+        raise ValueError('"all", or a list of GPU indexes or UUIDs, such as [0, 1]')
+    return chosen
+
+
+def capability(value: object) -> Version:
+    if not re.fullmatch(r"\d{1,2}\.\d", str(value)):
+        raise ValueError('compute capabilities, such as "8.6"')
+    return Version(str(value))
+
+
+def driver_version(value: object) -> str:
+    try:
+        Version(str(value))
+    except InvalidVersion:
+        raise ValueError('a driver version, such as "580.65.06"') from None
+    return str(value)
+
+
+def assumed(value: object) -> Assumed:
+    if not isinstance(value, Mapping) or not value or set(value) - {"driver", "gpus"}:
+        raise ValueError('a mapping such as {"driver": "580.65.06", "gpus": ["9.0"]}')
+    driver = value.get("driver")
+    return Assumed(
+        None if driver is None else driver_version(driver),
+        tuple(map(capability, _several(value.get("gpus", ())))),
+    )
+
+
+def requirements(value: object) -> tuple[str, ...] | Path:
+    if isinstance(value, list | tuple):
+        if all(isinstance(line, str | os.PathLike) for line in value):
+            return tuple(map(text, value))
+    elif isinstance(value, str | os.PathLike) and (path := local_path(value)).is_file():
+        return path
+    raise ValueError('a list such as ["fastembed"], or a requirements file that exists')
+
+
+def _several(value: object) -> list[object]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else [value]

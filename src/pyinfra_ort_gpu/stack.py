@@ -1,0 +1,126 @@
+"""A stack: what it is made of (`Spec`), and what a host holds of it (`InstalledStack`)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from packaging.version import Version
+
+from .catalog.model import OrtBuild
+
+CudaSource = Literal["packages", "jetpack", "wheels", "existing"]
+
+
+@dataclass(frozen=True)
+class Wheel:
+    """An onnxruntime-gpu build and where it comes from."""
+
+    build: OrtBuild
+    source: Literal["index", "url", "build"] = "index"
+    origin: str = ""  # a file's URL, or the index that lists it; never with credentials
+    measured: bool = True  # False: `build` is what its maker says, until the file is inspected
+
+
+@dataclass(frozen=True)
+class PythonChoice:
+    version: Version
+    path: str
+    standalone: bool = False
+
+
+@dataclass(frozen=True)
+class CudaChoice:
+    version: Version  # major.minor
+    source: CudaSource
+    folders: tuple[str, ...] = ()  # on the host; none for wheels
+    release: Version | None = None  # one release of the wheels, where a setting names it
+
+
+@dataclass(frozen=True)
+class CudnnChoice:
+    version: Version
+    folder: str | None = None  # None: NVIDIA's wheel, inside the stack
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that makes one generation differ from another."""
+
+    wheel: Wheel  # with the one file for `python`
+    python: PythonChoice
+    cuda: CudaChoice
+    cudnn: CudnnChoice
+    application: str = ""  # a digest of `ort_requirements`
+    system_site_packages: bool = False
+
+    def __str__(self) -> str:
+        return (
+            f"ORT {self.wheel.build.version}, Python {self.python.version}, "
+            f"CUDA {self.cuda.version} ({self.cuda.source}), cuDNN {self.cudnn.version}"
+        )
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """One file to install, pinned by its hash."""
+
+    name: str
+    version: str
+    filename: str
+    sha256: str
+    size: int
+    url: (
+        str  # `file:` for one on the controller, which sends it to the host; never with credentials
+    )
+
+    @property
+    def local(self) -> bool:
+        return self.url.startswith("file:")
+
+
+@dataclass(frozen=True)
+class Lock:
+    packages: tuple[Artifact, ...]
+    uv: Artifact  # the installer
+    by_hand: tuple[str, ...] = ()  # names that someone added to an earlier generation
+
+    @property
+    def hashes(self) -> frozenset[str]:
+        return frozenset(package.sha256 for package in self.packages)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    generation: int
+    spec: Spec
+    lock: Lock
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The last verification that came to a result."""
+
+    status: str
+    circumstances: str
+    at: str
+
+
+@dataclass(frozen=True)
+class InstalledStack:
+    name: str
+    folder: str
+    current: int | None = None  # the generation that `current` links to
+    manifest: Manifest | None = None  # None: there is none, or it cannot be read
+    newer_format: int | None = None  # the manifest's format, if this release does not know it
+    verdict: Verdict | None = None
+    previous: int | None = None
+    previous_spec: Spec | None = None
+    damaged: tuple[str, ...] = ()  # the stack's own files that are missing or changed
+    gone: tuple[str, ...] = ()  # the host's files that it uses and that are missing
+    replaced: tuple[
+        str, ...
+    ] = ()  # size, time and path of each file that changed since it was built
+    distributions: tuple[tuple[str, str], ...] = ()  # name and version, as found
+    held: str | None = None  # after a rollback: a digest of the settings that it overrules
+    unfinished: bool = False  # a run was cut off, and left something to clear up or to do

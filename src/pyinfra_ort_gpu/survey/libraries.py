@@ -1,0 +1,91 @@
+"""Parsers of the libraries on a host, and of the loader's configuration."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from ..host import Cudnn, Loader, TensorRt, Toolkit
+from ..versions import find_version, minor
+from .sections import Sections
+
+_SYSTEM_FOLDER = re.compile(r"/usr/lib/\w+-linux-gnu|/usr/lib64")
+_TOOLKIT_LIBRARY = re.compile(r"lib(cudart|cublas|cufft|curand|nvrtc|nvJitLink)")
+
+
+def read_toolkits(sections: Sections) -> tuple[Toolkit, ...]:
+    toolkits = []
+    for folder, files, version in _holding(sections, "libcudart"):
+        # A wheel's copy is named libcudart.so.13, and tells no minor.
+        if len(version.release) < 3:
+            named = find_version(folder.partition("/cuda-")[2])
+            version = named if named and named.major == version.major else version
+        folders = [folder]
+        if version.major == 10:  # its cuBLAS lives with the system's libraries
+            for other, more in sections.each("folder"):
+                if _SYSTEM_FOLDER.fullmatch(other) and "libcublas.so.10" in more:
+                    folders.append(other)
+                    files = files + more
+        libraries = frozenset(filter(_TOOLKIT_LIBRARY.match, files))
+        asked = tuple(home for home, found in sections.each("home") if folder in found)
+        toolkits.append(Toolkit(minor(version), tuple(folders), libraries, "nvcc" in files, asked))
+    return tuple(toolkits)
+
+
+def read_cudnns(sections: Sections) -> tuple[Cudnn, ...]:
+    cudnns = []
+    for folder, files, version in _holding(sections, "libcudnn"):
+        package = re.search(
+            rf"^(?:[ih]i )?libcudnn{version.major}.*cuda-?(\d+)",
+            sections.text("cudnn-package", folder),
+            re.M,
+        )
+        beside = [] if _SYSTEM_FOLDER.fullmatch(folder) else list(_versions(files, "libcudart"))
+        cuda_major = int(package[1]) if package else beside[0].major if beside else None
+        libraries = frozenset(name for name in files if name.startswith("libcudnn"))
+        cudnns.append(Cudnn(version, folder, cuda_major, libraries))
+    return tuple(cudnns)
+
+
+def read_tensorrts(sections: Sections) -> tuple[TensorRt, ...]:
+    return tuple(
+        TensorRt(version, folder, frozenset(f for f in files if re.match("libnv(infer|onnx)", f)))
+        for folder, files, version in _holding(sections, "libnvinfer")
+    )
+
+
+def read_glibcxx(sections: Sections) -> Version | None:
+    """libstdc++.so.6.0.N provides GLIBCXX_3.4.N. Version 0 stands for no libstdc++ at all."""
+    found = [version for _, _, version in _holding(sections, "libstdc++")]
+    if not found:
+        return Version("0") if "libstdc++" not in sections.text("ld.so.cache") else None
+    newest = max(found)
+    return Version(f"3.4.{newest.micro}") if len(newest.release) == 3 else None
+
+
+def read_loader(sections: Sections) -> Loader:
+    return Loader(
+        files=tuple(
+            (path, tuple(line.strip() for line in lines if line.strip().startswith("/")))
+            for path, lines in sections.each("ld.so")
+        ),
+        cached=tuple(re.findall(r"(lib(?:cu|nv)\S+) \(.*\) => (.*)", sections.text("ld.so.cache"))),
+        cuda_link=sections.text("cuda-link") or None,
+    )
+
+
+def _holding(sections: Sections, library: str) -> Iterator[tuple[str, list[str], Version]]:
+    """Each folder that holds the library, once for each major, with the fullest version there."""
+    for folder, files in sections.each("folder"):
+        if not re.search(r"/(stubs|compat)(/|$)", folder):
+            for version in _versions(files, library):
+                yield folder, files, version
+
+
+def _versions(files: list[str], library: str) -> Iterator[Version]:
+    pattern = re.compile(rf"{re.escape(library)}\.so\.(\d+(?:\.\d+)*)")
+    found = [Version(match[1]) for name in files if (match := pattern.fullmatch(name))]
+    for major in sorted({version.major for version in found}):
+        yield max((v for v in found if v.major == major), key=lambda v: (len(v.release), v))

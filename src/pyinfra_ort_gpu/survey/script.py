@@ -1,0 +1,98 @@
+"""Builds the survey's script for a host, and turns its output into a `Host`."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import re
+import secrets
+import shlex
+from functools import cache
+from pathlib import Path
+
+from ..findings import FindingError, error
+from ..host import Host
+from ..settings import HostSettings
+from . import gpus, libraries, stacks, system
+from .sections import Sections
+
+MARK = f"@@{secrets.token_hex(8)}"
+_CIRCUMSTANCES = ("boot", "environment", "module", "smi", "smi-list", "ld.so.cache", "id")
+
+
+@cache
+def _source() -> str:
+    return Path(__file__).with_name("survey.sh").read_text("utf-8")
+
+
+def survey_script(settings: HostSettings) -> str:
+    stacks = (*settings.stacks, *settings.chosen)
+    inputs = {
+        "MARK": [MARK],
+        "PREFIX": [settings.prefix or ""],
+        "PATIENCE": [str(max(1, settings.response_timeout // 3))],
+        "PYTHONS": sorted({stack.python for stack in stacks if isinstance(stack.python, str)}),
+        "HOMES": sorted({stack.cuda_home for stack in stacks if stack.cuda_home}),
+    }
+    lines = [f"{name}={shlex.quote(chr(10).join(value))}\n" for name, value in inputs.items()]
+    return "".join(lines) + _source()
+
+
+def read_survey(name: str, output: list[str]) -> Host:
+    """Raises FindingError for a survey that stopped short: half a survey is not an empty host."""
+    sections = Sections(_decoded(output), MARK)
+    if "end" not in sections:
+        raise FindingError(
+            error(
+                "unreachable",
+                "The survey of the host stopped before its end.",
+                "Check that the host is up, runs Linux and has coreutils, then run again.",
+            )
+        )
+    *_, kernel, arch = ["", "", *sections.text("uname").split()]
+    user, groups = system.parse_id(sections.text("id"))
+    jetson = system.parse_jetson(sections)
+    driver, served, on_bus = gpus.read_gpus(sections, jetson)
+    circumstances = "\0".join(map(sections.text, _CIRCUMSTANCES))
+    return Host(
+        name=name,
+        os=system.parse_os_release(sections.text("os-release")),
+        arch=arch,
+        glibc=system.parse_glibc(sections.text("libc")),
+        glibcxx=libraries.read_glibcxx(sections),
+        prefix=stacks.read_prefix(sections),
+        root=sections.lines("id")[:1] == ["0"],
+        user=user,
+        groups=groups,
+        kernel=kernel,
+        container=system.in_container(sections),
+        wsl="microsoft" in kernel.lower(),
+        jetson=jetson,
+        pythons=system.read_pythons(sections),
+        unsafe_pythons=tuple(path for path, _ in sections.each("unsafe-python")),
+        driver=driver,
+        gpus=served,
+        pci_gpus=on_bus,
+        nvswitch=gpus.has_nvswitch(sections.lines("pci")),
+        toolkits=libraries.read_toolkits(sections),
+        cudnns=libraries.read_cudnns(sections),
+        tensorrts=libraries.read_tensorrts(sections),
+        loader=libraries.read_loader(sections),
+        system_record=sections.text("system-record"),
+        circumstances=hashlib.sha256(circumstances.encode()).hexdigest(),
+    )
+
+
+def _decoded(output: list[str]) -> str:
+    """Login scripts may print before the survey and after it."""
+    lines = [line.strip() for line in output]
+    full = [n for n, line in enumerate(lines) if re.fullmatch(r"[A-Za-z0-9+/=]{76}", line)]
+    if not full:
+        return ""
+    encoded = "".join(lines[full[0] : full[-1] + 2])
+    for candidate in (encoded, encoded[: len(encoded) // 76 * 76]):
+        try:
+            return base64.b64decode(candidate, validate=True).decode("utf-8", "replace")
+        except ValueError:
+            continue
+    return ""

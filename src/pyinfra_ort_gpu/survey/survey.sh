@@ -1,0 +1,286 @@
+# shellcheck shell=sh
+# Reads a host and changes nothing. POSIX sh, and few processes: it runs on every host, every run.
+#
+# Set before it:  MARK     starts each section's heading; random, so no file can imitate it
+#                 PREFIX   ort_prefix, or empty
+#                 PATIENCE seconds to wait for a program that may hang
+#                 PYTHONS  interpreters that the settings name, one a line
+#                 HOMES    CUDA folders that the settings name, one a line
+
+NL='
+'
+FOUND_PYTHON=$(command -v python3)
+PATH=$PATH:/usr/bin:/bin:/usr/sbin:/sbin:/usr/local/nvidia/bin:/usr/lib/wsl/lib
+export PATH LC_ALL=C
+
+section() { printf '\n%s %s\n' "$MARK" "$*"; }
+
+copy() { while IFS= read -r line || [ -n "$line" ]; do printf '%s\n' "$line"; done; }
+
+# show SECTION FILE
+show() { [ -r "$2" ] && section "$1" && copy <"$2"; }
+
+# limited SECONDS COMMAND...
+# A process that is stuck in the driver cannot be killed. The `cat` between us can, which frees us.
+limited() {
+    seconds=$1
+    shift
+    if command -v timeout >/dev/null; then
+        timeout -s KILL "$seconds" sh -c '"$@" 2>&1 | cat' sh "$@"
+    else
+        "$@" 2>&1
+    fi
+}
+
+expand_home() {
+    case $1 in
+    \~/*) path=$HOME/${1#??} ;;
+    *) path=$1 ;;
+    esac
+}
+
+# For root: prints where on the way to a path another user could change what is found there.
+unsafe() {
+    [ "$uid" = 0 ] || return 0
+    whole=$1
+    set --
+    for up in "$whole" "$(readlink -m "$whole")"; do
+        while [ -n "$up" ]; do
+            [ -e "$up" ] && set -- "$@" "$up"
+            up=${up%/*}
+        done
+    done
+    stat -L -c '%u:%g:%A %n' "$@" | while read -r rights name; do
+        case $rights in
+        0:0:????????-? | 0:*:?????-??-?) continue ;;
+        0:*[tT]) [ "$name" = "$whole" ] || continue ;; # in /tmp, nobody can replace root's files
+        esac
+        printf '%s\n' "$name"
+    done
+}
+
+identity() {
+    section id
+    uid=$(id -u)
+    printf '%s\n' "$uid"
+    id ${SUDO_USER:+"$SUDO_USER"}
+    section uname
+    uname -srm
+    show os-release /etc/os-release || show os-release /usr/lib/os-release
+    section libc
+    getconf GNU_LIBC_VERSION || ldd --version 2>&1
+    section container
+    for file in /.dockerenv /run/.containerenv /run/systemd/container /run/secrets/kubernetes.io; do
+        [ -e "$file" ] && echo "$file"
+    done
+    show cgroup /proc/1/cgroup
+    show boot /proc/sys/kernel/random/boot_id
+    section environment
+    printf '%s\n' "${CUDA_VISIBLE_DEVICES-unset}" "${LD_LIBRARY_PATH-}" "${LD_PRELOAD-}"
+    show system-record /var/lib/ort-gpu/system.json
+}
+
+jetson() {
+    show tegra /etc/nv_tegra_release
+    if [ -e /var/lib/dpkg/info/nvidia-l4t-core.list ]; then
+        section l4t-core
+        dpkg-query -W nvidia-l4t-core
+    fi
+    for file in compatible model; do
+        [ -r /proc/device-tree/$file ] && section board-$file && tr '\0' '\n' </proc/device-tree/$file
+    done
+    show board-model /tmp/nv_jetson_model
+}
+
+gpus() {
+    section pci
+    for device in /sys/bus/pci/devices/*; do
+        if read -r vendor <"$device/vendor" && [ "$vendor" = 0x10de ]; then
+            read -r model <"$device/device"
+            read -r class <"$device/class"
+            echo "${device##*/} $model $class"
+        fi
+    done
+    show module /proc/driver/nvidia/version
+    if command -v nvidia-smi >/dev/null; then
+        fields=index,name,uuid,pci.bus_id,pci.device_id,driver_version
+        section smi
+        # Older drivers know fewer fields, and refuse the whole query for one.
+        for more in ,compute_cap,mig.mode.current ,mig.mode.current ''; do
+            if ! answer=$(limited "$PATIENCE" nvidia-smi --query-gpu=$fields$more --format=csv); then
+                answer='nvidia-smi did not answer'
+            fi
+            case $answer in *'not a valid field'*) ;; *) break ;; esac
+        done
+        printf '%s\n' "$answer"
+        case $answer in
+        *'did not answer'*) return ;;
+        *Enabled*) section smi-list && limited "$PATIENCE" nvidia-smi -L ;;
+        esac
+    fi
+    case ${answer-Unable} in *Unable* | *'Unknown Error'* | *'No devices'*)
+        section module-gpus
+        limited "$PATIENCE" cat /proc/driver/nvidia/gpus/*/information
+        ;;
+    esac
+}
+
+loader() {
+    for file in /etc/ld.so.conf /etc/ld.so.conf.d/*.conf; do show "ld.so $file" "$file"; done
+    section ld.so.cache
+    cached=$(ldconfig -p | grep -E '^.lib(cu(da|dnn|blas|fft|rand|file|solver|sparse)|nv(rtc|Jit|infer|onnx)|stdc\+\+)')
+    printf '%s\n' "$cached"
+    [ -e /usr/local/cuda ] && section cuda-link && readlink -f /usr/local/cuda
+}
+
+# The libraries of CUDA, cuDNN, TensorRT, the driver and C++ in every folder that may hold them.
+libraries() {
+    set -- /usr/local/cuda*/lib64 /usr/local/cuda*/lib /usr/local/cuda*/targets/*/lib \
+        /opt/cuda/lib64 /usr/lib/*-linux-gnu /usr/lib64 /usr/local/lib /usr/lib/wsl/lib
+    IFS=$NL
+    set -f
+    for path in $HOMES; do
+        section home "$path"
+        expand_home "$path"
+        for folder in "$path/lib64" "$path/lib"; do
+            cd -P "$folder" && pwd && set -- "$@" "$folder"
+        done
+    done
+    previous=
+    for line in $cached; do
+        path=${line#*=> }
+        [ "${path%/*}" = "$previous" ] || set -- "$@" "${path%/*}"
+        previous=${path%/*}
+    done
+    set +f
+    unset IFS
+    seen=$NL
+    for folder; do
+        cd -P "$folder" || continue
+        case $seen in *"$NL$PWD$NL"*) continue ;; esac
+        seen=$seen$PWD$NL
+        section folder "$PWD"
+        for file in lib[cns][uvt][bdfroiJ]*.so.*; do
+            [ -s "$file" ] && printf '%s\n' "$file"
+        done
+        for file in ../bin/nvcc ../../../bin/nvcc; do
+            [ -x $file ] && echo nvcc
+        done
+        if [ -e libcudnn.so.9 ] || [ -e libcudnn.so.8 ]; then
+            section cudnn-package "$PWD"
+            case $PWD in
+            /usr/lib/*-linux-gnu) dpkg-query -W -f '${db:Status-Abbrev}${Package} ${Version}\n' 'libcudnn[89]*' ;;
+            /usr/lib64) limited "$PATIENCE" rpm -qf libcudnn.so.? ;;
+            esac
+        fi
+    done
+    cd /
+}
+
+# ask_python PATH LABEL: the interpreter behind any shim or virtual environment, and its version.
+ask_python() {
+    if [ -z "$(unsafe "$1")" ]; then
+        answer=$(limited "$PATIENCE" "$1" -I -S -c '
+import os, sys, sysconfig
+if not sysconfig.get_config_var("Py_GIL_DISABLED") and sys.implementation.name == "cpython":
+    print("%d.%d" % sys.version_info[:2], os.path.realpath(sys.executable))')
+        case $answer in 3.*' /'*) ;; *) return ;; esac
+        [ -z "$(unsafe "${answer#* }")" ] && section python "$2" && printf '%s\n' "$answer" && return
+    fi
+    section unsafe-python "$1"
+}
+
+pythons() {
+    section pythons
+    for file in /usr/bin/python3.[6-9] /usr/bin/python3.[1-9][0-9] /usr/libexec/platform-python3.6; do
+        [ -x "$file" ] && echo "$file"
+    done
+    section python-default
+    for file in /usr/bin/python3.[6-9] /usr/bin/python3.[1-9][0-9]; do
+        # shellcheck disable=SC3013 # every shell has -ef
+        [ "$file" -ef /usr/bin/python3 ] && echo "$file"
+    done
+    for file in /usr/local/bin/python3.[6-9] /usr/local/bin/python3.[1-9][0-9]; do
+        [ -x "$file" ] && ask_python "$file" ''
+    done
+    case $FOUND_PYTHON in '' | /usr/bin/* | /bin/*) ;; *) ask_python "$FOUND_PYTHON" '' ;; esac
+    printf '%s\n' "$PYTHONS" | while IFS= read -r asked; do
+        expand_home "$asked"
+        [ -x "$path" ] && ask_python "$path" "$asked" </dev/null
+    done
+}
+
+stack() {
+    name=${1##*/}
+    section stack "$name"
+    cd "$1" || return
+    for file in current previous held switched generations/*.unfinished; do
+        [ -f "$1/$file" ] && echo "$file"
+        [ -L "$1/$file" ] && cd -P "$1/$file" && printf '%s %s\n' "$file" "${PWD##*/}"
+    done
+    show "held $name" "$1/held"
+    show "previous $name" "$1/previous/manifest.json"
+    cd -P "$1/current" || return
+    show "manifest $name" manifest.json
+    show "verdict $name" verdict.json
+    section distributions "$name"
+    for file in lib/python3*/site-packages/*.dist-info; do echo "${file##*/}"; done
+    # Each line of `watch` is a file's size, time and path when the generation was built.
+    section changed "$name"
+    [ -s watch ] || { echo '< 0 0 watch' && return; }
+    set --
+    while IFS= read -r line; do set -- "$@" "${line#* * }"; done <watch
+    now=$(stat -L -c '%s %Y %n' -- "$@")
+    if [ "$now" != "$(copy <watch)" ]; then
+        printf '%s\n' "$now" | grep -vxFf - watch | sed 's/^/< /'
+        printf '%s\n' "$now" | grep -vxFf watch | sed 's/^/> /'
+    fi
+}
+
+stacks() {
+    own=$HOME/.local/share/ort-gpu
+    if [ -n "$PREFIX" ]; then
+        expand_home "$PREFIX"
+    elif [ "$uid" = 0 ]; then
+        path=/opt/ort-gpu
+        set -- "$own"
+        [ -n "${SUDO_USER-}" ] && set -- "$@" "$(getent passwd "$SUDO_USER" | cut -d: -f6)/.local/share/ort-gpu"
+    else
+        path=$own
+        set -- /opt/ort-gpu
+    fi
+    prefix=$path
+    section elsewhere
+    for other; do
+        for file in "$other"/*/current; do [ -e "$file" ] && printf '%s\n' "${file%/*}"; done
+    done
+    section prefix
+    printf '%s\n' "$prefix"
+    while [ ! -e "$path/." ] && [ -n "$path" ]; do path=${path%/*}; done
+    [ -w "$path/" ] && section writable
+    section free
+    stat -f -c '%a %S' "$path/"
+    section unsafe
+    unsafe "$prefix"
+    section shipped
+    for file in "$prefix"/.ort-gpu/files/*/*; do [ -f "$file" ] && file=${file%/*} && echo "${file##*/}"; done
+    section unpacked
+    for file in "$prefix"/.ort-gpu/unpacked/*; do [ -f "$file" ] && echo "${file##*/}"; done
+    section standalone
+    for file in "$prefix"/.ort-gpu/python/*/bin/python3; do [ -x "$file" ] && printf '%s\n' "$file"; done
+    for folder in "$prefix"/*; do
+        [ -d "$folder/generations" ] && stack "$folder"
+    done
+}
+
+# Base64, because a host's files are not always UTF-8.
+{
+    identity
+    jetson
+    gpus
+    loader
+    libraries
+    pythons
+    stacks
+    section end
+} </dev/null 2>/dev/null | base64

@@ -1,0 +1,89 @@
+"""Parsers of what a host is: its distribution, board, C library, user and Pythons."""
+
+from __future__ import annotations
+
+import re
+
+from packaging.version import Version
+
+from ..host import Jetson, Os, Python
+from ..versions import find_version
+from .sections import Sections
+
+# For containers, which hide the device tree but are often given the model's name.
+_SOC_BY_MODEL = {
+    "Thor": "tegra264",
+    "Orin": "tegra234",
+    "Xavier": "tegra194",
+    "TX2": "tegra186",
+    "quill": "tegra186",
+    "Nano": "tegra210",
+    "TX1": "tegra210",
+}
+
+
+def parse_os_release(text: str) -> Os:
+    """See https://www.freedesktop.org/software/systemd/man/os-release.html."""
+    values = {
+        key: value.strip().strip("\"'") for key, value in re.findall(r"^(\w+)=(.*)$", text, re.M)
+    }
+    return Os(
+        id=values.get("ID", "linux"),
+        version=values.get("VERSION_ID", ""),
+        like=tuple(values.get("ID_LIKE", "").split()),
+        codename=values.get("UBUNTU_CODENAME")
+        or values.get("DEBIAN_CODENAME")
+        # Debian testing has the next release's name, and no number.
+        or (values.get("VERSION_CODENAME", "") if "VERSION_ID" in values else ""),
+    )
+
+
+def parse_glibc(text: str) -> Version | None:
+    first = text.partition("\n")[0]
+    return find_version(first.split()[-1]) if re.search(r"glibc|gnu libc", first, re.I) else None
+
+
+def parse_id(text: str) -> tuple[str, tuple[str, ...]]:
+    user = re.search(r"uid=(\d+)(?:\((.*?)\))?", text)
+    groups = re.findall(r"\((.*?)\)", text.partition("groups=")[2])
+    return (user[2] or user[1]) if user else "", tuple(groups)
+
+
+def parse_l4t(text: str) -> Version | None:
+    """The release in /etc/nv_tegra_release: "# R36 (release), REVISION: 4.3" is 36.4.3."""
+    match = re.search(r"R(\d+) \(release\), REVISION: (\d+(?:\.\d+)*)", text)
+    return Version(f"{match[1]}.{match[2]}") if match else None
+
+
+def parse_jetson(sections: Sections) -> Jetson | None:
+    l4t = parse_l4t(sections.text("tegra")) or find_version(sections.text("l4t-core"))
+    if not l4t:
+        return None
+    model = sections.text("board-model").strip("\0")
+    named = f"{model} {sections.text('smi')}"
+    socs = re.findall(r"nvidia,(tegra\w+)", sections.text("board-compatible"))
+    socs = socs or [soc for word, soc in _SOC_BY_MODEL.items() if word in named][:1]
+    return Jetson(l4t, socs[-1] if socs else None, model)
+
+
+def in_container(sections: Sections) -> bool:
+    runtimes = re.search(r"docker|kubepods|containerd|libpod|lxc", sections.text("cgroup"))
+    # systemd counts WSL as a container, but the host is a whole machine there.
+    marks = set(sections.lines("container"))
+    if "microsoft" in sections.text("uname").lower():
+        marks.discard("/run/systemd/container")
+    return bool(marks or runtimes)
+
+
+def read_pythons(sections: Sections) -> tuple[Python, ...]:
+    """The distribution's interpreters, then the others."""
+    default = sections.lines("python-default")
+    found = [
+        Python(version, path, default=path in default)
+        for path in sections.lines("pythons")
+        if (version := find_version(path))
+    ]
+    for asked, lines in sections.each("python"):
+        if match := re.fullmatch(r"(3\.\d+) (/.*)", lines[0]):
+            found.append(Python(Version(match[1]), match[2], asked=asked))
+    return tuple(dict.fromkeys(found))

@@ -1,0 +1,71 @@
+"""Version constraints as people write them: a version, a prefix of one, or a specifier."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+_PLAIN = re.compile(r"\d+(\.\d+)*")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A constraint on a version. The empty one allows all, and is false.
+
+    >>> Wanted("1.26").allows(Version("1.26.1")), Wanted("<1.26").allows(Version("1.26.1"))
+    (True, False)
+    """
+
+    text: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Wanted:
+        """Raises ValueError for text that is neither a version nor a specifier."""
+        text = text.strip().removeprefix("v")
+        if _PLAIN.fullmatch(text.removesuffix(".*")):
+            return cls(text.removesuffix(".*"))
+        SpecifierSet(text)
+        return cls(text)
+
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def allows(self, version: Version) -> bool:
+        return _allows(self.text, version.release, version)
+
+    @property
+    def named(self) -> Version | None:
+        """The version that this names outright, if it is not a range."""
+        text = self.text.removeprefix("==").removesuffix(".*")
+        return Version(text) if _PLAIN.fullmatch(text) else None
+
+    def narrowed(self, specifier: str) -> Wanted:
+        """What both this and `specifier` allow."""
+        own = f"=={self.text}.*" if _PLAIN.fullmatch(self.text) else self.text
+        return Wanted(",".join(part for part in (own, specifier) if part))
+
+
+@cache
+def _allows(text: str, release: tuple[int, ...], version: Version) -> bool:
+    if _PLAIN.fullmatch(text):
+        # Compared as far as both go: a host's Python is known as 3.10, and 3.10.12 means that one.
+        return all(int(a) == b for a, b in zip(text.split("."), release, strict=False))
+    return SpecifierSet(text).contains(version, prereleases=True)
+
+
+@cache
+def minor(version: Version) -> Version:
+    return Version(f"{version.major}.{version.minor}")
+
+
+def find_version(text: str) -> Version | None:
+    """The first dotted number in `text`."""
+    match = re.search(r"\d+(\.\d+)+", text)
+    return Version(match[0]) if match else None
