@@ -67,6 +67,8 @@ CODES = (
     "other-prefix",
     "drift",
     "added-by-hand",
+    "unverified",
+    "unmanaged",
     "lock-stale",
     "rolled-back",
     "old-generation",
