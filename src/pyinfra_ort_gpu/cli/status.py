@@ -1,0 +1,75 @@
+"""ort-gpu status."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import redirect_stdout
+from datetime import datetime, timezone
+from pathlib import Path
+
+import click
+
+from ..findings import FindingError
+from ..status import FleetStatus, HostStatus, visit_host
+from .fleet import Fleet, fleet_options
+from .output import print_json
+
+
+@click.command()
+@click.argument("inventory")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, writable=True, readable=False, path_type=Path),
+    help="Also write a page that can be sorted and filtered.",
+)
+@fleet_options
+def status(inventory: str, as_json: bool, html: Path | None, fleet: Fleet) -> None:
+    """Show every host's GPUs, stacks, drift and upgrades. Changes nothing."""
+    if html:
+        _check_target(html, inventory)
+    with redirect_stdout(sys.stderr):  # an inventory is a program, and may print
+        results = fleet.visit(inventory, lambda remote: visit_host(remote, remote.data()))
+    report = FleetStatus(
+        tuple(
+            HostStatus(name, host_findings=r.findings) if isinstance(r, FindingError) else r
+            for name, r in results.items()
+        )
+    )
+    # The page comes first, since a reader such as `head` may cut the output short.
+    try:
+        if html:
+            _write_page(report, inventory, html)
+    finally:
+        _print(report, as_json)
+    sys.exit(0 if report.ok else 1)
+
+
+def _print(report: FleetStatus, as_json: bool) -> None:
+    if as_json:
+        print_json(report.to_json())
+    else:
+        from ..status.table import print_table
+
+        print_table(report)
+
+
+def _check_target(path: Path, inventory: str) -> None:
+    """Before the survey, which may take minutes."""
+    if not os.path.isdir(path.parent):
+        raise click.BadParameter(f"there is no folder {path.parent}", param_hint="--html")
+    if os.path.exists(path) and os.path.exists(inventory) and path.samefile(inventory):
+        raise click.BadParameter(f"{path} is the inventory", param_hint="--html")
+
+
+def _write_page(report: FleetStatus, inventory: str, path: Path) -> None:
+    from ..status.page import render_page
+
+    page = render_page(report, inventory, datetime.now(timezone.utc))
+    try:
+        path.write_text(page, "utf-8")
+    except OSError as fault:
+        message = f"cannot write {path}: {fault.strerror}"
+        raise click.BadParameter(message, param_hint="--html") from None
+    click.echo(f"Wrote {path}", err=True)

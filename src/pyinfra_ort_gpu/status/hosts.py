@@ -1,0 +1,71 @@
+"""The status of one host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from ..converge.remote import Remote, survey
+from ..findings import Finding, FindingError, error, has_error, info
+from ..host import Host
+from ..resolve import check_host
+from ..resolve.target import driver_findings
+from ..settings import HostSettings, parse_settings
+from .model import HostStatus, StackStatus
+from .stacks import managed_stack, unmanaged_stack
+
+
+def visit_host(remote: Remote, data: Mapping[str, object]) -> HostStatus:
+    """Runs one command on the host. Whatever goes wrong becomes the host's findings."""
+    try:
+        try:
+            settings = parse_settings(data)
+        except FindingError as refusal:
+            return _misconfigured(remote, data, refusal.findings)
+        return assess_host(survey(remote, settings), settings)
+    except FindingError as refusal:
+        return HostStatus(remote.name, host_findings=refusal.findings)
+    except Exception as fault:  # one host must not cost the others their rows
+        message = f"Unexpected fault on the controller: {fault!r}."
+        finding = error("internal-error", message, "Please report it.")
+        return HostStatus(remote.name, host_findings=(finding,))
+
+
+def assess_host(host: Host, settings: HostSettings) -> HostStatus:
+    """Touches neither the host nor the network. It reads only the files that the settings name."""
+    findings = check_host(host)
+    usable = not has_error(findings)
+    # A login that may only read the prefix still learns what a deploy would do.
+    seen = replace(host, prefix=replace(host.prefix, writable=True))
+    stacks = [managed_stack(seen, stack, usable) for stack in settings.stacks]
+    named = {stack.name for stack in stacks}
+    stacks += [
+        unmanaged_stack(seen, stack, usable)
+        for stack in host.prefix.stacks
+        if stack.name not in named and stack.current is not None
+    ]
+    return HostStatus(host.name, host, tuple(stacks), (*findings, *_elsewhere(host, stacks)))
+
+
+def _misconfigured(
+    remote: Remote, data: Mapping[str, object], findings: tuple[Finding, ...]
+) -> HostStatus:
+    """The machine is still shown. Its stacks cannot be judged without their settings."""
+    settings = HostSettings()
+    with suppress(FindingError):
+        settings = parse_settings({"ort_response_timeout": data.get("ort_response_timeout")})
+    try:
+        host = survey(remote, settings)
+    except FindingError as refusal:
+        return HostStatus(remote.name, host_findings=findings + refusal.findings)
+    return HostStatus(remote.name, host, (), (*findings, *driver_findings(host)))
+
+
+def _elsewhere(host: Host, stacks: list[StackStatus]) -> Iterator[Finding]:
+    reported = {s.name for s in stacks if any(f.code == "other-prefix" for f in s.findings)}
+    for folder in host.prefix.elsewhere:
+        prefix, _, name = folder.rpartition("/")
+        if name not in reported:
+            message = f"There is also a stack {name} in {prefix}."
+            yield info("other-prefix", message, "To see it, name that folder in ort_prefix.")

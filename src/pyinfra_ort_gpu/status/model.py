@@ -1,0 +1,145 @@
+"""What the status says of a stack, a host and a fleet."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from packaging.version import Version
+
+from ..findings import Finding, causes_first, has_error
+from ..host import Gpu, Host
+from ..resolve.skew import fleet_skew
+from ..stack import Spec, Verdict
+
+State = Literal["verified", "staged", "failed", "stale", "unverified", "absent", "unreadable"]
+HEALTH = ("unreachable", "error", "warning", "ok")  # the worst first
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    spec: Spec | None = None  # what `ort_upgrade` would install, if its release is newer
+    blockers: tuple[str, ...] = ()  # why not a still newer one
+
+
+@dataclass(frozen=True)
+class StackStatus:
+    name: str
+    status: State
+    managed: bool = True  # the settings name it
+    spec: Spec | None = None
+    generation: int | None = None
+    verdict: Verdict | None = None
+    changed: bool = False  # since the verdict
+    rolled_back: bool = False
+    drift: tuple[str, ...] = ()  # how it differs from what was built
+    pending: str | None = None  # what the next deploy would do to it
+    upgrade: Upgrade | None = None  # None: it cannot be told
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def release(self) -> Version | None:
+        return self.spec.wheel.build.version if self.spec else None
+
+    def to_json(self) -> dict[str, Any]:
+        verdict, upgrade = self.verdict, self.upgrade
+        return {
+            "name": self.name,
+            "status": self.status,
+            "managed": self.managed,
+            **_spec_json(self.spec),
+            "generation": self.generation,
+            "verdict": verdict
+            and {"status": verdict.status, "at": verdict.at, "changed_since": self.changed},
+            "rolled_back": self.rolled_back,
+            "drift": list(self.drift),
+            "pending": self.pending,
+            "upgrade": upgrade
+            and {
+                "to": upgrade.spec and _spec_json(upgrade.spec),
+                "blockers": list(upgrade.blockers),
+            },
+        }
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    name: str
+    host: Host | None = None  # None: it was not surveyed
+    stacks: tuple[StackStatus, ...] = ()
+    host_findings: tuple[Finding, ...] = ()
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        return causes_first([*self.host_findings, *(f for s in self.stacks for f in s.findings)])
+
+    @cached_property
+    def faults(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity != "info")
+
+    @property
+    def status(self) -> str:
+        if any(finding.code in ("unreachable", "timeout") for finding in self.faults):
+            return "unreachable"
+        return self.faults[0].severity if self.faults else "ok"
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        """Without a working driver, the PCI bus still shows them."""
+        return (self.host.gpus or self.host.pci_gpus) if self.host else ()
+
+    def to_json(self) -> dict[str, Any]:
+        host = self.host
+        return {
+            "name": self.name,
+            "status": self.status,
+            "findings": [finding.to_json() for finding in self.findings],
+            "os": host and host.os.id,
+            "os_version": host and host.os.version,
+            "arch": host and host.arch,
+            "l4t": host and host.jetson and str(host.jetson.l4t),
+            "driver": host and host.driver.version,
+            "gpus": [
+                {"name": gpu.name, "capability": gpu.capability and str(gpu.capability)}
+                for gpu in self.gpus
+            ],
+            "prefix": host and host.prefix.path,
+            "stacks": [stack.to_json() for stack in self.stacks],
+        }
+
+
+@dataclass(frozen=True)
+class FleetStatus:
+    hosts: tuple[HostStatus, ...]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Those that belong to no one host."""
+        return fleet_skew(
+            {h.name: {s.name: s.release for s in h.stacks if s.release} for h in self.hosts}
+        )
+
+    @property
+    def ok(self) -> bool:
+        return not any(has_error(host.findings) for host in self.hosts)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {health: sum(host.status == health for host in self.hosts) for health in HEALTH}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "hosts": [host.to_json() for host in self.hosts],
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def _spec_json(spec: Spec | None) -> dict[str, str | None]:
+    return {
+        "ort": str(spec.wheel.build.version) if spec else None,
+        "python": str(spec.python.version) if spec else None,
+        "cuda": str(spec.cuda.version) if spec else None,
+        "cuda_source": spec.cuda.source if spec else None,
+        "cudnn": str(spec.cudnn.version) if spec else None,
+    }

@@ -1,0 +1,79 @@
+"""The status as one HTML file that needs no network, and can be read without its script."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from collections import Counter
+from datetime import datetime, timezone
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from ..findings import causes_first
+from . import phrases
+from .model import HEALTH, FleetStatus, HostStatus
+
+_STATES = ("failed", "unreadable", "absent", "unverified", "stale", "staged", "verified")
+
+
+def render_page(fleet: FleetStatus, title: str, at: datetime) -> str:
+    style, script = _source("page.css"), _source("page.js")
+    policy = (
+        f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    environment = Environment(
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else phrases.shown(value),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.from_string(_source("page.html")).render(
+        fleet=fleet,
+        title=title,
+        at=at.astimezone(timezone.utc),
+        faults=_faults(fleet),
+        sort_keys=_sort_keys,
+        phrases=phrases,
+        policy=policy,
+        style=Markup(style),
+        script=Markup(script),
+    )
+
+
+def _source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+def _faults(fleet: FleetStatus) -> list[tuple[str, str, int]]:
+    """Each code, its worst severity and how many hosts have it, root causes first."""
+    hosts = Counter(code for host in fleet.hosts for code in {f.code for f in host.faults})
+    worst: dict[str, str] = {}
+    for finding in causes_first(f for host in fleet.hosts for f in host.faults):
+        worst.setdefault(finding.code, finding.severity)
+    return [(code, severity, hosts[code]) for code, severity in worst.items()]
+
+
+def _sort_keys(status: HostStatus) -> dict[str, object]:
+    """By column. A host with several stacks sorts by its oldest, or its worst."""
+    specs = [stack.spec for stack in status.stacks if stack.spec]
+    upgrades = [s.upgrade.spec for s in status.stacks if s.upgrade and s.upgrade.spec]
+    return {
+        "name": status.name,
+        "health": HEALTH.index(status.status),
+        "system": status.host.os if status.host else "",
+        "gpu": min((gpu.name for gpu in status.gpus), default=""),
+        "driver": phrases.driver(status),
+        "stack": min((stack.name for stack in status.stacks), default=""),
+        "ort": min((spec.wheel.build.version for spec in specs), default=""),
+        "cuda": min((spec.cuda.version for spec in specs), default=""),
+        "verdict": min((_STATES.index(stack.status) for stack in status.stacks), default=""),
+        "upgrade": min((spec.wheel.build.version for spec in upgrades), default=""),
+    }

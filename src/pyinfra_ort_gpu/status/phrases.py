@@ -1,0 +1,60 @@
+"""The words that the table and the page share."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ..text import printable, redact
+from .model import HostStatus, StackStatus
+
+
+def shown(text: object) -> str:
+    """Without control characters, and without the credentials of any address."""
+    return redact(printable(str(text)))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def gpus(status: HostStatus) -> list[str]:
+    names = Counter(gpu.name for gpu in status.gpus)
+    return [f"{n} x {name}" if n > 1 else name for name, n in names.items()]
+
+
+def driver(status: HostStatus) -> str:
+    """Empty where there is none."""
+    host = status.host
+    if host and host.jetson:
+        return f"L4T {host.jetson.l4t}"
+    return (host and host.driver.version) or ""
+
+
+def verdict(stack: StackStatus) -> str:
+    """What follows the stack's status word."""
+    if not stack.verdict:
+        return ""
+    day = stack.verdict.at.partition("T")[0]
+    if stack.status == "stale":
+        return f"(was {stack.verdict.status} {day})"
+    if stack.status == "staged":
+        return f"{day}, on the CPU only"
+    return f"{day}, changed since" if stack.changed else day
+
+
+def marks(stack: StackStatus) -> list[str]:
+    facts = {
+        "rolled back": stack.rolled_back,
+        "drifted": stack.drift,
+        "not in the settings": not stack.managed,
+    }
+    return [mark for mark, holds in facts.items() if holds]
+
+
+def upgrade(stack: StackStatus) -> str:
+    """A release, "blocked" or "newest"; empty where it cannot be told."""
+    if not stack.upgrade:
+        return ""
+    if stack.upgrade.spec:
+        return str(stack.upgrade.spec.wheel.build.version)
+    return "blocked" if stack.upgrade.blockers else "newest"

@@ -1,0 +1,139 @@
+"""The status of one stack: what is installed, whether its verdict stands, and what is to come."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import cast
+
+from ..converge.verification import _circumstances, as_installed
+from ..findings import Finding, FindingError, causes_first, error, info, warning
+from ..host import Host
+from ..planning.host import local_supply
+from ..resolve import StackPlan, Supply, resolve_stack
+from ..resolve.drift import added_by_hand, changes, damage, held_to, settings_digest
+from ..settings import StackSettings
+from ..stack import InstalledStack
+from .model import StackStatus, State
+from .supply import needs_index, offline_supply
+from .upgrades import find_upgrade
+
+_VERIFY = "Run deploys/verify.py."
+_UNKNOWN = "not known without a download; ort-gpu plan tells"
+
+
+def managed_stack(host: Host, settings: StackSettings, usable: bool) -> StackStatus:
+    """`usable` is false on a host that can take no stack at all."""
+    status = _as_found(host, settings)
+    if not usable:
+        return status
+    try:
+        supply = offline_supply(host, settings)
+    except FindingError as refusal:
+        return _with(status, *refusal.findings)
+    if not supply:
+        return replace(status, pending=_UNKNOWN)
+    plan = resolve_stack(host, settings, supply)
+    if needs_index(plan, supply):
+        return replace(status, pending=_UNKNOWN)
+    held = plan.installed and plan.installed.held == settings_digest(settings, supply)
+    status = replace(status, rolled_back=bool(held), pending=_pending(status, plan))
+    if any(finding.code == "other-prefix" for finding in plan.findings):
+        status = replace(status, findings=())  # "not installed" would mislead
+    if plan.action == "install" and status.spec and not settings.upgrade:
+        plan = replace(plan, findings=(*plan.findings, *_out_of_step(status, plan)))
+    return _planned(status, host, plan, supply)
+
+
+def unmanaged_stack(host: Host, installed: InstalledStack, usable: bool) -> StackStatus:
+    """One that the settings do not name. It is judged by what it is made of."""
+    staged = installed.verdict is not None and installed.verdict.status == "staged"
+    settings = StackSettings(installed.name, require_gpu=not staged)
+    status = _with(
+        replace(_as_found(host, settings), managed=False),
+        info(
+            "unmanaged",
+            f"Stack {installed.name} is installed, and the settings do not name it.",
+            "Add it to ort_stacks; or name it in ort_stack, and run deploys/remove.py.",
+        ),
+    )
+    if not usable or not status.spec:
+        return status
+    supply = local_supply(host, settings)
+    plan = resolve_stack(host, *held_to(status.spec, settings, supply))
+    findings = tuple(finding for finding in plan.findings if finding.code != "rolled-back")
+    return _planned(status, host, replace(plan, findings=findings), supply)
+
+
+def _as_found(host: Host, settings: StackSettings) -> StackStatus:
+    plan = as_installed(host, settings)
+    installed = plan.installed
+    if not installed or installed.current is None:
+        return StackStatus(settings.name, "absent", findings=plan.findings)
+    status = StackStatus(
+        settings.name,
+        "unreadable",
+        spec=plan.spec,
+        generation=installed.current,
+        rolled_back=installed.held is not None,
+        drift=(
+            *damage(installed),
+            *(f"{name} {v} was added by hand" for name, v in added_by_hand(installed).items()),
+        ),
+        findings=plan.findings,
+    )
+    if installed.newer_format:  # not damage: only a newer release can read it
+        others = tuple(finding for finding in plan.findings if finding.code != "drift")
+        return replace(status, drift=(), findings=others)
+    return _judged(status, host, plan, installed) if plan.spec else status
+
+
+def _judged(
+    status: StackStatus, host: Host, plan: StackPlan, installed: InstalledStack
+) -> StackStatus:
+    verdict, name = installed.verdict, status.name
+    if not verdict or verdict.status not in ("verified", "staged", "failed"):
+        finding = warning("unverified", f"Stack {name} has no verdict on record.", _VERIFY)
+        return _with(replace(status, status="unverified"), finding)
+    now = _circumstances(host, plan, installed.replaced)
+    status = replace(
+        status,
+        status=cast(State, verdict.status),
+        verdict=replace(verdict, at=str(verdict.at)),
+        changed=verdict.circumstances != now or bool(damage(installed)),
+    )
+    if verdict.status == "failed":
+        message = f"Stack {name} failed its last verification."
+        return _with(status, error("inference-failed", message, "Run ort-gpu doctor on the host."))
+    if status.changed:
+        message = f"The host, stack {name} or its check has changed since its last verdict."
+        return _with(replace(status, status="stale"), warning("unverified", message, _VERIFY))
+    return status
+
+
+def _planned(status: StackStatus, host: Host, plan: StackPlan, supply: Supply) -> StackStatus:
+    if status.release and not plan.settled:
+        status = replace(status, upgrade=find_upgrade(host, plan, supply, status.release))
+    # Both the resolver and `as_installed` report a newer format, in different words.
+    own = tuple(f for f in plan.findings if f.code != "newer-format")
+    return _with(status, *own)
+
+
+def _pending(status: StackStatus, plan: StackPlan) -> str | None:
+    if plan.action == "repair":
+        return "repair it"
+    if plan.action != "install" or not plan.spec:
+        return None
+    if not status.spec:
+        return f"install {plan.spec}"
+    return f"change {', '.join(changes(status.spec, plan.spec))}"
+
+
+def _out_of_step(status: StackStatus, plan: StackPlan) -> list[Finding]:
+    if any(finding.code == "drift" for finding in plan.findings):
+        return []
+    message = f"Stack {status.name} differs from its settings. A deploy would {status.pending}."
+    return [warning("drift", message, "Run deploys/ort_gpu.py, or change the settings back.")]
+
+
+def _with(status: StackStatus, *findings: Finding) -> StackStatus:
+    return replace(status, findings=causes_first([*status.findings, *findings]))

@@ -1,0 +1,28 @@
+"""What can be had for a stack, as far as that is known without any download."""
+
+from __future__ import annotations
+
+from ..host import Host
+from ..planning.host import local_supply
+from ..resolve import StackPlan, Supply
+from ..settings import StackSettings
+
+
+def offline_supply(host: Host, settings: StackSettings) -> Supply | None:
+    """None where `ort_wheel` is the address of a wheel that is not the installed one."""
+    if not settings.wheel or not settings.wheel.lower().startswith(("http://", "https://")):
+        return local_supply(host, settings)
+    installed = host.prefix.stack(settings.name)
+    wheel = installed.manifest.spec.wheel if installed and installed.manifest else None
+    sha256 = settings.wheel.partition("#sha256=")[2].lower()
+    if not wheel or wheel.build.files[0].sha256 != sha256:
+        return None
+    return local_supply(host, settings)
+
+
+def needs_index(plan: StackPlan, supply: Supply) -> bool:
+    """Whether a refusal rests on a release that the catalogue lacks and a deploy would look up."""
+    wanted = plan.settings.version or supply.application.ort
+    if plan.action != "refuse" or plan.settled or supply.own_wheel or not wanted.named:
+        return False
+    return not any(wanted.allows(build.version) for build in supply.catalog.ort)

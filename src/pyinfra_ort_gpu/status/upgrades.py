@@ -1,0 +1,65 @@
+"""The newer release that a stack could have, and what keeps it from those beyond."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ..host import Host
+from ..resolve import StackPlan, Supply
+from ..resolve.choose import choose
+from ..resolve.model import Request
+from ..resolve.reasons import why_others_lost
+from ..versions import Wanted
+from .model import Upgrade
+
+
+def find_upgrade(host: Host, plan: StackPlan, supply: Supply, installed: Version) -> Upgrade:
+    """The resolver's choice with nothing kept, which is what `ort_upgrade` asks for."""
+    request = Request(host, plan.settings, supply, plan.target, supply.locked)
+    choice = choose(request)
+    spec = choice.best.spec if choice.best else None
+    if spec and spec.wheel.build.version <= installed:
+        spec = None
+    reachable = spec.wheel.build.version if spec else installed
+
+    blockers = []
+    if pins := _pins(request):
+        choice = choose(_unpinned(request))
+        if choice.best and (free := choice.best.spec.wheel.build.version) > reachable:
+            blockers.append(f"{free} fits, but is ruled out by {' and '.join(pins)}.")
+    newer = tuple(lost for lost in choice.lost if lost[0].build.version > reachable)
+    blockers += why_others_lost(replace(choice, lost=newer))
+    unread = {
+        "ort_requirements": supply.application.lines,
+        "ort_index_url": plan.settings.index_url,
+    }
+    if spec and (doubts := [name for name, given in unread.items() if given]):
+        blockers.append(
+            f"{' and '.join(doubts)} may hold {reachable} back; "
+            "ort-gpu plan with ort_upgrade=true tells."
+        )
+    return Upgrade(spec, tuple(blockers))
+
+
+def _pins(request: Request) -> list[str]:
+    """The settings that hide releases from the resolver, which so gives no reason for them."""
+    settings, supply = request.settings, request.supply
+    pins = {
+        f"ort_version={settings.version}": settings.version,
+        f"onnxruntime{supply.application.ort} in ort_requirements": supply.application.ort,
+        "ort_wheel": supply.own_wheel,
+        "the lock file": supply.locked,
+    }
+    return [name for name, given in pins.items() if given]
+
+
+def _unpinned(request: Request) -> Request:
+    application = replace(request.supply.application, ort=Wanted())
+    return replace(
+        request,
+        settings=replace(request.settings, version=Wanted()),
+        supply=replace(request.supply, application=application, own_wheel=None, locked=None),
+        kept=None,
+    )
