@@ -9,7 +9,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -34,6 +34,7 @@ __all__ = [
     "scratch_dir",
     "session",
     "sha256_file",
+    "with_login",
 ]
 
 T = TypeVar("T")
@@ -108,6 +109,15 @@ def local_path(source: str | Path) -> Path | None:
     if text.startswith("file:"):
         return Path(unquote(urlsplit(text).path))
     return None if "://" in text else Path(text).expanduser()
+
+
+def with_login(url: str, known: Iterable[str]) -> str:
+    """The URL with the credentials that one of the `known` URLs holds for the same server."""
+    parts = urlsplit(url)
+    for other in map(urlsplit, known):
+        if other.scheme == parts.scheme and other.netloc.endswith(f"@{parts.netloc}"):
+            return parts._replace(netloc=other.netloc).geturl()
+    return url
 
 
 def sha256_file(path: str | Path) -> str:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
+from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
@@ -78,12 +80,21 @@ class Artifact:
     def local(self) -> bool:
         return self.url.startswith("file:")
 
+    @property
+    def path(self) -> Path:
+        """Of a local file."""
+        return Path(unquote(urlsplit(self.url).path))
+
 
 @dataclass(frozen=True)
 class Lock:
     packages: tuple[Artifact, ...]
     uv: Artifact  # the installer
     by_hand: tuple[str, ...] = ()  # names that someone added to an earlier generation
+    extras: tuple[Artifact, ...] = ()  # further files that the controller sends
+    # Only lock files and bundles hold these.
+    system: tuple[tuple[str, str], ...] = ()  # names and versions of system packages
+    python: Artifact | None = None  # a standalone one
 
     @property
     def hashes(self) -> frozenset[str]:

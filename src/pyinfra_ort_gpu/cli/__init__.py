@@ -11,7 +11,12 @@ from ..findings import FindingError
 
 COMMANDS = {
     "plan": "Show the stack that each host would get, and why.",
+    "doctor": "Examine a stack or any Python environment, and name what is wrong.",
+    "status": "Show every host's GPUs, stacks, drift and upgrades.",
     "explain": "Name the cause of the errors in a log.",
+    "lock": "Write a lock file for each stack and kind of host.",
+    "bundle": "Gather all that a locked fleet needs, for use without a network.",
+    "rollout": "Deploy to a canary, then in batches, and halt at the first failure.",
     "init": "Write a starter fleet folder.",
     "catalog": "List the known wheels, or measure new ones.",
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
@@ -30,7 +30,11 @@ class Fleet:
     parallel: int | None
 
     def visit(
-        self, inventory: str, visit: Callable[[Connection], T], connect: bool = True
+        self,
+        inventory: str,
+        visit: Callable[[Connection], T],
+        connect: bool = True,
+        only: Collection[str] = (),
     ) -> dict[str, T | FindingError]:
         """Each host's result, in the inventory's order. Call it before anything imports `ssl`."""
         import pyinfra_cli  # noqa: F401 (it patches the standard library for gevent)
@@ -39,7 +43,7 @@ class Fleet:
 
         exit_on_interrupt()
         try:
-            return visit_inventory(inventory, visit, connect=connect, **vars(self))
+            return visit_inventory(inventory, visit, connect=connect, only=only, **vars(self))
         except ValueError as fault:
             raise click.BadParameter(str(fault), param_hint="INVENTORY") from None
 

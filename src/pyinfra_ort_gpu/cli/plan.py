@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from ..findings import Finding, FindingError
-from ..host import Host
-from ..planning import plan_host
 from ..resolve import Plan, StackPlan
 from ..resolve.skew import fleet_skew
-from ..settings import parse_settings
-from ..survey.described import read_hosts
 from ..text import printable
 from .fleet import Fleet, fleet_options
 from .output import print_findings, print_json
-
-if TYPE_CHECKING:
-    from ..fleet.engine import Connection
-
-Plans = list[tuple[str, Plan | FindingError]]
+from .plans import exit_status, plan_fleet
 
 
 @click.command()
@@ -54,42 +45,6 @@ def plan(inventory: str | None, hosts: Path | None, as_json: bool, fleet: Fleet)
     sys.exit(exit_status(plans))
 
 
-def plan_fleet(
-    inventory: str | None, hosts: Path | None, fleet: Fleet, thorough: bool = False
-) -> Plans:
-    """Real hosts are always planned as a deploy would plan them."""
-    if bool(inventory) == bool(hosts):
-        raise click.UsageError("Give either an INVENTORY or --hosts FILE.")
-    if inventory:
-        return list(fleet.visit(inventory, _plan_connected).items())
-    try:
-        described = read_hosts(hosts or Path())
-    except ValueError as fault:
-        raise click.BadParameter(str(fault), param_hint="--hosts") from None
-    try:
-        settings = parse_settings(fleet.data)
-    except FindingError as refusal:
-        return [(host.name, refusal) for host in described]
-    kinds: dict[Host, Plan] = {}
-    for host in described:
-        if (kind := replace(host, name="")) not in kinds:
-            kinds[kind] = plan_host(host, settings, thorough)
-    return [(host.name, kinds[replace(host, name="")]) for host in described]
-
-
-def exit_status(plans: Plans) -> int:
-    if any(isinstance(r, FindingError) and r.findings[0].code == "bad-setting" for _, r in plans):
-        return 2
-    return 0 if all(isinstance(result, Plan) and result.ok for _, result in plans) else 1
-
-
-def _plan_connected(connection: Connection) -> Plan:
-    from ..converge.remote import survey
-
-    settings = parse_settings(connection.data())
-    return plan_host(survey(connection, settings), settings)
-
-
 def _stacks(result: Plan | FindingError) -> list[StackPlan]:
     stacks = result.stacks if isinstance(result, Plan) else ()
     return [stack for stack in stacks if stack.action != "refuse"]
@@ -100,6 +55,7 @@ def _host_json(name: str, result: Plan | FindingError) -> dict[str, Any]:
         "name": name,
         "ok": isinstance(result, Plan) and result.ok,
         "findings": list(map(Finding.to_json, result.findings)),
+        "system": list(result.system.steps) if isinstance(result, Plan) else [],
         "stacks": list(map(_stack_json, _stacks(result))),
     }
 
@@ -123,6 +79,8 @@ def _stack_json(stack: StackPlan) -> dict[str, Any]:
 
 def _print_host(name: str, result: Plan | FindingError) -> None:
     click.secho(printable(name), bold=True)
+    for step in result.system.steps if isinstance(result, Plan) else ():
+        click.echo(f"  system: {step}")
     for stack in _stacks(result):
         click.echo(f"  {stack.name}: {stack.action} {stack.spec}")
         for reason in stack.reasons:

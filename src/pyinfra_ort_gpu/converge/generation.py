@@ -65,8 +65,10 @@ def _provide_python(agent: Agent, plan: StackPlan) -> None:
         from ..lock.python import standalone_python
         from .ship import unpack_python
 
-        agent.remote.log(f"{plan.name}: fetching a standalone Python {python.version}")
-        unpack_python(agent, standalone_python(python.version, agent.host.arch), python.path)
+        agent.remote.log(f"{plan.name}: installing a standalone Python {python.version}")
+        bundled = plan.lock.python if plan.lock else None
+        archive = bundled or standalone_python(python.version, agent.host.arch)
+        unpack_python(agent, archive, python.path)
 
 
 def _indexes(plan: StackPlan) -> dict[str, str]:

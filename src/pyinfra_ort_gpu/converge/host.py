@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..findings import Finding, FindingError, causes_first, has_error
-from ..planning import plan_repair
+from ..planning import plan_host, plan_repair
 from ..resolve import Plan, StackPlan
 from .agent import Agent
 from .generation import build_generation, switch_job
 from .outcome import HostOutcome, StackOutcome
-from .remote import Remote
+from .remote import Remote, survey
+from .system import SystemOutcome, prepare_system, settle_system
 from .verification import PASSED, findings_of, still_proven, verify_current
 
 # Faults that may lie in the stack's own files, which a new generation replaces.
@@ -23,6 +24,11 @@ _LOST = {"unreachable", "timeout"}
 
 def converge(remote: Remote, plan: Plan) -> HostOutcome:
     agent = Agent(remote, plan.host, plan.settings)
+    before = prepare_system(agent, plan)
+    if before.notes and not before.blocked:
+        plan = plan_host(survey(remote, plan.settings), plan.settings)
+        agent = Agent(remote, plan.host, plan.settings)
+
     kept = [stack for stack in plan.stacks if stack.action == "keep"]
     outcomes = {s.name: outcome for s in kept if (outcome := still_proven(plan.host, s))}
     unproven = [stack for stack in kept if stack.name not in outcomes]
@@ -31,13 +37,27 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
     for stack in plan.stacks:
         if stack.action == "refuse":
             outcomes[stack.name] = refused(stack)
+        elif stack.action != "keep" and stack.name in before.blocked:
+            outcomes[stack.name] = refused(
+                replace(stack, findings=stack.findings + before.findings)
+            )
         elif stack.action != "keep":
             outcomes[stack.name] = _renew(agent, stack)
         elif _mendable(outcomes[stack.name]):
             outcomes[stack.name] = _repair(agent, plan, stack, outcomes[stack.name])
         elif stack.installed and stack.installed.unfinished:
             outcomes[stack.name] = _finish(agent, stack, outcomes[stack.name])
-    return HostOutcome(tuple(outcomes[stack.name] for stack in plan.stacks), plan.host_findings)
+    return settled(agent, plan, [outcomes[stack.name] for stack in plan.stacks], before)
+
+
+def settled(
+    agent: Agent, plan: Plan, stacks: list[StackOutcome], before: SystemOutcome | None = None
+) -> HostOutcome:
+    """The host's outcome, once the system has followed what became of the stacks."""
+    before = before or SystemOutcome()
+    after = settle_system(agent, plan, stacks)
+    findings = (*plan.host_findings, *before.findings, *after.findings)
+    return HostOutcome(tuple(stacks), findings, before.notes + after.notes)
 
 
 def refused(stack: StackPlan) -> StackOutcome:

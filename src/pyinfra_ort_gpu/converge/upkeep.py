@@ -9,10 +9,11 @@ from ..host import Host
 from ..planning.host import local_supply
 from ..resolve import Plan, StackPlan, check_host
 from ..resolve.drift import settings_digest
+from ..resolve.system import plan_restore
 from ..settings import HostSettings
 from .agent import Agent
 from .generation import switch_job
-from .host import refused
+from .host import refused, settled
 from .outcome import HostOutcome, StackOutcome
 from .remote import Remote
 from .verification import PASSED, as_installed, outcome_of, verification_job, verify_current
@@ -61,7 +62,7 @@ def _plan_rollback(stack: StackPlan) -> StackPlan:
 
 def rollback(remote: Remote, plan: Plan) -> HostOutcome:
     agent = Agent(remote, plan.host, plan.settings)
-    return HostOutcome(tuple(_rollback(agent, stack) for stack in plan.stacks), plan.host_findings)
+    return settled(agent, plan, [_rollback(agent, stack) for stack in plan.stacks])
 
 
 def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
@@ -100,7 +101,11 @@ def plan_removal(host: Host, settings: HostSettings) -> Plan:
         )
         stacks.append(replace(stack, action="refuse") if findings else stack)
     unsafe = causes_first(f for f in check_host(host) if f.code == "permission-denied")
-    return Plan(host, settings, () if unsafe else tuple(stacks), unsafe)
+    return (
+        Plan(host, settings, (), unsafe)
+        if unsafe
+        else plan_restore(Plan(host, settings, tuple(stacks)))
+    )
 
 
 def remove(remote: Remote, plan: Plan) -> HostOutcome:
@@ -117,7 +122,7 @@ def remove(remote: Remote, plan: Plan) -> HostOutcome:
             outcomes.append(
                 refused(stack) if stack.action == "refuse" else StackOutcome(stack.name, "absent")
             )
-    return HostOutcome(tuple(outcomes), plan.host_findings)
+    return settled(agent, plan, outcomes)
 
 
 def _require_one_named(settings: HostSettings, verb: str) -> None:

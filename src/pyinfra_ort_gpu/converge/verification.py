@@ -38,7 +38,7 @@ def verification_job(
         "gpus": gpus_job(plan.target),
         "model": model,
         "patience": plan.settings.verify_timeout or _PATIENCE["jit" if jit else "native"],
-        "circumstances": _circumstances(agent.host, plan, replaced),
+        "circumstances": circumstances(agent.host, plan, replaced),
     }
 
 
@@ -104,7 +104,7 @@ def still_proven(host: Host, plan: StackPlan) -> StackOutcome | None:
     installed = plan.installed
     if plan.settings.verify == "always" or not installed or not (verdict := installed.verdict):
         return None
-    if verdict.status not in PASSED or verdict.circumstances != _circumstances(
+    if verdict.status not in PASSED or verdict.circumstances != circumstances(
         host, plan, installed.replaced
     ):
         return None
@@ -173,7 +173,7 @@ def _code_digest() -> str:
     return hashlib.sha256(packed_code().encode()).hexdigest()
 
 
-def _circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> str:
+def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> str:
     model = _model(plan.settings.model)
     parts = (
         host.circumstances,

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+import click
 import gevent
 import pyinfra
 from paramiko import SSHException
@@ -60,7 +62,7 @@ class Connection:
         return dict(self.host.data.dict())
 
     def log(self, message: str) -> None:
-        self.host.log(redact(printable(message)))
+        click.echo(f"    {self.host.print_prefix}{redact(printable(message))}", err=True)
 
     def run(
         self,
@@ -218,6 +220,7 @@ def visit_inventory(
     sudo: bool = False,
     parallel: int | None = None,
     connect: bool = True,
+    only: Collection[str] = (),
 ) -> dict[str, T | FindingError]:
     """Read an inventory as pyinfra's command does, and call `visit` for all hosts at once.
 
@@ -225,8 +228,12 @@ def visit_inventory(
     """
     from pyinfra_cli.cli import _apply_inventory_limit
     from pyinfra_cli.inventory import make_inventory
+    from pyinfra_cli.log import setup_logging
     from pyinfra_cli.util import exec_file
 
+    output.set_formatter(click.style)
+    if not pyinfra.logger.handlers:
+        setup_logging(logging.WARNING)
     state, config = State(), Config()
     state.cwd = os.getcwd()
     sys.path.append(state.cwd)
@@ -247,6 +254,7 @@ def visit_inventory(
     ctx_inventory.set(hosts)
     state.init(hosts, config, initial_limit=_apply_inventory_limit(hosts, limit))
     chosen = [host for host in hosts if state.is_host_in_limit(host)]
+    chosen = [host for host in chosen if not only or host.name in only]
     if not chosen:
         raise ValueError(f"{inventory} has no host{' within --limit' if limit else ''}")
 

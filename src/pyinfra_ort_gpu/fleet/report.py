@@ -25,6 +25,7 @@ _COLOURS = {
 
 
 def plan_lines(plan: Plan) -> Iterator[str]:
+    yield from (f"system: {step}" for step in plan.system.steps)
     for stack in plan.stacks:
         if stack.action == "refuse":
             yield f"{stack.name}: refused"
@@ -54,7 +55,9 @@ def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
         first, *rest = finding_lines(finding)
         yield f"[{printable(', '.join(hosts))}] {first}"
         yield from rest
-    if sufferers:
+    notes = [(host, note) for host, outcome in outcomes.items() for note in outcome.notes]
+    yield from (printable(f"[{host}] {note}") for host, note in notes)
+    if sufferers or notes:
         yield ""
 
     rows = [(host, stack) for host, outcome in outcomes.items() for stack in _rows(outcome)]
@@ -70,7 +73,7 @@ def _rows(outcome: HostOutcome) -> tuple[StackOutcome, ...]:
     if outcome.stacks:
         return outcome.stacks
     if outcome.ok:
-        return (StackOutcome("-", "done", note="; ".join(outcome.notes) or "unchanged"),)
+        return (StackOutcome("-", "done", note="changed" if outcome.notes else "unchanged"),)
     return (StackOutcome("-", "failed", findings=outcome.findings),)
 
 

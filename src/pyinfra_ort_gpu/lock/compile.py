@@ -13,7 +13,7 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from ..catalog.tables import parse_toml
-from ..downloads import fetch, local_path, scratch_dir
+from ..downloads import fetch, local_path, scratch_dir, with_login
 from ..findings import FindingError, error
 from ..once import once
 from ..stack import Artifact
@@ -151,7 +151,7 @@ def _artifact(package: dict[str, Any], question: Question) -> Artifact:
     # A host gets no address that holds a secret, and no file without a hash.
     private = next((word for word in _urls(question) if redact(word) == redact(url) != word), None)
     if private or redact(url) != url or not sha256 or not filename.endswith(".whl"):
-        path = fetch(private or _with_login(url, question), sha256, filename)
+        path = fetch(private or with_login(url, _urls(question)), sha256, filename)
         return _from_controller(path, question)
     return Artifact(package["name"], package["version"], filename, sha256, file.get("size", 0), url)
 
@@ -163,16 +163,3 @@ def _from_controller(path: Path, question: Question) -> Artifact:
 def _urls(question: Question) -> list[str]:
     words = " ".join([question.index or "", *question.requirements]).split()
     return [word.partition("#")[0] for word in words if "://" in word]
-
-
-def _with_login(url: str, question: Question) -> str:
-    """uv leaves an index's credentials out of the addresses that it reports."""
-    parts = urlsplit(url)
-    for known in map(urlsplit, _urls(question)):
-        if (
-            known.username
-            and known.scheme == parts.scheme
-            and known.netloc.endswith(f"@{parts.netloc}")
-        ):
-            return parts._replace(netloc=known.netloc).geturl()
-    return url

@@ -55,6 +55,8 @@ def lock_stack(
     else:
         release = spec.cuda.release or spec.cuda.version
         own.append(f"cuda-toolkit[{','.join(toolkit_extras(major))}]=={release}.*")
+        if major >= 12:  # some releases of cuda-toolkit let this one float to a later minor
+            own.append(f"{cuda_projects(major)[-1]}=={spec.cuda.version}.*")
     if not spec.cudnn.folder:
         own.append(f"nvidia-cudnn-cu{major}=={spec.cudnn.version}")
     own += [f"{name}=={number}" for name, number in by_hand.items()]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
@@ -13,85 +12,102 @@ from ..findings import FindingError, causes_first, error, has_error
 from ..host import Host
 from ..resolve import Plan, StackPlan, Supply, check_host, resolve_stack
 from ..resolve.drift import added_by_hand
+from ..resolve.system import plan_system
 from ..settings import HostSettings, StackSettings
-from ..stack import Lock
+from ..stack import Lock, Wheel
+from .locked import locks_for, plan_by_lock
 
 
-def plan_host(host: Host, settings: HostSettings, thorough: bool = True) -> Plan:
+def plan_host(
+    host: Host, settings: HostSettings, thorough: bool = True, use_locks: bool = True
+) -> Plan:
     """`thorough` is for a deploy: it inspects and locks. Without it, the plan is a forecast."""
     findings = check_host(host)
     known = [stack.name for stack in settings.stacks]
     for name in set(settings.stack) - set(known):
         message = f"ort_stack names {name}, and the settings have {', '.join(known)}."
-        findings.append(
-            error("bad-setting", message, "Name one of those, or add it to ort_stacks.")
-        )
+        remedy = "Name one of those, or add it to ort_stacks."
+        findings.append(error("bad-setting", message, remedy))
     if has_error(findings):
         return Plan(host, settings, (), tuple(findings))
-    stacks = tuple(_guarded(host, settings, stack, thorough, False) for stack in settings.chosen)
-    return Plan(host, settings, stacks, tuple(findings))
+    planner = _Planner(host, settings, thorough, use_locks)
+    stacks = tuple(map(planner.plan, settings.chosen))
+    return plan_system(Plan(host, settings, stacks, tuple(findings)))
 
 
 def plan_repair(plan: Plan, stack: StackPlan) -> StackPlan:
     """For a stack that looked whole, and then failed its verification."""
-    return _guarded(plan.host, plan.settings, stack.settings, True, True)
+    return _Planner(plan.host, plan.settings, broken=True).plan(stack.settings)
 
 
-def local_supply(host: Host, settings: StackSettings) -> Supply:
-    """What is known without asking an index."""
+def local_supply(host: Host, settings: StackSettings, known: Iterable[Wheel] = ()) -> Supply:
+    """What is known without asking an index. A `known` wheel need not be fetched to be known."""
     supply = Supply(load_catalog())
     if settings.requirements:
         from ..lock.requirements import read_application
 
-        python = (
-            max(host.pythons, key=lambda p: p.default).version if host.pythons else Version("3.12")
-        )
-        supply = replace(
-            supply, application=read_application(settings.requirements, host.arch, python)
-        )
+        usual = max(host.pythons, key=lambda python: python.default, default=None)
+        python = usual.version if usual else Version("3.12")
+        application = read_application(settings.requirements, host.arch, python)
+        supply = replace(supply, application=application)
     if settings.wheel:
         from .wheels import own_wheel
 
         installed = host.prefix.stack(settings.name)
         in_use = installed.manifest.spec.wheel if installed and installed.manifest else None
-        supply = replace(supply, own_wheel=own_wheel(settings.wheel, in_use))
+        named = (wheel for wheel in known if wheel.build.files[0].sha256 in settings.wheel.lower())
+        supply = replace(supply, own_wheel=own_wheel(settings.wheel, next(named, in_use)))
     return supply
 
 
-def _guarded(
-    host: Host, shared: HostSettings, settings: StackSettings, thorough: bool, broken: bool
-) -> StackPlan:
-    try:
-        return _with_room(host, _plan_stack(host, shared, settings, thorough, broken))
-    except FindingError as refusal:
-        installed = host.prefix.stack(settings.name)
-        return StackPlan(
-            settings, "refuse", findings=causes_first(refusal.findings), installed=installed
-        )
+@dataclass(frozen=True)
+class _Planner:
+    host: Host
+    shared: HostSettings
+    thorough: bool = True
+    use_locks: bool = True
+    broken: bool = False  # the installed stack is, whatever the survey says
 
+    def plan(self, settings: StackSettings) -> StackPlan:
+        try:
+            return _with_room(self.host, self._by_lock(settings))
+        except FindingError as refusal:
+            installed = self.host.prefix.stack(settings.name)
+            findings = causes_first(refusal.findings)
+            return StackPlan(settings, "refuse", findings=findings, installed=installed)
 
-def _plan_stack(
-    host: Host, shared: HostSettings, settings: StackSettings, thorough: bool, broken: bool
-) -> StackPlan:
-    supply = local_supply(host, settings)
-    plan = _mended(resolve_stack(host, settings, supply), broken)
-    upgrading = settings.upgrade and not plan.held
-    if plan.settled or (plan.action == "keep" and not upgrading):
-        return plan
-    if plan.action == "repair" and not upgrading and (lock := _reusable_lock(host, plan)):
-        return replace(plan, lock=lock)
-    unknown_release = plan.action == "refuse" and (settings.version or supply.application.ort).named
-    if not (thorough or settings.index_url or supply.application.lines or unknown_release):
-        return plan
+    def _by_lock(self, settings: StackSettings) -> StackPlan:
+        locks = locks_for(self.shared, settings.name) if self.use_locks else []
+        supply = local_supply(self.host, settings, (lock.spec.wheel for lock in locks))
+        plan = self._mended(resolve_stack(self.host, settings, supply))
+        if plan.settled or plan.held or not (locks or (self.use_locks and self.shared.bundle)):
+            return self._afresh(settings, supply, plan)
+        locked = plan_by_lock(self.host, settings, supply, locks)
+        if isinstance(locked, StackPlan):
+            return self._mended(locked)
+        if self.shared.bundle:  # there may be no network to fall back on
+            raise FindingError(replace(locked, severity="error"))
+        plan = self._afresh(settings, supply, plan)
+        return replace(plan, findings=causes_first([*plan.findings, locked]))
 
-    # Imported late, like the rest of what needs a network: most runs change nothing.
-    from .stack import StackPlanner
+    def _afresh(self, settings: StackSettings, supply: Supply, plan: StackPlan) -> StackPlan:
+        upgrading = settings.upgrade and not plan.held
+        if plan.settled or (plan.action == "keep" and not upgrading):
+            return plan
+        if plan.action == "repair" and not upgrading and (lock := _reusable_lock(self.host, plan)):
+            return replace(plan, lock=lock)
+        unknown = plan.action == "refuse" and (settings.version or supply.application.ort).named
+        if not (self.thorough or settings.index_url or supply.application.lines or unknown):
+            return plan
 
-    return _mended(StackPlanner(host, shared, settings, thorough).plan(supply), broken)
+        # Imported late, like the rest of what needs a network: most runs change nothing.
+        from .stack import StackPlanner
 
+        planner = StackPlanner(self.host, self.shared, settings, self.thorough)
+        return self._mended(planner.plan(supply))
 
-def _mended(plan: StackPlan, broken: bool) -> StackPlan:
-    return replace(plan, action="repair") if broken and plan.action == "keep" else plan
+    def _mended(self, plan: StackPlan) -> StackPlan:
+        return replace(plan, action="repair") if self.broken and plan.action == "keep" else plan
 
 
 def _reusable_lock(host: Host, plan: StackPlan) -> Lock | None:
@@ -100,8 +116,8 @@ def _reusable_lock(host: Host, plan: StackPlan) -> Lock | None:
         return None
     lock = plan.installed.manifest.lock
     at_hand = all(
-        file.sha256 in host.prefix.shipped or Path(unquote(urlsplit(file.url).path)).is_file()
-        for file in (*lock.packages, lock.uv)
+        file.sha256 in host.prefix.shipped or file.path.is_file()
+        for file in (*lock.packages, *lock.extras, lock.uv)
         if file.local
     )
     same = plan.held or set(added_by_hand(plan.installed)) == set(lock.by_hand)

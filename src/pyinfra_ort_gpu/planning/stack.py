@@ -9,7 +9,7 @@ from packaging.version import Version
 from ..catalog.model import Catalog
 from ..catalog.refresh import offered_by, with_release
 from ..catalog.store import load_catalog
-from ..findings import FindingError, warning
+from ..findings import Finding, FindingError, causes_first, warning
 from ..host import Host
 from ..lock.compile import Kind, Question
 from ..lock.stack import application_question, lock_stack
@@ -20,6 +20,7 @@ from ..settings import HostSettings, StackSettings
 from ..stack import Lock
 from . import wheels
 from .application import fit_application
+from .repository import carried_minors
 
 
 class StackPlanner:
@@ -36,6 +37,15 @@ class StackPlanner:
     def plan(self, supply: Supply) -> StackPlan:
         named = self.settings.version.named or supply.application.ort.named
         supply = replace(supply, catalog=_catalog(self.settings.index_url, named))
+        findings: list[Finding] = []
+        if self.thorough:
+            first = resolve_stack(self.host, self.settings, supply)
+            carried, findings = carried_minors(self.host, self.shared, first)
+            supply = replace(supply, repository=carried)
+        plan = self._with_application(supply)
+        return replace(plan, findings=causes_first([*plan.findings, *findings]))
+
+    def _with_application(self, supply: Supply) -> StackPlan:
         plan = self._resolve(supply)
         if not plan.spec or plan.action == "refuse":
             return plan

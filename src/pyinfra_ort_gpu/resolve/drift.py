@@ -27,7 +27,8 @@ def damage(installed: InstalledStack) -> list[str]:
             harm.append(
                 f"{package.name} {package.version} is {f'now {version}' if version else 'gone'}"
             )
-    harm += [f"{path.rpartition('/')[2]} is missing or changed" for path in installed.damaged]
+    names = dict.fromkeys(path.rpartition("/")[2] for path in installed.damaged)
+    harm += [f"{name} is missing or changed" for name in names]
     return harm + [f"{path} is gone" for path in installed.gone]
 
 

@@ -16,6 +16,7 @@ from ..host import Gpu, Host
 from ..settings import HostSettings, StackSettings
 from ..stack import InstalledStack, Lock, Spec, Wheel
 from ..versions import Wanted
+from .system_model import SystemPlan
 
 Kernels = Literal["native", "jit"]
 
@@ -133,6 +134,7 @@ class Plan:
     settings: HostSettings
     stacks: tuple[StackPlan, ...] = ()
     host_findings: tuple[Finding, ...] = ()
+    system: SystemPlan = SystemPlan()
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -144,7 +146,8 @@ class Plan:
 
     @property
     def changes(self) -> bool:
-        return any(stack.action not in ("keep", "refuse") for stack in self.stacks)
+        acts = any(stack.action not in ("keep", "refuse") for stack in self.stacks)
+        return acts or bool(self.system.steps)
 
 
 def platform_of(host: Host) -> Platform | None:

@@ -13,6 +13,8 @@ from .choose import Choice, choose
 from .model import Blocker, Fit, Request
 
 _SINGULAR = {"need": "needs", "lack": "lacks", "have": "has"}
+# A release that the settings rule out is furthest from fitting, then one that no upgrade can help.
+_DISTANCE = {"no-wheel": 100, "no-kernel-image": 10}
 _PINS = ("version", "cuda", "cudnn", "python", "cuda_source")
 
 
@@ -78,7 +80,7 @@ def refusal(request: Request, choice: Choice) -> list[Finding]:
     if choice.lost:
         wheel, blockers = min(
             choice.lost,
-            key=lambda entry: (sum(b.code == "no-wheel" for b in entry[1]), len(entry[1])),
+            key=lambda entry: sum(_DISTANCE.get(blocker.code, 1) for blocker in entry[1]),
         )
         findings = [
             error(blocker.code, f"ORT {wheel.build.version} {clause(blocker)}.", blocker.remedy)

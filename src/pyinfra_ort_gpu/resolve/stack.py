@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -35,7 +36,7 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
             warning(
                 "rolled-back",
                 f"Stack {settings.name} was rolled back, and stays so until its settings change.",
-                f"Change the settings, or to try the same ones again: rm {installed.folder}/held",
+                f"Change them, or to try them again: rm {shlex.quote(f'{installed.folder}/held')}",
             )
         )
     kept = supply.locked or (None if settings.upgrade else current)

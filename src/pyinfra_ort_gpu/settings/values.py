@@ -196,6 +196,12 @@ def driver_version(value: object) -> str:
     return str(value)
 
 
+def driver_branch(value: object) -> str:
+    if not re.fullmatch(r"\d{3}", str(value)):
+        raise ValueError("a driver branch, such as 580")
+    return str(value)
+
+
 def assumed(value: object) -> Assumed:
     if not isinstance(value, Mapping) or not value or set(value) - {"driver", "gpus"}:
         raise ValueError('a mapping such as {"driver": "580.65.06", "gpus": ["9.0"]}')

@@ -1,0 +1,4 @@
+_sudo = True
+
+ort_cuda_source = "wheels"
+ort_bundle = "bundle"

@@ -1,0 +1,69 @@
+"""ort-gpu bundle."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from ..downloads import failure
+from ..lock.files import LockFile, read_folder, write
+from ..lock.gather import drop_unused, files_of, gather_all
+from ..lock.python import standalone_python
+
+
+@click.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--locks", default="locks", show_default=True, type=click.Path(path_type=Path))
+@click.option(
+    "--index-url",
+    "indexes",
+    multiple=True,
+    envvar="ORT_GPU_INDEX_URL",
+    show_envvar=True,
+    help="A private index with its credentials, which lock files do not hold.",
+)
+def bundle(folder: Path, locks: Path, indexes: tuple[str, ...]) -> None:
+    """Gather every file that the lock files name into FOLDER, for the setting ort_bundle.
+
+    Running it again fetches only what is missing, and drops what no lock names any more.
+    """
+    if not (files := read_folder(locks)):
+        raise click.UsageError(f"There is no lock file in {locks}. Run `ort-gpu lock` first.")
+    if folder.resolve() == locks.resolve():
+        raise click.UsageError("The bundle needs a folder other than the lock files'.")
+    try:
+        bundled = [_bundled(file, folder, indexes) for file in files]
+        for file in bundled:  # last, so that a bundle never names a file that it lacks
+            write(file)
+        for old in read_folder(folder):
+            if old.path not in {file.path for file in bundled}:
+                old.path.unlink()
+        drop_unused(folder, (file.lock for file in bundled))
+    except OSError as fault:
+        raise failure(
+            str(fault.filename or folder), str(fault.strerror), "Check the path and the free space."
+        ) from None
+
+    sizes = {each.sha256: each.size for file in bundled for each in files_of(file.lock)}
+    click.echo(
+        f"{folder}: {len(bundled)} locks, {len(sizes)} files, {sum(sizes.values()) >> 20} MB"
+    )
+    for file in bundled:
+        if file.spec.cuda.source in ("packages", "jetpack"):
+            click.echo(
+                f"{file.path.name} also needs system packages: mirror them for ort_repo_url."
+            )
+        if sources := [p.name for p in file.lock.packages if not p.filename.endswith(".whl")]:
+            click.echo(
+                f"{file.path.name} has hosts build {', '.join(sources)}, which needs an index."
+            )
+
+
+def _bundled(file: LockFile, folder: Path, indexes: tuple[str, ...]) -> LockFile:
+    lock, spec = file.lock, file.spec
+    if spec.python.standalone and not lock.python:
+        lock = replace(lock, python=standalone_python(spec.python.version, spec.wheel.build.arch))
+    lock = gather_all(lock, folder, indexes, lambda what: click.echo(f"fetching {what}", err=True))
+    return replace(file, path=folder / file.path.name, lock=lock)

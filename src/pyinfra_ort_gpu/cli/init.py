@@ -1,0 +1,31 @@
+"""ort-gpu init."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+_STARTER = Path(__file__).parent.parent / "starter"
+
+
+@click.command()
+@click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Write a starter fleet folder: inventories, settings, deploys and facts.
+
+    A file that is already there is never changed.
+    """
+    for template in sorted(_STARTER.rglob("*.py.txt")):
+        target = folder / template.relative_to(_STARTER).with_suffix("")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if target.exists():
+                click.echo(f"kept  {target}")
+                continue
+            target.write_bytes(template.read_bytes())
+        except OSError as fault:
+            raise click.BadParameter(f"cannot write {target}: {fault.strerror}") from None
+        click.echo(f"wrote {target}")
+    click.echo(f"\nFor this machine, in {folder}: pyinfra inventory.py deploys/ort_gpu.py")
+    click.echo("For a fleet, name its hosts in inventories/fleet.py, and use that inventory.")

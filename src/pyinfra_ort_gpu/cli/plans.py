@@ -1,0 +1,62 @@
+"""Plans for the hosts of an inventory or of a file, as `plan` and `lock` need them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..findings import FindingError
+from ..host import Host
+from ..planning import plan_host
+from ..resolve import Plan
+from ..settings import parse_settings
+from ..survey.described import read_hosts
+from .fleet import Fleet
+
+if TYPE_CHECKING:
+    from ..fleet.engine import Connection
+
+Plans = list[tuple[str, Plan | FindingError]]
+
+
+def plan_fleet(
+    inventory: str | None,
+    hosts: Path | None,
+    fleet: Fleet,
+    locking: bool = False,
+    use_locks: bool = True,
+) -> Plans:
+    """Real hosts are planned as a deploy would plan them; described ones only for `locking`."""
+    if bool(inventory) == bool(hosts):
+        raise click.UsageError("Give either an INVENTORY or --hosts FILE.")
+
+    def connected(connection: Connection) -> Plan:
+        from ..converge.remote import survey
+
+        settings = parse_settings(connection.data())
+        return plan_host(survey(connection, settings), settings, use_locks=use_locks)
+
+    if inventory:
+        return list(fleet.visit(inventory, connected).items())
+    try:
+        described = read_hosts(hosts or Path())
+    except ValueError as fault:
+        raise click.BadParameter(str(fault), param_hint="--hosts") from None
+    try:
+        settings = parse_settings(fleet.data)
+    except FindingError as refusal:
+        return [(host.name, refusal) for host in described]
+    kinds: dict[Host, Plan] = {}
+    for host in described:
+        if (kind := replace(host, name="")) not in kinds:
+            kinds[kind] = plan_host(host, settings, locking, use_locks)
+    return [(host.name, kinds[replace(host, name="")]) for host in described]
+
+
+def exit_status(plans: Plans) -> int:
+    if any(isinstance(r, FindingError) and r.findings[0].code == "bad-setting" for _, r in plans):
+        return 2
+    return 0 if all(isinstance(result, Plan) and result.ok for _, result in plans) else 1

@@ -1,0 +1,71 @@
+"""ort-gpu rollout."""
+
+from __future__ import annotations
+
+import math
+import re
+import sys
+import time
+from dataclasses import replace
+from fnmatch import fnmatch
+from typing import TYPE_CHECKING
+
+import click
+
+from ..converge.outcome import HostOutcome
+from ..findings import FindingError
+from ..fleet.report import summary
+from .fleet import Fleet, fleet_options
+
+if TYPE_CHECKING:
+    from ..fleet.engine import Connection
+
+
+@click.command()
+@click.argument("inventory")
+@click.option("--canary", metavar="GLOB", help="The hosts that go first. Default: the first host.")
+@click.option("--batch", default="25%", show_default=True, help="Hosts at a time: N or N%.")
+@click.option("--pause", default=0, type=click.IntRange(0), help="Seconds between the batches.")
+@click.option("--upgrade", is_flag=True, help="Move to the best fit, as ort_upgrade does.")
+@fleet_options
+def rollout(
+    inventory: str, canary: str | None, batch: str, pause: int, upgrade: bool, fleet: Fleet
+) -> None:
+    """Run the main job on a canary, then in batches. A failed host ends it after its batch."""
+    if not re.fullmatch(r"[1-9]\d*%?", batch):
+        raise click.BadParameter("give a number such as 5, or 25%", param_hint="--batch")
+    names = list(fleet.visit(inventory, lambda connection: None, connect=False))
+    first = [name for name in names if fnmatch(name, canary)] if canary else names[:1]
+    if not first:
+        raise click.BadParameter(f"no host matches {canary}", param_hint="--canary")
+    rest = [name for name in names if name not in first]
+    size = math.ceil(len(names) * int(batch[:-1]) / 100) if batch.endswith("%") else int(batch)
+    batches = [first, *(rest[start : start + size] for start in range(0, len(rest), size))]
+    fleet = replace(fleet, data=fleet.data | ({"ort_upgrade": True} if upgrade else {}))
+
+    outcomes: dict[str, HostOutcome] = {}
+    for number, hosts in enumerate(batches):
+        time.sleep(pause if number else 0)
+        click.secho(
+            f"--> {f'Batch {number}' if number else 'Canary'}: {', '.join(hosts)}", bold=True
+        )
+        for name, result in fleet.visit(inventory, _deploy, only=hosts).items():
+            if isinstance(result, FindingError):
+                result = HostOutcome(host_findings=result.findings)
+            outcomes[name] = result
+        if not all(outcome.ok for outcome in outcomes.values()):
+            break
+    click.echo("\n".join(["", *summary(outcomes)]))
+    if untouched := [name for name in names if name not in outcomes]:
+        click.echo(f"Halted. Not touched: {', '.join(untouched)}")
+    sys.exit(0 if all(outcome.ok for outcome in outcomes.values()) else 1)
+
+
+def _deploy(connection: Connection) -> HostOutcome:
+    from ..converge.host import converge
+    from ..converge.remote import survey
+    from ..planning import plan_host
+    from ..settings import parse_settings
+
+    settings = parse_settings(connection.data())
+    return converge(connection, plan_host(survey(connection, settings), settings))

@@ -1,0 +1,184 @@
+"""Carries out the part of a plan that lies outside the prefix.
+
+Other steps can have further system packages, with the same repository set-up, driver guard and
+care for the loader:
+
+    install_packages(agent, [
+        Package("libnvinfer10", "10.*+cuda12.*", hold=True),  # NVIDIA's, or JetPack's on a Jetson
+        Package("g++", nvidia=False),                         # the distribution's
+        toolkit_package(spec.cuda.version),                   # from resolve.system_packages
+    ])
+
+It needs root, returns notes of what it changed (none if all were there) and raises FindingError.
+A version pattern is written as for apt, also for dnf, and the newest match is installed. Name
+each package of a set whose versions must agree, since apt takes the newest of a dependency. A
+package that someone else installed at another version is never replaced. What is installed here
+goes with the host's last stack. `platform_of(host).manager` tells which names apply.
+
+`installed_versions(agent, spec)` and `package_versions(agent, names)` change nothing.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from ..catalog.jetpack import jetpack_source
+from ..catalog.platforms import driver_packages
+from ..explain.failures import explain_failure
+from ..findings import Finding, FindingError, error
+from ..resolve import Plan
+from ..resolve.model import platform_of
+from ..resolve.system import libraries_of
+from ..resolve.system_model import Package
+from ..resolve.system_packages import spec_packages
+from ..resolve.system_record import read_record
+from ..stack import Spec
+from .agent import Agent
+from .outcome import StackOutcome
+
+
+@dataclass(frozen=True)
+class SystemOutcome:
+    notes: tuple[str, ...] = ()  # what was changed; with any, the host is planned again
+    findings: tuple[Finding, ...] = ()
+    blocked: tuple[str, ...] = ()  # stacks that cannot be built, since their packages failed
+
+
+def prepare_system(agent: Agent, plan: Plan) -> SystemOutcome:
+    """Before any stack is built or verified. `agent.python` is None on a host without Python."""
+    system = plan.system
+    notes: list[str] = []
+    findings: list[Finding] = []
+    blocked = []
+    for need in system.needs:
+        try:
+            notes += provide_python(agent)
+            notes += install_packages(agent, need.packages, need.paths)
+        except FindingError as failure:
+            findings += failure.findings
+            blocked.append(need.stack)
+    # A host whose only Python will be a standalone one is arranged afterwards.
+    if system.strict is not None and agent.python and not blocked:
+        arranged = _attempt(lambda: _arrange(agent, strict=system.strict))
+        notes += arranged.notes
+        findings += arranged.findings
+    return SystemOutcome(tuple(notes), tuple(findings), tuple(blocked))
+
+
+def settle_system(agent: Agent, plan: Plan, stacks: Sequence[StackOutcome]) -> SystemOutcome:
+    """After the stacks were switched, rolled back or removed."""
+    host, system = plan.host, plan.system
+    if not host.root:
+        return SystemOutcome()
+    registered = read_record(host).registered
+    wishes: dict[str, object] = {}
+    current = {s.name for s in host.prefix.stacks if s.current} | {
+        s.name for s in stacks if s.current
+    }
+    if system.registered in ("", *(libraries_of(host, name) for name in current)):
+        wishes["registered"] = system.registered
+    elif any(stack.changed and libraries_of(host, stack.name) == registered for stack in stacks):
+        wishes["registered"] = registered  # the cache holds the old generation's sonames
+    if system.strict and not host.pythons and current:
+        wishes["strict"] = True
+
+    def settle() -> list[str]:
+        notes = _arrange(agent, **wishes) if wishes else []
+        if system.restore:
+            notes += agent.call("system.tasks.restore", system_job(agent))
+        return notes
+
+    return _attempt(settle)
+
+
+def install_packages(
+    agent: Agent, packages: Iterable[Package], paths: Iterable[str] = ()
+) -> tuple[str, ...]:
+    """An installed package that owns one of `paths` is reinstalled if that file is missing."""
+    wanted = list(packages)
+    job = system_job(agent)
+    names = ", ".join(package.name for package in wanted)
+    if not agent.host.root:
+        message = f"Only root can install {names}."
+        raise FindingError(error("permission-denied", message, "Use --sudo."))
+    if not job["manager"] or (not job["source"] and any(each.nvidia for each in wanted)):
+        message = f"No repository is known that has {names} for {agent.host.os}."
+        raise FindingError(error("unsupported-os", message, "Install them by hand."))
+    job |= {"packages": list(map(asdict, wanted)), "paths": list(paths)}
+    return tuple(agent.call("system.tasks.install", job))
+
+
+def installed_versions(agent: Agent, spec: Spec) -> dict[str, str]:
+    """The name and version of each system package of the spec that the host has."""
+    return package_versions(agent, (package.name for package in spec_packages(agent.host, spec)))
+
+
+def package_versions(agent: Agent, names: Iterable[str]) -> dict[str, str]:
+    job = system_job(agent) | {"source": None, "names": list(names)}
+    return dict(agent.call("system.tasks.versions", job)) if job["manager"] and job["names"] else {}
+
+
+def provide_python(agent: Agent) -> list[str]:
+    """Gives a host without Python its distribution's, which all further steps run on."""
+    if agent.python:
+        return []
+    settings = agent.settings
+    agent.remote.log("installing python3")
+    # The proxy may hold a password, so it travels on standard input.
+    inputs = [system_job(agent)["manager"], str(settings.lock_timeout), settings.proxy or ""]
+    script = Path(__file__).with_name("python.sh").read_text("utf-8")
+    command = f"sh -c {shlex.quote(script)}"
+    output = agent.remote.run(command, inputs, silence=settings.timeout)
+    if not output.ok:
+        failure = error(
+            "package-failed", "python3 could not be installed.", "Install it, and run again."
+        )
+        raise FindingError(*explain_failure(failure, "\n".join([*output.stdout, output.stderr])))
+    agent.python = "/usr/bin/python3"
+    return ["installed python3"]
+
+
+def system_job(agent: Agent) -> dict[str, Any]:
+    """What every task of `onhost.system` needs."""
+    platform = platform_of(agent.host)
+    return {
+        "manager": platform.manager if platform else "apt" if agent.host.jetson else None,
+        "source": _source(agent),
+        "driver_packages": driver_packages(),
+    }
+
+
+def _source(agent: Agent) -> dict[str, Any] | None:
+    host, mirror, login = agent.host, agent.settings.repo_url, None
+    if mirror and (parts := urlsplit(mirror)).username is not None:
+        login = [unquote(parts.username), unquote(parts.password or "")]
+        mirror = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    platform = platform_of(host)
+    if host.jetson:
+        source = jetpack_source(host.jetson.l4t, mirror)
+    elif platform and platform.repository:
+        source = platform.repository.source(mirror)
+    else:
+        return None
+    return asdict(source) | {
+        "fingerprint": agent.settings.repo_fingerprint or source.fingerprint,
+        "suffix": "" if mirror else source.suffix,
+        "login": login,
+        "jetson": bool(host.jetson),
+    }
+
+
+def _arrange(agent: Agent, **wishes: object) -> list[str]:
+    return list(agent.call("system.tasks.arrange", system_job(agent) | {"loader": wishes}))
+
+
+def _attempt(step: Callable[[], list[str]]) -> SystemOutcome:
+    try:
+        return SystemOutcome(tuple(step()))
+    except FindingError as failure:
+        return SystemOutcome(findings=failure.findings)

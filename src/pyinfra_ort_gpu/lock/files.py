@@ -1,0 +1,137 @@
+"""Lock files (PEP 751), one for each stack and kind of host. A bundle is a folder of them too.
+
+`packages` is standard, and any installer can use it. `tool.ort-gpu` holds the rest of the stack.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..catalog.tables import parse_toml
+from ..findings import FindingError, error
+from ..host import Host
+from ..manifest import spec_from_json, spec_to_json
+from ..resolve import Target
+from ..stack import Artifact, Lock, Spec
+from ..text import read_text
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class LockFile:
+    path: Path
+    stack: str
+    system: str  # the hosts that it may serve
+    gpus: str  # those that it was made for
+    spec: Spec
+    lock: Lock
+
+
+def system_of(host: Host) -> str:
+    l4t = f" l4t {host.jetson.l4t.major}.{host.jetson.l4t.minor}" if host.jetson else ""
+    # Point releases of RHEL and its kin share one glibc.
+    version = host.os.version if host.os.id == "ubuntu" else host.os.version.partition(".")[0]
+    return f"{host.os.id} {version} {host.arch}{l4t}"
+
+
+def gpus_of(target: Target) -> str:
+    return " ".join(f"sm{cc.major}{cc.minor}" for cc in target.capabilities)
+
+
+def file_name(stack: str, system: str, gpus: str, number: int) -> str:
+    words = [stack, *system.replace(".", "").split(), *gpus.split(), *[str(number)] * (number > 1)]
+    return "pylock.{}.toml".format(re.sub(r"[^\w-]", "_", "-".join(words)))
+
+
+def read_folder(folder: Path) -> list[LockFile]:
+    """Other tools' lock files are passed over."""
+    found = map(_read, sorted(folder.glob("pylock.*.toml")))
+    return [lock for lock in found if lock]
+
+
+def _read(path: Path) -> LockFile | None:
+    try:
+        data = parse_toml(read_text(path))
+        if not (ours := data.get("tool", {}).get("ort-gpu")):
+            return None
+        if ours["format"] > FORMAT:
+            message = f"{path} has format {ours['format']}, which a newer pyinfra-ort-gpu wrote."
+            raise FindingError(error("newer-format", message, "Upgrade pyinfra-ort-gpu."))
+        lock = Lock(
+            packages=tuple(_artifact(package, path.parent) for package in data["packages"]),
+            uv=_artifact(ours["installer"], path.parent),
+            extras=tuple(_artifact(extra, path.parent) for extra in ours.get("extras", ())),
+            system=tuple(ours.get("system-packages", {}).items()),
+            python=_artifact(ours["python"], path.parent) if "python" in ours else None,
+        )
+        spec = spec_from_json(json.loads(ours["spec"]))
+        return LockFile(path, ours["stack"], ours["system"], ours["gpus"], spec, lock)
+    except (OSError, KeyError, IndexError, TypeError, ValueError, AttributeError) as fault:
+        message = f"{path} cannot be read as a lock file: {fault!r}."
+        raise FindingError(
+            error("bad-setting", message, "Delete it, and run `ort-gpu lock`.")
+        ) from None
+
+
+def write(file: LockFile) -> bool:
+    """Returns whether the file changed."""
+    import tomli_w
+
+    folder, lock, python = file.path.parent, file.lock, file.spec.python.version
+    ours: dict[str, Any] = {
+        "format": FORMAT,
+        "stack": file.stack,
+        "system": file.system,
+        "gpus": file.gpus,
+        "spec": json.dumps(spec_to_json(file.spec)),  # as in a manifest; TOML has no null
+        "system-packages": dict(lock.system),
+        "installer": _package(lock.uv, folder),
+        "extras": [_package(extra, folder) for extra in lock.extras],
+    }
+    if lock.python:
+        ours["python"] = _package(lock.python, folder)
+    text = tomli_w.dumps(
+        {
+            "lock-version": "1.0",
+            "created-by": "ort-gpu",
+            "requires-python": f"=={python}.*",
+            "packages": [_package(package, folder) for package in lock.packages],
+            "tool": {"ort-gpu": ours},
+        }
+    )
+    text = f"# {file.stack}: {file.spec}\n{text}"
+    if file.path.exists() and read_text(file.path) == text:
+        return False
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = file.path.with_suffix(".partial")
+    partial.write_text(text, "utf-8")
+    partial.replace(file.path)
+    return True
+
+
+def _package(artifact: Artifact, folder: Path) -> dict[str, Any]:
+    place = (
+        {"path": os.path.relpath(artifact.path, folder)}
+        if artifact.local
+        else {"url": artifact.url}
+    )
+    size = {"size": artifact.size} if artifact.size else {}
+    file = {"name": artifact.filename, **place, **size, "hashes": {"sha256": artifact.sha256}}
+    files = {"wheels": [file]} if artifact.filename.endswith(".whl") else {"sdist": file}
+    return {"name": artifact.name, "version": artifact.version, **files}
+
+
+def _artifact(package: dict[str, Any], folder: Path) -> Artifact:
+    file = package["wheels"][0] if "wheels" in package else package["sdist"]
+    name, sha256 = file["name"], file["hashes"]["sha256"]
+    # Both become parts of paths on hosts.
+    if not re.fullmatch(r"\w[\w.+!-]*", name) or not re.fullmatch(r"[0-9a-f]{64}", sha256):
+        raise ValueError(f"bad name or hash of {name!r}")
+    url = file.get("url") or (folder / file["path"]).resolve().as_uri()
+    return Artifact(package["name"], package["version"], name, sha256, file.get("size", 0), url)

@@ -1,0 +1,97 @@
+"""Plans a stack from its lock file, or from a bundle. This needs no network."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..catalog.model import Catalog
+from ..findings import Finding, causes_first, warning
+from ..host import Host
+from ..lock.files import LockFile, gpus_of, read_folder, system_of
+from ..once import once
+from ..resolve import StackPlan, Supply, find_target, resolve_stack
+from ..resolve.drift import added_by_hand, changes
+from ..settings import HostSettings, StackSettings
+from ..stack import Spec
+
+_read_once = once(read_folder)
+
+
+def lock_folder(settings: HostSettings) -> Path:
+    return settings.locks or Path("locks").absolute()
+
+
+def locks_for(settings: HostSettings, stack: str) -> list[LockFile]:
+    return [
+        file for file in _read_once(settings.bundle or lock_folder(settings)) if file.stack == stack
+    ]
+
+
+def plan_by_lock(
+    host: Host, settings: StackSettings, supply: Supply, files: list[LockFile]
+) -> StackPlan | Finding:
+    """The plan from the best lock that fits, or why none does."""
+    installed = host.prefix.stack(settings.name)
+    in_use = installed.manifest.lock.hashes if installed and installed.manifest else None
+    gpus = gpus_of(find_target(host, settings)[0])
+    ranked = sorted(
+        (file for file in files if file.system == system_of(host)),
+        key=lambda f: (f.gpus == gpus, f.lock.hashes == in_use, f.spec.wheel.build.version),
+        reverse=True,
+    )
+    objections = []
+    for file in ranked:
+        only = Catalog((), supply.catalog.cuda, supply.catalog.cudnn)
+        offered = replace(
+            supply, catalog=only, locked=file.spec, repository=(file.spec.cuda.version,)
+        )
+        plan = resolve_stack(host, settings, offered)
+        if plan.settled:
+            return plan
+        if plan.spec and portable(plan.spec) == portable(file.spec):
+            return _following(plan, file, in_use)
+        objections.append(
+            f"{file.path.name} no longer fits: {_objection(host, settings, supply, file)}"
+        )
+    message = (
+        objections[0] if objections else f"Stack {settings.name} has no lock for {system_of(host)}."
+    )
+    return warning(
+        "lock-stale", message, "Run `ort-gpu lock` again, and `ort-gpu bundle` if you use one."
+    )
+
+
+def portable(spec: Spec) -> Spec:
+    """Without the paths, in which hosts of one kind may differ."""
+    return replace(
+        spec,
+        python=replace(spec.python, path=""),
+        cuda=replace(spec.cuda, folders=()),
+        cudnn=replace(spec.cudnn, folder=spec.cudnn.folder and "host"),
+    )
+
+
+def _following(plan: StackPlan, file: LockFile, in_use: frozenset[str] | None) -> StackPlan:
+    by_hand = added_by_hand(plan.installed) if plan.installed else {}
+    if plan.action != "install" and file.lock.hashes != in_use:
+        plan = replace(plan, action="install")
+    findings = list(plan.findings)
+    if plan.action != "keep" and (lost := set(by_hand) - {p.name for p in file.lock.packages}):
+        message = (
+            f"The lock does not have {', '.join(sorted(lost))}, so the new generation will not."
+        )
+        findings.append(
+            warning("added-by-hand", message, "Add them to ort_requirements, and lock again.")
+        )
+    reasons = (f"It is locked by {file.path.name}.",)
+    return replace(plan, lock=file.lock, reasons=reasons, findings=causes_first(findings))
+
+
+def _objection(host: Host, settings: StackSettings, supply: Supply, file: LockFile) -> str:
+    build = file.spec.wheel.build
+    alone = replace(supply, catalog=replace(supply.catalog, ort=(build,)), locked=file.spec)
+    plan = resolve_stack(host, settings, alone)
+    if plan.spec:
+        return f"the host or the settings call for {', '.join(changes(file.spec, plan.spec))}."
+    return next(f.message for f in plan.findings if f.severity == "error").splitlines()[-1]

@@ -1,0 +1,169 @@
+"""What must change outside the prefix: packages, their repository, and the loader's settings."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from ..findings import Finding, causes_first, error, warning
+from ..host import Host
+from .cuda import cuda_sonames
+from .model import Plan, StackPlan, platform_of
+from .system_model import Need, SystemPlan
+from .system_packages import find_need
+from .system_record import SystemRecord, read_record
+
+_SHARED_FOLDER = re.compile(r"(/usr(/local)?)?/lib(64|/\w+-linux-gnu)?")
+
+
+def plan_system(plan: Plan) -> Plan:
+    """The plan with its `system` part, for the main job. Also called for described hosts."""
+    host, record = plan.host, read_record(plan.host)
+    stacks, needs = [], []
+    for stack in plan.stacks:
+        if stack.spec and stack.action != "refuse":
+            stack = _with_toolkit_warning(stack)
+            if need := find_need(host, stack, record):
+                if obstacle := record.fault or _cannot_install(host, need):
+                    findings = causes_first([*stack.findings, obstacle])
+                    stack = replace(stack, action="refuse", findings=findings)
+                else:
+                    needs.append(need)
+        stacks.append(stack)
+    plan = replace(plan, stacks=tuple(stacks))
+    if all(stack.action == "refuse" for stack in stacks):
+        return replace(plan, system=SystemPlan())
+
+    system = _plan_loader(plan, record)
+    if record.fault or (system.steps and not host.root):
+        return _without_loader(plan, record)
+    if system.registered and re.search(r"[#=\n]", system.registered):
+        message = f"ld.so.conf cannot name {system.registered}, which holds # or =."
+        finding = error("bad-setting", message, "Choose another ort_prefix or ort_ld_so.")
+        plan, system = replace(plan, host_findings=(*plan.host_findings, finding)), SystemPlan()
+    steps = (*dict.fromkeys(map(_install_step, needs)), *system.steps)
+    return replace(plan, system=replace(system, steps=steps, needs=tuple(needs)))
+
+
+def plan_restore(plan: Plan) -> Plan:
+    """The same for a removal: the plan's stacks with action "remove" are about to go."""
+    host, record = plan.host, read_record(plan.host)
+    going = {stack.name for stack in plan.stacks if stack.action == "remove"}
+    if not host.root:
+        return plan
+    if record.fault:
+        stacks = [replace(s, action="refuse", findings=(record.fault,)) for s in plan.stacks]
+        return replace(plan, stacks=tuple(stacks))
+    system = SystemPlan()
+    if any(record.registered == libraries_of(host, name) for name in going):
+        system = SystemPlan((f"take {record.registered} out of the loader's cache",), registered="")
+    last = all(stack.name in going for stack in host.prefix.stacks)
+    if last and record.undoable and (host.prefix.path in record.prefixes or not record.prefixes):
+        step = "undo the changes to packages, their sources and the loader"
+        system = replace(system, steps=(*system.steps, step), restore=True)
+    return replace(plan, system=system)
+
+
+def libraries_of(host: Host, stack: str) -> str:
+    return f"{host.prefix.path}/{stack}/current/libs"
+
+
+def _install_step(need: Need) -> str:
+    return f"install {', '.join(package.name for package in need.packages)}"
+
+
+def _cannot_install(host: Host, need: Need) -> Finding | None:
+    names = ", ".join(package.name for package in need.packages)
+    if not host.root:
+        message = f"Stack {need.stack} needs {names}, and only root can install packages."
+        return error("permission-denied", message, "Use --sudo, or have them installed.")
+    platform = platform_of(host)
+    nvidias = any(package.nvidia for package in need.packages)
+    if not host.jetson and not (platform and (platform.repository or not nvidias)):
+        message = f"Stack {need.stack} needs {names}, and NVIDIA has no repository for {host.os}."
+        return error("cuda-unavailable", message, "Install them by hand.")
+    return None
+
+
+def _with_toolkit_warning(stack: StackPlan) -> StackPlan:
+    assert stack.spec
+    source = stack.spec.cuda.source
+    if not stack.settings.cuda_toolkit or source in ("packages", "jetpack"):
+        return stack
+    message = f"ort_cuda_toolkit has no effect on stack {stack.name}: its CUDA source is {source}."
+    finding = warning("bad-setting", message, "Use ort_cuda_source=packages, as root.")
+    return replace(stack, findings=causes_first([*stack.findings, finding]))
+
+
+def _without_loader(plan: Plan, record: SystemRecord) -> Plan:
+    """`isolated` asks nothing of a run that may change nothing outside its prefix."""
+    mode = plan.settings.ld_so
+    if mode == "isolated":
+        return replace(plan, system=SystemPlan())
+    message = f"ort_ld_so={mode} changes the loader's settings, which only root can do."
+    finding = record.fault or error("permission-denied", message, "Use --sudo.")
+    return replace(plan, host_findings=(*plan.host_findings, finding), system=SystemPlan())
+
+
+def _plan_loader(plan: Plan, record: SystemRecord) -> SystemPlan:
+    host, mode = plan.host, plan.settings.ld_so
+    strict = mode == "strict"
+    steps = []
+    if record.installing:
+        steps.append("finish an installation that was cut off")
+    if strict and (not record.strict or _cached_toolkits(host, record)):
+        steps.append("take every toolkit out of the loader's cache")
+    elif record.strict and not strict:
+        steps.append("put the host's own toolkits back in the loader's cache")
+    elif _has_escaped(host, record):
+        steps.append("take our toolkits out of the loader's cache and /usr/local/cuda again")
+    elif record.undoable and host.root and host.prefix.path not in record.prefixes:
+        steps.append(f"note that the stacks in {host.prefix.path} rely on the system as it is")
+    system = SystemPlan(tuple(steps), strict=strict if steps else None)
+
+    if mode in ("isolated", "strict"):
+        if not record.registered:
+            return system
+        step = f"take {record.registered} out of the loader's cache"
+        return replace(system, steps=(*steps, step), registered="")
+    folder = libraries_of(host, mode)
+    if _is_registered(plan, record, folder):
+        return system
+    return replace(system, steps=(*steps, f"register {folder} with the loader"), registered=folder)
+
+
+def _is_registered(plan: Plan, record: SystemRecord, folder: str) -> bool:
+    installed = plan.host.prefix.stack(plan.settings.ld_so)
+    if record.registered != folder or not installed or not installed.manifest:
+        return False
+    cached = {name for name, path in plan.host.loader.cached if path == f"{folder}/{name}"}
+    listed = any(folder in folders for _, folders in plan.host.loader.files)
+    return listed and cuda_sonames(installed.manifest.spec.wheel.build) <= cached
+
+
+def _cached_toolkits(host: Host, record: SystemRecord) -> dict[str, str]:
+    """Each folder that gives the cache a CUDA runtime and may be taken out, and the file for it."""
+    holding = [(name, path.rpartition("/")[0]) for name, path in host.loader.cached]
+    runtimes = {folder for name, folder in holding if name.startswith("libcudart.")}
+    runtimes -= {folder for name, folder in holding if name == "libcuda.so.1"}
+    return {
+        folder: file
+        for file, folders in host.loader.files
+        for folder in (each.rstrip("/") for each in folders)
+        if folder in runtimes - {record.registered} and not _SHARED_FOLDER.fullmatch(folder)
+    }
+
+
+def _has_escaped(host: Host, record: SystemRecord) -> bool:
+    """Whether one of our toolkits was registered behind the guard's back, as by plain rpm."""
+    link = host.loader.cuda_link
+    if link in record.toolkits and link != record.cuda_link:
+        return True
+    others = {each.version.major for each in host.toolkits if each.home not in record.toolkits}
+    ours = {each.version.major for each in host.toolkits if each.home in record.toolkits}
+    homes = [*record.toolkits, *(f"/usr/local/cuda-{major}" for major in ours - others)]
+    return any(
+        re.search(r"/(\d{3}_cuda|gds-\d|cuda-\d)[^/]*$", file) and folder.startswith(f"{home}/")
+        for folder, file in _cached_toolkits(host, record).items()
+        for home in homes
+    )

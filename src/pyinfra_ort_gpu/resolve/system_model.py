@@ -1,0 +1,42 @@
+"""The part of a plan that lies outside the prefix."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str = ""  # a pattern in Debian's notation, such as "10.*+cuda12.*"; the newest wins
+    hold: bool = False  # keep it out of upgrades
+    nvidia: bool = True  # from NVIDIA's or JetPack's repository; False: the distribution's
+
+
+@dataclass(frozen=True)
+class Need:
+    """What the host lacks for one stack."""
+
+    stack: str
+    packages: tuple[Package, ...]
+    paths: tuple[str, ...] = ()  # missing files; an installed package that owns one is reinstalled
+
+
+@dataclass(frozen=True)
+class DriverPlan:
+    branch: int | None = None  # None: nothing is installed, and what is there is only loaded
+    module: str = ""
+    packages: tuple[Package, ...] = ()  # with a module that DKMS builds
+    signed: tuple[Package, ...] = ()  # the same with a module that the distribution signed
+    headers: tuple[Package, ...] = ()  # of the running kernel
+    fabric: bool = False
+
+
+@dataclass(frozen=True)
+class SystemPlan:
+    steps: tuple[str, ...] = ()  # in words, for --dry and `ort-gpu plan`; none if nothing changes
+    needs: tuple[Need, ...] = ()
+    strict: bool | None = None  # what to set, before any verification; None: all is in order
+    registered: str | None = None  # the folder to register, after any switch; "": none; None: as is
+    restore: bool = False  # undo everything, once the last stack is gone
+    driver: DriverPlan | None = None
