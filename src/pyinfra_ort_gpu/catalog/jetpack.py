@@ -11,6 +11,7 @@ from packaging.version import Version
 from ..stack import Wheel
 from ..versions import Wanted
 from .declared import declared_build
+from .platforms import Source
 from .tables import table
 
 
@@ -68,6 +69,18 @@ def find_jetpack(l4t: Version) -> JetPack | None:
         if start.major == l4t.major and start <= l4t:
             return JetPack(*(Version(row[key]) for key in ("jetpack", "cuda", "cudnn", "tensorrt")))
     return None
+
+
+def jetpack_source(l4t: Version, mirror: str | None = None) -> Source:
+    """The repository of one release's CUDA, cuDNN and TensorRT.
+
+    The board's own repository is never added: it holds the driver and the bootloader.
+    """
+    data = table("jetpack")
+    base = (mirror or data["repository"]).rstrip("/")
+    suite = f"r{l4t.major}.{l4t.minor}"
+    key_url = f"{base}/{data['key']}"
+    return Source(f"{base}/common", suite, key_url, data["fingerprint"], "/jetson/common")
 
 
 @cache

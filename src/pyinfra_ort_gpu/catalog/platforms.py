@@ -20,6 +20,17 @@ class DistroPython:
 
 
 @dataclass(frozen=True)
+class Source:
+    """A repository as a package manager is told of it."""
+
+    url: str
+    suite: str  # "" unless it is an apt repository with suites
+    key_url: str
+    fingerprint: str
+    suffix: str  # how the address of any copy of it ends
+
+
+@dataclass(frozen=True)
 class Repository:
     """NVIDIA's repository for one distribution and architecture."""
 
@@ -32,6 +43,10 @@ class Repository:
     def url(self, mirror: str | None = None) -> str:
         base = mirror or table("platforms")["repository"]
         return f"{base.rstrip('/')}/{self.name}/{self.arch}/"
+
+    def source(self, mirror: str | None = None) -> Source:
+        url = self.url(mirror)
+        return Source(url, "", url + self.key_file, self.fingerprint, f"/{self.name}/{self.arch}")
 
 
 @dataclass(frozen=True)
@@ -87,3 +102,23 @@ def _platform(row: dict[str, Any], version: str, arch: str) -> Platform:
         pythons,
         repository,
     )
+
+
+def cuda_package(soname: str, cuda: Version) -> str:
+    """NVIDIA's deb or rpm that holds this library of a CUDA minor."""
+    stems = table("platforms")["cuda_packages"]
+    # CUDA 10 names its parts differently from one JetPack to the next, and the whole alike.
+    stem = stems.get(soname.partition(".")[0]) if cuda.major > 10 else None
+    return f"{stem or 'cuda-libraries'}-{cuda.major}-{cuda.minor}"
+
+
+def companion_libraries(cuda: Version) -> tuple[str, ...]:
+    """What cuDNN and cuFFT open at run time, though no ORT wheel need name it."""
+    if cuda.major >= 12:
+        return (f"libnvrtc.so.{cuda.major}", f"libnvJitLink.so.{cuda.major}")
+    return (f"libnvrtc.so.{min(cuda, Version('11.2'))}",)
+
+
+def driver_packages() -> list[str]:
+    """Patterns for the names of the packages that make up a driver, whoever packaged it."""
+    return list(table("platforms")["driver_packages"])

@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+import fnmatch
 import gzip
 import lzma
 import re
 import zlib
+from collections.abc import Collection
 
 from packaging.version import Version
 
 from ..catalog.cuda import cuda_libraries
+from ..catalog.jetpack import jetpack_source
 from ..catalog.platforms import cuda_package
 from ..downloads import failure, session
-from ..findings import Finding, FindingError, warning
+from ..findings import Finding, FindingError, error, warning
 from ..host import Host
 from ..once import once
 from ..resolve import StackPlan
 from ..resolve.cuda import cuda_sonames
 from ..resolve.model import platform_of
+from ..resolve.system_packages import spec_packages
 from ..settings import HostSettings
+from ..stack import Spec
+from ..text import redact
 
+_REPOMD = "repodata/repomd.xml"
 _TIMEOUT = (5.0, 30.0)  # seconds to connect, and of silence; a plan can do without the answer
 
 
@@ -30,11 +37,11 @@ def carried_minors(
 
     None leaves the table's word standing.
     """
-    platform = platform_of(host)
-    if not platform or not platform.repository or not _may_install(host, plan):
+    url = _index_url(host, settings)
+    if not url or not _may_install(host, plan):
         return None, []
     try:
-        return _minors(platform.repository.url(settings.repo_url), platform.manager == "apt"), []
+        return _minors(_index(url)), []
     except FindingError as refusal:
         if settings.repo_url or plan.settings.cuda_source:
             return None, []  # the host may reach what the controller cannot
@@ -60,16 +67,54 @@ def _may_install(host: Host, plan: StackPlan) -> bool:
     return not any(t.folders == spec.cuda.folders and needed <= t.libraries for t in host.toolkits)
 
 
+def system_versions(host: Host, settings: HostSettings, spec: Spec) -> tuple[tuple[str, str], ...]:
+    """The spec's packages from NVIDIA, each with the newest version that the repository has."""
+    packages = [package for package in spec_packages(host, spec) if package.nvidia]
+    url = _index_url(host, settings)
+    if not packages or not url:
+        return ()
+    index, newest = _index(url), []
+    for package in packages:
+        fitting = fnmatch.filter(index.get(package.name, ()), package.version or "*")
+        if not fitting:
+            message = redact(f"{url} lists no {package.name} {package.version}".strip() + ".")
+            raise FindingError(error("cuda-unavailable", message, "Use ort_cuda_source=wheels."))
+        version = max(fitting, key=lambda text: list(map(int, re.findall(r"\d+", text))))
+        newest.append((package.name, version))
+    return tuple(sorted(newest))
+
+
+def _index_url(host: Host, settings: HostSettings) -> str | None:
+    if host.jetson:
+        source = jetpack_source(host.jetson.l4t, settings.repo_url)
+        return f"{source.url}/dists/{source.suite}/main/binary-arm64/Packages.gz"
+    platform = platform_of(host)
+    if not platform or not platform.repository:
+        return None
+    index = "Packages.gz" if platform.manager == "apt" else _REPOMD
+    return platform.repository.url(settings.repo_url) + index
+
+
 @once
-def _minors(url: str, deb: bool) -> tuple[Version, ...] | None:
-    """Those with every runtime library. None for an index in a format that we cannot read."""
-    if deb:
-        names = set(re.findall(r"^Package: (\S+)", _read(f"{url}Packages.gz"), re.M))
+def _index(url: str) -> dict[str, list[str]]:
+    """The versions of each package."""
+    text = _read(url)
+    if not url.endswith(_REPOMD):
+        rows = re.findall(r"^Package: (\S+)\n(?:.+\n)*?Version: (\S+)", text, re.M)
+    elif primary := re.search(r'href="([^"]*primary\.xml(\.gz|\.xz)?)"', text):
+        listing = _read(url.removesuffix(_REPOMD) + primary[1])
+        found = re.findall(r'<name>([^<]+)</name>.*?ver="(.*?)" rel="(.*?)"', listing, re.S)
+        rows = [(name, f"{version}-{release}") for name, version, release in found]
     else:
-        primary = re.search(r'href="([^"]*primary\.xml[^"]*)"', _read(f"{url}repodata/repomd.xml"))
-        if not primary or not primary[1].endswith((".xml", ".gz", ".xz")):
-            return None
-        names = set(re.findall(r"<name>([^<]+)</name>", _read(url + primary[1])))
+        raise failure(url, "it names no list of packages in gzip or xz")
+    versions: dict[str, list[str]] = {}
+    for name, version in rows:
+        versions.setdefault(name, []).append(version)
+    return versions
+
+
+def _minors(names: Collection[str]) -> tuple[Version, ...]:
+    """Those with every runtime library."""
     runtimes = (re.fullmatch(r"cuda-cudart-(\d+)-(\d+)", name) for name in names)
     minors = sorted(Version(f"{match[1]}.{match[2]}") for match in runtimes if match)
     return tuple(

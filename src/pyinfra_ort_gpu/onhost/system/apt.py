@@ -1,0 +1,188 @@
+"""apt and dpkg."""
+
+import fcntl
+import os
+import re
+from typing import Dict, List, Optional, Sequence
+
+from .. import files
+from ..channel import Json, TaskError
+from . import apt_sources, keys
+from .manager import Manager, Transaction, bare, is_source, read_text
+
+_LIST = "/etc/apt/sources.list.d/ort-gpu.list"
+_PIN = "/etc/apt/preferences.d/ort-gpu"
+_LOGIN = "/etc/apt/auth.conf.d/ort-gpu.conf"
+_OWN_KEYRING = "/usr/share/keyrings/ort-gpu.gpg"
+# With the path that cuda-keyring uses, installing that later adds an entry that agrees with ours.
+_CUDA_KEYRING = "/usr/share/keyrings/cuda-archive-keyring.gpg"
+# Flashed boards list the repository with no Signed-By, and keep the key among the trusted ones.
+_JETSON_KEYRING = "/etc/apt/trusted.gpg.d/ort-gpu-jetson.gpg"
+_PREFERENCES = "/run/ort-gpu.preferences"
+_LOCKS = ("lib/dpkg/lock-frontend", "lib/dpkg/lock", "lib/apt/lists/lock")
+
+_LABELLED = "Package: {}\nPin: release l=NVIDIA CUDA\nPin-Priority: {}\n\n"
+# Below 100, a repository never replaces a package that is installed. Only the packages of one
+# CUDA minor, whose names no distribution's driver has, follow their updates.
+_OF_A_MINOR = "/^(cuda-|lib).*-[0-9][0-9]-[0-9]$/ cuda-toolkit-*config-common"
+_LOW_PIN = _LABELLED.format(_OF_A_MINOR, 100) + _LABELLED.format("*", 50)
+
+
+class Apt(Manager):
+    program = "apt"
+    busy = r"Could not get lock|Unable to lock|locked by another process"
+
+    def installed(self, names: Sequence[str]) -> Dict[str, str]:
+        fields = "${db:Status-Status} ${Package} ${Version}\\n"
+        output = self.ask("dpkg-query", "-W", "-f", fields, *names).output if names else ""
+        return dict(re.findall(r"^(?:installed|triggers-\w+) (\S+) (\S+)$", output, re.M))
+
+    def owner(self, path: str) -> Optional[str]:
+        result = self.ask("dpkg-query", "-S", path)
+        match = re.search(r"^([a-z0-9][\w.+-]+)[:,]\S* .*/", result.output, re.M)
+        return match.group(1) if match and result.status == 0 else None
+
+    def open(self, with_source: bool) -> None:
+        self._await_locks()
+        self.run("apt-get", "indextargets")  # fails if the sources disagree already
+        source = self.source if with_source else None
+        url = self._add_source(source) if source else None
+        output = self.ask("apt-get", "update", "-q").output
+        # The faults of other sources are no reason to stop.
+        lines = output.splitlines()
+        failed = [line for line in lines if re.match("Err:|E:", line) and url and url in line]
+        if failed or "The list of sources could not be read" in output:
+            message = "apt could not read the repository."
+            raise TaskError("download-failed", message, "Check ort_repo_url and ort_proxy.", output)
+        if url and _PIN in self.record.names("sources"):
+            policy = self.run("apt-cache", "policy")
+            priorities = re.findall(r"^ *(-?\d+) \S*" + re.escape(url), policy, re.M)
+            # A mirror under another label escapes the pin.
+            self.transient |= self.source_changed and any(int(n) > 100 for n in priorities)
+
+    def offered(self, name: str) -> List[str]:
+        table = self.ask("apt-cache", *self._preferences(), "policy", name).output
+        rows = re.findall(r"^ (?:\*\*\*|   ) (\S+) (-?\d+)$", table, re.M)
+        return [version for version, priority in rows if int(priority) > 0]
+
+    def exactly(self, name: str, version: str) -> str:
+        return "{}={}".format(name, version)
+
+    def simulate(self, packages: Sequence[str], again: bool) -> Transaction:
+        output = self.run(*self._install(again), "--simulate", *packages)
+        rows = re.findall(r"^Inst ([^\s:]+)\S* (\[\S+\] )?\((\S+)", output, re.M)
+        exact = [self.exactly(name, version) for name, _, version in rows]
+        about = self.ask("apt-cache", "show", *exact).output if rows else ""
+        download, size = (
+            sum(map(int, re.findall(r"^{}: (\d+)".format(field), about, re.M)))
+            for field in ("Size", "Installed-Size")
+        )
+        return Transaction(
+            new=[name for name, old, _ in rows if not old],
+            changed=[name for name, old, _ in rows if old],
+            removed=_removed(output),
+            download=download,
+            size=max(size << 10, download),
+        )
+
+    def install(self, packages: Sequence[str], again: bool, removing: bool) -> None:
+        self.run(*self._install(again), *([] if removing else ["--no-remove"]), *packages)
+
+    def remove_unneeded(self, names: Sequence[str]) -> List[str]:
+        self._await_locks()
+        self.run("apt-mark", "auto", *names)
+        strictly = "-oAPT::AutoRemove::SuggestsImportant=false"
+        unneeded = _removed(self.run("apt-get", "--simulate", strictly, "autoremove"))
+        chosen = sorted(set(unneeded) & set(names))
+        if not chosen or set(_removed(self.run("apt-get", "-s", "purge", *chosen))) - set(chosen):
+            return []
+        self.run("apt-get", "-qy", "-oAPT::Get::AutomaticRemove=false", "purge", *chosen)
+        return chosen
+
+    def hold(self, names: Sequence[str], held: bool) -> List[str]:
+        already = self.run("apt-mark", "showhold").split() if names else []
+        changing = [name for name in self.installed(names) if (name in already) != held]
+        if changing:
+            self._await_locks()
+            self.run("apt-mark", "hold" if held else "unhold", *changing)
+        return changing
+
+    def finish_interrupted(self) -> None:
+        self._await_locks()
+        self.ask("dpkg", "--force-confdef", "--force-confold", "--configure", "-a")
+
+    def _install(self, again: bool) -> List[str]:
+        options = ["-oDpkg::Options::=--force-conf" + kind for kind in ("def", "old")]
+        options += ["-oAcquire::Retries=3", "-oAPT::Keep-Downloaded-Packages=false"]
+        options += ["-oAPT::Get::AutomaticRemove=false", "-oAPT::Get::AllowUnauthenticated=false"]
+        options += ["--no-install-recommends", "--allow-downgrades", *self._preferences()]
+        return ["apt-get", "-qy", *options, "install", *(["--reinstall"] if again else [])]
+
+    def _preferences(self) -> List[str]:
+        """Pins for this run alone, ahead of the host's own."""
+        pins = ""
+        if self.source and self.source["jetson"]:  # the servers' packages have the same names
+            pins += _LABELLED.format("*", -1)
+        if self.job.get("branch"):  # apt takes a dependency's newest version, or fails
+            pin = "Package: /nv|cuda/\nPin: version {}.*\nPin-Priority: 1001\n\n"
+            pins += pin.format(self.job["branch"]) if self.source else ""
+        if not pins:
+            return []
+        files.write(_PREFERENCES, pins + read_text("/etc/apt/preferences"))
+        return ["-oDir::Etc::Preferences=" + _PREFERENCES]
+
+    def _add_source(self, source: Json) -> str:
+        """Returns the address in use: that of an entry that is there, or else of ours."""
+        for entry in apt_sources.entries():
+            same = is_source(source, entry.url) and entry.suite == source["suite"]
+            if same and entry.file != _LIST:
+                return bare(entry.url)
+        key = keys.fetch_key(source)
+        if source["jetson"]:
+            self.put(_JETSON_KEYRING, key)
+            line = "deb {} {} main\n".format(source["url"], source["suite"])
+        else:
+            keyring = self._keyring(source, key)
+            self.put(_PIN, _LOW_PIN.encode())
+            line = "deb [signed-by={}] {} /\n".format(keyring, source["url"])
+        if source["login"]:
+            self.transient = True
+            # An apt before 2.1 takes the machine without a scheme, and later ones need it for http.
+            places = (source["url"].rstrip("/"), bare(source["url"]))
+            login = "machine {} login {} password {}\n"
+            text = "".join(login.format(place, *source["login"]) for place in places)
+            self.put(_LOGIN, text.encode(), 0o600)
+        self.put(_LIST, line.encode())
+        return bare(source["url"])
+
+    def _keyring(self, source: Json, key: bytes) -> str:
+        ours = _CUDA_KEYRING in self.record.names("sources") and not self.owner(_CUDA_KEYRING)
+        if ours or not os.path.exists(_CUDA_KEYRING):
+            self.put(_CUDA_KEYRING, key)
+            return _CUDA_KEYRING
+        try:
+            with open(_CUDA_KEYRING, "rb") as stream:
+                if keys.fingerprints(stream.read()) == [source["fingerprint"]]:
+                    return _CUDA_KEYRING
+        except (ValueError, IndexError):
+            pass
+        self.put(_OWN_KEYRING, key)
+        return _OWN_KEYRING
+
+    def _await_locks(self) -> None:
+        """A simulation takes no lock, and in the middle of another's work would tell nothing."""
+        while any(_is_locked("/var/" + name) for name in _LOCKS):
+            self.wait()
+
+
+def _is_locked(path: str) -> bool:
+    try:
+        with open(path, "r+b") as stream:
+            fcntl.lockf(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as fault:
+        return isinstance(fault, (BlockingIOError, PermissionError))
+    return False
+
+
+def _removed(simulation: str) -> List[str]:
+    return re.findall(r"^(?:Remv|Purg) ([^\s:]+)", simulation, re.M)

@@ -1,0 +1,46 @@
+"""Reads apt's sources, in both formats of sources.list(5)."""
+
+import glob
+import re
+from typing import Iterator, List, NamedTuple
+
+from .manager import read_text
+
+
+class Entry(NamedTuple):
+    file: str
+    url: str
+    suite: str  # "" for a flat repository
+
+
+def entries() -> List[Entry]:
+    """Those that are switched on. One for source packages counts: it too names a key."""
+    found: List[Entry] = []
+    for path in ["/etc/apt/sources.list", *sorted(glob.glob("/etc/apt/sources.list.d/*.list"))]:
+        found += one_line_entries(path, read_text(path))
+    for path in sorted(glob.glob("/etc/apt/sources.list.d/*.sources")):
+        found += deb822_entries(path, read_text(path))
+    return found
+
+
+def one_line_entries(path: str, text: str) -> Iterator[Entry]:
+    pattern = r"^[ \t]*deb(?:-src)?[ \t]+(?:\[[^\]\n]*\][ \t]*)?(\S+)[ \t]+([^\s#]+)"
+    for url, suite in re.findall(pattern, text, re.M):
+        yield _entry(path, url, suite)
+
+
+def deb822_entries(path: str, text: str) -> Iterator[Entry]:
+    for stanza in re.split(r"\n\s*\n", re.sub(r"(?m)^#.*\n?", "", text)):
+        pairs = re.findall(r"^([\w-]+):(.*)", re.sub(r"\n[ \t]", " ", stanza), re.M)
+        fields = {name.lower(): value.split() for name, value in pairs}
+        if "".join(fields.get("enabled", [])).lower() not in ("no", "false", "off", "0"):
+            for url in fields.get("uris", []):
+                for suite in fields.get("suites", []):
+                    yield _entry(path, url, suite)
+
+
+def _entry(path: str, url: str, suite: str) -> Entry:
+    if not suite.endswith("/"):
+        return Entry(path, url, suite)
+    folder = suite.strip("./")  # a flat repository's suite is a folder below its address
+    return Entry(path, url.rstrip("/") + "/" + folder, "")

@@ -1,0 +1,190 @@
+"""dnf and rpm. yum, which takes the same commands, is served too."""
+
+import configparser
+import glob
+import os
+import re
+from typing import Dict, List, Optional, Sequence
+
+from .. import files
+from ..channel import Json
+from . import keys
+from .manager import Manager, Transaction, is_source, read_text
+from .record import Record
+
+_ID = "ort-gpu-cuda"
+_REPO = "/etc/yum.repos.d/ort-gpu.repo"
+_KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-ort-gpu"
+_UNITS = {"": 0, "k": 10, "M": 20, "G": 30}
+
+
+class Dnf(Manager):
+    busy = r"already locked by|another copy is running|can't create transaction lock|lock; exiting"
+
+    def __init__(self, job: Json, record: Record) -> None:
+        super().__init__(job, record)
+        self.program = job["manager"]
+        self._command = [self.program, "--setopt=exit_on_lock=1", "--color=never"]
+        self._key: Optional[str] = None  # one that this run lets rpm import
+
+    def installed(self, names: Sequence[str]) -> Dict[str, str]:
+        found = {}
+        for name in names:  # one by one, since a name may hold a version, as a kernel's does
+            result = self.ask("rpm", "-q", "--qf", "%{VERSION}-%{RELEASE}\\n", name)
+            if result.status == 0:
+                found[name] = result.output.split()[-1]
+        return found
+
+    def owner(self, path: str) -> Optional[str]:
+        result = self.ask("rpm", "-qf", "--qf", "%{NAME}\\n", path)
+        return result.output.split()[-1] if result.status == 0 else None
+
+    def open(self, with_source: bool) -> None:
+        if not (self.source and with_source):
+            return
+        name = _existing(self.source) or self._add_source(self.source)
+        self._command += ["--enablerepo=" + name, "--setopt={}.skip_if_unavailable=0".format(name)]
+        if self.job.get("branch"):  # the branch is chosen by version, whichever stream is on
+            self._command.append("--setopt={}.module_hotfixes=1".format(name))
+        self.run(*self._command, "--disablerepo=*", "--enablerepo=" + name, "clean", "expire-cache")
+
+    def offered(self, name: str) -> List[str]:
+        result = self.ask(*self._command, "-y", "--showduplicates", "list", name)
+        if result.status != 0 and "No matching Packages" not in result.output:
+            raise self.failure(result)
+        return re.findall(r"^{}\.\w+\s+(?:\d+:)?(\S+)".format(re.escape(name)), result.output, re.M)
+
+    def exactly(self, name: str, version: str) -> str:
+        return "{}-{}".format(name, version)
+
+    def pattern(self, version: str) -> str:
+        return version.replace("+", ".")
+
+    def simulate(self, packages: Sequence[str], again: bool) -> Transaction:
+        result = self.ask(*self._install(again), "--assumeno", *packages)
+        if "Transaction Summary" not in result.output:
+            raise self.failure(result)
+        return read_transaction(result.output)
+
+    def install(self, packages: Sequence[str], again: bool, removing: bool) -> None:
+        self.run(*self._install(again), "-y", *packages)
+
+    def remove_unneeded(self, names: Sequence[str]) -> List[str]:
+        chosen = set(names)
+        while chosen:
+            result = self.ask("rpm", "-e", "--test", *chosen)
+            if result.status == 0:
+                alone = ["--disablerepo=*", "--setopt=clean_requirements_on_remove=0"]
+                self.run(*self._command, *alone, "-y", "remove", *sorted(chosen))
+                break
+            needs = re.findall(r"^\s+(\S+).* is needed by", result.output, re.M)
+            query = ["rpm", "-q", "--qf", "%{NAME}\\n", "--whatprovides", *needs]
+            needed = chosen.intersection(self.ask(*query).output.split())
+            chosen = chosen - needed if needed else set()
+        return sorted(chosen)
+
+    def hold(self, names: Sequence[str], held: bool) -> List[str]:
+        """By `exclude`, which unlike versionlock needs no plugin."""
+        path = "/etc/dnf/dnf.conf" if os.path.exists("/etc/dnf/dnf.conf") else "/etc/yum.conf"
+        text = read_text(path) or "[main]\n"
+        line = re.search(
+            r"^exclude(?:pkgs)?[ \t]*=(.*)\n?", re.split(r"\n\[(?!main)", text)[0], re.M
+        )
+        excluded = line.group(1).replace(",", " ").split() if line else []
+        changing = [name for name in names if (name in excluded) != held]
+        if not changing:
+            return []
+        excluded = excluded + changing if held else [n for n in excluded if n not in changing]
+        key = line.group(0).partition("=")[0] if line else "exclude"
+        new = "{}={}\n".format(key, " ".join(excluded)) if excluded else ""
+        if line:
+            text = text[: line.start()] + new + text[line.end() :].lstrip("\n" if not new else "")
+        else:
+            text = re.sub(r"(?m)^\[main\].*\n?", lambda _: "[main]\n" + new, text, count=1)
+        files.write(os.path.realpath(path), text, os.stat(path).st_mode if line else 0o644)
+        return changing
+
+    def finish_interrupted(self) -> None:
+        """rpm has no half-configured state: what is missing is installed again."""
+
+    def undo_source(self) -> None:
+        super().undo_source()
+        if self._key:
+            self._forget_keys([self._key])
+
+    def drop_source(self) -> bool:
+        self._forget_keys(self.record.names("keys"))
+        return super().drop_source()
+
+    def _forget_keys(self, names: List[str]) -> None:
+        for name in names:
+            self.ask("rpm", "-e", "--allmatches", name)
+        self.record.discard("keys", names)
+
+    def _install(self, again: bool) -> List[str]:
+        options = ["--setopt=install_weak_deps=0", "--setopt=strict=1"]
+        if self.program == "yum":
+            options = ["--setopt=skip_missing_names_on_install=0"]
+        elif self.job.get("branch"):
+            options.append("--allowerasing")
+        return [*self._command, *options, "reinstall" if again else "install"]
+
+    def _add_source(self, source: Json) -> str:
+        self.put(_KEY, keys.armor(keys.fetch_key(source)).encode())
+        name = "gpg-pubkey-" + source["fingerprint"][-8:].lower()
+        if not self.installed([name]):
+            self._key = name
+            self.record.add("keys", [name])
+        fields = [
+            ("name", "NVIDIA CUDA, added by pyinfra-ort-gpu"),
+            ("baseurl", source["url"]),
+            ("gpgcheck", "1"),
+            ("gpgkey", "file://" + _KEY),
+            ("priority", "200"),  # behind the distribution's packages of the same name
+            ("skip_if_unavailable", "1"),
+        ]
+        if not self.job.get("branch"):
+            fields.append(("exclude", " ".join(self.job["driver_packages"])))
+        if source["login"]:
+            self.transient = True
+            fields += zip(("username", "password"), source["login"])
+        lines = ["{}={}\n".format(key, re.sub(r"[\r\n]", "", value)) for key, value in fields]
+        text = "[{}]\n{}".format(_ID, "".join(lines))
+        self.put(_REPO, text.encode(), 0o600 if source["login"] else 0o644)
+        return _ID
+
+
+def read_transaction(output: str) -> Transaction:
+    """From the table that dnf and yum print. A name that is too long has a line to itself."""
+    table = output.partition("Transaction Summary")[0]
+    found: Dict[str, List[str]] = {"new": [], "changed": [], "removed": []}
+    for heading, rows in re.findall(r"^(\w[\w /]*):\n((?: .*\n)+)", table, re.M):
+        names = re.findall(r"^ (\S+)", rows, re.M)
+        found["removed"] += re.findall(r"^ +replacing +(\S+)\.\w+", rows, re.M)
+        if re.search("module|Skipping", heading):
+            continue
+        kinds = {"Installing": "new", "Removing": "removed"}
+        found[kinds.get(heading.split()[0], "changed")] += names
+
+    def size(label: str) -> int:
+        match = re.search(label + r" size: ([\d.]+) *([kMG]?)", output)
+        return int(float(match.group(1)) * (1 << _UNITS[match.group(2)])) if match else 0
+
+    download = size("download")
+    installed = size("Installed") or 2 * download
+    return Transaction(found["new"], found["changed"], found["removed"], download, installed)
+
+
+def _existing(source: Json) -> Optional[str]:
+    """The id of an entry for the repository that is not ours, even if it is switched off."""
+    for path in sorted(set(glob.glob("/etc/yum.repos.d/*.repo")) - {_REPO}):
+        parser = configparser.RawConfigParser(strict=False)
+        try:
+            parser.read_string(read_text(path))
+        except configparser.Error:
+            continue
+        for name in parser.sections():
+            urls = re.sub(r"\$\{?basearch\}?", os.uname()[4], parser[name].get("baseurl", ""))
+            if any(is_source(source, url) for url in urls.replace(",", " ").split()):
+                return name
+    return None

@@ -1,0 +1,151 @@
+"""Keeps toolkits out of the loader's cache, and away from /usr/local/cuda.
+
+pyinfra-ort-gpu leaves a copy of this file on the host. The package manager runs it before and
+after each transaction, since every upgrade of NVIDIA's packages registers their toolkit again.
+"""
+
+import contextlib
+import glob
+import json
+import os
+import re
+import subprocess
+import sys
+from typing import Any, Dict, List
+
+FOLDER = "/var/lib/ort-gpu"
+RECORD = FOLDER + "/system.json"
+MARK = "#ort-gpu# "  # before a line of ld.so.conf that is switched off
+PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
+
+_LINKS = FOLDER + "/links.json"
+_NVIDIAS_FILE = re.compile(r"(\d{3}_cuda(-\d+)?|(gds|cuda)-\d+-\d+)\.conf$")
+_SHARED_FOLDER = re.compile(r"(/usr(/local)?)?/lib(64|/\w+-linux-gnu)?$")
+
+
+def before() -> None:
+    """Note the links as they are. A note that is still there is older, and so is the true one."""
+    if not os.path.exists(_LINKS):
+        links = {path: os.readlink(path) for path in _links() if os.path.islink(path)}
+        _write(_LINKS, json.dumps(links))
+
+
+def after(record: Dict[str, Any]) -> List[str]:
+    """Make the host agree with the record. Returns what that took."""
+    homes = record.get("toolkits", [])
+    changes = [change for home in homes for change in _unregister(home)]
+    changes += _restore_links(homes)
+    changes += [change for path in loader_files() for change in _filter(path, record)]
+    if changes:
+        _call("ldconfig")
+    return changes
+
+
+def loader_files() -> List[str]:
+    return ["/etc/ld.so.conf", *sorted(glob.glob("/etc/ld.so.conf.d/*.conf"))]
+
+
+def read_lines(path: str) -> List[str]:
+    try:
+        with open(path, encoding="utf-8", errors="surrogateescape", newline="") as stream:
+            return stream.readlines()
+    except OSError:
+        return []
+
+
+def folder_of(line: str) -> str:
+    """The real folder that a line of ld.so.conf names, if it names one."""
+    named = line.partition("#")[0].strip()
+    return os.path.realpath(named) if named.startswith("/") else ""
+
+
+def alternatives(home: str) -> List[str]:
+    """The names under which NVIDIA's packages offer a toolkit: cuda, and cuda-12 or the like."""
+    return ["cuda", os.path.basename(home).partition(".")[0]]
+
+
+def _links() -> List[str]:
+    found = glob.glob("/usr/local/cuda*")
+    return [path for path in found if re.match(r"/usr/local/cuda(-\d+)?$", path)]
+
+
+def _unregister(home: str) -> List[str]:
+    """The link falls back to what it would be without this toolkit, in the mode that it had."""
+    changes = []
+    for name in alternatives(home):
+        states = ("/var/lib/dpkg/alternatives/" + name, "/var/lib/alternatives/" + name)
+        offered = any(home + "\n" in read_lines(state) for state in states)
+        if offered and _call("update-alternatives", "--remove", name, home):
+            changes.append("kept {} away from /usr/local/{}".format(home, name))
+    return changes
+
+
+def _restore_links(homes: List[str]) -> List[str]:
+    """For links that the alternatives do not manage, as NVIDIA's runfile and CUDA 10 make."""
+    try:
+        noted = json.loads("".join(read_lines(_LINKS)))
+    except ValueError:
+        noted = None
+    changes = []
+    for path in sorted({*noted, *_links()}) if noted is not None else []:
+        now = os.readlink(path) if os.path.islink(path) else None
+        taken = os.path.realpath(path) in homes or not os.path.lexists(path)
+        if taken and now != noted.get(path):
+            if now:
+                os.unlink(path)
+            if path in noted and os.path.exists(os.path.join("/usr/local", noted[path])):
+                os.symlink(noted[path], path)
+            changes.append("put {} back as it was".format(path))
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(_LINKS)
+    return changes
+
+
+def _filter(path: str, record: Dict[str, Any]) -> List[str]:
+    """Lines are switched off one by one, since a file may name the driver's folder too."""
+    lines, changes = [], []
+    for line in read_lines(path):
+        plain = line[len(MARK) :] if line.startswith(MARK) else line
+        hidden = _is_hidden(path, folder_of(plain), record)
+        lines.append(MARK + plain if hidden else plain)
+        if lines[-1] != line:
+            said = "took {} out of {}" if hidden else "put {} back in {}"
+            changes.append(said.format(plain.strip(), path))
+    if changes:
+        _write(os.path.realpath(path), "".join(lines))
+    return changes
+
+
+def _is_hidden(path: str, folder: str, record: Dict[str, Any]) -> bool:
+    def holds(pattern: str) -> bool:
+        return bool(glob.glob(os.path.join(glob.escape(folder), pattern)))
+
+    if not folder or _SHARED_FOLDER.match(folder) or holds("libcuda.so.1"):
+        return False
+    if folder == folder_of(record.get("registered", "")):
+        return False
+    if record.get("strict") and holds("libcudart.so.*"):
+        return True
+    homes = record.get("toolkits", []) + record.get("bystanders", [])
+    within = any(folder.startswith(home + "/") for home in homes)
+    return within and bool(_NVIDIAS_FILE.match(os.path.basename(path)))
+
+
+def _write(path: str, text: str) -> None:
+    partial = path + ".ort-gpu-partial"
+    with open(partial, "w", encoding="utf-8", errors="surrogateescape", newline="") as stream:
+        stream.write(text)
+    os.chmod(partial, os.stat(path).st_mode if os.path.exists(path) else 0o644)
+    os.replace(partial, path)
+
+
+def _call(*command: str) -> bool:
+    environment = dict(os.environ, PATH=PATH)
+    return subprocess.call(command, stdout=subprocess.DEVNULL, env=environment) == 0
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "before":
+        before()
+    else:
+        after(json.loads("".join(read_lines(RECORD))))

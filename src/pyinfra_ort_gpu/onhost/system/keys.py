@@ -1,0 +1,108 @@
+"""Fetches a repository's OpenPGP key and checks it, on hosts that have neither gpg nor curl.
+
+See https://www.rfc-editor.org/rfc/rfc4880, sections 4.2, 6 and 12.2.
+"""
+
+import base64
+import hashlib
+import http.client
+import re
+import time
+import urllib.request
+from typing import Iterator, List, Tuple
+
+from ..channel import Json, TaskError
+
+_PRIMARY = 6
+_PARTS = (2, _PRIMARY, 13, 14, 17)  # signature, user id, subkey, user attribute
+_BEGIN, _END = ("-----{} PGP PUBLIC KEY BLOCK-----".format(word) for word in ("BEGIN", "END"))
+
+
+def fetch_key(source: Json) -> bytes:
+    """The key's packets, if the file holds the pinned key and no other."""
+    text = _download(source)
+    try:
+        packets = dearmor(text)
+        found = fingerprints(packets)
+    except (ValueError, IndexError):
+        found = []
+    if found != [source["fingerprint"]]:
+        held = "the key " + " and the key ".join(found) if found else "no OpenPGP public key"
+        raise TaskError(
+            "repo-untrusted",
+            "{} holds {}, and must hold {} alone.".format(
+                source["key_url"], held, source["fingerprint"]
+            ),
+            "If your mirror is signed with a key of its own, give that in ort_repo_fingerprint.",
+        )
+    return packets
+
+
+def dearmor(data: bytes) -> bytes:
+    blocks = re.findall(_BEGIN + "(.*?)" + _END, data.decode("latin-1"), re.S)
+    lines = [[line.strip() for line in block.splitlines()] for block in blocks]
+    bodies = ["".join(x for x in block if ":" not in x and x[:1] != "=") for block in lines]
+    return b"".join(map(base64.b64decode, bodies)) if blocks else data
+
+
+def armor(packets: bytes) -> str:
+    checksum = 0xB704CE
+    for byte in packets:
+        checksum ^= byte << 16
+        for _ in range(8):
+            checksum = (checksum << 1) ^ (0x1864CFB if checksum & 0x800000 else 0)
+    body = re.findall(".{1,64}", base64.b64encode(packets).decode())
+    trailer = "=" + base64.b64encode(checksum.to_bytes(3, "big")).decode()
+    return "\n".join([_BEGIN, "", *body, trailer, _END, ""])
+
+
+def fingerprints(packets: bytes) -> List[str]:
+    """Of the primary keys. Raises ValueError or IndexError for anything but public keys."""
+    found = []
+    for tag, body in _split(packets):
+        if tag not in _PARTS or (tag == _PRIMARY and body[0] != 4):
+            raise ValueError("not a version 4 public key")
+        if tag == _PRIMARY:
+            hashed = b"\x99" + len(body).to_bytes(2, "big") + body
+            found.append(hashlib.sha1(hashed).hexdigest().upper())
+    return found
+
+
+def _split(data: bytes) -> Iterator[Tuple[int, bytes]]:
+    while data:
+        if data[0] & 0xC0 == 0x80 and data[0] & 3 != 3:
+            tag, start = data[0] >> 2 & 15, 1 + (1 << (data[0] & 3))
+            size = int.from_bytes(data[1:start], "big")
+        elif data[0] < 0xC0 or 224 <= data[1] < 255:
+            raise ValueError("not a packet of known length")
+        elif data[1] < 192:
+            tag, start, size = data[0] & 63, 2, data[1]
+        elif data[1] < 224:
+            tag, start, size = data[0] & 63, 3, (data[1] - 192 << 8) + data[2] + 192
+        else:
+            tag, start, size = data[0] & 63, 6, int.from_bytes(data[2:6], "big")
+        if start + size > len(data) or size > 0xFFFF:
+            raise ValueError("cut short")
+        yield tag, data[start : start + size]
+        data = data[start + size :]
+
+
+def _download(source: Json) -> bytes:
+    request = urllib.request.Request(source["key_url"])
+    if source["login"]:
+        token = base64.b64encode(":".join(source["login"]).encode()).decode()
+        request.add_unredirected_header("Authorization", "Basic " + token)
+    for pause in (1, 3, 0):
+        try:
+            with urllib.request.urlopen(request, timeout=30) as response:
+                return bytes(response.read(1 << 20))
+        except (OSError, http.client.HTTPException) as fault:
+            reason = str(getattr(fault, "reason", fault))
+            if getattr(fault, "code", 500) < 500:
+                break
+            time.sleep(pause)
+    raise TaskError(
+        "download-failed",
+        "The host could not fetch {} ({}).".format(source["key_url"], reason),
+        "Give it ort_proxy or a mirror in ort_repo_url, or use ort_cuda_source=wheels.",
+    )

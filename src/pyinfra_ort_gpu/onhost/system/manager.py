@@ -1,0 +1,182 @@
+"""What apt and dnf have in common."""
+
+import abc
+import os
+import re
+import time
+from typing import Dict, List, NamedTuple, Optional, Sequence
+
+from .. import files, process
+from ..channel import Json, TaskError, progress, uninterrupted
+from .guard import PATH, read_lines
+from .record import Record
+
+
+class Transaction(NamedTuple):
+    """What a package manager says that it would do."""
+
+    new: List[str]
+    changed: List[str]  # upgraded, downgraded or reinstalled
+    removed: List[str]
+    download: int  # bytes
+    size: int
+
+
+class Manager(abc.ABC):
+    program = ""
+    busy = ""  # a pattern for the output of a command that found the lock taken
+
+    def __init__(self, job: Json, record: Record) -> None:
+        self.job = job
+        self.record = record
+        self.source: Optional[Json] = job.get("source")
+        self.transient = False  # our entry for the repository must not outlast this run
+        self._replaced: Dict[str, Optional[bytes]] = {}
+        self._patience = float(job["lock_timeout"])
+        os.environ["PATH"] = os.environ.get("PATH", "") + ":" + PATH
+
+    @abc.abstractmethod
+    def installed(self, names: Sequence[str]) -> Dict[str, str]:
+        """The version of each of these that is installed."""
+
+    @abc.abstractmethod
+    def owner(self, path: str) -> Optional[str]:
+        """The installed package that has this file, even if the file is gone."""
+
+    @abc.abstractmethod
+    def open(self, with_source: bool) -> None:
+        """Get ready to install, from NVIDIA's repository too if `with_source`."""
+
+    @abc.abstractmethod
+    def offered(self, name: str) -> List[str]:
+        """The versions that the repositories have."""
+
+    @abc.abstractmethod
+    def exactly(self, name: str, version: str) -> str:
+        """How a command names one version."""
+
+    @abc.abstractmethod
+    def simulate(self, packages: Sequence[str], again: bool) -> Transaction:
+        """`again` is for a reinstallation."""
+
+    @abc.abstractmethod
+    def install(self, packages: Sequence[str], again: bool, removing: bool) -> None: ...
+
+    @abc.abstractmethod
+    def remove_unneeded(self, names: Sequence[str]) -> List[str]:
+        """Remove those of these packages that no other needs, and name them."""
+
+    @abc.abstractmethod
+    def hold(self, names: Sequence[str], held: bool) -> List[str]:
+        """Keep them out of upgrades, or let them in again. Returns those that it changed."""
+
+    @abc.abstractmethod
+    def finish_interrupted(self) -> None: ...
+
+    def pattern(self, version: str) -> str:
+        """A pattern of versions in Debian's notation, in this manager's."""
+        return version
+
+    def ask(self, *command: str) -> process.Result:
+        """Run a command, again and again while something else holds the manager's lock."""
+        quiet = {"LC_ALL": "C", "DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
+        while True:
+            with uninterrupted():
+                result = process.run(command, self.job["limit"], quiet)
+            if result.status == 0 or not re.search(self.busy, result.output):
+                return result
+            self.wait()
+
+    def run(self, *command: str) -> str:
+        result = self.ask(*command)
+        if result.status != 0:
+            raise self.failure(result)
+        return result.output
+
+    def wait(self) -> None:
+        if self._patience == self.job["lock_timeout"]:
+            progress("waiting for another program to release {}'s lock".format(self.program))
+        if self._patience <= 0:
+            raise TaskError(
+                "host-locked",
+                "Another program, often the automatic updates, has held {}'s lock for {} s.".format(
+                    self.program, self.job["lock_timeout"]
+                ),
+                "Let it end, or raise ort_lock_timeout. Do not delete the lock file.",
+            )
+        time.sleep(1)
+        self._patience -= 1
+
+    def failure(self, result: process.Result) -> TaskError:
+        if result.status is None:
+            message = "{} outran its time limit.".format(self.program)
+            return TaskError("timeout", message, "Raise ort_timeout, and run again.")
+        remedy = "Mend what it reports, or use ort_cuda_source=wheels."
+        return TaskError("package-failed", self.program + " failed.", remedy, result.output)
+
+    def put(self, path: str, content: bytes, mode: int = 0o644) -> None:
+        """Write one of the files of our entry for the repository."""
+        old = _read(path)
+        if old != content:
+            self._replaced.setdefault(path, old)
+            self.record.add("sources", [path])
+            _write(path, content, mode)
+
+    def undo_source(self) -> None:
+        """Put back what this run has changed of that entry."""
+        for path, old in reversed(list(self._replaced.items())):
+            if old is None:
+                files.remove(path)
+                self.record.discard("sources", [path])
+            else:
+                _write(path, old, 0o644)
+        self._replaced = {}
+
+    def drop_source(self) -> bool:
+        """Remove that entry, but for files that a package has taken over since."""
+        paths = self.record.names("sources")
+        for path in paths:
+            if not self.owner(path):
+                files.remove(path)
+        self.record.set("sources", None)
+        return bool(paths)
+
+    @property
+    def source_changed(self) -> bool:
+        return bool(self._replaced)
+
+
+def read_text(path: str) -> str:
+    return "".join(read_lines(path))
+
+
+def is_source(source: Json, url: str) -> bool:
+    """Whether an entry's address is the repository's. Without a mirror set, any copy of it is."""
+    if source["suffix"]:
+        return bare(url).endswith(source["suffix"])
+    return bare(url) == bare(source["url"])
+
+
+def bare(url: str) -> str:
+    """Without the scheme and the login, as apt compares addresses."""
+    return re.sub(r"^\w+://([^/]*@)?", "", url).rstrip("/")
+
+
+def _read(path: str) -> Optional[bytes]:
+    try:
+        with open(path, "rb") as stream:
+            return stream.read()
+    except FileNotFoundError:
+        return None
+
+
+def _write(path: str, content: bytes, mode: int) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    partial = path + "~"  # a name that both managers pass over
+    try:
+        files.remove(partial)
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
+            stream.write(content)
+        os.replace(partial, path)
+    finally:
+        files.remove(partial)

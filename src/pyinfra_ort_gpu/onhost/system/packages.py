@@ -1,0 +1,161 @@
+"""Installs packages with care: nothing is removed, and the driver is left as it is."""
+
+import os
+import re
+import shutil
+from fnmatch import fnmatchcase
+from typing import Dict, List, Sequence
+
+from ..channel import Json, TaskError, progress, uninterrupted
+from . import loader
+from .apt import Apt
+from .dnf import Dnf
+from .manager import Manager, Transaction
+from .record import Record
+
+_SPARE = 50 << 20  # bytes that an installation leaves free
+
+
+def manager_for(job: Json, record: Record) -> Manager:
+    manager = (Apt if job["manager"] == "apt" else Dnf)(job, record)
+    program = "apt-get" if job["manager"] == "apt" else job["manager"]
+    if not shutil.which(program):
+        message = "The host has no {}, though its distribution should.".format(program)
+        raise TaskError("unsupported-os", message, "Use ort_cuda_source=wheels.")
+    return manager
+
+
+def provide(manager: Manager, packages: Sequence[Json], paths: Sequence[str] = ()) -> List[str]:
+    """Install the packages that are missing, and reinstall those that have lost one of `paths`.
+
+    Returns the names of all that were installed or changed.
+    """
+    if manager.record.data.get("installing"):
+        manager.finish_interrupted()
+        manager.record.set("installing", None)
+    have = manager.installed([package["name"] for package in packages])
+    missing = [package for package in packages if not _satisfied(manager, package, have)]
+    owners = {manager.owner(path) for path in paths if not os.path.exists(path)}
+    damaged = manager.installed(sorted(filter(None, owners - {p["name"] for p in missing})))
+    if not missing and not damaged:
+        return []
+    done: List[str] = []
+    try:
+        manager.open(any(package["nvidia"] for package in (packages if damaged else missing)))
+        if missing:
+            done += _carry_out(manager, [_choose(manager, each) for each in missing], False)
+        if damaged:
+            same = [manager.exactly(name, version) for name, version in damaged.items()]
+            done += _carry_out(manager, same, True)
+    finally:
+        if not done or manager.transient:
+            with uninterrupted():
+                manager.undo_source()
+    return done
+
+
+def is_driver(job: Json, name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in job["driver_packages"])
+
+
+def _satisfied(manager: Manager, package: Json, have: Dict[str, str]) -> bool:
+    name = package["name"]
+    if name not in have:
+        return False
+    if _matches(manager, package, have[name]):
+        return True
+    if name in manager.record.names("packages") or manager.job.get("branch"):
+        return False
+    raise TaskError(
+        "package-failed",
+        "The host has {} {}, and the stack needs {}.".format(name, have[name], package["version"]),
+        "It may serve something else, so it is left alone. Remove it, or install that version.",
+    )
+
+
+def _matches(manager: Manager, package: Json, version: str) -> bool:
+    return fnmatchcase(version.split(":")[-1], manager.pattern(package["version"]) or "*")
+
+
+def _choose(manager: Manager, package: Json) -> str:
+    name = str(package["name"])
+    if not package["version"]:
+        return name
+    offered = manager.offered(name)
+    fitting = [version for version in offered if _matches(manager, package, version)]
+    if not fitting:
+        message = "No repository of the host has {} {}. They have {}.".format(
+            name, package["version"], ", ".join(offered[:6]) or "no version of it"
+        )
+        raise TaskError("package-failed", message, "Add it to the mirror, or choose another.")
+    newest = max(fitting, key=lambda version: list(map(int, re.findall(r"\d+", version))))
+    return manager.exactly(name, newest)
+
+
+def _carry_out(manager: Manager, packages: List[str], again: bool) -> List[str]:
+    record, job = manager.record, manager.job
+    # Our own holds give way to our own changes.
+    named = [n for n in record.names("held") if any(p.startswith(n) for p in packages)]
+    lifted = manager.hold(named, False)
+    try:
+        transaction = manager.simulate(packages, again)
+        _check_harmless(job, transaction)
+        _check_room(transaction)
+        progress("installing {}, {} MB".format(" ".join(packages), transaction.download >> 20))
+        ours = [] if job.get("branch") else transaction.new  # a driver outlasts the stacks
+        record.add("packages", ours)
+        if not (manager.source and manager.source["jetson"]):
+            loader.expect(record, transaction.new)
+        record.set("installing", True)
+        try:
+            manager.install(packages, again, bool(transaction.removed))
+            record.set("installing", None)
+        except TaskError:
+            arrived = manager.installed(transaction.new)
+            if not arrived and not transaction.changed:
+                record.set("installing", None)
+                record.discard("packages", ours)
+            raise
+        finally:
+            with uninterrupted():
+                loader.settle(record)
+    finally:
+        manager.hold(lifted, True)
+    return transaction.new + transaction.changed
+
+
+def _check_harmless(job: Json, transaction: Transaction) -> None:
+    """Only the driver's own deploy, which names a branch, may touch the driver."""
+    touched = transaction.new + transaction.changed + transaction.removed
+    drivers = [name for name in touched if is_driver(job, name)]
+    harm = []
+    if drivers and not job.get("branch"):
+        harm.append("change the driver's packages ({})".format(", ".join(drivers)))
+    others = [name for name in transaction.removed if name not in drivers]
+    if others:
+        harm.append("remove " + ", ".join(others))
+    if harm:
+        raise TaskError(
+            "package-failed",
+            "Nothing was installed, since it would {}.".format(" and ".join(harm)),
+            "Settle that by hand, or use ort_cuda_source=wheels, which needs no packages.",
+        )
+
+
+def _check_room(transaction: Transaction) -> None:
+    needs: Dict[int, int] = {}
+    toolkit = any(re.search(r"-\d\d-\d$", name) for name in transaction.new + transaction.changed)
+    places = {
+        "/var/cache": transaction.download,
+        "/usr/local" if toolkit else "/usr": transaction.size,
+    }
+    for place, size in places.items():
+        device = os.stat(place).st_dev
+        needs[device] = needs.get(device, _SPARE) + size
+        free = shutil.disk_usage(place).free
+        if free < needs[device]:
+            message = "The packages need about {} MB in {}, which has {} MB.".format(
+                needs[device] >> 20, place, free >> 20
+            )
+            remedy = "Free some space, or use ort_cuda_source=wheels with a roomier ort_prefix."
+            raise TaskError("disk-full", message, remedy)

@@ -1,0 +1,93 @@
+"""What the controller asks of a host's system. A task that changes it returns notes of what."""
+
+import os
+import sys
+from typing import Dict, List
+
+from ..channel import Json, uninterrupted
+from ..generations import stacks_in
+from . import loader
+from .packages import manager_for, provide
+from .record import Record, opened
+
+
+def install(job: Json) -> List[str]:
+    with opened(job) as record:
+        manager = manager_for(job, record)
+        record.add("prefixes", [job["prefix"]])
+        done = provide(manager, job["packages"], job["paths"])
+        notes = ["added the repository " + job["source"]["url"]] if manager.source_changed else []
+        notes += ["installed " + ", ".join(sorted(done))] if done else []
+        held = manager.hold([each["name"] for each in job["packages"] if each["hold"]], True)
+        record.add("held", held)
+        return notes + (["held " + ", ".join(held)] if held else [])
+
+
+def versions(job: Json) -> Dict[str, str]:
+    return manager_for(job, Record()).installed(job["names"])
+
+
+def arrange(job: Json) -> List[str]:
+    """Set those of "strict" and "registered" that `job["loader"]` holds, and mend any drift."""
+    with opened(job) as record:
+        notes = []
+        if record.data.get("installing") and job["manager"]:
+            provide(manager_for(job, record), [])
+            notes.append("finished an installation that was cut off")
+        with uninterrupted():
+            record.add("prefixes", [job["prefix"]])
+            strict = record.data.get("strict", False)
+            for key, value in job["loader"].items():
+                record.set(key, value)
+            if strict != record.data.get("strict", False):
+                notes.append(
+                    "{} keeping every toolkit out".format("stopped" if strict else "began")
+                )
+            notes += loader.settle(record)
+            loader.rebuild_cache()
+        return notes
+
+
+def restore(job: Json) -> List[str]:
+    """Undo all that was done for stacks, unless another prefix still has some."""
+    with opened(job) as record:
+        record.set("prefixes", [prefix for prefix in record.names("prefixes") if _in_use(prefix)])
+        if record.names("prefixes"):
+            return []
+        notes = _remove_packages(job, record) if job["manager"] else []
+        with uninterrupted():
+            notes += loader.settle(record)
+            for key in ("toolkits", "bystanders", "strict", "registered"):
+                record.set(key, None)
+            notes += loader.settle(record)
+            loader.rebuild_cache()
+        return notes or ["cleared the record of changes to the system"]
+
+
+def _in_use(prefix: str) -> bool:
+    return os.path.isdir(prefix) and bool(stacks_in(prefix))
+
+
+def _remove_packages(job: Json, record: Record) -> List[str]:
+    if not {"packages", "held", "sources", "keys", "installing"} & set(record.data):
+        return []
+    manager = manager_for(job, record)
+    provide(manager, [])
+    manager.hold(record.names("held"), False)
+    record.set("held", None)
+    names = set(manager.installed(record.names("packages")))
+    names.discard(manager.owner(os.path.realpath(sys.executable)) or "")
+    notes = []
+    if names:
+        loader.offer_again(record)
+        try:
+            removed = manager.remove_unneeded(sorted(names))
+        finally:
+            loader.settle(record)
+        notes += ["removed " + ", ".join(removed)] if removed else []
+        left = sorted(names - set(removed))
+        notes += ["left {}, which other packages need".format(", ".join(left))] if left else []
+    record.set("packages", None)
+    if not record.data.get("driver", {}).get("repository") and manager.drop_source():
+        notes.append("removed the repository's entry and key")
+    return notes

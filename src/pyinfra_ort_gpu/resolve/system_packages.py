@@ -1,0 +1,105 @@
+"""The system packages that a stack is made of, and which of them a host lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from ..catalog.cuda import cudnn_libraries
+from ..catalog.platforms import companion_libraries, cuda_package
+from ..host import Host
+from ..stack import Spec
+from .cuda import cuda_sonames
+from .model import StackPlan, platform_of
+from .system_model import Need, Package
+from .system_record import SystemRecord
+
+_Part = tuple[Package, list[str]]  # a package, and the paths at which its missing files belong
+
+
+def spec_packages(host: Host, spec: Spec) -> tuple[Package, ...]:
+    """All that the spec takes from the host's package manager, installed or not."""
+    packages = []
+    if spec.cuda.source in ("packages", "jetpack"):
+        sonames = [*sorted(cuda_sonames(spec.wheel.build)), *companion_libraries(spec.cuda.version)]
+        packages += [Package(cuda_package(soname, spec.cuda.version)) for soname in sonames]
+        if spec.cudnn.folder:
+            packages.append(_cudnn_package(spec))
+    if python := _python_package(host, spec):
+        packages.append(python)
+    return tuple(dict.fromkeys(packages))
+
+
+def toolkit_package(cuda: Version) -> Package:
+    """The whole toolkit of a minor, with nvcc and without a driver."""
+    return Package(f"cuda-toolkit-{cuda.major}-{cuda.minor}")
+
+
+def find_need(host: Host, stack: StackPlan, record: SystemRecord) -> Need | None:
+    assert stack.spec
+    parts = [*_python(host, stack), *_cuda(host, stack, record), *_cudnn(host, stack.spec)]
+    packages = {package.name: package for package, _ in parts}
+    if host.root and stack.lock and stack.action != "keep":
+        packages |= {name: Package(name, version) for name, version in stack.lock.system}
+    paths = tuple(path for _, paths in parts for path in paths)
+    return Need(stack.name, tuple(packages.values()), paths) if packages else None
+
+
+def _python_package(host: Host, spec: Spec) -> Package | None:
+    platform, python = platform_of(host), spec.python
+    if not platform or python.path != f"/usr/bin/python{python.version}":
+        return None
+    names = {each.version: each.package for each in platform.pythons}
+    name = {platform.python: "python3", **names}.get(python.version)
+    return Package(name, nvidia=False) if name else None
+
+
+def _python(host: Host, stack: StackPlan) -> Iterator[_Part]:
+    assert stack.spec
+    path = stack.spec.python.path
+    there = any(python.path == path for python in host.pythons)
+    if not there and (package := _python_package(host, stack.spec)):
+        yield package, [path]
+
+
+def _cuda(host: Host, stack: StackPlan, record: SystemRecord) -> Iterator[_Part]:
+    assert stack.spec
+    cuda = stack.spec.cuda
+    if cuda.source not in ("packages", "jetpack"):
+        return
+    toolkit = next((each for each in host.toolkits if each.folders[0] == cuda.folders[0]), None)
+    present = toolkit.libraries if toolkit else frozenset()
+    missing = sorted(cuda_sonames(stack.spec.wheel.build) - present)
+    # Someone else's toolkit is not added to for the sake of what a stack may never load.
+    completing = bool(missing) or (toolkit and toolkit.home in record.toolkits)
+    gone = [path.rpartition("/")[2] for path in stack.installed.gone] if stack.installed else []
+    missing += [
+        soname
+        for soname in companion_libraries(cuda.version)
+        if soname not in present and (completing or soname in gone)
+    ]
+    for soname in missing:
+        paths = [f"{folder}/{soname}" for folder in cuda.folders]
+        yield Package(cuda_package(soname, cuda.version)), paths
+    if stack.settings.cuda_toolkit and not (toolkit and toolkit.nvcc):
+        yield toolkit_package(cuda.version), [f"/usr/local/cuda-{cuda.version}/bin/nvcc"]
+
+
+def _cudnn_package(spec: Spec) -> Package:
+    cudnn = spec.cudnn.version
+    name = (
+        "libcudnn8" if cudnn.major == 8 else f"libcudnn{cudnn.major}-cuda-{spec.cuda.version.major}"
+    )
+    return Package(name, f"{cudnn.major}.{cudnn.minor}.*")
+
+
+def _cudnn(host: Host, spec: Spec) -> Iterator[_Part]:
+    """Only JetPack's is a package to install: elsewhere a missing cuDNN comes as a wheel."""
+    if spec.cuda.source != "jetpack":
+        return
+    present = {
+        n for each in host.cudnns if each.folder == spec.cudnn.folder for n in each.libraries
+    }
+    if missing := [n for n in cudnn_libraries(spec.cudnn.version.major) if n not in present]:
+        yield _cudnn_package(spec), [f"{spec.cudnn.folder}/{name}" for name in missing]

@@ -1,0 +1,53 @@
+"""Reads a host's record of changes outside the prefix. `onhost.system.record` writes it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+
+from ..findings import Finding, error
+from ..host import Host
+
+FORMAT = 1
+_PATH = "/var/lib/ort-gpu/system.json"
+
+
+@dataclass(frozen=True)
+class SystemRecord:
+    prefixes: tuple[str, ...] = ()
+    toolkits: tuple[str, ...] = ()  # the homes of those that this tool installed
+    strict: bool = False
+    registered: str = ""
+    cuda_link: str = ""
+    installing: bool = False
+    driver: tuple[int, str] | None = None  # the branch and module that this tool installed
+    undoable: bool = False  # something was changed for the stacks
+    fault: Finding | None = None  # with one, nothing else is known
+
+
+def read_record(host: Host) -> SystemRecord:
+    if not host.system_record.strip():
+        return SystemRecord()
+    try:
+        data = json.loads(host.system_record)
+        if data["format"] > FORMAT:
+            message = f"{_PATH} has format {data['format']}, which a newer pyinfra-ort-gpu wrote."
+            remedy = "Upgrade pyinfra-ort-gpu on the controller."
+            return SystemRecord(fault=error("newer-format", message, remedy))
+        driver = data.get("driver")
+        lasting = {"format", "cuda_link", "driver"}
+        if driver and driver.get("repository"):
+            lasting |= {"sources", "keys"}
+        return SystemRecord(
+            prefixes=tuple(map(str, data.get("prefixes", ()))),
+            toolkits=tuple(map(str, data.get("toolkits", ()))),
+            strict=bool(data.get("strict")),
+            registered=str(data.get("registered", "")),
+            cuda_link=str(data.get("cuda_link", "")),
+            installing=bool(data.get("installing")),
+            driver=(int(driver["branch"]), str(driver["module"])) if driver else None,
+            undoable=bool(set(data) - lasting),
+        )
+    except (ValueError, TypeError, KeyError, AttributeError):
+        remedy = "Restore it from a backup, or delete it to give up undoing what it lists."
+        return SystemRecord(fault=error("broken-install", f"{_PATH} cannot be read.", remedy))
