@@ -1,0 +1,114 @@
+"""cuDNN is many files that find each other at run time. With wrong ones it still gives answers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..catalog.cuda import cudnn_libraries, cudnn_objection
+from ..findings import Finding, error, warning
+from .case import Case
+from .libraries import cudnn_cuda_major, cudnn_requirement, wheel_folder
+from .loader import Found, Resolution, unusable
+from .remedies import pip, put_first, reinstall, take_away
+
+
+def check_cudnn(case: Case) -> Iterator[Finding]:
+    build = case.build
+    assert build
+    name, *parts = cudnn_libraries(build.cudnn_major)
+    main = case.libraries.get(name)
+    if not main or not main.file.machine:
+        return
+    lacking = _lacking(case, main, parts)
+    foreign = _foreign_parts(case.libraries, main)
+    # A lone libcudnn in front of a whole cuDNN is a mixture, not a cuDNN with holes.
+    if lacking and not (foreign and {*lacking} >= {*parts}):
+        message = (
+            f"The cuDNN in {main.file.folder} has no usable {', '.join(lacking)}. Convolutions "
+            "then abort the process, raise, or give wrong numbers without any error."
+        )
+        yield error("cudnn-incomplete", message, reinstall(case, main.file) or _from_wheel(case))
+    elif foreign:
+        remedy = take_away(case, main) if lacking else _one_folder(case, main)
+        yield error("cudnn-mixed", f"{_mixture(main, foreign)}.", remedy)
+    else:
+        yield from _mixed_by_preloading(case, name)
+    if not unusable(case.libraries):  # otherwise the remedy may be another release
+        yield from _right_kind(case, main)
+
+
+def _lacking(case: Case, main: Found, parts: list[str]) -> list[str]:
+    """Later releases have more parts than the catalogue names; their packages list them."""
+    beside = case.environment.search.folders.get(main.file.folder, {})
+    owners = case.environment.owners(main.file)
+    listed = [path.rpartition("/")[2] for owner in owners[:1] for path in owner.files]
+    ending = f".so.{main.file.soname.rpartition('.')[2]}"
+    more = [n for n in (*listed, *beside) if n.startswith("libcudnn_") and n.endswith(ending)]
+    whole = {n for name, file in beside.items() if file.machine for n in (name, file.soname)}
+    return [part for part in dict.fromkeys([*parts, *more]) if part not in whole]
+
+
+def _foreign_parts(resolution: Resolution, main: Found) -> list[Found]:
+    parts = (found for name, found in resolution.items() if name.startswith("libcudnn_"))
+    return [part for part in parts if part and part.file.folder != main.file.folder]
+
+
+def _mixture(main: Found, foreign: list[Found]) -> str:
+    folders = ", ".join(sorted({part.file.folder for part in foreign}))
+    return f"cuDNN is {main.file.real}, but {len(foreign)} of its parts come from {folders}"
+
+
+def _one_folder(case: Case, main: Found) -> str:
+    if main.route == "preloaded" and case.environment.variables.get("LD_PRELOAD"):
+        return take_away(case, main)
+    return put_first([main.file.folder])
+
+
+def _mixed_by_preloading(case: Case, name: str) -> Iterator[Finding]:
+    """A prelude loads only the wheel's main library, which then asks the loader for the rest."""
+    version_of = case.environment.version_of
+    for prelude in case.preludes[:1]:
+        resolution = case.after(prelude)
+        main = resolution[name]
+        if not main or not (foreign := _foreign_parts(resolution, main)):
+            continue
+        versions = {v and v.release[:3] for v in (version_of(f.file) for f in (main, *foreign))}
+        if len(versions) > 1:
+            message = f"In a program that runs `{prelude}`, {_mixture(main, foreign)}."
+            yield warning("cudnn-mixed", message, put_first([main.file.folder]))
+
+
+def _right_kind(case: Case, main: Found) -> Iterator[Finding]:
+    build, environment = case.build, case.environment
+    assert build
+    owners, torch = environment.owners(main.file), environment.torch
+    built_for = cudnn_cuda_major(case, main.file)
+    if len(owners) > 1:
+        message = f"{' and '.join(map(str, owners))} have overwritten each other's files."
+        yield warning("cudnn-mixed", message, _from_wheel(case))
+    elif built_for and built_for != build.cuda.major:
+        message = (
+            f"{main.file.real} is built for CUDA {built_for}, and ORT {build.version} for CUDA "
+            f"{build.cuda.major}."
+        )
+        yield error("cudnn-mixed", message, _from_wheel(case))
+    elif torch and torch.cuda and torch.cuda.major != build.cuda.major:
+        message = (
+            f"torch {torch.version} is built for CUDA {torch.cuda}, and ORT {build.version} for "
+            f"CUDA {build.cuda}. In a process with both, the first cuDNN to load may serve both."
+        )
+        remedy = f"Install a torch for CUDA {build.cuda.major}, or keep them in separate processes."
+        yield warning("cudnn-mixed", message, remedy)
+    version = environment.version_of(main.file)
+    for capability in case.target.capabilities if version and not case.host.jetson else ():
+        if version and (objection := cudnn_objection(version, capability)):
+            message = f"cuDNN {version} cannot serve compute capability {capability}: {objection}."
+            yield error("cudnn-unsupported-gpu", message, _from_wheel(case))
+
+
+def _from_wheel(case: Case) -> str:
+    if case.redeploy:
+        return case.redeploy
+    installed = [d.name for d in case.environment.distributions if "nvidia-cudnn-cu" in d.name]
+    install = pip(case, installed, [cudnn_requirement(case)])
+    return f"{install} && {put_first([wheel_folder(case, 'cudnn')])}"

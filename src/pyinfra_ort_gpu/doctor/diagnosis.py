@@ -1,0 +1,97 @@
+"""Joins what the files say with what the verification saw, and keeps one finding for one cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from ..converge.verification import findings_of, gpus_job
+from ..findings import CODES, Finding, causes_first, has_error
+from .case import Case
+from .cudnn import check_cudnn
+from .libraries import check_libraries
+from .packages import check_installation, check_numpy
+from .remedies import ort_distributions, pip
+from .system import check_cxx, check_driver_library, check_fit, check_jetson, compiles_kernels
+
+_DRIVER = CODES[CODES.index("secure-boot") : CODES.index("no-gpu")]
+_RESULTS = ("wrong-result", "cpu-fallback", "inference-failed", "timeout")
+_PATIENCE, _JIT_PATIENCE = 180, 1200  # seconds
+# How the verification, which is made for our stacks, words its advice.
+_STACK_ADVICE = ("deploys/ort_gpu.py repairs", "`ort-gpu doctor`", "ort_cuda_source")
+
+
+def verification_job(case: Case, manifest: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """None where there is nothing that could be verified."""
+    if has_error(check_installation(case)):
+        return None
+    needs = []
+    for name in case.build.libraries if case.build else ():
+        found = case.libraries.get(name)
+        # The probe asks as Python, and so without the search path that is in ORT's own files.
+        needs.append(found.file.real if found and found.route in ("rpath", "runpath") else name)
+    return {
+        "python": case.environment.python,
+        "prelude": case.prelude,
+        "gpus": gpus_job(case.target),
+        "needs": needs,
+        "libraries": manifest["libraries"] if manifest else {},
+        "cuda_major": case.build.cuda.major if case.build else None,
+        "model": None,
+        "torch": bool(manifest and case.environment.torch),
+        "patience": _JIT_PATIENCE if compiles_kernels(case) else _PATIENCE,
+    }
+
+
+def diagnose(case: Case, answer: dict[str, Any] | None = None) -> tuple[Finding, ...]:
+    """`answer` is the verification's."""
+    observed = findings_of(answer) if answer else []
+    causes = list(_from_files(case, any(f.code == "driver-stub" for f in observed)))
+    some_gpu_ran = bool(answer and any(run["errors"] for run in answer["runs"]))
+    effects = [
+        _reworded(case, finding, causes, some_gpu_ran)
+        for finding in observed
+        if _adds_to(causes, finding)
+    ]
+    return causes_first([*causes, *effects])
+
+
+def _from_files(case: Case, said_stub: bool) -> Iterator[Finding]:
+    installation = list(check_installation(case))
+    yield from installation
+    if has_error(installation) or not case.build:
+        return
+    yield from check_driver_library(case, said_stub)
+    for check in (check_numpy, check_cxx, check_fit, check_cudnn):
+        yield from check(case)
+    jetson = list(check_jetson(case))
+    yield from jetson or check_libraries(case)
+
+
+def _adds_to(causes: list[Finding], finding: Finding) -> bool:
+    """Beside a known cause, guesses from ONNX Runtime's error text would only mislead."""
+    errors = {cause.code for cause in causes if cause.severity == "error"}
+    if "compat" in finding.remedy and any(c.code == "compat-unsupported" for c in causes):
+        return False
+    return not errors or (finding.code in (*_DRIVER, *_RESULTS) and finding.code not in errors)
+
+
+def _reworded(case: Case, finding: Finding, causes: list[Finding], some_gpu_ran: bool) -> Finding:
+    if finding.message.startswith("CUDA_VISIBLE_DEVICES="):
+        # To hide some of the GPUs is what the variable is for.
+        severity = "info" if some_gpu_ran else finding.severity
+        return replace(finding, severity=severity, remedy="unset CUDA_VISIBLE_DEVICES")
+    if not any(advice in finding.remedy for advice in _STACK_ADVICE):
+        return finding
+    if has_error(causes) or finding.code == "cpu-fallback":
+        return replace(finding, remedy="Mend the causes above, then run this again.")
+    if case.redeploy:
+        stray = finding.code == "library-stray" and case.environment.variables.get("LD_PRELOAD")
+        return replace(finding, remedy="unset LD_PRELOAD" if stray else case.redeploy)
+    installed = ort_distributions(case)
+    if finding.code == "broken-install" and installed:
+        pins = [f"{each.name}=={each.version}" for each in installed[:1]]
+        if "No module named" in finding.message:  # installing it again brings what it requires
+            return replace(finding, remedy=pip(case, add=pins))
+    return replace(finding, remedy="No smaller repair is known. Deploy a stack that fits.")

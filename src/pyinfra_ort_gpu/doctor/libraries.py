@@ -1,0 +1,216 @@
+"""CUDA's and cuDNN's libraries that the build does not get, and why not."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from ..catalog.cuda import cudnn_objection
+from ..findings import Finding, error, warning
+from ..stack import Spec
+from ..versions import minor
+from .case import Case
+from .environment import Binary
+from .loader import resolve, unusable
+from .remedies import pip, put_first, reinstall, switch, system_install, take_away
+
+# The extra of NVIDIA's cuda-toolkit wheel that brings each library, and its folder before CUDA 13.
+_COMPONENTS = {
+    "libcublas": ("cublas", "cublas"),
+    "libcublasLt": ("cublas", "cublas"),
+    "libcudart": ("cudart", "cuda_runtime"),
+    "libcufft": ("cufft", "cufft"),
+    "libcurand": ("curand", "curand"),
+    "libnvrtc": ("nvrtc", "cuda_nvrtc"),
+    "libnvJitLink": ("nvjitlink", "nvjitlink"),
+}
+
+
+def check_libraries(case: Case) -> Iterator[Finding]:
+    assert case.build
+    for name in unusable(case.libraries):
+        if found := case.libraries[name]:
+            message = (
+                f"{name} cannot be loaded: {found.file.real} is empty, cut short or unreadable."
+            )
+            yield error(
+                "library-missing", message, reinstall(case, found.file) or take_away(case, found)
+            )
+    if case.prelude:
+        lines = " or ".join(f"`{line}`" for line in case.preludes if not unusable(case.after(line)))
+        message = (
+            f"{_listed(unusable(case.plain))} installed where the loader does not look, in Python "
+            f"packages. Only a program that runs {lines} before its first session gets them; any "
+            "other falls back to the CPU or fails."
+        )
+        yield warning("library-missing", message, put_first(_within_reach(case)[0]))
+    elif any(case.plain[name] is None for name in unusable(case.plain)):
+        yield _missing(case)
+    runtime = _runtime(case)
+    version = case.environment.version_of(runtime) if runtime else None
+    if version and len(version.release) > 2 and minor(version) < case.build.cuda:
+        message = f"ORT {case.build.version} was built with CUDA {case.build.cuda}, and gets "
+        remedy = f"If it misbehaves, give it CUDA {case.build.cuda} or later."
+        yield warning("cuda-older", f"{message}{minor(version)}.", remedy)
+
+
+def cudnn_cuda_major(case: Case, file: Binary) -> int | None:
+    """The CUDA that a cuDNN was built for, where its package tells."""
+    if owners := case.environment.owners(file):
+        named = re.search(r"-cu(\d+)$", owners[0].name)
+        return int(named[1]) if named and len(owners) == 1 else None
+    return next((c.cuda_major for c in case.host.cudnns if c.folder == file.folder), None)
+
+
+def cudnn_requirement(case: Case) -> str:
+    """The newest cuDNN wheel for this build that serves the host's GPUs."""
+    build = case.build
+    assert build
+    project = f"nvidia-cudnn-cu{build.cuda.major}"
+    versions = [
+        release.version
+        for release in case.catalog.cudnn
+        if (release.project, release.arch) == (project, case.host.arch)
+        and release.version.major == build.cudnn_major
+        and (not case.host.glibc or release.glibc <= case.host.glibc)
+        and not any(cudnn_objection(release.version, cc) for cc in case.target.capabilities)
+    ]
+    return f"{project}=={max(versions) if versions else f'{build.cudnn_major}.*'}"
+
+
+def wheel_folder(case: Case, name: str) -> str:
+    ort = case.environment.ort
+    return f"{ort.site if ort else case.environment.site}/nvidia/{name}/lib"
+
+
+def _missing(case: Case) -> Finding:
+    build, torch = case.build, case.environment.torch
+    assert build
+    folders, absent = _within_reach(case)
+    lines = [f"ORT {build.version} needs CUDA {build.cuda.major} and cuDNN {build.cudnn_major}."]
+    others = {name: other for name in absent if (other := _other_major(case, name))}
+    if plain := [name for name in absent if name not in others]:
+        lines.append(f"{_listed(plain)} not installed.")
+    for name, (soname, folder) in others.items():
+        lines.append(f"In place of {name}, another major is installed: {folder}/{soname}.")
+    if hidden := [n for n in unusable(case.plain) if n not in absent and not case.plain[n]]:
+        where = ", ".join(folders)
+        lines.append(f"{_listed(hidden)} installed where the loader does not look: {where}.")
+    if torch and torch.cuda and others:
+        lines.append(f"torch {torch.version} brings its own, for CUDA {torch.cuda}.")
+
+    if case.redeploy:
+        remedy = case.redeploy
+    elif spec := _for_what_is_there(case, others):
+        remedy = switch(case, spec)
+    elif torch and torch.cuda and others and _would_break_torch(case, absent):
+        remedy = (
+            f"Install a torch for CUDA {build.cuda.major} and cuDNN {build.cudnn_major}, or give "
+            "ONNX Runtime a stack of its own."
+        )
+    else:
+        remedy = _supply(case, absent, folders)
+    return error("library-missing", "\n".join(lines), remedy)
+
+
+def _listed(names: list[str]) -> str:
+    return f"{', '.join(names)} {'is' if len(names) == 1 else 'are'}"
+
+
+def _stem(name: str) -> str:
+    return name.partition(".so")[0]
+
+
+def _runtime(case: Case) -> Binary | None:
+    return next((f.file for n, f in case.libraries.items() if f and _stem(n) == "libcudart"), None)
+
+
+def _copies(case: Case) -> Iterator[tuple[str, str, Binary]]:
+    """Folder, name and file of each library that could be put to use."""
+    for folder, listing in case.environment.search.folders.items():
+        for name, file in listing.items():
+            fits = file.machine == case.environment.program.machine and "/stubs/" not in file.real
+            if fits and not (case.tegra and case.is_sbsa(file)):
+                yield folder, name, file
+
+
+def _within_reach(case: Case) -> tuple[list[str], list[str]]:
+    """The folders to put on the path, and the libraries that would still be missing then."""
+    assert case.build
+    majors = (None, case.build.cuda.major)
+    folders: list[str] = []
+    while True:
+        resolution = resolve(case.environment, case.build, folders)
+        absent = [name for name in unusable(resolution) if not resolution[name]]
+        holding = (
+            folder
+            for folder, name, file in _copies(case)
+            if name in absent
+            and folder not in folders
+            and (_stem(name) != "libcudnn" or cudnn_cuda_major(case, file) in majors)
+        )
+        if not (folder := next(holding, None)):
+            return folders, absent
+        folders.append(folder)
+
+
+def _other_major(case: Case, name: str) -> tuple[str, str] | None:
+    copies = ((other, folder) for folder, other, file in _copies(case) if other == file.soname)
+    return next((copy for copy in copies if _stem(copy[0]) == _stem(name)), None)
+
+
+def _for_what_is_there(case: Case, others: dict[str, tuple[str, str]]) -> Spec | None:
+    """Another release is a far smaller download than another CUDA."""
+    assert case.build
+    majors = {_stem(name): other.split(".")[2] for name, (other, _) in others.items()}
+    cuda = majors.get("libcudart") or majors.get("libcublas")
+    if not cuda and majors.get("libcudnn") in (None, str(case.build.cudnn_major)):
+        return None
+    cudnn = majors.get("libcudnn", "")
+    return case.best(cuda or str(case.build.cuda.major), cudnn)
+
+
+def _would_break_torch(case: Case, absent: list[str]) -> bool:
+    """All of cuDNN's wheels write to one folder."""
+    installed = any(
+        each.name.startswith("nvidia-cudnn-cu") for each in case.environment.distributions
+    )
+    return installed and "libcudnn" in map(_stem, absent)
+
+
+def _supply(case: Case, absent: list[str], folders: list[str]) -> str:
+    build = case.build
+    assert build
+    steps, wheels = [], []
+    stems = {_stem(name) for name in absent}
+    if "libz" in stems:
+        steps.append(system_install(case, "zlib1g", "zlib"))
+    if case.tegra and stems - {"libz"}:
+        steps.append(system_install(case, "nvidia-jetpack-runtime"))
+    elif not case.tegra:
+        if components := sorted({_COMPONENTS[stem] for stem in stems & {*_COMPONENTS}}):
+            extras = ",".join(extra for extra, _ in components)
+            wheels.append(f"cuda-toolkit[{extras}]=={_toolkit_minor(case)}.*")
+            shared = f"cu{build.cuda.major}" if build.cuda.major >= 13 else None
+            folders = [*folders, *(wheel_folder(case, shared or own) for _, own in components)]
+        if "libcudnn" in stems:
+            wheels.append(cudnn_requirement(case))
+            folders = [*folders, wheel_folder(case, "cudnn")]
+    steps += [pip(case, add=wheels)] if wheels else []
+    steps += [put_first(folders)] if folders else []
+    return " && ".join(steps) or f"Install the CUDA {build.cuda} toolkit, which has them."
+
+
+def _toolkit_minor(case: Case) -> str:
+    """That of the runtime in use, so that the libraries stay of one release."""
+    assert case.build
+    runtime = _runtime(case)
+    version = case.environment.version_of(runtime) if runtime else None
+    offered = sorted({minor(r.version) for r in case.catalog.cuda if r.arch == case.host.arch})
+    if version and minor(version) in offered:
+        return str(minor(version))
+    spec = case.best(str(case.build.cuda.major))
+    later = (str(version) for version in offered if version >= case.build.cuda)
+    return (
+        str(max(spec.cuda.version, case.build.cuda)) if spec else next(later, str(case.build.cuda))
+    )

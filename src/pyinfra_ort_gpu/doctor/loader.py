@@ -1,0 +1,112 @@
+"""Which file the dynamic loader gives for each name, by the rules of ld.so(8).
+
+Working it out, instead of loading, also covers what is opened only in the middle of an inference,
+and tells whether a remedy would help.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..catalog.cuda import cudnn_libraries
+from ..catalog.model import OrtBuild
+from ..onhost.examine.libraries import WATCHED
+from .environment import Binary, Environment
+
+DRIVER, CXX = "libcuda.so.1", "libstdc++.so.6"
+Route = Literal["preloaded", "rpath", "path", "runpath", "system"]
+
+
+@dataclass(frozen=True)
+class Found:
+    file: Binary
+    folder: str  # where the loader met it, which may hold only a link
+    route: Route
+
+
+Resolution = dict[str, Found | None]
+
+
+def resolve(
+    environment: Environment,
+    build: OrtBuild,
+    first: Sequence[str] = (),
+    preloaded: Iterable[Binary] = (),
+) -> Resolution:
+    """All that the build loads. `first` are folders put at the front of LD_LIBRARY_PATH."""
+    ort = environment.ort
+    assert ort
+    chain = tuple(filter(None, (ort.provider, ort.module, environment.program)))
+    loader = _Loader(environment, first)
+    early = [file for file in (*environment.loaded, *preloaded) if file.soname]
+    for file in early:
+        loader.early.setdefault(file.soname, _origin(environment, file, chain))
+    cudnn, *parts = cudnn_libraries(build.cudnn_major)
+    for name in (CXX, DRIVER, *(n for n in build.libraries if n not in parts)):
+        loader.load(name, [name], chain)
+    if (main := loader.found.get(cudnn)) and main.file.machine:
+        version = environment.version_of(main.file)
+        numbers = [str(number) for number in version.release] if version else []
+        # cuDNN 9 asks for a part by its own full version first.
+        endings = [f".{'.'.join(numbers[1:n])}" for n in (3, 2) if len(numbers) >= n]
+        for part in parts:
+            aliases = [part + ending for ending in endings if build.cudnn_major >= 9]
+            loader.load(part, [*aliases, part], (main.file, *chain))
+    return loader.found
+
+
+def unusable(resolution: Resolution) -> list[str]:
+    """Of CUDA's and cuDNN's main libraries. The driver, C++ and cuDNN's parts have own checks."""
+    return [
+        name
+        for name, found in resolution.items()
+        if not (found and found.file.machine)
+        and name not in (DRIVER, CXX)
+        and not name.startswith("libcudnn_")
+    ]
+
+
+def _origin(environment: Environment, file: Binary, chain: tuple[Binary, ...]) -> Found:
+    """A library that is loaded already either came the usual way, or was put there first."""
+    usual = _Loader(environment, ()).search(file.soname, chain)
+    return (
+        usual if usual and usual.file.real == file.real else Found(file, file.folder, "preloaded")
+    )
+
+
+class _Loader:
+    def __init__(self, environment: Environment, first: Sequence[str]) -> None:
+        self.places = environment.search
+        self.machine = environment.program.machine
+        self.path = [*first, *(folder for _, folder in self.places.path)]
+        self.early: dict[str, Found] = {}
+        self.found: Resolution = {}
+
+    def load(self, name: str, aliases: Sequence[str], chain: tuple[Binary, ...]) -> None:
+        if name in self.found:
+            return
+        tried = [self.early.get(name), *(self.search(alias, chain) for alias in aliases)]
+        met = [found for found in tried if found]
+        found = self.found[name] = next((f for f in met if f.file.machine), met[0] if met else None)
+        for needed in found.file.needed if found else ():
+            if found and re.match(WATCHED, needed):
+                self.load(needed, [needed], (found.file, *chain))
+
+    def search(self, name: str, chain: tuple[Binary, ...]) -> Found | None:
+        """A file for another machine is passed over. A damaged one ends the search."""
+        for route, folder in self._folders(name, chain):
+            file = self.places.folders.get(folder, {}).get(name)
+            if file and file.machine in ("", self.machine):
+                return Found(file, folder, route)
+        return None
+
+    def _folders(self, name: str, chain: tuple[Binary, ...]) -> Iterator[tuple[Route, str]]:
+        if not chain[0].runpath:
+            yield from (("rpath", folder) for binary in chain for folder in binary.rpath)
+        yield from (("path", folder) for folder in self.path)
+        yield from (("runpath", folder) for folder in chain[0].runpath)
+        yield from (("system", folder) for cached, folder in self.places.cache if cached == name)
+        yield from (("system", folder) for folder in self.places.defaults)

@@ -1,0 +1,111 @@
+"""What is wrong with the Python packages: ONNX Runtime's own, and NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from shlex import join
+
+from packaging.requirements import Requirement
+
+from ..catalog.cuda import defects
+from ..findings import Finding, error, warning
+from ..stack import Spec
+from .case import Case
+from .environment import Distribution, Ort
+from .remedies import ort_distributions, pip, switch
+
+
+def check_installation(case: Case) -> Iterator[Finding]:
+    """After an error here, nothing else about the environment can be told."""
+    environment, ort = case.environment, case.environment.ort
+    installed = ort_distributions(case)
+    if not ort and not installed:
+        remedy = switch(case, _fitting(case))
+        if "managed" in environment.tools:
+            remedy = "Name the application's interpreter with --python, or deploy a stack."
+        yield error("not-installed", f"{environment.python} has no ONNX Runtime.", remedy)
+        return
+    here = [each for each in installed if not ort or each.site == ort.site]
+    behind = [each for each in installed if each not in here and _is_gpu(each)]
+    if ort and not ort.provider and behind:
+        message = f"Python finds {ort.folder} before {behind[0]}, which is in {behind[0].site}."
+        yield error("cpu-wheel-shadow", message, _unhide(case, ort, here))
+    elif lost := _lost_files(ort, here):
+        what = " and ".join(map(str, here)) or (ort.folder if ort else "")
+        message = (
+            f"{what} is half removed or damaged: {', '.join(lost[:3])}"
+            f"{f' and {len(lost) - 3} more' if len(lost) > 3 else ''} cannot be read. "
+            "Uninstalling one of ONNX Runtime's packages deletes the files of the others too."
+        )
+        yield error("broken-install", message, _afresh(case, here))
+    elif ort and len({each.name for each in here}) > 1:
+        both = f"{' and '.join(map(str, here))} are installed on top of each other"
+        if _gpu_wrote_module(ort, here):
+            message = f"{both}. The GPU one's files are in place, until the other is touched."
+            yield warning("cpu-wheel-shadow", message, _afresh(case, here))
+        else:
+            message = f"{both}, and the files of the one without CUDA are in place."
+            yield error("cpu-wheel-shadow", message, _afresh(case, here))
+    elif ort and ort.module and not ort.provider and not ort.module.sass:
+        message = f"{here[0] if here else ort.folder} is a build without CUDA."
+        yield error("cpu-wheel-shadow", message, _afresh(case, here))
+
+
+def check_numpy(case: Case) -> Iterator[Finding]:
+    assert case.build
+    numpy = case.environment.distribution("numpy")
+    known = [defect for defect in defects(case.build) if defect.constraint]
+    limits = [defect.constraint for defect in known if defect.constraint]
+    for defect in known:
+        wanted = Requirement(defect.constraint or "")
+        if numpy and wanted.name == "numpy" and not wanted.specifier.contains(numpy.version, True):
+            message = f"ORT {case.build.version} cannot use NumPy {numpy.version}: {defect.reason}."
+            yield error("numpy-abi", message, pip(case, add=limits))
+
+
+def _is_gpu(distribution: Distribution) -> bool:
+    return "gpu" in distribution.name or any("_cuda" in path for path in distribution.files)
+
+
+def _gpu_wrote_module(ort: Ort, installed: list[Distribution]) -> bool:
+    return any(
+        "pybind11_state" in path and ort.module and size == ort.module.size
+        for each in filter(_is_gpu, installed)
+        for path, size in each.files.items()
+    )
+
+
+def _lost_files(ort: Ort | None, installed: list[Distribution]) -> list[str]:
+    paths = [path for each in installed for path in each.missing]
+    binaries = filter(None, (ort.module, ort.provider) if ort else ())
+    paths += [binary.real for binary in binaries if not binary.machine]
+    if not paths and not (ort and ort.module):
+        paths.append("onnxruntime_pybind11_state.so")
+    return sorted({path.rpartition("/")[2] for path in paths})
+
+
+def _unhide(case: Case, ort: Ort, here: list[Distribution]) -> str:
+    if ort.site in case.environment.variables.get("PYTHONPATH", "").split(":"):
+        return "unset PYTHONPATH"
+    if here:
+        return pip(case, [each.name for each in here])
+    return join(["mv", ort.folder, f"{ort.folder}.hidden"])
+
+
+def _afresh(case: Case, installed: list[Distribution]) -> str:
+    """The same GPU release where the index has it, since the application may depend on that."""
+    published = {build.version for build in case.catalog.ort if build.arch == case.host.arch}
+    for each in installed:
+        if each.name == "onnxruntime-gpu" and each.version in published and not case.tegra:
+            names = sorted({each.name for each in installed})
+            return pip(case, names, [f"onnxruntime-gpu=={each.version}"])
+    return switch(case, _fitting(case))
+
+
+def _fitting(case: Case) -> Spec | None:
+    """For the CUDA that torch or the host has already, if a release fits that."""
+    torch = case.environment.torch
+    present = [torch.cuda] if torch and torch.cuda else []
+    present += sorted((toolkit.version for toolkit in case.host.toolkits), reverse=True)
+    options = (case.best(cuda=str(version.major)) for version in present)
+    return next(filter(None, options), None) or case.best()

@@ -1,0 +1,98 @@
+"""The result of examining one host."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..findings import Finding, causes_first, has_error
+from ..stack import Spec
+from .case import Case
+
+_WORST_FIRST = ("failed", "busy", "needs-preload", "staged", "verified")
+
+
+@dataclass(frozen=True)
+class Examined:
+    python: str
+    stack: str | None  # its name, if it is one of ours
+    hardware: tuple[Finding, ...] = ()  # about the driver and the GPUs that it must serve
+    own: tuple[Finding, ...] = ()
+    case: Case | None = None  # None: the interpreter was not run
+    answer: dict[str, Any] | None = None  # the verification's
+
+    @property
+    def status(self) -> str:
+        if not self.answer or not self.case:
+            return "failed"
+        if has_error(self.own):
+            return (
+                "busy" if {f.code for f in self.own if has_error([f])} == {"gpu-busy"} else "failed"
+            )
+        if self.case.prelude:
+            return "needs-preload"
+        return "verified" if self.case.target.real else "staged"
+
+    def to_json(self) -> dict[str, Any]:
+        case = self.case
+        build = case.build if case else None
+        return {
+            "python": self.python,
+            "stack": self.stack,
+            "status": self.status,
+            "ort": str(build.version) if build else None,
+            "cuda": str(build.cuda) if build else None,
+            "cudnn": build.cudnn_major if build else None,
+            "libraries": {
+                name: found.file.real if found else None
+                for name, found in (case.libraries if case else {}).items()
+            },
+            "runs": self.answer["runs"] if self.answer else [],
+            "findings": [finding.to_json() for finding in self.own],
+        }
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A stack that fits the host, in place of an environment that is broken."""
+
+    spec: Spec
+    settings: dict[str, object]
+    command: str
+
+
+@dataclass(frozen=True)
+class Report:
+    environments: tuple[Examined, ...] = ()
+    trouble: tuple[Finding, ...] = ()  # what concerns no one environment
+    proposal: Proposal | None = None
+
+    @property
+    def host_findings(self) -> tuple[Finding, ...]:
+        return causes_first([*self.trouble, *(f for e in self.environments for f in e.hardware)])
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return causes_first([*self.host_findings, *(f for e in self.environments for f in e.own)])
+
+    @property
+    def status(self) -> str:
+        if any(finding.code == "unreachable" for finding in self.trouble):
+            return "unreachable"
+        if has_error(self.host_findings):
+            return "failed"
+        return min((e.status for e in self.environments), key=_WORST_FIRST.index, default="failed")
+
+    def to_json(self) -> dict[str, Any]:
+        proposal = self.proposal
+        return {
+            "status": self.status,
+            "findings": [finding.to_json() for finding in self.findings],
+            "environments": [each.to_json() for each in self.environments],
+            "fitting_stack": proposal
+            and {
+                "summary": str(proposal.spec),
+                "settings": proposal.settings,
+                "command": proposal.command,
+            },
+        }

@@ -1,0 +1,142 @@
+"""Whether the installed build can run on this driver, these GPUs and this system."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ..catalog.cuda import defects
+from ..findings import Finding, error, warning
+from ..resolve.fit import fit_wheel
+from ..resolve.kernels import code_for
+from ..resolve.model import Fit
+from ..resolve.reasons import clause
+from ..stack import PythonChoice, Wheel
+from ..versions import find_version
+from .build import is_published
+from .case import Case
+from .loader import CXX, DRIVER, Found
+from .remedies import conda_install, pip, put_first, switch, system_install, take_away
+
+_FATAL = ("glibc-too-old", "exec-stack", "no-kernel-image", "driver-too-old", "ptx-too-new")
+_COMPAT = re.compile(r"/compat(/|$)")
+
+
+def check_driver_library(case: Case, said_stub: bool) -> Iterator[Finding]:
+    """`said_stub`: the library gave the stub's answer, which also betrays a copy of it."""
+    found = case.libraries.get(DRIVER)
+    if found and (said_stub or "/stubs/" in found.file.real):
+        message = (
+            f"{found.folder}/{DRIVER} is the CUDA toolkit's stub, which is only for linking. "
+            "It hides the driver's library, so ONNX Runtime falls back to the CPU."
+        )
+        yield error("driver-stub", message, take_away(case, found))
+    elif found and not found.file.machine:
+        message = f"{found.file.real} is empty or damaged, and hides the driver's library."
+        yield error("driver-not-loaded", message, take_away(case, found))
+    elif found and _COMPAT.search(found.file.real) and not case.host.jetson:
+        yield _compat(case, found)
+    elif not found and case.target.real:
+        folders = case.environment.search.folders
+        if holding := [f for f in folders if DRIVER in folders[f] and "/stubs" not in f]:
+            message = f"The driver's {DRIVER} is in {holding[0]}, where the loader does not look."
+            yield error("driver-not-loaded", message, put_first(holding[:1]))
+
+
+def _compat(case: Case, found: Found) -> Finding:
+    own, driver = _driver_version(found), case.host.driver.version
+    start = f"{DRIVER} comes from the forward-compatibility package in {found.folder}"
+    remedy = take_away(case, found)
+    if own and driver and own < Version(driver):
+        message = f"{start}, and is older ({own}) than the driver ({driver}), which refuses it."
+        return error("compat-unsupported", message, remedy)
+    if consumer := [gpu.name for gpu in case.target.gpus if re.search("GeForce|TITAN", gpu.name)]:
+        return error("compat-unsupported", f"{start}, which refuses a {consumer[0]}.", remedy)
+    message = f"{start}. That works only on data-centre GPUs, and until the driver overtakes it."
+    return warning("compat-unsupported", message, "Prefer a driver that runs this CUDA itself.")
+
+
+def _driver_version(found: Found) -> Version | None:
+    return find_version(found.file.real.rpartition(".so.")[2])
+
+
+def check_fit(case: Case) -> Iterator[Finding]:
+    """The resolver's own objections to this build."""
+    build, environment = case.build, case.environment
+    assert build
+    request = case.request()
+    driver = case.libraries.get(DRIVER)
+    if driver and _COMPAT.search(driver.file.real) and request.target.driver:
+        newest = max(Version(request.target.driver), _driver_version(driver) or Version("0"))
+        request = replace(request, target=replace(request.target, driver=str(newest)))
+    python = PythonChoice(environment.version, environment.python)
+    fit = fit_wheel(request, Wheel(build), [python])
+    allowed = "execstack=2" in environment.variables.get("GLIBC_TUNABLES", "")
+    for blocker in () if isinstance(fit, Fit) else fit:
+        if blocker.code in _FATAL and not (blocker.code == "exec-stack" and allowed):
+            spec = case.best(cuda=str(build.cuda.major)) or case.best()
+            remedy = switch(case, spec) if spec else blocker.remedy
+            yield error(blocker.code, f"ORT {build.version} {clause(blocker)}.", remedy)
+    for defect in defects(build) if is_published(build) else ():
+        if not defect.constraint:
+            message = f"ORT {build.version} has a defect: {defect.reason}."
+            yield warning("wheel-defect", message, switch(case, case.best(str(build.cuda.major))))
+
+
+def compiles_kernels(case: Case) -> bool:
+    build = case.build
+    capabilities = case.target.capabilities
+    return bool(build and any(code_for(build.sass, build.ptx, cc) == "jit" for cc in capabilities))
+
+
+def check_cxx(case: Case) -> Iterator[Finding]:
+    """The copy that this interpreter gets, which need not be the system's."""
+    build, found = case.build, case.libraries.get(CXX)
+    assert build
+    if found and Version(found.file.glibcxx) >= build.glibcxx:
+        return
+    need = f"ORT {build.version} needs a libstdc++ with GLIBCXX_{build.glibcxx}"
+    if not found:
+        remedy = system_install(case, "libstdc++6", "libstdc++")
+        yield error("libstdcxx-too-old", f"{need}, and the loader finds none.", remedy)
+        return
+    environment = case.environment
+    if "conda" in environment.tools and found.file.real.startswith(f"{environment.prefix}/"):
+        remedy = conda_install(case, "-c", "conda-forge", "libstdcxx-ng>=12")
+    elif found.folder in environment.search.defaults:
+        remedy = switch(case, case.best())
+    else:
+        remedy = take_away(case, found)
+    message = f"{need}, and gets {found.file.real}, which ends at {found.file.glibcxx}."
+    yield error("libstdcxx-too-old", message, remedy)
+
+
+def check_jetson(case: Case) -> Iterator[Finding]:
+    build, jetpack = case.build, case.tegra
+    assert build
+    if not jetpack:
+        return
+    name = f"JetPack {jetpack.version}"
+    foreign = [f for f in case.libraries.values() if f and case.is_sbsa(f.file)]
+    if foreign:
+        wheels = sorted({d.name for f in foreign for d in case.environment.owners(f.file)})
+        message = (
+            f"{', '.join(sorted({f.folder for f in foreign}))} holds libraries for Arm servers "
+            f"(SBSA), which cannot drive the GPU under {name}."
+        )
+        remedy = pip(case, wheels) if wheels else take_away(case, foreign[0])
+        yield error("jetpack-mismatch", message, remedy)
+    if is_published(build):
+        message = f"This ORT {build.version} is built for servers, and cannot run under {name}."
+        yield error("jetpack-mismatch", message, switch(case, case.best()))
+    elif (build.cuda.major, build.cudnn_major) != (jetpack.cuda.major, jetpack.cudnn.major) and any(
+        found is None for found in case.libraries.values()
+    ):
+        message = (
+            f"ORT {build.version} is built for CUDA {build.cuda.major} and cuDNN "
+            f"{build.cudnn_major}, and {name} has CUDA {jetpack.cuda} and cuDNN {jetpack.cudnn}."
+        )
+        yield error("jetpack-mismatch", message, switch(case, case.best()))

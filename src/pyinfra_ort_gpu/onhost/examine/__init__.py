@@ -1,0 +1,86 @@
+"""What `ort-gpu doctor` asks of a host. It observes and changes nothing; the controller judges."""
+
+import json
+import os
+import pwd
+import shutil
+from typing import List, Optional
+
+from .. import channel, files, process
+from ..channel import Json
+from ..verify import verify_python
+from .trust import unsafe_part
+
+_TOKEN = "@@inside"
+# Python, the driver and ONNX Runtime would each leave files in the home folder or beside their own.
+_NO_TRACE = {
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "CUDA_CACHE_DISABLE": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
+# The probe's own program comes last on the command line.
+_AFTER_PRELUDE = "{}\nimport sys\nexec(sys.argv[-1])"
+
+
+def look(job: Json) -> List[Json]:
+    os.environ.update(_NO_TRACE)
+    return [_look(name, job) for name in job["pythons"]]
+
+
+def verify(job: Json) -> List[Json]:
+    """A `prelude` is what the application does before it makes a session."""
+    os.environ.update(_NO_TRACE)
+    outcomes = []
+    for each in job["environments"]:
+        python = [each["python"], "-B"]
+        if each["prelude"]:
+            python += ["-c", _AFTER_PRELUDE.format(each["prelude"])]
+        outcomes.append(verify_python(python, each))
+    return outcomes
+
+
+def _look(name: str, job: Json) -> Json:
+    python = _find(name)
+    if not python:
+        return {"python": name, "absent": True}
+    manifest = files.read_json(os.path.join(os.path.dirname(python), "..", "manifest.json"))
+    if not isinstance(manifest, dict) or not {"format", "stack"} <= set(manifest):
+        manifest = None
+    seen = {"python": python, "manifest": manifest}
+    unsafe = unsafe_part(python, list((manifest or {}).get("libraries", {}).values()))
+    if unsafe:
+        return dict(seen, unsafe=unsafe, owner=_owner(unsafe))
+
+    task = {"task": "examine.inside.observe", "token": _TOKEN, "folders": job["folders"]}
+    stdin = "{}\n{}\n".format(channel.packed().strip(), json.dumps(task)).encode()
+    try:
+        result = process.run(
+            [python, "-B", "-c", channel.source("boot")], job["patience"], None, stdin
+        )
+    except OSError as fault:  # such as a program for another architecture
+        return dict(seen, log=str(fault))
+    log = []
+    for line in result.output.splitlines():
+        said, _, text = line.partition(_TOKEN)
+        event = json.loads(text) if text.endswith("}") else {}
+        seen.update(event.get("seen", {}))
+        log += [said, event.get("failure", {}).get("log", "")]
+    return dict(seen, log="\n".join(filter(None, log))[-20000:], hung=result.status is None)
+
+
+def _find(name: str) -> Optional[str]:
+    """Links stay as they are: behind a virtual environment's link is another environment."""
+    if "/" not in name:
+        return shutil.which(name)
+    path = os.path.normpath(os.path.join(os.path.expanduser("~"), os.path.expanduser(name)))
+    if os.path.isdir(path):
+        path = os.path.join(path, "bin", "python")
+    return shutil.which(path)
+
+
+def _owner(path: str) -> str:
+    uid = os.lstat(path).st_uid
+    try:
+        return pwd.getpwuid(uid).pw_name if uid else "nobody"
+    except KeyError:
+        return "#{}".format(uid)

@@ -1,0 +1,88 @@
+"""Every copy of the libraries that matter, and the places where the loader looks."""
+
+import glob
+import os
+import re
+from typing import Dict, Iterable, List
+
+from .. import process
+from ..channel import Json
+from . import elf
+
+# The controller's `doctor.loader` follows the same names.
+WATCHED = r"lib(cu(da|dart|dnn\w*|blas\w*|fft|rand|sparse|solver)|nvrtc|nvJitLink|stdc\+\+|z)\.so"
+_NAME = re.compile(WATCHED + r"[.\d]+$")
+_USUAL = (
+    "/usr/local/cuda*/lib64",
+    "/usr/local/cuda*/targets/*/lib",
+    "/opt/cuda*/lib64",
+    "/usr/local/lib",
+    "/usr/local/nvidia/lib64",
+    "/usr/lib/wsl/lib",
+)
+
+
+def started_with(name: str) -> str:
+    """As the loader read it. A stack's Python puts the variable back before anyone can look."""
+    with open("/proc/self/environ", "rb") as stream:
+        pairs = (os.fsdecode(pair).partition("=") for pair in stream.read().split(b"\0"))
+        return next((value for key, _, value in pairs if key == name), "")
+
+
+def loaded() -> Json:
+    with open("/proc/self/maps", "rb") as maps:
+        paths = set(re.findall(r" (/.*)$", os.fsdecode(maps.read()), re.M))
+    watched = (path for path in sorted(paths) if re.match(WATCHED, os.path.basename(path)))
+    return {path: _read(path) for path in watched}
+
+
+def search_paths(more: Iterable[str]) -> Json:
+    entries = [entry for entry in re.split("[:;]", started_with("LD_LIBRARY_PATH")) if entry]
+    path = [[entry, os.path.realpath(entry)] for entry in entries]
+    triplet = "{}-linux-gnu".format(os.uname().machine)
+    defaults = [
+        "/lib/" + triplet,
+        "/usr/lib/" + triplet,
+        "/lib64",
+        "/usr/lib64",
+        "/lib",
+        "/usr/lib",
+    ]
+    cache = _cache()
+    waiting = [*more, *entries, *defaults, *(folder for _, folder in cache)]
+    waiting += [folder for pattern in _USUAL for folder in sorted(glob.glob(pattern))]
+    folders: Dict[str, Json] = {}
+    while waiting:
+        folder = os.path.realpath(waiting.pop(0))
+        if folder not in folders:
+            folders[folder] = _listing(folder)
+            for library in folders[folder].values():
+                waiting.append(os.path.dirname(library["real"]))
+                waiting += library.get("rpath", []) + library.get("runpath", [])
+    return {
+        "path": path,
+        "cache": cache,
+        "defaults": [os.path.realpath(folder) for folder in defaults],
+        "folders": {folder: listing for folder, listing in folders.items() if listing},
+    }
+
+
+def _read(path: str) -> Json:
+    return elf.read(path, fully="libstdc++" in path)
+
+
+def _listing(folder: str) -> Json:
+    try:
+        names = sorted(filter(_NAME.match, os.listdir(folder)))
+    except OSError:
+        return {}
+    paths = ((name, os.path.join(folder, name)) for name in names)
+    return {name: _read(path) for name, path in paths if os.path.exists(path)}
+
+
+def _cache() -> List[List[str]]:
+    search = {"PATH": os.environ.get("PATH", "") + ":/usr/sbin:/sbin", "LC_ALL": "C"}
+    listed = re.findall(
+        r"^\t(\S+) .* => (.*)/", process.run(["ldconfig", "-p"], 20, search)[1], re.M
+    )
+    return [[name, os.path.realpath(folder)] for name, folder in listed if _NAME.match(name)]

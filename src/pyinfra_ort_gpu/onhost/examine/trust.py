@@ -1,0 +1,54 @@
+"""Whether root may start an interpreter. Starting one runs code from all of its folders."""
+
+import glob
+import os
+from typing import Iterator, Optional, Sequence
+
+from .. import files
+
+_MOST_LINKS = 40
+
+
+def unsafe_part(python: str, libraries: Sequence[str]) -> Optional[str]:
+    """For root: something that the interpreter would run, and that another user can change."""
+    if os.geteuid() != 0:
+        return None
+    programs = list(_chain(python))
+    programs += _chain(os.path.join(os.path.dirname(python), ".python"))  # behind a stack's script
+    folders = {folder for program in programs for folder in _code_folders(program)}
+    folders.update(glob.glob(glob.escape(os.path.expanduser("~/.local/lib")) + "/python3*"))
+    folders.update(path for path in os.environ.get("PYTHONPATH", "").split(":") if path[:1] == "/")
+    for path in (*programs, *sorted(folders), *libraries):
+        # Whoever can write to a link's folder can point it elsewhere.
+        while path != "/":
+            unsafe = None if _is_sticky(path) else files.unsafe_above(path)
+            if unsafe:
+                return unsafe
+            path = os.path.dirname(os.path.abspath(path))
+    within = (files.unsafe_within(folder) for folder in sorted(folders) if os.path.isdir(folder))
+    return next(filter(None, within), None)
+
+
+def _is_sticky(path: str) -> bool:
+    return (
+        os.path.isdir(path) and os.stat(path).st_uid == 0 and bool(os.stat(path).st_mode & 0o1000)
+    )
+
+
+def _chain(path: str) -> Iterator[str]:
+    for _ in range(_MOST_LINKS):
+        if os.path.lexists(path):
+            yield path
+        if not os.path.islink(path):
+            return
+        folder = os.path.realpath(os.path.dirname(path))
+        path = os.path.normpath(os.path.join(folder, os.readlink(path)))
+
+
+def _code_folders(program: str) -> Iterator[str]:
+    root = os.path.dirname(os.path.dirname(program))
+    if any(os.path.exists(os.path.join(root, mark)) for mark in ("pyvenv.cfg", "conda-meta")):
+        yield root
+        return
+    for place in ("lib", "lib64", "local/lib", "local/lib64"):
+        yield from glob.glob(os.path.join(glob.escape(root), place, "python3*"))
