@@ -26,15 +26,15 @@ _SHARED_FOLDER = re.compile(r"(/usr(/local)?)?/lib(64|/\w+-linux-gnu)?$")
 def before() -> None:
     """Note the links as they are. A note that is still there is older, and so is the true one."""
     if not os.path.exists(_LINKS):
-        links = {path: os.readlink(path) for path in _links() if os.path.islink(path)}
-        _write(_LINKS, json.dumps(links))
+        _write(_LINKS, json.dumps(link_targets()))
 
 
 def after(record: Dict[str, Any]) -> List[str]:
     """Make the host agree with the record. Returns what that took."""
     homes = record.get("toolkits", [])
     changes = [change for home in homes for change in _unregister(home)]
-    changes += _restore_links(homes)
+    # Where a transaction went by without the guard, the last deploy's note has to do.
+    changes += _restore_links(homes, record.get("links") if changes else None)
     changes += [change for path in loader_files() for change in _filter(path, record)]
     if changes:
         _call("ldconfig")
@@ -64,9 +64,9 @@ def alternatives(home: str) -> List[str]:
     return ["cuda", os.path.basename(home).partition(".")[0]]
 
 
-def _links() -> List[str]:
-    found = glob.glob("/usr/local/cuda*")
-    return [path for path in found if re.match(r"/usr/local/cuda(-\d+)?$", path)]
+def link_targets() -> Dict[str, str]:
+    links = filter(os.path.islink, glob.glob("/usr/local/cuda*"))
+    return {path: os.readlink(path) for path in links if re.search(r"/cuda(-\d+)?$", path)}
 
 
 def _unregister(home: str) -> List[str]:
@@ -80,14 +80,12 @@ def _unregister(home: str) -> List[str]:
     return changes
 
 
-def _restore_links(homes: List[str]) -> List[str]:
+def _restore_links(homes: List[str], noted: Any) -> List[str]:
     """For links that the alternatives do not manage, as NVIDIA's runfile and CUDA 10 make."""
-    try:
+    with contextlib.suppress(ValueError):
         noted = json.loads("".join(read_lines(_LINKS)))
-    except ValueError:
-        noted = None
     changes = []
-    for path in sorted({*noted, *_links()}) if noted is not None else []:
+    for path in sorted({*noted, *link_targets()}) if noted is not None else []:
         now = os.readlink(path) if os.path.islink(path) else None
         taken = os.path.realpath(path) in homes or not os.path.lexists(path)
         if taken and now != noted.get(path):

@@ -82,6 +82,7 @@ def settle(record: Record) -> List[str]:
         record.set(key, list(filter(os.path.isdir, record.names(key))))
     changes = guard.after(record.data) + _register(record.data.get("registered"))
     _set_hooks(record)
+    record.set("links", record.names("toolkits") and guard.link_targets())
     link = "/usr/local/cuda"
     record.set("cuda_link", os.path.exists(link) and os.path.realpath(link))
     return changes

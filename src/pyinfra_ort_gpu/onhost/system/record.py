@@ -11,6 +11,7 @@ bystanders  toolkits that were there, unregistered, when NVIDIA's loader files a
 strict      every toolkit is kept out of the loader's cache
 registered  the one stack's library folder that is in it
 cuda_link   where /usr/local/cuda led when all was last in order
+links       what it and /usr/local/cuda-12 and the like held then
 hooks       the files that make the package manager call the guard
 driver      the branch, module and held packages of a driver that we installed, which stays
 """
