@@ -8,7 +8,19 @@ from typing import Any
 from packaging.version import Version
 
 from .catalog.store import build_from_json, build_to_json
-from .stack import Artifact, CudaChoice, CudnnChoice, Lock, Manifest, PythonChoice, Spec, Wheel
+from .stack import (
+    Artifact,
+    CApiChoice,
+    CudaChoice,
+    CudnnChoice,
+    Lock,
+    Manifest,
+    PythonChoice,
+    Recipe,
+    Spec,
+    TensorRtChoice,
+    Wheel,
+)
 
 FORMAT = 1
 
@@ -20,6 +32,8 @@ def spec_to_json(spec: Spec) -> dict[str, Any]:
             "source": spec.wheel.source,
             "origin": spec.wheel.origin,
             "build": build_to_json(spec.wheel.build),
+            "feed": spec.wheel.feed,
+            "recipe": spec.wheel.recipe and recipe_to_json(spec.wheel.recipe),
         },
         "python": {
             "version": str(spec.python.version),
@@ -35,13 +49,36 @@ def spec_to_json(spec: Spec) -> dict[str, Any]:
         "cudnn": {"version": str(spec.cudnn.version), "folder": spec.cudnn.folder},
         "application": spec.application,
         "system_site_packages": spec.system_site_packages,
+        "c_api": spec.c_api and asdict(spec.c_api),
+        "tensorrt": spec.tensorrt and asdict(spec.tensorrt),
     }
+
+
+def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
+    return {
+        "architectures": list(recipe.architectures),
+        "cuda": str(recipe.cuda),
+        "source": recipe.source,
+        "options": list(recipe.options),
+    }
+
+
+def _recipe_from_json(data: dict[str, Any]) -> Recipe:
+    return Recipe(
+        tuple(data["architectures"]), Version(data["cuda"]), data["source"], tuple(data["options"])
+    )
 
 
 def spec_from_json(data: dict[str, Any]) -> Spec:
     ort, python, cuda, cudnn = (data[part] for part in ("ort", "python", "cuda", "cudnn"))
     return Spec(
-        wheel=Wheel(build_from_json(ort["build"]), ort["source"], ort["origin"]),
+        wheel=Wheel(
+            build_from_json(ort["build"]),
+            ort["source"],
+            ort["origin"],
+            feed=ort.get("feed", ""),
+            recipe=_recipe_from_json(ort["recipe"]) if ort.get("recipe") else None,
+        ),
         python=PythonChoice(Version(python["version"]), python["path"], python["standalone"]),
         cuda=CudaChoice(
             Version(cuda["version"]),
@@ -52,6 +89,8 @@ def spec_from_json(data: dict[str, Any]) -> Spec:
         cudnn=CudnnChoice(Version(cudnn["version"]), cudnn["folder"]),
         application=data["application"],
         system_site_packages=data["system_site_packages"],
+        c_api=CApiChoice(**data["c_api"]) if data.get("c_api") else None,
+        tensorrt=TensorRtChoice(**data["tensorrt"]) if data.get("tensorrt") else None,
     )
 
 
@@ -64,6 +103,7 @@ def manifest_to_json(stack: str, spec: Spec, lock: Lock) -> dict[str, Any]:
         "packages": [asdict(package) for package in lock.packages],
         "installer": asdict(lock.uv),
         "by_hand": list(lock.by_hand),
+        "extras": [asdict(extra) for extra in lock.extras],
     }
 
 
@@ -73,5 +113,6 @@ def manifest_from_json(data: dict[str, Any]) -> Manifest:
         tuple(Artifact(**package) for package in data["packages"]),
         Artifact(**data["installer"]),
         tuple(data["by_hand"]),
+        tuple(Artifact(**extra) for extra in data.get("extras", ())),
     )
     return Manifest(data["generation"], spec_from_json(data), lock)

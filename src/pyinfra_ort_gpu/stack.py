@@ -15,6 +15,16 @@ CudaSource = Literal["packages", "jetpack", "wheels", "existing"]
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """How a wheel is compiled."""
+
+    architectures: tuple[str, ...]  # such as "75"
+    cuda: Version  # nvcc's minor
+    source: str = ""  # `ort_build_source`, without credentials; empty for the release's tag
+    options: tuple[str, ...] = ()  # further CMake definitions
+
+
+@dataclass(frozen=True)
 class Wheel:
     """An onnxruntime-gpu build and where it comes from."""
 
@@ -22,6 +32,8 @@ class Wheel:
     source: Literal["index", "url", "build"] = "index"
     origin: str = ""  # a file's URL, or the index that lists it; never with credentials
     measured: bool = True  # False: `build` is what its maker says, until the file is inspected
+    feed: str = ""  # the one of Microsoft's feeds that has it
+    recipe: Recipe | None = None  # for a build
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,20 @@ class CudnnChoice:
 
 
 @dataclass(frozen=True)
+class CApiChoice:
+    library: Literal["wheel", "archive", "build"]  # the last two bring their own headers
+    headers: str = ""  # a digest of the folder in `ort_c_api`; empty for those of the tag
+
+
+@dataclass(frozen=True)
+class TensorRtChoice:
+    major: int
+    releases: str  # a pattern for the start of its version, such as "10" or "10.[0-4]"
+    source: Literal["packages", "jetpack", "existing"]
+    folder: str
+
+
+@dataclass(frozen=True)
 class Spec:
     """All that makes one generation differ from another."""
 
@@ -55,11 +81,15 @@ class Spec:
     cudnn: CudnnChoice
     application: str = ""  # a digest of `ort_requirements`
     system_site_packages: bool = False
+    c_api: CApiChoice | None = None
+    tensorrt: TensorRtChoice | None = None
 
     def __str__(self) -> str:
         return (
             f"ORT {self.wheel.build.version}, Python {self.python.version}, "
             f"CUDA {self.cuda.version} ({self.cuda.source}), cuDNN {self.cudnn.version}"
+            + (f", TensorRT {self.tensorrt.major}" if self.tensorrt else "")
+            + (", C API" if self.c_api else "")
         )
 
 

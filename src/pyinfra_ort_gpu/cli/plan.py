@@ -63,6 +63,7 @@ def _host_json(name: str, result: Plan | FindingError) -> dict[str, Any]:
 def _stack_json(stack: StackPlan) -> dict[str, Any]:
     spec = stack.spec
     assert spec
+    recipe = spec.wheel.recipe
     return {
         "name": stack.name,
         "ort": str(spec.wheel.build.version),
@@ -72,6 +73,9 @@ def _stack_json(stack: StackPlan) -> dict[str, Any]:
         "cuda_source": spec.cuda.source,
         "cudnn": str(spec.cudnn.version),
         "kernels": stack.kernels,
+        **({"cuda_architectures": list(recipe.architectures)} if recipe else {}),
+        "c_api": bool(spec.c_api),
+        "tensorrt": spec.tensorrt and spec.tensorrt.major,
         "action": stack.action,
         "reasons": list(stack.reasons),
     }

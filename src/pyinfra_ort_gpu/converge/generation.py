@@ -11,8 +11,10 @@ from ..findings import FindingError
 from ..manifest import manifest_to_json
 from ..resolve import StackPlan
 from ..resolve.cuda import cuda_sonames
+from ..resolve.extras import tensorrt_packages, tensorrt_sonames
 from .agent import Agent
 from .outcome import StackOutcome
+from .system import install_packages
 from .verification import PASSED, outcome_of, verification_job
 
 
@@ -30,18 +32,25 @@ def build_generation(agent: Agent, plan: StackPlan) -> StackOutcome:
     """Raises FindingError if the stack was not switched."""
     from .ship import ship
 
+    _provide_python(agent, plan)
+    _provide_tensorrt(agent, plan)
+    if not plan.lock:
+        from .build import with_wheel
+
+        plan = with_wheel(agent, plan, _indexes(plan))
     spec, lock = plan.spec, plan.lock
     assert spec
     assert lock
-    _provide_python(agent, plan)
     size = sum(file.size for file in lock.packages if file.sha256 not in agent.host.prefix.unpacked)
     agent.remote.log(
         f"{plan.name}: installing {spec}" + (f", {size >> 20} MB to fetch" if size else "")
     )
     needs = cuda_sonames(spec.wheel.build) | set(cudnn_libraries(spec.cudnn.version.major))
+    needs |= set(tensorrt_sonames(spec))
+    local = [file for file in lock.packages if file.local]
     job = switch_job(plan) | {
         "manifest": manifest_to_json(plan.name, spec, lock),
-        "files": ship(agent, [lock.uv, *(file for file in lock.packages if file.local)]),
+        "files": ship(agent, [lock.uv, *local, *lock.extras]),
         "indexes": _indexes(plan),
         "needs": sorted(needs),
         "repair": plan.action == "repair",
@@ -69,6 +78,18 @@ def _provide_python(agent: Agent, plan: StackPlan) -> None:
         bundled = plan.lock.python if plan.lock else None
         archive = bundled or standalone_python(python.version, agent.host.arch)
         unpack_python(agent, archive, python.path)
+
+
+def _provide_tensorrt(agent: Agent, plan: StackPlan) -> None:
+    spec, host = plan.spec, agent.host
+    assert spec
+    if not spec.tensorrt or not (packages := tensorrt_packages(spec)):
+        return
+    folder, sonames = spec.tensorrt.folder, tensorrt_sonames(spec)
+    there = any(t.folder == folder and t.libraries >= {*sonames} for t in host.tensorrts)
+    if not (there and spec.tensorrt.source == "jetpack"):
+        for note in install_packages(agent, packages, [f"{folder}/{name}" for name in sonames]):
+            agent.remote.log(note)
 
 
 def _indexes(plan: StackPlan) -> dict[str, str]:

@@ -11,7 +11,7 @@ import re
 from shlex import quote
 from typing import Dict, List
 
-from . import channel, files
+from . import c_api, channel, files
 from .channel import Json, TaskError
 from .installer import site_packages
 
@@ -20,6 +20,7 @@ _SONAME = r"\.so\.\d+(\.\d+)?$"
 _TOOLKIT = re.compile(
     r"lib(cu(dart|blas|fft|rand|sparse|solver)|nv(rtc|JitLink|fatbin|jpeg)|npp).*" + _SONAME
 )
+_TENSORRT = r"libnv(infer|onnxparser)\w*\.so\.{}"
 
 
 def isolate(generation: str, job: Json) -> Dict[str, str]:
@@ -28,13 +29,24 @@ def isolate(generation: str, job: Json) -> Dict[str, str]:
     libraries = _find(generation, manifest)
     missing = [name for name in job["needs"] if name not in libraries]
     if missing:
-        message = "The stack's CUDA and cuDNN lack {}.".format(", ".join(missing))
+        message = "The stack's libraries lack {}.".format(", ".join(missing))
         raise TaskError(
             "library-missing", message, "Reinstall them, or use ort_cuda_source=wheels."
         )
     _link(generation, libraries, manifest["cudnn"]["version"])
+    if manifest["tensorrt"]:
+        # It opens its builder's resources by their full versions.
+        parts = re.compile(
+            r"libnvinfer_builder_resource\w*\.so\.{major}\.".format(**manifest["tensorrt"])
+        )
+        _symlink(generation, _matching(manifest["tensorrt"]["folder"], parts))
+    if manifest["c_api"]:
+        own = c_api.install(generation, os.path.join(site_packages(generation), "onnxruntime"), job)
+        _symlink(generation, own)
+        libraries.update(own)
     _write_launchers(generation, manifest)
-    _write_hook(generation, job["needs"] if manifest["ort"]["build"]["rpath"] else [])
+    preload = [name for name in job["needs"] if not re.match(_TENSORRT.format(""), name)]
+    _write_hook(generation, preload if manifest["ort"]["build"]["rpath"] else [])
     return libraries
 
 
@@ -44,6 +56,10 @@ def _find(generation: str, manifest: Json) -> Dict[str, str]:
     if cudnn["folder"]:
         own = re.compile(r"libcudnn\w*\.so\.{}$".format(cudnn["version"].partition(".")[0]))
         found.update(_matching(cudnn["folder"], own))
+    tensorrt = manifest["tensorrt"]
+    if tensorrt:
+        own = re.compile(_TENSORRT.format(tensorrt["major"]) + "$")
+        found.update(_matching(tensorrt["folder"], own))
     for folder in reversed(manifest["cuda"]["folders"]):
         found.update(_matching(folder, _TOOLKIT))
     for folder in glob.glob(
@@ -60,8 +76,7 @@ def _matching(folder: str, pattern: "re.Pattern[str]") -> Dict[str, str]:
 
 
 def _link(generation: str, libraries: Dict[str, str], cudnn: str) -> None:
-    folder = os.path.join(generation, "libs")
-    os.mkdir(folder)
+    os.mkdir(os.path.join(generation, "libs"))
     links = {}
     for soname, path in sorted(libraries.items()):
         stem = soname.partition(".so")[0] + ".so"
@@ -72,6 +87,11 @@ def _link(generation: str, libraries: Dict[str, str], cudnn: str) -> None:
             for version in (cudnn.split("."), real.split(".")):
                 names += [".".join([stem, *version[:length]]) for length in (2, 3)]
         links.update(dict.fromkeys(names, path))
+    _symlink(generation, links)
+
+
+def _symlink(generation: str, links: Dict[str, str]) -> None:
+    folder = os.path.join(generation, "libs")
     for name, path in links.items():
         inside = path.startswith(generation + "/")
         os.symlink(os.path.relpath(path, folder) if inside else path, os.path.join(folder, name))
@@ -96,6 +116,9 @@ def _write_launchers(generation: str, manifest: Json) -> None:
 
     fixed = {"ORT_GPU_GENERATION": generation}
     exports = search("LD_LIBRARY_PATH", quote(libraries)) + search("PATH", quote(programs))
+    if manifest["c_api"]:
+        exports += search("PKG_CONFIG_PATH", quote(os.path.join(generation, "lib", "pkgconfig")))
+        exports += search("CMAKE_PREFIX_PATH", quote(generation))
     exports += "".join("export {}={}\n".format(name, quote(fixed[name])) for name in fixed)
     files.write(os.path.join(generation, "env.sh"), exports)
     usage = '[ $# -gt 0 ] || { echo "usage: ort-run PROGRAM [ARGUMENT]..." >&2; exit 2; }\n'
@@ -120,6 +143,10 @@ def write_watch(generation: str, manifest: Json) -> None:
     own = [os.path.join(site, name) for name in ("_ort_gpu.py", "_ort_gpu.pth")]
     own += [os.path.join(generation, name) for name in ("bin/python", "bin/ort-run", "env.sh")]
     own += [os.path.join(generation, name) for name in ("systemd.env", "pyvenv.cfg")]
+    if manifest["c_api"]:
+        for part in ("include", "lib/pkgconfig", "lib/cmake"):
+            walk = os.walk(os.path.join(generation, part))
+            own += [os.path.join(folder, name) for folder, _, names in walk for name in names]
     for folder, _, names in os.walk(site):
         own += [
             os.path.join(folder, name) for name in names if re.search(r"\.so(\.[\d.]+)?$", name)

@@ -15,7 +15,9 @@ _OUT_OF_MEMORY = re.compile(
 )
 _NEARLY_FULL = 512 << 20
 _BUSY = "Try again when the GPU has room."
-_CUDA_LIBRARY = re.compile(r"lib(cudart|cublas|cublasLt|cufft|curand|cudnn\w*|nvrtc|nvJitLink)\.so")
+_CUDA_LIBRARY = re.compile(
+    r"lib(cudart|cublas|cublasLt|cufft|curand|cudnn\w*|nvrtc|nvJitLink|nvinfer|onnxruntime)\.so"
+)
 _DRIVER_ERRORS = {
     2: ("gpu-busy", "its memory is full", _BUSY),
     34: (
@@ -130,11 +132,12 @@ def _steps(run: Run, job: Json) -> Iterator[Json]:
         )
     for name, step in run.steps.items():
         seen = run.seen(name)
-        on_cpu = (
-            run.gpu and seen.get("provider", "CUDAExecutionProvider") != "CUDAExecutionProvider"
-        )
+        due = "TensorrtExecutionProvider" if name == "TensorRT" else "CUDAExecutionProvider"
+        on_cpu = run.gpu and seen.get("provider", due) != due
         if on_cpu or "fallback to CPU EP has been explicitly disabled" in step.get("raised", ""):
-            message = "ONNX Runtime fell back to the CPU in place of {}.".format(run.where)
+            message = "ONNX Runtime fell back to the CPU in place of {}.".format(
+                ("TensorRT on " if name == "TensorRT" else "") + run.where
+            )
             yield finding(
                 "cpu-fallback", message, "Mend the cause above; `ort-gpu doctor` says more."
             )

@@ -13,6 +13,7 @@ from typing import Any, Callable, Dict, List, Optional
 from .channel import Json, send
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
 
 
 def observe(job: Json) -> None:
@@ -35,11 +36,22 @@ def observe(job: Json) -> None:
     for model in models.MODELS:
         if device is not None or model.on_cpu:
             _step(model.operator, _infer, model, device)
+    if job["tensorrt"] and device is not None:
+        _step("TensorRT", _infer, models.CONV._replace(library="libnvinfer."), device, TENSORRT)
     if job["model"]:
         _step("ort_model", _infer_users, job["model"], device)
     if job["torch"]:
         _step("torch", _torch, device)
     _step("cudnn", _cudnn)
+
+
+def observe_c_api(job: Json) -> None:
+    """In a process of its own: the providers serve only one copy of ONNX Runtime at a time."""
+    from . import models
+
+    device = _step("driver", _driver, job["gpu"]).get("ordinal") if job["gpu"] else None
+    if device is not None or not job["gpu"]:
+        _step("C API", _infer_in_c, models.CONV, device)
 
 
 def _step(name: str, action: Callable[..., Json], *arguments: Any) -> Json:
@@ -56,7 +68,13 @@ def _step(name: str, action: Callable[..., Json], *arguments: Any) -> Json:
 
 def _loaded() -> List[str]:
     with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
-        return sorted(set(re.findall(r" (/.*/lib(?:cu|nv)[^/\n]*\.so[.\d]*)$", maps.read(), re.M)))
+        return sorted(
+            set(
+                re.findall(
+                    r" (/.*/lib(?:(?:cu|nv)[^/\n]*|onnxruntime)\.so[.\d]*)$", maps.read(), re.M
+                )
+            )
+        )
 
 
 def _import() -> Json:
@@ -104,7 +122,7 @@ def _driver(gpu: Json) -> Json:
     return {"ordinal": ordinal, "free": free.value if known else None}
 
 
-def _session(model: Any, device: Optional[int], every_node: bool) -> Any:
+def _session(model: Any, device: Optional[int], every_node: bool, provider: str = CUDA) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -113,6 +131,8 @@ def _session(model: Any, device: Optional[int], every_node: bool) -> Any:
     if device is not None:
         # The arena takes no more than it is asked for, to spare the services on this GPU.
         providers = [(CUDA, {"device_id": device, "arena_extend_strategy": "kSameAsRequested"})]
+        if provider == TENSORRT:
+            providers = [(TENSORRT, {"device_id": device, "trt_max_workspace_size": 64 << 20})]
         if every_node:
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     session = onnxruntime.InferenceSession(
@@ -130,10 +150,10 @@ def _fall_back(model: Any) -> Json:
     return {"provider": session.get_providers()[0]}
 
 
-def _infer(model: Any, device: Optional[int]) -> Json:
+def _infer(model: Any, device: Optional[int], provider: str = CUDA) -> Json:
     from .models import relative_error
 
-    session = _session(model.encode(), device, every_node=True)
+    session = _session(model.encode(), device, every_node=True, provider=provider)
     given = model.random_input()
     found = session.run(None, given)[0]
     expected = model.answer(*(given[name].astype("float64") for name in sorted(given)))
@@ -142,6 +162,16 @@ def _infer(model: Any, device: Optional[int]) -> Json:
         "error": relative_error(found, expected),
         "library": model.library,
     }
+
+
+def _infer_in_c(model: Any, device: Optional[int]) -> Json:
+    from .c_session import CApi
+    from .models import relative_error
+
+    given = model.random_input()
+    found = CApi().infer(model.encode(), given, device)
+    expected = model.answer(*(given[name].astype("float64") for name in sorted(given)))
+    return {"error": relative_error(found, expected.ravel()), "library": model.library}
 
 
 def _infer_users(path: str, device: Optional[int]) -> Json:

@@ -19,7 +19,7 @@ def verify_python(python: Sequence[str], job: Json) -> Json:
     runs: List[Run] = []
     gpus = job["gpus"] or [None]
     threads = [
-        threading.Thread(target=lambda gpu=gpu: runs.append(_probe(python, gpu, job)), daemon=True)
+        threading.Thread(target=lambda gpu=gpu: runs.extend(_probes(python, gpu, job)), daemon=True)
         for gpu in gpus
     ]
     try:
@@ -30,7 +30,7 @@ def verify_python(python: Sequence[str], job: Json) -> Json:
     finally:
         for group in list(process.running):
             process.kill(group)
-    if len(runs) != len(gpus):
+    if len(runs) != len(gpus) * (2 if job.get("c_api") else 1):
         raise RuntimeError("a probe could not be started")
     runs.sort(key=lambda run: run.gpu["index"] if run.gpu else 0)
     findings = check_files(job["libraries"]) + [found for run in runs for found in judge(run, job)]
@@ -68,6 +68,8 @@ def verify_generation(generation: str, job: Json) -> Json:
             libraries=libraries,
             needs=manifest["needs"],
             cuda_major=int(manifest["cuda"]["version"].partition(".")[0]),
+            c_api=bool(manifest.get("c_api")),
+            tensorrt=bool(manifest.get("tensorrt")),
             torch=any(package["name"] == "torch" for package in manifest["packages"]),
         ),
     )
@@ -84,13 +86,19 @@ def now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
-def _probe(python: Sequence[str], gpu: Optional[Json], job: Json) -> Run:
+def _probes(python: Sequence[str], gpu: Optional[Json], job: Json) -> List[Run]:
+    """One after the other, since a GPU may admit only one process."""
+    functions = ["observe", "observe_c_api"] if job.get("c_api") else ["observe"]
+    return [_probe(python, gpu, job, function) for function in functions]
+
+
+def _probe(python: Sequence[str], gpu: Optional[Json], job: Json, function: str) -> Run:
     environment = {"OPENBLAS_NUM_THREADS": "1"}
     # One that is already set stays, since it would hide the GPU from the application too.
     if gpu and gpu["instance"] and "CUDA_VISIBLE_DEVICES" not in os.environ:
         environment["CUDA_VISIBLE_DEVICES"] = gpu["instance"]
     task = {key: job[key] for key in ("needs", "model", "torch")}
-    task.update(task="probe.observe", token=_TOKEN, gpu=gpu)
+    task.update(task="probe." + function, token=_TOKEN, gpu=gpu, tensorrt=job.get("tensorrt"))
     stdin = "{}\n{}\n".format(channel.packed().strip(), json.dumps(task)).encode()
     result = process.run(
         [*python, "-c", channel.source("boot")], job["patience"], environment, stdin

@@ -17,9 +17,10 @@ from ..once import once
 from ..resolve import StackPlan, Supply, resolve_stack
 from ..resolve.drift import added_by_hand
 from ..settings import HostSettings, StackSettings
-from ..stack import Lock
-from . import wheels
+from ..stack import Lock, Wheel
+from . import builds, wheels
 from .application import fit_application
+from .c_api import c_api_files
 from .repository import carried_minors
 
 
@@ -60,7 +61,14 @@ class StackPlanner:
             if plan.action == "refuse":
                 return plan
             question = replace(self._question(plan, supply), constraints=fitted.constraints)
-        return self._locked(plan, supply, question) if self.thorough else plan
+        if not self.thorough or not plan.spec:
+            return plan
+        if plan.spec.wheel.recipe and not (
+            plan.spec.wheel.measured and wheels.cached_file(plan.spec.wheel)
+        ):
+            builds.expect(self.host, plan)
+            return plan  # it is locked once the controller has the wheel
+        return self._locked(plan, supply, question)
 
     def _resolve(self, supply: Supply) -> StackPlan:
         """Resolves again each time that the choice rests on something that can be looked at."""
@@ -68,11 +76,24 @@ class StackPlanner:
             plan = resolve_stack(self.host, self.settings, supply)
             if not plan.spec or not self.thorough:
                 return plan
-            if not plan.spec.wheel.measured:
-                wheel = wheels.inspected(plan.spec.wheel, self.shared.wheel_mirror)
-                supply = replace(supply, inspected=(*supply.inspected, wheel))
-            else:
+            wheel = plan.spec.wheel
+            if wheel.measured and not self._gone(wheel):
                 return plan
+            if wheel.measured:
+                found = None
+            elif not wheel.recipe:
+                found = wheels.inspected(wheel, self.shared.wheel_mirror)
+            elif not (found := builds.cached_build(self.host, plan)):
+                return plan
+            if found:
+                supply = replace(supply, inspected=(*supply.inspected, found))
+            else:
+                supply = replace(supply, absent=(*supply.absent, wheel))
+
+    def _gone(self, wheel: Wheel) -> bool:
+        """A build of ours that neither the controller nor the host still has."""
+        on_host = wheel.build.files[0].sha256 in self.host.prefix.shipped
+        return bool(wheel.recipe) and not on_host and not wheels.cached_file(wheel)
 
     def _question(self, plan: StackPlan, supply: Supply) -> Question:
         assert plan.spec
@@ -115,7 +136,8 @@ class StackPlanner:
             url = wheels.wheel_file(
                 plan.spec.wheel, self.settings.wheel, self.shared.wheel_mirror
             ).as_uri()
-        return lock_stack(plan.spec, question, supply.application, supply.brought, url, by_hand)
+        lock = lock_stack(plan.spec, question, supply.application, supply.brought, url, by_hand)
+        return replace(lock, extras=c_api_files(plan, self.shared.wheel_mirror))
 
 
 def _versions(lock: Lock) -> dict[str, str]:

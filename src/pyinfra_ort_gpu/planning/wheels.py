@@ -1,4 +1,4 @@
-"""Wheels that no index lists: `ort_wheel`, and those built for JetPack. Inspected before use."""
+"""Wheels that the index lacks: `ort_wheel`, the feeds' and JetPack's. Inspected before use."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ..catalog.feeds import feed_index
+from ..catalog.index import IndexFile, list_wheels
 from ..catalog.inspect import inspect_wheel
 from ..catalog.model import OrtBuild
 from ..catalog.store import load_inspection, save_inspection
@@ -15,6 +17,8 @@ from ..downloads import cache_dir, fetch, local_path, sha256_file
 from ..findings import FindingError
 from ..once import once
 from ..stack import Wheel
+from ..tags import wheel_python
+from ..text import redact
 
 
 @once
@@ -24,20 +28,48 @@ def own_wheel(source: str, installed: Wheel | None) -> Wheel:
     sha256 = sha256_file(path) if path else source.rpartition("#sha256=")[2].lower()
     if installed and installed.build.files[0].sha256 == sha256:
         return replace(installed, source="url", origin="")
-    return Wheel(_measured(_fetch_own(source, sha256)), "url")
+    return Wheel(measured(_fetch_own(source, sha256)), "url")
 
 
 @once
-def inspected(declared: Wheel, mirror: str | None) -> Wheel:
-    return replace(declared, build=_measured(_fetch_listed(declared, mirror)), measured=True)
+def inspected(declared: Wheel, mirror: str | None) -> Wheel | None:
+    """None if its feed does not have it after all."""
+    if not declared.feed:
+        return replace(declared, build=measured(_fetch_listed(declared, mirror)), measured=True)
+    if not (file := _on_feed(declared, mirror)):
+        return None
+    build = measured(fetch(file.url, file.sha256, file.filename))
+    return replace(declared, build=build, origin=redact(file.url), measured=True)
+
+
+def cached_file(wheel: Wheel) -> Path | None:
+    file = wheel.build.files[0]
+    cached = cache_dir() / "files" / file.sha256 / file.filename
+    return cached if cached.is_file() and sha256_file(cached) == file.sha256 else None
 
 
 def wheel_file(wheel: Wheel, own: str | None, mirror: str | None) -> Path:
     file = wheel.build.files[0]
-    cached = cache_dir() / "files" / file.sha256 / file.filename
-    if cached.is_file() and sha256_file(cached) == file.sha256:
+    if cached := cached_file(wheel):
         return cached
+    if wheel.feed and not own:
+        listed = _on_feed(wheel, mirror)
+        return fetch(listed.url if listed else wheel.origin, file.sha256, file.filename)
     return _fetch_own(own, file.sha256) if own else _fetch_listed(wheel, mirror)
+
+
+def _on_feed(wheel: Wheel, mirror: str | None) -> IndexFile | None:
+    """The feed is only listed. As an extra index, it could lose to the file of the same name."""
+    build = wheel.build
+    for listed in list_wheels("onnxruntime-gpu", mirror or feed_index(wheel.feed)):
+        if (
+            listed.version == build.version
+            and build.arch in listed.glibc
+            and wheel_python(listed.file.filename) == wheel_python(build.files[0].filename)
+            and not listed.file.yanked
+        ):
+            return listed.file
+    return None
 
 
 def _fetch_own(source: str, sha256: str) -> Path:
@@ -61,7 +93,7 @@ def _fetch_listed(wheel: Wheel, mirror: str | None) -> Path:
         raise FindingError(*(replace(f, remedy=remedy) for f in refusal.findings)) from None
 
 
-def _measured(path: Path) -> OrtBuild:
+def measured(path: Path) -> OrtBuild:
     key = sha256_file(path)
     build = load_inspection(key)
     if not build or build.files[0].filename != path.name:

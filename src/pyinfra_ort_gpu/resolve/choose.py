@@ -4,22 +4,38 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from packaging.version import Version
+
+from ..catalog.feeds import feed_wheels
 from ..catalog.jetpack import jetson_wheels
 from ..stack import Wheel
-from .fit import fit_wheel, same_release
+from ..tags import wheel_python
+from .build import build_candidates, recipe_holds
+from .fit import cuda_allowed, fit_wheel, same_release
 from .model import Blocker, Fit, Request
 from .pythons import python_options
+
+Lost = tuple[tuple[Wheel, tuple[Blocker, ...]], ...]
 
 
 @dataclass(frozen=True)
 class Choice:
     best: Fit | None
-    lost: tuple[tuple[Wheel, tuple[Blocker, ...]], ...]  # those tried before it, newest first
+    lost: Lost  # the published wheels that were tried before it, newest first
+    unbuilt: Lost = ()  # the same for builds from source
 
 
 def choose(request: Request) -> Choice:
+    """A build is tried only when no published wheel fits."""
+    published = _with_any_python(request, candidates(request))
+    if published.best or not request.settings.build or request.supply.own_wheel:
+        return published
+    built = _with_any_python(request, _as_known(request, build_candidates(request)))
+    return Choice(built.best, published.lost, built.lost)
+
+
+def _with_any_python(request: Request, wheels: list[Wheel]) -> Choice:
     """A standalone Python is tried only when nothing fits without one."""
-    wheels = candidates(request)
     choice = _choose(request, wheels, standalone=False)
     return choice if choice.best else _choose(request, wheels, standalone=True)
 
@@ -33,10 +49,37 @@ def candidates(request: Request) -> list[Wheel]:
         wheels = list(jetson_wheels(jetpack)) if jetpack else []
         if not jetpack or jetpack.sbsa:
             wheels += [Wheel(b) for b in supply.catalog.ort if b.arch == request.host.arch]
-        inspected = {wheel.origin: wheel for wheel in supply.inspected}
-        wheels = [w if w.measured else inspected.get(w.origin, w) for w in wheels]
+        pinned = request.settings.cuda or request.settings.cudnn
+        if pinned and not jetpack and not any(_as_pinned(request, wheel) for wheel in wheels):
+            wheels += [w for w in feed_wheels(request.host.arch) if _as_pinned(request, w)]
+    return _as_known(request, wheels)
+
+
+def _as_known(request: Request, wheels: list[Wheel]) -> list[Wheel]:
+    supply = request.supply
+    inspected = {_identity(wheel): wheel for wheel in supply.inspected}
+    wheels = [w for w in wheels if w not in supply.absent]
+    wheels = [w if w.measured else inspected.get(_identity(w), w) for w in wheels]
     wheels.sort(key=lambda wheel: wheel.build.version, reverse=True)
     return [wheel for wheel in wheels if allowed(request, wheel)]
+
+
+def _identity(wheel: Wheel) -> object:
+    """What stays the same when an unmeasured wheel is inspected."""
+    build = wheel.build
+    if wheel.recipe:
+        return wheel.recipe, build.version, build.cudnn_major
+    if wheel.feed:
+        return wheel.feed, build.version, wheel_python(build.files[0].filename)
+    return wheel.origin
+
+
+def _as_pinned(request: Request, wheel: Wheel) -> bool:
+    """Whether it is a release for a CUDA and a cuDNN that the settings call for."""
+    cudnn, major = request.settings.cudnn, wheel.build.cudnn_major
+    releases = (r.version for r in request.supply.catalog.cudnn if r.version.major == major)
+    fits_cudnn = cudnn.allows(Version(str(major))) or any(map(cudnn.allows, releases))
+    return allowed(request, wheel) and cuda_allowed(request, wheel.build) and fits_cudnn
 
 
 def allowed(request: Request, wheel: Wheel) -> bool:
@@ -88,4 +131,6 @@ def _installed_release(request: Request, wheels: list[Wheel]) -> list[Wheel]:
         return [replace(own, origin=kept.origin)] if same_file else []
     if kept.source == "url" and not kept.origin:
         return []  # `ort_wheel` has been removed
-    return [kept, *(wheel for wheel in wheels if same_release(wheel, kept))]
+    twins = [wheel for wheel in wheels if same_release(wheel, kept)]
+    usable = recipe_holds(kept, request.settings) and kept not in request.supply.absent
+    return [kept, *twins] if usable else twins

@@ -73,10 +73,13 @@ def changes(old: Spec, new: Spec) -> list[str]:
             f"{new.cuda.version} ({new.cuda.source})",
         ),
         "cuDNN": (old.cudnn.version, new.cudnn.version),
+        "TensorRT": tuple(s.tensorrt.releases if s.tensorrt else "none" for s in (old, new)),
     }
     said = [
         f"{part} {before} to {after}" for part, (before, after) in pairs.items() if before != after
     ]
+    if bool(old.c_api) != bool(new.c_api):
+        said.append("with the C API" if new.c_api else "without the C API")
     if old.application != new.application:
         said.append("other requirements")
     return said or ["other files of the same versions"]
@@ -88,6 +91,8 @@ def settings_digest(settings: StackSettings, supply: Supply) -> str:
     parts = (
         *(settings.version, settings.cuda, settings.cudnn, settings.python, settings.cuda_source),
         *(settings.upgrade, settings.system_site_packages, supply.application.digest, own),
+        *(settings.build, settings.build_source, settings.build_options, settings.tensorrt),
+        getattr(settings.c_api, "digest", settings.c_api),
     )
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()
 
@@ -104,10 +109,11 @@ def held_to(spec: Spec, settings: StackSettings, supply: Supply) -> tuple[StackS
         cuda_source=None,
         cuda_home=None,
         upgrade=False,
+        build=False,
         system_site_packages=spec.system_site_packages,
     )
     application = replace(supply.application, digest=spec.application, ort=free.version)
     own = spec.wheel if spec.wheel.source != "index" else None
     return settings, replace(
-        supply, application=application, own_wheel=own, brought=None, locked=None
+        supply, application=application, own_wheel=own, brought=None, locked=None, held=spec
     )

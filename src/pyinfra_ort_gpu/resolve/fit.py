@@ -12,8 +12,10 @@ from ..catalog.model import OrtBuild
 from ..findings import Finding, warning
 from ..stack import PythonChoice, Spec, Wheel
 from ..tags import wheel_glibc, wheel_python
+from .build import build_blockers
 from .cuda import choose_cuda
 from .cudnn import choose_cudnn
+from .extras import choose_c_api, choose_tensorrt
 from .kernels import architecture, code_for
 from .model import Blocker, Fit, Kernels, Request
 
@@ -32,7 +34,12 @@ def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fi
     blockers = [*_system(request, wheel.build), *_gpus(request, build)]
     if not python:
         blockers.append(_no_python(request, sorted(filter(None, files))))
-    if not _cuda_allowed(request, build):
+    unbuilt = wheel.recipe and not wheel.measured
+    if unbuilt and (unbuildable := list(build_blockers(request, wheel))):
+        return unbuildable
+    c_api, tensorrt = choose_c_api(request, wheel), choose_tensorrt(request, build, kept)
+    blockers += [extra for extra in (c_api, tensorrt) if isinstance(extra, Blocker)]
+    if not cuda_allowed(request, build):
         found = f"ort_cuda is {request.settings.cuda}"
         return [*blockers, Blocker("no-wheel", "need", f"CUDA {build.cuda.major}", found=found)]
     if unserved := _unserved(request, build):
@@ -45,7 +52,7 @@ def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fi
     cudnn = choose_cudnn(request, build, cuda.source, kept.cudnn if kept else None)
     if isinstance(cudnn, Blocker):
         return [*blockers, cudnn]
-    if blockers or not python:
+    if blockers or not python or isinstance(c_api, Blocker) or isinstance(tensorrt, Blocker):
         return blockers
     spec = Spec(
         wheel,
@@ -54,6 +61,8 @@ def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fi
         cudnn,
         request.supply.application.digest,
         request.settings.system_site_packages,
+        c_api,
+        tensorrt,
     )
     return Fit(spec, _kernels(request, build), tuple(notes), tuple(_warnings(spec)))
 
@@ -129,7 +138,7 @@ def _minors(build: OrtBuild) -> list[Version]:
     return [Version(f"{build.cuda.major}.{number}") for number in range(10)]
 
 
-def _cuda_allowed(request: Request, build: OrtBuild) -> bool:
+def cuda_allowed(request: Request, build: OrtBuild) -> bool:
     wanted = request.settings.cuda
     return not wanted or any(map(wanted.allows, _minors(build)))
 

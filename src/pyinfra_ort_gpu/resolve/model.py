@@ -49,10 +49,14 @@ class Supply:
     catalog: Catalog
     application: Application = Application()
     own_wheel: Wheel | None = None  # `ort_wheel`, inspected
-    inspected: tuple[Wheel, ...] = ()  # these replace the unmeasured wheels of the same origin
+    inspected: tuple[
+        Wheel, ...
+    ] = ()  # these replace the unmeasured wheels that they turned out to be
+    absent: tuple[Wheel, ...] = ()  # their files turned out not to exist
     repository: tuple[Version, ...] | None = None  # the minors in NVIDIA's repository, once read
     brought: Brought | None = None
     locked: Spec | None = None  # a lock file's, which outranks what is installed
+    held: Spec | None = None  # after a rollback: its C API and TensorRT outrank the settings
 
 
 @dataclass(frozen=True)

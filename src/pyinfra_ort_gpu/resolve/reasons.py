@@ -9,22 +9,26 @@ from packaging.version import Version
 from ..catalog.cuda import cudnn_objection, defects
 from ..findings import Finding, error
 from ..settings import StackSettings
-from .choose import Choice, choose
+from .choose import Choice, Lost, choose
 from .model import Blocker, Fit, Request
 
 _SINGULAR = {"need": "needs", "lack": "lacks", "have": "has"}
 # A release that the settings rule out is furthest from fitting, then one that no upgrade can help.
 _DISTANCE = {"no-wheel": 100, "no-kernel-image": 10}
-_PINS = ("version", "cuda", "cudnn", "python", "cuda_source")
+_PINS = ("version", "cuda", "cudnn", "python", "cuda_source", "c_api", "tensorrt")
 
 
 def why_others_lost(choice: Choice) -> list[str]:
     """One sentence for each blocker, with the releases that it stops."""
+    return [*_sentences(choice.lost), *(f"From source, {s}" for s in _sentences(choice.unbuilt))]
+
+
+def _sentences(lost: Lost) -> list[str]:
     stopped: dict[Blocker, list[Version]] = {}
-    for wheel, blockers in choice.lost:
+    for wheel, blockers in lost:
         for blocker in blockers:
             stopped.setdefault(blocker, []).append(wheel.build.version)
-    everything = sorted({wheel.build.version for wheel, _ in choice.lost})
+    everything = sorted({wheel.build.version for wheel, _ in lost})
     return [_sentence(sorted(set(v)), everything, blocker) for blocker, v in stopped.items()]
 
 
@@ -49,6 +53,12 @@ def clause(blocker: Blocker, plural: bool = False) -> str:
 def why_this(request: Request, fit: Fit) -> list[str]:
     spec, build = fit.spec, fit.spec.wheel.build
     reasons = list(fit.notes)
+    if recipe := spec.wheel.recipe:
+        targets = ", ".join(f"sm_{name}" for name in recipe.architectures)
+        how = "was" if spec.wheel.measured else "will be"
+        reasons.append(f"It {how} built from source for {targets}, with CUDA {recipe.cuda}.")
+    elif spec.wheel.feed:
+        reasons.append(f"Its CUDA {build.cuda.major} build is on the feed {spec.wheel.feed}.")
     if fit.kernels == "jit":
         reasons.append("The driver compiles its kernels on first use, which takes minutes.")
     if spec.python.standalone:
@@ -77,9 +87,9 @@ def why_this(request: Request, fit: Fit) -> list[str]:
 def refusal(request: Request, choice: Choice) -> list[Finding]:
     """Every blocker of the release that comes nearest, and what would work."""
     findings = []
-    if choice.lost:
+    if lost := choice.unbuilt or choice.lost:
         wheel, blockers = min(
-            choice.lost,
+            lost,
             key=lambda entry: sum(_DISTANCE.get(blocker.code, 1) for blocker in entry[1]),
         )
         findings = [
@@ -91,7 +101,7 @@ def refusal(request: Request, choice: Choice) -> list[Finding]:
             return findings  # the wheel fits; its libraries cannot be had
     details = why_others_lost(choice) or [_nothing_allowed(request)]
     message = "\n".join(["No onnxruntime-gpu wheel fits this host and these settings.", *details])
-    return [*findings, error("no-wheel", message, _way_out(request))]
+    return [*findings, error("no-wheel", message, _ways_out(request))]
 
 
 def _nothing_allowed(request: Request) -> str:
@@ -100,11 +110,22 @@ def _nothing_allowed(request: Request) -> str:
         pins.append(f"onnxruntime{pin} in ort_requirements")
     if own := request.supply.own_wheel:
         return f"ort_wheel is release {own.build.version}, against {' and '.join(pins)}."
+    if request.settings.build and (source := request.settings.build_source) and source.version:
+        return f"ort_build_source is release {source.version}, against {' and '.join(pins)}."
     where = f"JetPack {request.jetpack.version}" if request.jetpack else request.host.arch
     index = " in ort_index_url" if request.settings.index_url else ""
     return (
         f"No release for {where}{index} {'matches ' + ' and '.join(pins) if pins else 'is known'}."
     )
+
+
+def _ways_out(request: Request) -> str:
+    settings = request.settings
+    if settings.build or settings.wheel:
+        return _way_out(request)
+    built = choose(replace(request, settings=replace(settings, build=True))).best
+    offer = f"With ort_build=true, this is built from source: {built.spec}." if built else ""
+    return f"{_way_out(request)}\n{offer or 'ort_build=true builds one, where the host can.'}"
 
 
 def _way_out(request: Request) -> str:

@@ -9,7 +9,8 @@ from typing import Literal, TypeVar
 
 from ..stack import CudaSource
 from ..versions import Wanted
-from . import values
+from . import sources, values
+from .sources import BuildSource, Headers
 from .values import Assumed
 
 T = TypeVar("T")
@@ -37,6 +38,14 @@ class StackSettings:
     upgrade: bool = setting(values.flag, False)
     wheel: str | None = setting(values.wheel, None)
     index_url: str | None = setting(values.url_or_folder, None)
+
+    build: bool = setting(values.flag, False)
+    build_source: BuildSource | None = setting(sources.build_source, None)
+    build_options: tuple[str, ...] = setting(sources.build_options, ())
+    build_jobs: int | None = setting(values.count, None)
+    build_timeout: int = setting(values.count, 86400)
+    c_api: bool | Headers = setting(sources.c_api, False)
+    tensorrt: bool | str = setting(sources.tensorrt, False)
 
     gpus: tuple[str, ...] = setting(values.gpus, ())
     require_gpu: bool = setting(values.flag, True)

@@ -1,0 +1,72 @@
+"""What each release needs in order to be built from source."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from packaging.version import Version
+
+from ..versions import Wanted, minor
+from .platforms import Platform
+from .tables import table
+
+
+@dataclass(frozen=True)
+class Needs:
+    cuda: Wanted
+    cudnn: tuple[int, ...]  # majors, best first
+    tensorrt: tuple[int, ...]
+    pythons: tuple[Version, ...]
+    gcc: int  # the oldest
+    cmake: str
+
+
+def tags() -> list[Version]:
+    return [Version(tag) for row in table("builds")["release"] for tag in row["tags"]]
+
+
+@cache
+def needs_of(version: Version) -> Needs | None:
+    """None for a release that is older than any in the table."""
+    for row in reversed(table("builds")["release"]):
+        if minor(Version(row["tags"][0])) <= minor(version):
+            return Needs(
+                Wanted(row["cuda"]),
+                tuple(row["cudnn"]),
+                tuple(row["tensorrt"]),
+                python_range(*row["python"]),
+                row["gcc"],
+                row["cmake"],
+            )
+    return None
+
+
+def python_range(first: str, last: str) -> tuple[Version, ...]:
+    return tuple(Version(f"3.{n}") for n in range(Version(first).minor, Version(last).minor + 1))
+
+
+def repairs(version: Version) -> list[dict[str, str]]:
+    return [row for row in table("builds")["repair"] if Wanted(row["versions"]).allows(version)]
+
+
+def _nvcc(cuda: Version) -> dict[str, Any]:
+    rows: dict[str, dict[str, Any]] = table("builds")["nvcc"]
+    return rows[max((first for first in rows if Version(first) <= cuda), key=Version)]
+
+
+def gcc_range(needs: Needs, cuda: Version) -> range:
+    """The GCC majors that both the release and nvcc accept."""
+    return range(needs.gcc, _nvcc(cuda)["gcc"] + 1)
+
+
+def compiles_against(cuda: Version, glibc: Version) -> bool:
+    limit = _nvcc(cuda).get("glibc")
+    return not limit or glibc < Version(limit)
+
+
+def compilers(platform: Platform | None) -> dict[int, str]:
+    """The distribution's GCC majors and their packages, best first; none if it is not known."""
+    name = f"{platform.id} {platform.version}" if platform else ""
+    return {int(n): package for n, package in table("builds")["compilers"].get(name, {}).items()}

@@ -1,0 +1,1 @@
+"""Builds ONNX Runtime from source, in a process that outlives the connection."""

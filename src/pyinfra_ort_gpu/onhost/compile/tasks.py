@@ -1,0 +1,123 @@
+"""What the controller asks of a build. Each task may be repeated after a lost connection.
+
+A build's folder holds `log`, `running` (locked for as long as it runs) and, at its end,
+`result.json`. Of one that succeeded, only these and the wheel stay.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from typing import List
+
+from .. import channel, files
+from ..channel import Json, TaskError, progress
+from ..generations import tools
+from ..installer import Installer
+from . import toolchain
+
+STEP = "== "  # starts a line of the log that names a step
+_COUNTER = re.compile(r"^\[(\d+)/(\d+)\]|^" + STEP + "(.+)", re.M)
+_ERROR = re.compile(
+    r"error( +)?:|Error at|\wError:|^FAILED:|^fatal:|undefined reference|Killed|No space left"
+)
+_REPORT_EVERY = 30  # seconds
+
+
+def build_folder(job: Json) -> str:
+    return tools(job["prefix"], "builds", job["key"])
+
+
+def examine(job: Json) -> Json:
+    """Raises if the host has no room for a build that is yet to be made."""
+    folder = build_folder(job)
+    if _running(folder) or _wheel(folder):
+        return {"begun": True, "missing": []}
+    toolchain.check_room(folder, job)
+    return {"begun": False, "missing": toolchain.missing(job)}
+
+
+def start(job: Json) -> None:
+    folder = build_folder(job)
+    with files.locked(tools(job["prefix"], "lock"), job["lock_timeout"]) as lock:
+        if _running(folder) or _wheel(folder):  # another controller was quicker
+            return
+        os.makedirs(folder, exist_ok=True)
+        ready = os.path.join(folder, "tools", "ready")
+        if not os.path.exists(ready):
+            files.remove(os.path.dirname(ready))
+            Installer(job, lock).install(os.path.dirname(ready))
+            files.write(ready, "")
+        files.remove(os.path.join(folder, "result.json"))
+        with files.locked(os.path.join(folder, "running"), 10) as running, channel.uninterrupted():
+            _detach(folder, dict(job, task="compile.runner.run", limit=0, running=running))
+
+
+def _detach(folder: str, job: Json) -> None:
+    """The child inherits the lock on `running`, and nothing of the connection."""
+    with open(os.path.join(folder, "log"), "wb") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", channel.source("boot")],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            pass_fds=[job["running"]],
+        )
+    assert child.stdin
+    with child.stdin:
+        child.stdin.write("{}\n{}\n".format(channel.packed().strip(), json.dumps(job)).encode())
+
+
+def follow(job: Json) -> Json:
+    """Waits for the end, and returns the wheel's path, size and hash."""
+    folder = build_folder(job)
+    log = os.path.join(folder, "log")
+    said, at = "", 0.0
+    while _running(folder):
+        state = _state(log)
+        counting = state.startswith("compiling:") and said.startswith("compiling:")
+        if state != said and (not counting or time.monotonic() - at > _REPORT_EVERY):
+            progress(state)
+            said, at = state, time.monotonic()
+        time.sleep(0.5)
+    result = files.read_json(os.path.join(folder, "result.json"))
+    if not result:
+        message = "The build was stopped before its end, as by a reboot. Its log is {}.".format(log)
+        raise TaskError("build-failed", message, "Run again: finished objects are kept.")
+    return dict(result, log=log, lines=[] if _wheel(folder) else _what_matters(log))
+
+
+def _running(folder: str) -> bool:
+    with contextlib.suppress(FileNotFoundError), open(os.path.join(folder, "running")) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _wheel(folder: str) -> bool:
+    result = files.read_json(os.path.join(folder, "result.json")) or {}
+    return os.path.exists(result.get("wheel", ""))
+
+
+def _state(log: str) -> str:
+    with open(log, "rb") as stream:
+        stream.seek(max(0, os.path.getsize(log) - (1 << 18)))
+        found = _COUNTER.findall(stream.read().decode("utf-8", "replace"))
+    done, steps, name = found[-1] if found else ("", "", "building")
+    return str(name or "compiling: step {} of {}".format(done, steps))
+
+
+def _what_matters(log: str) -> List[str]:
+    """The first errors, each with the lines that follow it. All later ones are their effects."""
+    with open(log, encoding="utf-8", errors="replace") as stream:
+        lines = [line.rstrip()[:300] for line in stream if line.strip()]
+    hits = [n for n, line in enumerate(lines) if _ERROR.search(line)][:3]
+    shown = sorted({n + after for n in hits for after in range(4)})
+    return [lines[n] for n in shown if n < len(lines)] or lines[-12:]

@@ -1,0 +1,144 @@
+"""The controller's cache of builds, keyed by all that affects one."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..catalog.builds import needs_of, repairs
+from ..downloads import cache_dir, fetch, sha256_file
+from ..findings import FindingError, error
+from ..host import Host
+from ..lock.compile import Kind, Question, pin
+from ..lock.files import system_of
+from ..lock.stack import _installer
+from ..manifest import recipe_to_json
+from ..once import once
+from ..resolve import StackPlan
+from ..resolve.kernels import architecture, code_for
+from ..stack import Artifact, Lock, Spec, Wheel
+from ..tags import wheel_python
+from . import wheels
+from .archives import artifact, pack, source_members
+from .c_api import tag_archive
+
+# Raise it when onhost/compile makes a different wheel from the same inputs.
+_PROCEDURE = 1
+_expected: set[tuple[str, str]] = set()
+
+
+def build_key(host: Host, plan: StackPlan) -> str:
+    """The system stands for the compiler and the C library, and JetPack's libraries."""
+    spec, source = plan.spec, plan.settings.build_source
+    assert spec
+    assert spec.wheel.recipe
+    version = spec.wheel.build.version
+    parts = [
+        _PROCEDURE,
+        [
+            version,
+            repairs(version),
+            source and source.version and _packed(source.location).parent.name,
+        ],
+        recipe_to_json(spec.wheel.recipe),
+        [system_of(host), host.glibc, spec.python.version, spec.cudnn.version],
+        spec.tensorrt and spec.tensorrt.releases,
+    ]
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:20]
+
+
+def build_folder(key: str) -> Path:
+    return cache_dir() / "builds" / key
+
+
+def expect(host: Host, plan: StackPlan) -> None:
+    """Notes that this host is in the run, and will ask for this build."""
+    _expected.add((build_key(host, plan), host.name))
+
+
+def is_expected(key: str, name: str) -> bool:
+    return (key, name) in _expected
+
+
+def cached_build(host: Host, plan: StackPlan) -> Wheel | None:
+    with suppress(OSError, ValueError):
+        sha256, filename = (build_folder(build_key(host, plan)) / "wheel").read_text().split()
+        path = cache_dir() / "files" / sha256 / filename
+        if sha256_file(path) == sha256:
+            return _as_built(plan, path)
+    return None
+
+
+def accept_build(host: Host, plan: StackPlan, path: Path, log: str) -> None:
+    """Inspects a new wheel. Only one that is all that was asked for enters the cache."""
+    spec = plan.spec
+    assert spec
+    build, asked = _as_built(plan, path).build, spec.wheel.build
+    faults = [
+        f"has no code for sm_{architecture(cc)}, only for {', '.join(build.sass) or 'PTX'}"
+        for cc in plan.target.capabilities
+        if code_for(build.sass, (), cc, host.jetson is not None) != "native"
+    ]
+    code = "no-kernel-image" if faults else "build-failed"
+    pairs = {
+        "release": (build.version, asked.version),
+        "Python": (wheel_python(path.name), spec.python.version),
+        "CUDA": (build.cuda.major, asked.cuda.major),
+        "cuDNN": (build.cudnn_major, asked.cudnn_major),
+        "TensorRT": (asked.tensorrt_major and build.tensorrt_major, asked.tensorrt_major),
+    }
+    faults += [
+        f"is for {part} {got}, not {due}" for part, (got, due) in pairs.items() if got != due
+    ]
+    if faults:
+        message = f"The wheel that {host.name} built {'; and '.join(faults)}. No host installs it."
+        remedy = f"See in {log} what overruled the flags; mend the source or ort_build_options."
+        raise FindingError(error(code, message, remedy))
+    kept = fetch(path, sha256_file(path))
+    (build_folder(build_key(host, plan)) / "wheel").write_text(f"{kept.parent.name} {kept.name}\n")
+
+
+def _as_built(plan: StackPlan, path: Path) -> Wheel:
+    assert plan.spec
+    wheel, build = plan.spec.wheel, wheels.measured(path)
+    if wheel.recipe and build.cuda.major == wheel.recipe.cuda.major:  # not all record their minor
+        build = replace(build, cuda=wheel.recipe.cuda)
+    return replace(wheel, build=build, measured=True)
+
+
+def source_archive(plan: StackPlan, mirror: str | None) -> Artifact | None:
+    """None where the host clones the tag."""
+    assert plan.spec
+    source, version = plan.settings.build_source, plan.spec.wheel.build.version
+    if source and source.version:
+        return artifact("onnxruntime-source", version, _packed(source.location))
+    if mirror and not source:
+        return artifact("onnxruntime-source", version, tag_archive(version, mirror))
+    return None
+
+
+@once
+def _packed(folder: str) -> Path:
+    return pack("onnxruntime-source.tar.gz", source_members(Path(folder)))
+
+
+def build_tools(host: Host, spec: Spec, index: str | None) -> Lock:
+    """What the build's own environment holds. NVIDIA's cuDNN wheel has the headers."""
+    version, major = spec.wheel.build.version, spec.wheel.build.cuda.major
+    needs = needs_of(version)
+    assert needs
+    assert host.glibc
+    requirements = [
+        f"cmake>={needs.cmake},<4",  # CMake 4 refuses some of the dependencies
+        "numpy" if version.release >= (1, 19) else "numpy<2",
+        *("ninja", "packaging", "setuptools", "wheel"),
+    ]
+    if not spec.cudnn.folder:
+        requirements.append(f"nvidia-cudnn-cu{major}=={spec.cudnn.version}")
+    libraries = ("nvidia-cublas", f"nvidia-cublas-cu{major}", f"nvidia-cuda-nvrtc-cu{major}")
+    kind = Kind(spec.python.version, host.arch, host.glibc)
+    question = Question(kind, index, tuple(requirements), excludes=libraries)
+    return Lock(pin(question), _installer(question))

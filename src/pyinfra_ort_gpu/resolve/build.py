@@ -1,0 +1,140 @@
+"""The builds from source that a host could make."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ..catalog.builds import Needs, compilers, compiles_against, gcc_range, needs_of, tags
+from ..catalog.cuda import cuda_minors, gpu_family
+from ..catalog.declared import declared_build
+from ..host import Host, Toolkit
+from ..settings import StackSettings
+from ..stack import Recipe, Wheel
+from ..tags import abi
+from ..text import redact
+from .kernels import architecture
+from .model import Blocker, Request
+
+
+def build_candidates(request: Request) -> list[Wheel]:
+    """For each release, one for each CUDA major and cuDNN major; the newest first."""
+    wheels, jetpack = [], request.jetpack
+    for version in _releases(request):
+        if not (needs := needs_of(version)):
+            continue
+        for cuda in _minors(request, needs):
+            for cudnn in _majors(needs.cudnn, jetpack.cudnn if jetpack else None):
+                wheels.append(_candidate(request, version, needs, cuda, cudnn))
+    return wheels
+
+
+def recipe_holds(wheel: Wheel, settings: StackSettings) -> bool:
+    """Whether the settings still describe the way in which a wheel was built."""
+    recipe = wheel.recipe
+    if not recipe or not settings.build:
+        return True
+    return (recipe.source, recipe.options) == (_source(settings), settings.build_options)
+
+
+def build_blockers(request: Request, wheel: Wheel) -> Iterator[Blocker]:
+    """What keeps a host from compiling a wheel that is yet to be built."""
+    host, cuda = request.host, wheel.build.cuda
+    needs = needs_of(wheel.build.version)
+    assert needs
+    if not request.target.capabilities:
+        remedy = "Name them in ort_assume."
+        yield Blocker("no-gpu", "need", "the GPUs to compile for", remedy, "none is known")
+    if cuda not in _obtainable(request):
+        have = ", ".join(map(str, _obtainable(request))) or "none"
+        remedy = "Install such a toolkit; with --sudo it comes from NVIDIA's repository."
+        what = f"nvcc of CUDA {needs.cuda} to be built"
+        yield Blocker("build-failed", "need", what, remedy, f"the host can have {have}")
+    elif not _has_compiler(request, needs, cuda):
+        found = f"{host.os} has GCC {', '.join(map(str, compilers(request.platform)))}"
+        what = f"GCC {needs.gcc} or later, within what CUDA {cuda} accepts"
+        yield Blocker("build-failed", "need", what, "Build an older release.", found)
+    elif host.glibc and not compiles_against(cuda, host.glibc):
+        found = f"nvcc {cuda} cannot compile against glibc {host.glibc}"
+        yield Blocker("build-failed", "need", "a later CUDA", "Upgrade the driver.", found)
+
+
+def toolkit_for(host: Host, settings: StackSettings, cuda: Version) -> Toolkit | None:
+    """The host's toolkit of this minor, if it has one with nvcc."""
+    return next((t for t in _toolkits(host, settings) if t.version == cuda), None)
+
+
+def _toolkits(host: Host, settings: StackSettings) -> list[Toolkit]:
+    home = settings.cuda_home
+    return [t for t in host.toolkits if t.nvcc and (not home or home in t.asked)]
+
+
+def _releases(request: Request) -> list[Version]:
+    source = request.settings.build_source
+    if source and source.version:
+        return [source.version]
+    named = request.settings.version.named
+    known = {*tags(), *(build.version for build in request.supply.catalog.ort)}
+    return sorted(known | ({named} if named and len(named.release) == 3 else set()), reverse=True)
+
+
+def _obtainable(request: Request) -> list[Version]:
+    """The minors whose nvcc the host has, then those that it can install, from the oldest."""
+    if request.jetpack:
+        return [request.jetpack.cuda]
+    host, settings = request.host, request.settings
+    minors = sorted(toolkit.version for toolkit in _toolkits(host, settings))
+    repository = request.platform and request.platform.repository
+    if host.root and repository and not settings.cuda_home and settings.cuda_source != "existing":
+        carried = request.supply.repository
+        minors += sorted(repository.cuda if carried is None else carried)
+    return list(dict.fromkeys(minors))
+
+
+def _minors(request: Request, needs: Needs) -> list[Version]:
+    """The best minor of each major. Where none will do, one that shows what is lacking."""
+    usable = [cuda for cuda in _obtainable(request) if needs.cuda.allows(cuda)]
+    usable.sort(
+        key=lambda cuda: (
+            not request.settings.cuda.allows(cuda),
+            not all(gpu_family(cc).cuda.allows(cuda) for cc in request.target.capabilities),
+            not _has_compiler(request, needs, cuda),
+        )
+    )
+    best = {cuda.major: cuda for cuda in reversed(usable)}
+    return sorted(best.values(), reverse=True) or [next(filter(needs.cuda.allows, cuda_minors()))]
+
+
+def _has_compiler(request: Request, needs: Needs, cuda: Version) -> bool:
+    """On a distribution that the table lacks, the host is asked before the build starts."""
+    known = compilers(request.platform)
+    return not known or any(major in known for major in gcc_range(needs, cuda))
+
+
+def _majors(accepted: tuple[int, ...], jetpacks: Version | None) -> tuple[int, ...]:
+    return (jetpacks.major,) if jetpacks and jetpacks.major in accepted else accepted
+
+
+def _source(settings: StackSettings) -> str:
+    return redact(settings.build_source.location) if settings.build_source else ""
+
+
+def _candidate(
+    request: Request, version: Version, needs: Needs, cuda: Version, cudnn: int
+) -> Wheel:
+    settings, jetpack = request.settings, request.jetpack
+    tensorrt = _majors(needs.tensorrt, jetpack.tensorrt if jetpack else None)[0]
+    architectures = tuple(map(architecture, request.target.capabilities))
+    build = declared_build(
+        version,
+        request.host.arch,
+        map(abi, needs.pythons),
+        cuda=cuda,
+        cudnn_major=cudnn,
+        tensorrt_major=tensorrt if settings.tensorrt else None,
+        sass=architectures,
+    )
+    recipe = Recipe(architectures, cuda, _source(settings), settings.build_options)
+    return Wheel(replace(build, c_library=True), "build", measured=False, recipe=recipe)
