@@ -7,6 +7,7 @@ import pytest
 import uv
 
 from lab import libraries
+from tests.lab.stacks import CURRENT, settings
 
 TOOLKIT_12 = "cuda-toolkit[cublas,cudart,cufft,curand,nvrtc]==12.8.*"
 CUDA_12 = (TOOLKIT_12, "nvidia-cudnn-cu12==9.29.0.40")
@@ -25,7 +26,9 @@ def machine(lab):
         extra = ["onnxruntime==1.26.0", "pip"]
         index = lab.serve(lab.wheels.wheelhouse("1.18.1", "1.26.0", "1.32.0", extra=extra))
         host = lab.start("patient", binds={"/usr/local/bin/uv": uv.find_uv_bin()})
-        host.run("touch /etc/environment && cp /etc/environment /etc/environment.orig")
+        # Compiled once in uv's cache, NumPy is not compiled again by each look at an environment.
+        Patient(lab, host, index.index_url).install("numpy")
+        host.run("cd .cache/uv/archive*/*/numpy/.. && python3 -c 'import numpy.random'")
         yield host, index.index_url
 
 
@@ -38,13 +41,14 @@ class Patient:
         self.python = f"{self.folder}/bin/python"
         self.site = f"{self.folder}/lib/python3.11/site-packages"
         self.login = {}
+        host.run("cp -n /etc/environment /etc/environment.orig || true")
 
     def run(self, command):
         indexes = {"UV_DEFAULT_INDEX": self.index, "PIP_INDEX_URL": self.index}
         return self.host.run(command, env=indexes | self.login)
 
     def install(self, *requirements):
-        self.run(shlex.join(["uv", "venv", "--allow-existing", self.folder]))
+        self.run(shlex.join(["uv", "venv", "-q", "--allow-existing", self.folder]))
         self.run(shlex.join(["uv", "pip", "install", "--python", self.python, *requirements]))
 
     def export_wheels(self):
@@ -158,8 +162,8 @@ def test_the_cpu_package_on_top_and_then_half_removed(env):
 
 
 def test_numpy_2_under_an_old_release(env):
-    env.install("onnxruntime-gpu==1.18.1", *CUDA_11)
-    env.install("numpy>=2")
+    env.install("numpy>=2", *CUDA_11)
+    env.install("--no-deps", "onnxruntime-gpu==1.18.1")
     env.export_wheels()
     assert env.doctor() == ["numpy-abi"]
     assert env.is_cured()
@@ -263,19 +267,17 @@ def test_root_does_not_run_another_users_interpreter(env):
     assert not env.host.exists("/tmp/ran-0")
 
 
-def test_without_a_path_it_examines_python3_and_then_the_stacks(lab, env):
+def test_without_a_path_or_a_stack_it_examines_python3(env):
     assert env.doctor(python=False) == ["not-installed"]
     assert env.environment["python"] == "/usr/bin/python3"
 
-    data = {"ort_index_url": env.index, "ort_version": "1.26.0", "ort_require_gpu": False}
-    data |= {"ort_cuda_source": "wheels", "ort_prefix": "/srv/stacks"}
-    assert lab.pyinfra(env.host, "deploys/ort_gpu.py", data=data).returncode == 0
-    current = "/srv/stacks/default/current"
-    env.run(f"rm {current}/verdict.json {current}/lib/*/*/nvidia/cudnn/lib/libcudnn_ops.so.9")
-    assert env.doctor(python=False, data=data) == ["cudnn-incomplete", "drift"]
-    assert not env.host.exists(f"{current}/verdict.json")
 
-    program, *arguments = shlex.split(env.findings[0]["remedy"])
-    assert lab.process(program, *arguments).wait() == 0
+def test_a_stack_is_examined_and_left_as_it_is_until_the_deploy_repairs_it(lab, serving, index):
+    env, data = Patient(lab, serving, index.index_url), settings(index)
+    env.run(f"rm {CURRENT}/verdict.json {CURRENT}/lib/*/*/nvidia/cudnn/lib/libcudnn_ops.so.9")
+    assert env.doctor(python=False, data=data) == ["cudnn-incomplete", "drift"]
+    assert not serving.exists(f"{CURRENT}/verdict.json")
+
+    assert lab.process(*shlex.split(env.findings[0]["remedy"])).wait() == 0
     assert env.doctor(python=False, data=data) == []
     assert (env.report["status"], env.environment["stack"]) == ("staged", "default")

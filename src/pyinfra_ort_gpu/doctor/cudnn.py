@@ -20,7 +20,7 @@ def check_cudnn(case: Case) -> Iterator[Finding]:
     if not main or not main.file.machine:
         return
     lacking = _lacking(case, main, parts)
-    foreign = _foreign_parts(case.libraries, main)
+    foreign = _foreign_parts(case, case.libraries, main)
     # A lone libcudnn in front of a whole cuDNN is a mixture, not a cuDNN with holes.
     if lacking and not (foreign and {*lacking} >= {*parts}):
         message = (
@@ -48,9 +48,15 @@ def _lacking(case: Case, main: Found, parts: list[str]) -> list[str]:
     return [part for part in dict.fromkeys([*parts, *more]) if part not in whole]
 
 
-def _foreign_parts(resolution: Resolution, main: Found) -> list[Found]:
-    parts = (found for name, found in resolution.items() if name.startswith("libcudnn_"))
-    return [part for part in parts if part and part.file.folder != main.file.folder]
+def _foreign_parts(case: Case, resolution: Resolution, main: Found) -> list[Found]:
+    """Another copy of the very same release does no harm."""
+
+    def release(found: Found) -> tuple[int, ...] | str:
+        version = case.environment.version_of(found.file)
+        return version.release[:3] if version else found.file.folder
+
+    parts = (found for name, found in resolution.items() if found and name.startswith("libcudnn_"))
+    return [p for p in parts if p.file.folder != main.file.folder and release(p) != release(main)]
 
 
 def _mixture(main: Found, foreign: list[Found]) -> str:
@@ -66,14 +72,10 @@ def _one_folder(case: Case, main: Found) -> str:
 
 def _mixed_by_preloading(case: Case, name: str) -> Iterator[Finding]:
     """A prelude loads only the wheel's main library, which then asks the loader for the rest."""
-    version_of = case.environment.version_of
     for prelude in case.preludes[:1]:
         resolution = case.after(prelude)
         main = resolution[name]
-        if not main or not (foreign := _foreign_parts(resolution, main)):
-            continue
-        versions = {v and v.release[:3] for v in (version_of(f.file) for f in (main, *foreign))}
-        if len(versions) > 1:
+        if main and (foreign := _foreign_parts(case, resolution, main)):
             message = f"In a program that runs `{prelude}`, {_mixture(main, foreign)}."
             yield warning("cudnn-mixed", message, put_first([main.file.folder]))
 

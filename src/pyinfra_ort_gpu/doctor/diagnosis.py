@@ -15,7 +15,8 @@ from .packages import check_installation, check_numpy
 from .remedies import ort_distributions, pip
 from .system import check_cxx, check_driver_library, check_fit, check_jetson, compiles_kernels
 
-_DRIVER = CODES[CODES.index("secure-boot") : CODES.index("no-gpu")]
+# CUDA also calls the driver too old when its own libraries are the wrong ones.
+_DRIVER = {*CODES[CODES.index("secure-boot") : CODES.index("no-gpu")]} - {"driver-too-old"}
 _RESULTS = ("wrong-result", "cpu-fallback", "inference-failed", "timeout")
 _PATIENCE, _JIT_PATIENCE = 180, 1200  # seconds
 # How the verification, which is made for our stacks, words its advice.
@@ -52,7 +53,7 @@ def diagnose(case: Case, answer: dict[str, Any] | None = None) -> tuple[Finding,
     effects = [
         _reworded(case, finding, causes, some_gpu_ran)
         for finding in observed
-        if _adds_to(causes, finding)
+        if _adds_to(causes, finding) and not _harmless_mixture(case, finding, answer)
     ]
     return causes_first([*causes, *effects])
 
@@ -75,6 +76,15 @@ def _adds_to(causes: list[Finding], finding: Finding) -> bool:
     if "compat" in finding.remedy and any(c.code == "compat-unsupported" for c in causes):
         return False
     return not errors or (finding.code in (*_DRIVER, *_RESULTS) and finding.code not in errors)
+
+
+def _harmless_mixture(case: Case, finding: Finding, answer: dict[str, Any] | None) -> bool:
+    """cuDNN came from several folders just as foreseen, and `check_cudnn` saw one release."""
+    if case.redeploy or not answer or "parts came from several folders" not in finding.message:
+        return False
+    foreseen = {f.file.folder for name, f in case.libraries.items() if f and "libcudnn" in name}
+    loaded = (path for run in answer["runs"] for path in run["loaded"] if "/libcudnn" in path)
+    return {path.rpartition("/")[0] for path in loaded} <= foreseen
 
 
 def _reworded(case: Case, finding: Finding, causes: list[Finding], some_gpu_ran: bool) -> Finding:

@@ -91,6 +91,7 @@ class Environment:
     torch: Torch | None = None
     distributions: tuple[Distribution, ...] = ()  # in the order of sys.path
     loaded: tuple[Binary, ...] = ()  # once onnxruntime is imported
+    conda: Mapping[str, str] = field(default_factory=dict)  # a library's path, and its package
     tools: Mapping[str, str] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)
 
@@ -136,6 +137,7 @@ def read_environment(seen: Mapping[str, Any]) -> Environment:
             if (version := _version(row["version"]))
         ),
         loaded=tuple(map(_binary, seen["loaded"].values())),
+        conda=seen["conda"],
         tools=seen["tools"],
         variables=seen["variables"],
     )

@@ -92,7 +92,8 @@ def _missing(case: Case) -> Finding:
     if plain := [name for name in absent if name not in others]:
         lines.append(f"{_listed(plain)} not installed.")
     for name, (soname, folder) in others.items():
-        lines.append(f"In place of {name}, another major is installed: {folder}/{soname}.")
+        kind = "one for another CUDA" if soname == name else "another major"
+        lines.append(f"In place of {name}, {kind} is installed: {folder}/{soname}.")
     if hidden := [n for n in unusable(case.plain) if n not in absent and not case.plain[n]]:
         where = ", ".join(folders)
         lines.append(f"{_listed(hidden)} installed where the loader does not look: {where}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from shlex import join
 
@@ -38,6 +39,12 @@ def check_installation(case: Case) -> Iterator[Finding]:
             "Uninstalling one of ONNX Runtime's packages deletes the files of the others too."
         )
         yield error("broken-install", message, _afresh(case, here))
+    elif ort and (built_for := _python_of(ort)) not in (None, str(environment.version)):
+        message = (
+            f"{ort.folder} was installed for Python {built_for}, and this is Python "
+            f"{environment.version}."
+        )
+        yield error("broken-install", message, switch(case, _fitting(case)))
     elif ort and len({each.name for each in here}) > 1:
         both = f"{' and '.join(map(str, here))} are installed on top of each other"
         if _gpu_wrote_module(ort, here):
@@ -61,6 +68,11 @@ def check_numpy(case: Case) -> Iterator[Finding]:
         if numpy and wanted.name == "numpy" and not wanted.specifier.contains(numpy.version, True):
             message = f"ORT {case.build.version} cannot use NumPy {numpy.version}: {defect.reason}."
             yield error("numpy-abi", message, pip(case, add=limits))
+
+
+def _python_of(ort: Ort) -> str | None:
+    tag = re.search(r"\.cpython-3(\d+)[^/]*$", ort.module.real) if ort.module else None
+    return f"3.{tag[1]}" if tag else None
 
 
 def _is_gpu(distribution: Distribution) -> bool:

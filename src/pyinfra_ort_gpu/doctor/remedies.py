@@ -85,10 +85,7 @@ def reinstall(case: Case, file: Binary) -> str | None:
         return case.redeploy
     if owners := environment.owners(file):
         return pip(case, add=[f"{owners[0].name}=={owners[0].version}"], again=True)
-    if "conda" in environment.tools and file.real.startswith(f"{environment.prefix}/"):
-        stem = file.real.rpartition("/")[2].partition(".so")[0]
-        names = {"libcudart": "cuda-cudart", "libnvrtc": "cuda-nvrtc", "libcublasLt": "libcublas"}
-        name = "cudnn" if stem.startswith("libcudnn") else names.get(stem, stem.lower())
+    if name := environment.conda.get(file.real):
         return conda_install(case, "--force-reinstall", name)
     if file.folder in environment.search.defaults or file.real.startswith("/usr/local/cuda"):
         path = quote(file.real)

@@ -18,8 +18,8 @@ _NO_TRACE = {
     "CUDA_CACHE_DISABLE": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
-# The probe's own program comes last on the command line.
-_AFTER_PRELUDE = "{}\nimport sys\nexec(sys.argv[-1])"
+# The probe's own program comes last on the command line. It reports a failed import better.
+_AFTER_PRELUDE = "import sys\ntry: {}\nexcept Exception as e: print(repr(e))\nexec(sys.argv[-1])"
 
 
 def look(job: Json) -> List[Json]:

@@ -39,6 +39,8 @@ def _read(data: mmap.mmap, origin: str, fully: bool) -> Json:
         return {}
     if width != 2:
         return {"machine": "32-bit"}
+    if table + count * size > len(data):
+        return {}
     sections = [_SECTION.unpack_from(data, table + number * size) for number in range(count)]
     found: Dict[str, List[str]] = {name: [] for name in _TAGS.values()}
     strings = slice(0)

@@ -11,6 +11,7 @@ import sys
 import sysconfig
 from typing import Iterator, List, Optional
 
+from .. import files
 from ..channel import Json, send
 from . import elf, libraries
 
@@ -48,6 +49,7 @@ def observe(job: Json) -> None:
         "tools": _tools(),
         "variables": {name: libraries.started_with(name) for name in _VARIABLES},
         "distributions": [found for site in sites for found in _distributions(site)],
+        "conda": _conda_packages(),
         "ort": ort,
         "torch": torch,
         "search": libraries.search_paths(folders),
@@ -131,6 +133,18 @@ def _distributions(site: str) -> Iterator[Json]:
             "files": {path: int(size) if size.isdigit() else 0 for path, _, size in rows},
             "missing": [row[0] for row in rows if not os.path.exists(os.path.join(site, row[0]))],
         }
+
+
+def _conda_packages() -> Json:
+    """The package of each of NVIDIA's libraries, which channels split and name differently."""
+    owners = {}
+    for pattern in ("cud*.json", "libcu*.json", "libnv*.json"):
+        for path in glob.glob(os.path.join(glob.escape(sys.prefix), "conda-meta", pattern)):
+            record = files.read_json(path) or {}
+            for file in record.get("files", ()):
+                if re.match(libraries.WATCHED + r"\.", os.path.basename(file)):
+                    owners[os.path.join(os.path.realpath(sys.prefix), file)] = record["name"]
+    return owners
 
 
 def _tools() -> Json:

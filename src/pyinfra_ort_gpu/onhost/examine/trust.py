@@ -2,7 +2,8 @@
 
 import glob
 import os
-from typing import Iterator, Optional, Sequence
+import re
+from typing import Iterator, List, Optional, Sequence
 
 from .. import files
 
@@ -15,18 +16,33 @@ def unsafe_part(python: str, libraries: Sequence[str]) -> Optional[str]:
         return None
     programs = list(_chain(python))
     programs += _chain(os.path.join(os.path.dirname(python), ".python"))  # behind a stack's script
+    # An environment made with copies has no link to the Python whose library it uses.
+    settings = os.path.join(os.path.dirname(os.path.dirname(python)), "pyvenv.cfg")
+    programs += [os.path.join(home, "python3") for home in _matches(r"home *= *(/.*)", settings)]
     folders = {folder for program in programs for folder in _code_folders(program)}
+    for folder in sorted(folders):
+        for place in ("*-packages", "lib/python3*/site-packages"):
+            for file in glob.glob(os.path.join(glob.escape(folder), place, "*.pth")):
+                folders.update(_matches("(/.*)", file))
     folders.update(glob.glob(glob.escape(os.path.expanduser("~/.local/lib")) + "/python3*"))
     folders.update(path for path in os.environ.get("PYTHONPATH", "").split(":") if path[:1] == "/")
     for path in (*programs, *sorted(folders), *libraries):
         # Whoever can write to a link's folder can point it elsewhere.
-        while path != "/":
+        while path.strip("/"):
             unsafe = None if _is_sticky(path) else files.unsafe_above(path)
             if unsafe:
                 return unsafe
             path = os.path.dirname(os.path.abspath(path))
     within = (files.unsafe_within(folder) for folder in sorted(folders) if os.path.isdir(folder))
     return next(filter(None, within), None)
+
+
+def _matches(pattern: str, file: str) -> List[str]:
+    try:
+        with open(file, encoding="utf-8", errors="surrogateescape") as stream:
+            return re.findall("^" + pattern, stream.read(), re.M)
+    except OSError:
+        return []
 
 
 def _is_sticky(path: str) -> bool:
