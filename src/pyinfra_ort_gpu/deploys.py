@@ -9,7 +9,7 @@ from .converge.host import converge
 from .fleet.run import Job, run_job
 from .planning import plan_host
 
-__all__ = ["ort_gpu", "remove", "rollback", "verify"]
+__all__ = ["driver", "ort_gpu", "remove", "rollback", "verify"]
 
 
 @deploy("ONNX Runtime")
@@ -34,3 +34,12 @@ def rollback(**settings: object) -> None:
 def remove(**settings: object) -> None:
     """Remove a stack, and with the last one what was changed on the system."""
     run_job(Job("Remove", upkeep.plan_removal, upkeep.remove), settings)
+
+
+@deploy("NVIDIA driver")
+def driver(**settings: object) -> None:
+    """Give a host without a driver one, or the branch in `ort_driver`. No other deploy does."""
+    from .converge.driver import install_driver
+    from .resolve.driver import plan_driver
+
+    run_job(Job("Install and load", plan_driver, install_driver), settings)

@@ -35,10 +35,10 @@ def state(host):
     """All outside the prefix that a deploy may change."""
     files = host.run(
         f"find {_SETTINGS} -name __pycache__ -prune -o -type l -printf '%p %l\\n'"
-        " -o -type f -exec cksum {} + | sort -k3",
+        " -o -type f -exec cksum {} +",
         check=False,
     )
-    return packages(host), cached(host), files.stdout.splitlines()
+    return packages(host), cached(host), set(files.stdout.splitlines())
 
 
 def codes(result, host):
@@ -68,9 +68,9 @@ def upgrade(host, identity):
     host.run("apt-get update && apt-get -y upgrade" if deb else "dnf --refresh -y upgrade")
 
 
-def assert_unchanged(lab, fleet, data):
-    """Running again costs each host its survey, and no more."""
-    before = [(state(host), host.commands() + 1) for host in fleet]
+def assert_unchanged(lab, fleet, data, commands=1):
+    """Running again changes nothing, and by default costs each host only its survey."""
+    before = [(state(host), host.commands() + commands) for host in fleet]
     again = lab.pyinfra(fleet, DEPLOY, data=data)
     assert again.returncode == 0, again
     assert [(state(host), host.commands()) for host in fleet] == before, again

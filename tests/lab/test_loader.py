@@ -1,9 +1,8 @@
-"""ort_ld_so: what NVIDIA's packages do to the loader and /usr/local/cuda is undone, and stays so."""
+"""ort_ld_so: what NVIDIA's packages do to the loader and /usr/local/cuda is undone for good."""
 
 import pytest
 
 from lab import libraries
-
 from tests.lab.systems import (
     DEPLOY,
     REMOVE,
@@ -71,8 +70,10 @@ def test_two_toolkits_stay_off_the_loader_through_upgrades_and_go_without_a_trac
 
     result = lab.pyinfra(fleet, REMOVE, data=data | {"ort_stack": "old,new"})
     assert result.returncode == 0, result
-    assert [state(host) for host in (bare, runfile)] == [original[0], original[2]]
-    assert (set(packages(debs)), *state(debs)[1:]) == (set(original[1][0]), *original[1][1:])
+    for host, (installed, cache, files) in zip(fleet, original, strict=True):
+        assert set(packages(host)) == set(installed)
+        assert cached(host) == cache
+        assert not state(host)[2] ^ files
 
 
 def test_the_modes_converge_both_ways_on_a_host_with_its_own_toolkit(lab, host):
@@ -103,7 +104,8 @@ def test_the_modes_converge_both_ways_on_a_host_with_its_own_toolkit(lab, host):
     winner = next(path for path in cached(host) if path.endswith("/libcudart.so.12"))
     assert winner == "/opt/ort-gpu/default/current/libs/libcudart.so.12"
     host.run(runtime)
-    assert_unchanged(lab, [host], data | {"ort_ld_so": "default"})
+    # The cache changed after the verification, which is therefore repeated once.
+    assert_unchanged(lab, [host], data | {"ort_ld_so": "default"}, commands=2)
 
     deploy("isolated")
     assert state(host) == original

@@ -7,8 +7,16 @@ import pytest
 
 from lab import Link, Package, Target, finish
 from lab.keys import Key
-
-from tests.lab.systems import DEPLOY, REMOVE, assert_unchanged, codes, packages, row, settings, state
+from tests.lab.systems import (
+    DEPLOY,
+    REMOVE,
+    assert_unchanged,
+    codes,
+    packages,
+    row,
+    settings,
+    state,
+)
 
 pytestmark = pytest.mark.network
 

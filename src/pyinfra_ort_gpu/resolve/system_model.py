@@ -29,7 +29,7 @@ class DriverPlan:
     packages: tuple[Package, ...] = ()  # with a module that DKMS builds
     signed: tuple[Package, ...] = ()  # the same with a module that the distribution signed
     headers: tuple[Package, ...] = ()  # of the running kernel
-    fabric: bool = False
+    fabric: Package | None = None  # Fabric Manager, on a host with NVSwitches
 
 
 @dataclass(frozen=True)

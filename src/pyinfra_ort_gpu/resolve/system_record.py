@@ -21,6 +21,7 @@ class SystemRecord:
     cuda_link: str = ""
     installing: bool = False
     driver: tuple[int, str] | None = None  # the branch and module that this tool installed
+    driver_pending: bool = False  # its deploy has not come to its end
     undoable: bool = False  # something was changed for the stacks
     fault: Finding | None = None  # with one, nothing else is known
 
@@ -46,6 +47,7 @@ def read_record(host: Host) -> SystemRecord:
             cuda_link=str(data.get("cuda_link", "")),
             installing=bool(data.get("installing")),
             driver=(int(driver["branch"]), str(driver["module"])) if driver else None,
+            driver_pending=bool(driver and driver.get("pending")),
             undoable=bool(set(data) - lasting),
         )
     except (ValueError, TypeError, KeyError, AttributeError):

@@ -116,7 +116,21 @@ class Apt(Manager):
         options += ["-oAcquire::Retries=3", "-oAPT::Keep-Downloaded-Packages=false"]
         options += ["-oAPT::Get::AutomaticRemove=false", "-oAPT::Get::AllowUnauthenticated=false"]
         options += ["--no-install-recommends", "--allow-downgrades", *self._preferences()]
-        return ["apt-get", "-qy", *options, "install", *(["--reinstall"] if again else [])]
+        options += ["--reinstall"] if again else []
+        return ["apt-get", "-qy", *options, "install", *self._other_drivers()]
+
+    def _other_drivers(self) -> List[str]:
+        """Ubuntu names its packages after branch and module, and apt swaps them only if told."""
+        leaving = []
+        for name in self.installed(["*nvidia*"] if self.replacing else []):
+            branch = re.search(r"-(\d{3})(-|$)", name)
+            has_module = re.match(
+                r"nvidia-(driver|headless|dkms|kernel-source)|linux-modules", name
+            )
+            other_module = has_module and ("-open" in name) != (self.job["module"] == "open")
+            if branch and (int(branch.group(1)) != self.job["branch"] or other_module):
+                leaving.append(name + "-")
+        return leaving
 
     def _preferences(self) -> List[str]:
         """Pins for this run alone, ahead of the host's own."""

@@ -125,7 +125,7 @@ class Dnf(Manager):
         options = ["--setopt=install_weak_deps=0", "--setopt=strict=1"]
         if self.program == "yum":
             options = ["--setopt=skip_missing_names_on_install=0"]
-        elif self.job.get("branch"):
+        elif self.replacing:
             options.append("--allowerasing")
         return [*self._command, *options, "reinstall" if again else "install"]
 

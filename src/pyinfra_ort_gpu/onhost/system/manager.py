@@ -31,6 +31,7 @@ class Manager(abc.ABC):
         self.record = record
         self.source: Optional[Json] = job.get("source")
         self.transient = False  # our entry for the repository must not outlast this run
+        self.replacing = False  # installing removes the packages of any other driver
         self._replaced: Dict[str, Optional[bytes]] = {}
         self._patience = float(job["lock_timeout"])
         os.environ["PATH"] = os.environ.get("PATH", "") + ":" + PATH

@@ -150,6 +150,8 @@ def _check_room(transaction: Transaction) -> None:
         "/usr/local" if toolkit else "/usr": transaction.size,
     }
     for place, size in places.items():
+        while not os.path.isdir(place):
+            place = os.path.dirname(place)
         device = os.stat(place).st_dev
         needs[device] = needs.get(device, _SPARE) + size
         free = shutil.disk_usage(place).free

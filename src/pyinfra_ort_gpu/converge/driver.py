@@ -1,0 +1,81 @@
+"""Has a host install and load its driver, and reboots it if it must and may."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Protocol, cast
+
+from ..findings import Finding, FindingError, error
+from ..resolve import Plan
+from ..resolve.target import driver_findings
+from .agent import Agent
+from .outcome import HostOutcome
+from .remote import Remote, survey
+from .system import provide_python, system_job
+
+_MARK = "/run/ort-gpu.rebooting"  # /run is emptied by a boot
+_REBOOT = f"""\
+command -v shutdown >/dev/null || PATH=$PATH:/usr/sbin:/sbin
+command -v shutdown >/dev/null && : >{_MARK} || exit 1
+setsid sh -c 'sleep 1; shutdown -r now' </dev/null >/dev/null 2>&1 &"""
+_BOOT_LIMIT = 1200  # seconds; a server with eight GPUs may take ten minutes
+
+
+class Rebootable(Remote, Protocol):
+    def reconnect(self) -> bool: ...
+
+
+def install_driver(remote: Remote, plan: Plan) -> HostOutcome:
+    if not (driver := plan.system.driver):
+        return HostOutcome(host_findings=plan.host_findings)
+    agent = Agent(remote, plan.host, plan.settings)
+    job = system_job(agent) | asdict(driver) | {"kernel": plan.host.kernel}
+    notes: list[str] = []
+    try:
+        notes += provide_python(agent)
+        if driver.branch:
+            notes += agent.call("system.driver.install", job)
+        answer = agent.call("system.driver.activate", job)
+        if answer["reboot"] and plan.settings.driver_reboot and not remote.is_local:
+            notes += answer["notes"]
+            _reboot(cast(Rebootable, remote), plan)
+            notes.append("rebooted")
+            answer = agent.call("system.driver.activate", job)
+        notes += answer["notes"]
+        if answer["reboot"]:
+            findings = [_needs_reboot(answer["reboot"], "rebooted" in notes)]
+        else:
+            findings = driver_findings(survey(remote, plan.settings))
+    except FindingError as failure:
+        findings = list(failure.findings)
+    return HostOutcome(host_findings=tuple(findings), notes=tuple(notes))
+
+
+def _needs_reboot(reason: str, rebooted: bool) -> Finding:
+    if rebooted:
+        message = f"The driver is installed, but even after a reboot {reason}."
+        return error("driver-not-loaded", message, "sudo dmesg | grep -i -e nvrm -e nouveau")
+    return error(
+        "driver-not-loaded",
+        f"The driver is installed, and needs a reboot: {reason}.",
+        "Reboot the host and run again. With ort_driver_reboot=true, a remote host is rebooted.",
+    )
+
+
+def _reboot(remote: Rebootable, plan: Plan) -> None:
+    silence = plan.settings.response_timeout
+    remote.log("rebooting")
+    if not remote.run("sh -s", [_REBOOT], silence=silence).ok:
+        message = "The driver needs a reboot, and the host has no shutdown command."
+        raise FindingError(error("driver-not-loaded", message, "Reboot it, and run again."))
+    limit = min(_BOOT_LIMIT, plan.settings.timeout)
+    deadline = time.monotonic() + limit
+    while time.monotonic() < deadline:
+        time.sleep(2)
+        with suppress(FindingError):
+            if remote.reconnect() and remote.run(f"test ! -e {_MARK}", silence=silence).ok:
+                return
+    message = f"The host has not come back within {limit} s of being told to reboot."
+    raise FindingError(error("unreachable", message, "Look at its console, then run again."))
