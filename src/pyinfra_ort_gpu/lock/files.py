@@ -117,7 +117,7 @@ def write(file: LockFile) -> bool:
 
 def _package(artifact: Artifact, folder: Path) -> dict[str, Any]:
     place = (
-        {"path": os.path.relpath(artifact.path, folder)}
+        {"path": os.path.relpath(artifact.path, folder.resolve())}
         if artifact.local
         else {"url": artifact.url}
     )
@@ -133,5 +133,5 @@ def _artifact(package: dict[str, Any], folder: Path) -> Artifact:
     # Both become parts of paths on hosts.
     if not re.fullmatch(r"\w[\w.+!-]*", name) or not re.fullmatch(r"[0-9a-f]{64}", sha256):
         raise ValueError(f"bad name or hash of {name!r}")
-    url = file.get("url") or (folder / file["path"]).resolve().as_uri()
+    url = file.get("url") or Path(os.path.normpath(folder.resolve() / file["path"])).as_uri()
     return Artifact(package["name"], package["version"], name, sha256, file.get("size", 0), url)

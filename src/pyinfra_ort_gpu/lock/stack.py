@@ -70,10 +70,10 @@ def lock_stack(
         )
     )
     _check_hashes(packages, spec, application)
-    return Lock(packages, _installer(question), tuple(by_hand))
+    return Lock(packages, installer(question), tuple(by_hand))
 
 
-def _installer(question: Question) -> Artifact:
+def installer(question: Question) -> Artifact:
     ours = Version(version("uv"))
     requirement = f"uv~={ours.major}.{ours.minor}.0"
     kind = replace(question.kind, python=Version("3.12"))  # it is a program; any Python unpacks it

@@ -54,6 +54,19 @@ def write_json(path: str, data: Any) -> None:
     write(path, json.dumps(data, indent=1) + "\n")
 
 
+def flush(folder: str) -> None:
+    """Its file system alone: a plain sync would also wait for every network mount."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        import ctypes
+
+        ctypes.CDLL(None).syncfs(descriptor)
+    except ImportError:  # a Python that was built without libffi
+        os.sync()
+    finally:
+        os.close(descriptor)
+
+
 def sha256(path: str) -> bytes:
     digest = hashlib.sha256()
     with open(path, "rb") as stream:

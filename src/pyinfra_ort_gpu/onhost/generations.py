@@ -73,7 +73,7 @@ class Stack:
     def switch(self, number: int) -> None:
         """`switched` stays until `ort_on_switch` has run, so that a cut-off run cannot skip it."""
         old = self.linked("current")
-        os.sync()  # a power cut must not leave `current` on files that were never written
+        files.flush(self.folder)  # or a power cut could leave `current` on empty files
         files.write(self.path("switched"), "")
         files.link("generations/{}".format(number), self.path("current"))
         if old is not None:

@@ -1,6 +1,7 @@
 """Fills a generation with its locked packages, by uv, from hashes."""
 
 import base64
+import contextlib
 import csv
 import glob
 import json
@@ -21,6 +22,10 @@ def site_packages(generation: str) -> str:
     return glob.glob(os.path.join(glob.escape(generation), "lib", "python3*", "site-packages"))[0]
 
 
+class UvError(TaskError):
+    pass
+
+
 class Installer:
     def __init__(self, job: Json, lock: int) -> None:
         self.job = job
@@ -35,8 +40,17 @@ class Installer:
             "venv", "--no-project", "--python", manifest["python"]["path"], generation, *shared
         )
         pylock = os.path.join(generation, "pylock.toml")
-        files.write(pylock, self._pylock(manifest["packages"]))
         command = ("pip", "install", "--require-hashes", "--python", generation, "-r", pylock)
+        cached = [
+            package
+            for package in manifest["packages"]
+            if os.path.exists(tools(self.prefix, "unpacked", package["sha256"]))
+        ]
+        if cached:  # online, uv fetches them again from any index that sends no cache headers
+            files.write(pylock, self._pylock(cached))
+            with contextlib.suppress(UvError):
+                self._uv(*command, "--offline")
+        files.write(pylock, self._pylock(manifest["packages"]))
         self._uv(*command)
         # Installed files are hard links into the cache, so harm done to a stack is done there too.
         harmed = self._harmed(generation)
@@ -100,7 +114,7 @@ class Installer:
         result = process.run([self.uv, *arguments], None, environment, b"", _relay, [self.lock])
         if result.status != 0:
             message = "uv {} failed.".format(" ".join(a for a in arguments[:2] if a[0] != "-"))
-            raise TaskError(
+            raise UvError(
                 "package-failed", message, "Mend what it names, and run again.", result.output
             )
 
@@ -137,8 +151,8 @@ def forget(prefix: str, manifests: Iterable[Json]) -> None:
     """Drop from the cache what only these generations, now gone, had installed."""
     stacks = stacks_in(prefix)
     left = [stack.manifest(number) for stack in stacks for number in stack.numbers()]
-    needed = [package for manifest in left for package in manifest.get("packages", [])]
-    for package in (package for manifest in manifests for package in manifest.get("packages", [])):
+    needed = [package for manifest in left for package in _files(manifest)]
+    for package in (package for manifest in manifests for package in _files(manifest)):
         if all(package["sha256"] != other["sha256"] for other in needed):
             for kind in ("files", "unpacked"):
                 files.remove(tools(prefix, kind, package["sha256"]))
@@ -147,6 +161,10 @@ def forget(prefix: str, manifests: Iterable[Json]) -> None:
             cache = glob.escape(tools(prefix, "cache"))
             for found in glob.glob(os.path.join(cache, "archive-v*", "*", _dist_info(package))):
                 files.remove(os.path.dirname(found))
+
+
+def _files(manifest: Json) -> List[Json]:
+    return [*manifest.get("packages", []), *manifest.get("extras", [])]
 
 
 def _dist_info(package: Json) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from typing import ContextManager, List
 
 from . import files, process
@@ -42,6 +43,8 @@ def build(job: Json) -> Json:
         generation = stack.generation(number)
         try:
             installer.install(generation)
+            # The switch waits for the disk. Begun now, that overlaps the verification.
+            threading.Thread(target=files.flush, args=[stack.folder], daemon=True).start()
             libraries = isolate(generation, job)
             manifest = dict(
                 job["manifest"],

@@ -14,7 +14,7 @@ from ..findings import FindingError, error
 from ..host import Host
 from ..lock.compile import Kind, Question, pin
 from ..lock.files import system_of
-from ..lock.stack import _installer
+from ..lock.stack import installer
 from ..manifest import recipe_to_json
 from ..once import once
 from ..resolve import StackPlan
@@ -141,4 +141,4 @@ def build_tools(host: Host, spec: Spec, index: str | None) -> Lock:
     libraries = ("nvidia-cublas", f"nvidia-cublas-cu{major}", f"nvidia-cuda-nvrtc-cu{major}")
     kind = Kind(spec.python.version, host.arch, host.glibc)
     question = Question(kind, index, tuple(requirements), excludes=libraries)
-    return Lock(pin(question), _installer(question))
+    return Lock(pin(question), installer(question))

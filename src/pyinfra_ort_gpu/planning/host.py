@@ -130,7 +130,7 @@ def _with_room(host: Host, plan: StackPlan) -> StackPlan:
     if plan.action not in ("install", "repair") or not plan.lock or prefix.free is None:
         return plan
     needed = 20 << 20
-    for file in (*plan.lock.packages, plan.lock.uv):
+    for file in (*plan.lock.packages, *plan.lock.extras, plan.lock.uv):
         if file.sha256 not in prefix.unpacked and (file != plan.lock.uv or not prefix.unpacked):
             needed += file.size * (3 if file.local and file.sha256 not in prefix.shipped else 2)
     if needed <= prefix.free:

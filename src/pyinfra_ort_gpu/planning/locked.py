@@ -69,6 +69,7 @@ def portable(spec: Spec) -> Spec:
         python=replace(spec.python, path=""),
         cuda=replace(spec.cuda, folders=()),
         cudnn=replace(spec.cudnn, folder=spec.cudnn.folder and "host"),
+        tensorrt=spec.tensorrt and replace(spec.tensorrt, folder=""),
     )
 
 

@@ -1,0 +1,106 @@
+"""Lock files, bundles, and hosts that have neither a network nor a Python."""
+
+import hashlib
+import json
+import shutil
+
+import pytest
+from packaging.pylock import Pylock
+
+from lab import finish
+from pyinfra_ort_gpu.catalog.tables import parse_toml
+from tests.lab.stacks import deploy, findings, manifest, serves, settings, succeeded
+
+T4 = {"driver": "580.65.06", "gpus": ["7.5"]}
+
+
+def test_a_lock_holds_a_fleet_to_its_files_and_says_when_it_no_longer_fits(
+    lab, serving, index, tmp_path
+):
+    wanted = {"locks": str(tmp_path), "assume": T4}
+    inventory = lab.inventory(serving, settings(index, **wanted))
+    assert "wrote" in succeeded(lab.ort_gpu("lock", inventory)).stdout
+    (path,) = tmp_path.glob("*.toml")
+    assert path.name == "pylock.default-debian-12-x86_64-sm75.toml"
+    packages = Pylock.from_dict(parse_toml(path.read_text())).packages
+    assert {str(p.version) for p in packages if p.name == "onnxruntime-gpu"} == {"1.26.0"}
+    assert "kept" in succeeded(lab.ort_gpu("lock", inventory)).stdout
+
+    path.write_text(path.read_text().replace("\n", "\r\n\r\n"), "utf-16")
+    fresh = lab.start("fresh")
+    succeeded(deploy(lab, fresh, index, **wanted))
+    assert serves(fresh) == "1.26.0"
+
+    succeeded(lab.ort_gpu("lock", inventory, "--upgrade"))
+    succeeded(deploy(lab, fresh, index, **wanted))
+    assert serves(fresh) == "1.32.0"
+
+    stale = succeeded(
+        deploy(lab, fresh, index, **wanted | {"assume": T4 | {"driver": "550.54.14"}})
+    )
+    assert "lock-stale" in findings(stale, "warning")
+    assert f"{path.name} no longer fits" in stale.output
+    assert serves(fresh) == "1.26.0"
+
+
+@pytest.fixture
+def python_mirror(lab, host, tmp_path):
+    """Debian's CPython, packed and listed as uv's standalone ones are."""
+    pack = "tar -C /usr --transform 's,^,python/,S' --exclude __pycache__ -hcz --hard-dereference"
+    host.run(f"{pack} -f /srv/python.tar.gz bin/python3 bin/python3.11 lib/python3.11")
+    server = lab.serve()
+    archive = server.folder / "python.tar.gz"
+    archive.write_bytes(host.read_bytes("/srv/python.tar.gz"))
+    entry = {
+        "name": "cpython",
+        "os": "linux",
+        "libc": "gnu",
+        "arch": {"family": "x86_64", "variant": None},
+    }
+    entry |= {"major": 3, "minor": 11, "patch": 2, "prerelease": "", "variant": None}
+    entry |= {
+        "url": f"{server.url}/python.tar.gz",
+        "sha256": hashlib.sha256(archive.read_bytes()).hexdigest(),
+    }
+    (tmp_path / "pythons.json").write_text(json.dumps({"cpython-3.11.2-linux-x86_64-gnu": entry}))
+    return {"UV_PYTHON_DOWNLOADS_JSON_URL": str(tmp_path / "pythons.json")}
+
+
+def test_a_bare_host_with_no_route_out_is_provisioned_from_a_bundle(
+    lab, index, python_mirror, tmp_path
+):
+    sealed = lab.start("sealed", offline=True)
+    sealed.remove_python()
+    wanted = {"python": "3.11", "locks": str(tmp_path / "locks")}
+    succeeded(lab.ort_gpu("lock", lab.inventory(sealed, settings(index, **wanted), user="plain")))
+    succeeded(
+        lab.ort_gpu("bundle", tmp_path / "made", "--locks", tmp_path / "locks", env=python_mirror)
+    )
+    shutil.move(tmp_path / "made", tmp_path / "carried")
+    requests = len(index.requests)
+
+    offline = {"ORT_GPU_CACHE": str(tmp_path / "cache"), "UV_OFFLINE": "1"}
+    options = {"user": "plain", "env": offline}
+    data = settings(python="3.11", bundle=str(tmp_path / "carried"))
+    broken = lab.pyinfra_process(sealed, "deploys/ort_gpu.py", data=data, **options)
+    lines = iter(broken.stderr.readline, "")
+    assert any("onnxruntime" in line and ": 1" in line and "MB" in line for line in lines)
+    sealed.drop_connections()
+    assert findings(finish(broken)) == ["unreachable"]
+
+    resumed = succeeded(lab.pyinfra(sealed, "deploys/ort_gpu.py", data=data, **options))
+    sent = [line for line in resumed.output.splitlines() if "sending" in line]
+    assert "onnxruntime" in sent[0]
+    assert ": 0 of" not in sent[0]
+    current = "/home/plain/.local/share/ort-gpu/default/current"
+    assert serves(sealed, current, "plain") == "1.32.0"
+    assert manifest(sealed, current)["python"]["standalone"]
+    assert len(index.requests) == requests
+
+    sealed.run(f"rm {current}/libs/libcudnn.so.9")
+    assert (
+        "sending"
+        not in succeeded(lab.pyinfra(sealed, "deploys/ort_gpu.py", data=data, **options)).output
+    )
+    other = lab.pyinfra(sealed, "deploys/ort_gpu.py", data=data | {"ort_cuda": 12}, **options)
+    assert findings(other) == ["lock-stale"]

@@ -1,0 +1,188 @@
+"""Whatever goes wrong in an upgrade, the stack that served before still does."""
+
+import contextlib
+import signal
+import time
+
+from lab import finish
+from tests.lab.stacks import (
+    CURRENT,
+    INFER,
+    deploy,
+    findings,
+    manifest,
+    serves,
+    settings,
+    statuses,
+    succeeded,
+)
+
+STACK = "/opt/ort-gpu/default"
+NO_RETRIES = {"UV_HTTP_RETRIES": "0"}
+
+
+@contextlib.contextmanager
+def always_serving(host, pause=0.5):
+    """Runs a model through `current`, over and over. Fails if one run does."""
+    host.write("/srv/loop.py", INFER)
+    loop = host.spawn(
+        f"until [ -e /srv/stop ]; do {CURRENT}/bin/python /srv/loop.py || exit; sleep {pause}; done"
+    )
+    try:
+        yield
+    finally:
+        host.run("touch /srv/stop")
+        answers, complaints = loop.communicate()
+        host.run("rm /srv/stop")
+    assert loop.returncode == 0, complaints
+    assert answers.split()
+
+
+# Where an upgrade is killed: just before the agent does this to a path that ends like this.
+STEPS = {
+    "begin": ("os.rename", "3.unfinished"),
+    "venv": ("subprocess.Popen", "venv"),
+    "install": ("subprocess.Popen", "pylock.toml"),
+    "link": ("os.mkdir", "3/libs"),
+    "manifest": ("os.rename", "3/manifest.json"),
+    "verify": ("subprocess.Popen", "3/bin/python"),
+    "announce": ("os.rename", "/switched"),
+    "switch": ("os.rename", "/current"),
+    "previous": ("os.rename", "/previous"),
+    "hook": ("subprocess.Popen", "/srv/switches"),
+    "prune": ("shutil.rmtree", "generations/1"),
+}
+# It goes into the host's standard library, since the agent runs without site-packages.
+KILLER = """
+import os as _os, sys as _sys
+def _kill(event, arguments):
+    if event == {0!r} and {1!r} + "'" in repr(arguments[:2]) and _os.path.exists("/srv/armed"):
+        _os.rename("/srv/armed", "/srv/fired")
+        _os.kill(_os.getpid(), 9)
+if _sys.flags.no_site:
+    _sys.addaudithook(_kill)
+"""
+
+
+def test_a_run_killed_at_every_step_of_an_upgrade(lab, serving, index):
+    succeeded(deploy(lab, serving, index, version="1.32.0"))
+    image = serving.snapshot()
+    hosts = [lab.start(step, image=image, layered=True) for step in STEPS]
+    upgrade = {"version": "1.26.0", "on_switch": "echo once >> /srv/switches"}
+    with contextlib.ExitStack() as loops:
+        for host in hosts:
+            module = "/usr/lib/python3.11/zipfile.py"
+            host.write(module, host.read(module) + KILLER.format(*STEPS[host.name]))
+            host.write("/srv/armed", "")
+            loops.enter_context(always_serving(host, pause=6))
+        killed = deploy(lab, hosts, index, **upgrade)
+        assert set(statuses(killed).values()) == {"failed"}
+        for number, host in enumerate(hosts):
+            assert host.exists("/srv/fired"), host.name
+            assert serves(host) == ("1.26.0" if number > list(STEPS).index("switch") else "1.32.0")
+        succeeded(deploy(lab, hosts, index, **upgrade))
+    for host in hosts:
+        assert (manifest(host)["ort"]["version"], host.read("/srv/switches")) == (
+            "1.26.0",
+            "once\n",
+        )
+        assert host.run(f"ls {STACK}/generations").stdout.split() == ["2", "3"], host.name
+        assert host.run(f"ls {STACK}").stdout.split() == ["current", "generations", "previous"]
+        assert manifest(host, f"{STACK}/previous")["generation"] == 2, host.name
+
+
+def test_an_index_that_fails(lab, serving, index):
+    def upgrade():
+        return deploy(lab, serving, index, version="1.32.0", options={"env": NO_RETRIES})
+
+    serving.run("echo UV_HTTP_RETRIES=1 >> /etc/environment")
+    with always_serving(serving):
+        for files, fault in ((".*", 500), (r"cublas.*\.whl", "corrupt")):
+            index.fail(files, fault)
+            result = upgrade()
+            assert (findings(result)[0], serves(serving)) == ("download-failed", "1.26.0")
+            index.heal()
+        assert "generation 1 stays current" in result.output
+        index.fail(r"onnxruntime.*\.whl", "truncate", times=1)
+        index.fail("cudnn-cu13/$", 500, times=1)
+        succeeded(deploy(lab, serving, index, version="1.32.0"))
+    assert serves(serving) == "1.32.0"
+
+
+def test_a_full_disk(lab, index):
+    host = lab.start("host", tmpfs={"/opt": "1500m"})
+    succeeded(deploy(lab, host, index, version="1.26.0"))
+
+    def leave(megabytes):
+        free = int(host.run("df -m --output=avail /opt").stdout.split()[1])
+        host.run(f"fallocate -l {free - megabytes}m /opt/filler.{megabytes}")
+
+    with always_serving(host):
+        leave(100)
+        early = deploy(lab, host, index, version="1.32.0")
+        assert (findings(early), "installing" in early.output) == (["disk-full"], False)
+
+        host.run("rm /opt/filler.*")  # now it fills up after the check
+        process = upgrading(lab, host, index, until="installing")
+        leave(30)
+        assert findings(finish(process))[0] == "disk-full"
+        assert host.run(f"ls {STACK}/generations").stdout == "1\n"
+
+        host.run("rm /opt/filler.*")
+        succeeded(deploy(lab, host, index, version="1.32.0"))
+
+
+def upgrading(lab, hosts, index, until, **more):
+    """A run that has just printed `until`."""
+    data = settings(index, version="1.32.0", **more)
+    process = lab.pyinfra_process(hosts, "deploys/ort_gpu.py", data=data)
+    assert any(until in line for line in iter(process.stderr.readline, ""))
+    return process
+
+
+def test_frozen_and_dying_hosts_among_healthy_ones(lab, stack_image, index):
+    healthy, frozen, cut, dying = (
+        lab.start(name, image=stack_image) for name in ("healthy", "frozen", "cut", "dying")
+    )
+    dying.write("/usr/local/bin/nvidia-smi", "#!/bin/sh\nkill -9 -1\n", 0o755)
+    fleet = [healthy, frozen, cut, dying]
+    process = upgrading(lab, fleet, index, until="installing", response_timeout=12)
+    frozen.freeze()
+    cut.drop_connections()
+    result = finish(process)
+
+    assert result.returncode == 1
+    outcome = {host: status for (host, _), status in statuses(result).items()}
+    assert outcome == {"healthy": "staged", "frozen": "failed", "cut": "failed", "dying": "failed"}
+    assert set(findings(result)) == {"timeout", "unreachable"}
+    frozen.thaw()
+    assert serves(frozen) in ("1.26.0", "1.32.0")
+    succeeded(deploy(lab, [frozen, cut], index, version="1.32.0"))
+    assert [serves(host) for host in (frozen, cut)] == ["1.32.0"] * 2
+
+
+def test_ctrl_c_exits_non_zero_and_the_host_clears_up(lab, serving, index):
+    process = upgrading(lab, serving, index, until="installing")
+    index.fail(r"\.whl", "hang")
+    wait_for(lambda: serving.exists(f"{STACK}/generations/2/pylock.toml"))
+    process.send_signal(signal.SIGINT)
+    assert finish(process).returncode == 130
+    wait_for(lambda: serving.run(f"ls {STACK}/generations").stdout == "1\n")
+    assert serves(serving) == "1.26.0"
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_two_runs_do_not_interleave(lab, serving, index):
+    lock = serving.spawn("exec flock /opt/ort-gpu/.ort-gpu/lock sh -c 'echo; read x'", stdin=-1)
+    lock.stdout.readline()
+    runs = [upgrading(lab, serving, index, until="waiting for another run") for _ in range(2)]
+    lock.communicate("\n")
+    outputs = [succeeded(finish(run)).output for run in runs]
+    assert sorted("installed by another run" in output for output in outputs) == [False, True]
+    assert serving.run(f"ls {STACK}/generations").stdout.split() == ["1", "2"]

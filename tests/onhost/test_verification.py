@@ -1,0 +1,83 @@
+"""The models are valid ONNX with the right answers, and no bad observation passes."""
+
+import numpy
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from pyinfra_ort_gpu.findings import Finding
+from pyinfra_ort_gpu.onhost.judge import Run, judge
+from pyinfra_ort_gpu.onhost.models import MODELS, relative_error
+
+CUDA = "CUDAExecutionProvider"
+GPU = {"index": 0, "name": "H100", "uuid": "GPU-1", "instance": "GPU-1"}
+LIBRARIES = {name: f"/stack/{name}" for name in (f"{model.library}so.9" for model in MODELS)}
+JOB = {"libraries": LIBRARIES, "cuda_major": 13, "patience": 5}
+
+
+@pytest.mark.parametrize(
+    "model", [model for model in MODELS if model.on_cpu], ids=lambda m: m.operator
+)
+def test_each_answer_is_what_onnx_defines(model):
+    given = model.random_input()
+    (found,) = ReferenceEvaluator(onnx.load_from_string(model.encode())).run(None, given)
+    assert relative_error(found, model.answer(*given.values())) < 1e-5
+    assert not numpy.array_equal(given["x0"], model.random_input()["x0"])
+
+
+@pytest.mark.parametrize("found", [[1, float("nan")], [1], [[1, 2]], [1, float("inf")]])
+def test_what_is_not_the_answer_is_infinitely_wrong(found):
+    assert relative_error(found, [1, 2]) == float("inf")
+
+
+def codes(changed=None, loaded=None, status=0, until=None):
+    """The findings for a healthy run with these steps changed, or cut off at a step."""
+    steps = {"import": {"available": [CUDA]}, "driver": {"ordinal": 0, "free": 1 << 34}}
+    steps |= {m.operator: {"provider": CUDA, "error": 3e-4, "library": m.library} for m in MODELS}
+    steps |= {"cudnn": {"cuda_major": 13}}
+    events = []
+    for name, seen in steps.items():
+        events.append({"step": name})
+        if name == until:
+            break
+        change = (changed or {}).get(name, {})
+        said = {"raised": change} if isinstance(change, str) else {"seen": seen | change}
+        events.append({"step": name, "loaded": loaded or list(LIBRARIES.values()), **said})
+    else:
+        events.append({"result": None})
+    return [Finding(**found).code for found in judge(Run(GPU, events, status, ""), JOB)]
+
+
+def test_a_healthy_run_passes():
+    assert codes() == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ({"changed": {"Conv": {"error": 0.18}}}, ["wrong-result"]),
+        ({"changed": {"Rfft": {"error": float("nan")}}}, ["wrong-result"]),
+        ({"changed": {"Sub": {"provider": "CPUExecutionProvider"}}}, ["cpu-fallback"]),
+        ({"changed": {"Conv": "cuDNN is unavailable"}}, ["inference-failed"]),
+        ({"changed": {"import": {"available": []}}}, ["cpu-wheel-shadow"]),
+        ({"changed": {"driver": {"call": "cuInit", "status": 34}}}, ["driver-stub"]),
+        ({"changed": {"driver": {"call": "cuDevicePrimaryCtxRetain", "status": 46}}}, ["gpu-busy"]),
+        ({"changed": {"MatMul": "CUBLAS_STATUS_ALLOC_FAILED"}}, ["gpu-busy"]),
+        ({"changed": {"cudnn": {"cuda_major": 12}}}, ["cudnn-mixed"]),
+        ({"status": -6, "until": "Conv"}, ["inference-failed"]),
+        ({"status": 0, "until": "Conv"}, ["inference-failed"]),
+        ({"status": None, "until": "Conv"}, ["timeout"]),
+        ({"loaded": list(LIBRARIES.values())[:-1]}, ["library-missing"]),
+        ({"loaded": [*LIBRARIES.values(), "/usr/lib/libcublasLt.so.13"]}, ["library-stray"]),
+        (
+            {"loaded": [*LIBRARIES.values(), "/usr/lib/libcudnn_ops.so.9"]},
+            ["cudnn-mixed", "library-stray"],
+        ),
+        (
+            {"loaded": [*LIBRARIES.values(), "/usr/local/cuda/compat/libcuda.so.580"]},
+            ["library-stray"],
+        ),
+    ],
+)
+def test_nothing_else_does(fault, expected):
+    assert codes(**fault) == expected
