@@ -37,6 +37,11 @@ class Apt(Manager):
         output = self.ask("dpkg-query", "-W", "-f", fields, *names).output if names else ""
         return dict(re.findall(r"^(?:installed|triggers-\w+) (\S+) (\S+)$", output, re.M))
 
+    def any_unpacked(self, names: Sequence[str]) -> bool:
+        query = ["dpkg-query", "-W", "-f", "${db:Status-Status}\\n", *names]
+        states = self.ask(*query).output if names else ""
+        return bool(re.search(r"^(installed|unpacked|half-|triggers-)", states, re.M))
+
     def owner(self, path: str) -> Optional[str]:
         result = self.ask("dpkg-query", "-S", path)
         match = re.search(r"^([a-z0-9][\w.+-]+)[:,]\S* .*/", result.output, re.M)

@@ -62,7 +62,8 @@ class Dnf(Manager):
 
     def simulate(self, packages: Sequence[str], again: bool) -> Transaction:
         result = self.ask(*self._install(again), "--assumeno", *packages)
-        if "Transaction Summary" not in result.output:
+        # With success, there is nothing to do: a package of another name provides it.
+        if "Transaction Summary" not in result.output and result.status != 0:
             raise self.failure(result)
         return read_transaction(result.output)
 

@@ -74,6 +74,9 @@ class Manager(abc.ABC):
     @abc.abstractmethod
     def finish_interrupted(self) -> None: ...
 
+    def any_unpacked(self, names: Sequence[str]) -> bool:
+        return bool(self.installed(names))
+
     def pattern(self, version: str) -> str:
         """A pattern of versions in Debian's notation, in this manager's."""
         return version
@@ -140,6 +143,7 @@ class Manager(abc.ABC):
             if not self.owner(path):
                 files.remove(path)
         self.record.set("sources", None)
+        self._replaced = {}
         return bool(paths)
 
     @property

@@ -48,8 +48,10 @@ def provide(manager: Manager, packages: Sequence[Json], paths: Sequence[str] = (
             same = [manager.exactly(name, version) for name, version in damaged.items()]
             done += _carry_out(manager, same, True)
     finally:
-        if not done or manager.transient:
-            with uninterrupted():
+        with uninterrupted():
+            if manager.transient:
+                manager.drop_source()
+            elif not done:
                 manager.undo_source()
     return done
 
@@ -111,8 +113,7 @@ def _carry_out(manager: Manager, packages: List[str], again: bool) -> List[str]:
             manager.install(packages, again, bool(transaction.removed))
             record.set("installing", None)
         except TaskError:
-            arrived = manager.installed(transaction.new)
-            if not arrived and not transaction.changed:
+            if not manager.any_unpacked(transaction.new) and not transaction.changed:
                 record.set("installing", None)
                 record.discard("packages", ours)
             raise
