@@ -73,7 +73,7 @@ def test_two_toolkits_stay_off_the_loader_through_upgrades_and_go_without_a_trac
     for host, (installed, cache, files) in zip(fleet, original, strict=True):
         assert set(packages(host)) == set(installed)
         assert cached(host) == cache
-        assert not state(host)[2] ^ files
+        assert sorted(state(host)[2] ^ files) == []
 
 
 def test_the_modes_converge_both_ways_on_a_host_with_its_own_toolkit(lab, host):

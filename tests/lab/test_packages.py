@@ -11,6 +11,7 @@ from tests.lab.systems import (
     DEPLOY,
     REMOVE,
     assert_unchanged,
+    cached,
     codes,
     packages,
     row,
@@ -139,7 +140,7 @@ def test_each_fault_is_a_finding_that_leaves_the_host_as_it_was(lab):
     assert not any(host.exists("/opt/ort-gpu/default") for host in hosts)
 
 
-def test_locks_proxies_logins_and_a_host_without_python(lab):
+def test_locks_proxies_logins_a_failed_script_and_a_host_without_python(lab):
     repository = lab.cuda_repository("debian-12", "12.8", cudnn={})
     private = lab.serve(repository.server.folder, auth=("me", "s3cret/"))
     proxy = lab.serve(repository.server.folder)
@@ -151,6 +152,10 @@ def test_locks_proxies_logins_and_a_host_without_python(lab):
         lab.start("login-rpm").become("rocky-9"),
         lab.start("suse").become("opensuse"),
     )
+    flaky = lab.start("flaky").become("debian-12")
+    spoiled = lab.cuda_repository("debian-12", "12.8", cudnn={})
+    (cufft,) = (each for each in spoiled.packages if each.name == "libcufft-12-8")
+    spoiled.publish(replace(cufft, after_install="test -e /mended"))
     bare = lab.start("bare")
     bare.remove_python()
     holders = [host.spawn(HOLD_LOCK, stdin=subprocess.PIPE) for host in (patient, impatient)]
@@ -165,6 +170,7 @@ def test_locks_proxies_logins_and_a_host_without_python(lab):
         login: with_login,
         login_rpm: with_login,
         lacking: {"ort_repo_url": older.base_url},
+        flaky: {"ort_repo_url": spoiled.base_url},
         other: {},
         bare: {},
     }
@@ -192,3 +198,10 @@ def test_locks_proxies_logins_and_a_host_without_python(lab):
             "grep -rls s3cret /etc /var /run /opt/ort-gpu/*/*/*/*.json", check=False
         ).stdout
     login.run("apt-get update")
+
+    assert codes(result, flaky) == {"package-failed"}
+    assert not cached(flaky)
+    flaky.write("/mended", "")
+    result = lab.pyinfra({flaky: hosts[flaky]}, DEPLOY, data=data)
+    assert result.returncode == 0, result
+    assert not flaky.run("dpkg --audit").stdout

@@ -75,7 +75,8 @@ def system_versions(host: Host, settings: HostSettings, spec: Spec) -> tuple[tup
         return ()
     index, newest = _index(url), []
     for package in packages:
-        fitting = fnmatch.filter(index.get(package.name, ()), package.version or "*")
+        pattern = package.version.replace("+", "[+.]") or "*"  # an rpm has a dot for a deb's plus
+        fitting = fnmatch.filter(index.get(package.name, ()), pattern)
         if not fitting:
             message = redact(f"{url} lists no {package.name} {package.version}".strip() + ".")
             raise FindingError(error("cuda-unavailable", message, "Use ort_cuda_source=wheels."))

@@ -11,6 +11,7 @@ from ..catalog.platforms import companion_libraries, cuda_package
 from ..host import Host
 from ..stack import Spec
 from .cuda import cuda_sonames
+from .extras import tensorrt_packages
 from .model import StackPlan, platform_of
 from .system_model import Need, Package
 from .system_record import SystemRecord
@@ -26,6 +27,7 @@ def spec_packages(host: Host, spec: Spec) -> tuple[Package, ...]:
         packages += [Package(cuda_package(soname, spec.cuda.version)) for soname in sonames]
         if spec.cudnn.folder:
             packages.append(_cudnn_package(spec))
+    packages += tensorrt_packages(spec)
     if python := _python_package(host, spec):
         packages.append(python)
     return tuple(dict.fromkeys(packages))

@@ -81,6 +81,9 @@ def settle(record: Record) -> List[str]:
     for key in ("toolkits", "bystanders"):
         record.set(key, list(filter(os.path.isdir, record.names(key))))
     changes = guard.after(record.data) + _register(record.data.get("registered"))
+    for saved in glob.glob("/etc/ld.so.conf.d/*.rpmsave"):  # rpm takes our edits for the owner's
+        if all(line.startswith(guard.MARK) for line in guard.read_lines(saved)):
+            files.remove(saved)
     _set_hooks(record)
     record.set("links", record.names("toolkits") and guard.link_targets())
     link = "/usr/local/cuda"
