@@ -115,6 +115,7 @@ def _job(host: Host, plan: StackPlan, key: str) -> dict[str, Any]:
     usual = [major for major in compilers(platform_of(host)) if major in accepted]
     return {
         "key": key,
+        "name": plan.name,
         "version": str(version),
         "architectures": recipe.architectures,
         "options": recipe.options,

@@ -11,10 +11,10 @@ from ..findings import FindingError
 from ..manifest import manifest_to_json
 from ..resolve import StackPlan
 from ..resolve.cuda import cuda_sonames
-from ..resolve.extras import tensorrt_packages, tensorrt_sonames
+from ..resolve.extras import tensorrt_sonames
 from .agent import Agent
 from .outcome import StackOutcome
-from .system import install_packages
+from .tensorrt import provide_tensorrt
 from .verification import PASSED, outcome_of, verification_job
 
 
@@ -33,7 +33,7 @@ def build_generation(agent: Agent, plan: StackPlan) -> StackOutcome:
     from .ship import ship
 
     _provide_python(agent, plan)
-    _provide_tensorrt(agent, plan)
+    provide_tensorrt(agent, plan)
     if not plan.lock:
         from .build import with_wheel
 
@@ -78,18 +78,6 @@ def _provide_python(agent: Agent, plan: StackPlan) -> None:
         bundled = plan.lock.python if plan.lock else None
         archive = bundled or standalone_python(python.version, agent.host.arch)
         unpack_python(agent, archive, python.path)
-
-
-def _provide_tensorrt(agent: Agent, plan: StackPlan) -> None:
-    spec, host = plan.spec, agent.host
-    assert spec
-    if not spec.tensorrt or not (packages := tensorrt_packages(spec)):
-        return
-    folder, sonames = spec.tensorrt.folder, tensorrt_sonames(spec)
-    there = any(t.folder == folder and t.libraries >= {*sonames} for t in host.tensorrts)
-    if not (there and spec.tensorrt.source == "jetpack"):
-        for note in install_packages(agent, packages, [f"{folder}/{name}" for name in sonames]):
-            agent.remote.log(note)
 
 
 def _indexes(plan: StackPlan) -> dict[str, str]:

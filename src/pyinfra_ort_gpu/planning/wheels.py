@@ -61,7 +61,10 @@ def wheel_file(wheel: Wheel, own: str | None, mirror: str | None) -> Path:
 def _on_feed(wheel: Wheel, mirror: str | None) -> IndexFile | None:
     """The feed is only listed. As an extra index, it could lose to the file of the same name."""
     build = wheel.build
-    for listed in list_wheels("onnxruntime-gpu", mirror or feed_index(wheel.feed)):
+    offered = list_wheels("onnxruntime-gpu", mirror or feed_index(wheel.feed))
+    if mirror and not offered and not local_path(mirror):
+        offered = list_wheels("onnxruntime-gpu", f"{mirror.rstrip('/')}/simple/")
+    for listed in offered:
         if (
             listed.version == build.version
             and build.arch in listed.glibc

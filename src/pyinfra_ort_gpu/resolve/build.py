@@ -25,7 +25,7 @@ def build_candidates(request: Request) -> list[Wheel]:
     for version in _releases(request):
         if not (needs := needs_of(version)):
             continue
-        for cuda in _minors(request, needs):
+        for cuda in _minors(request, version, needs):
             for cudnn in _majors(needs.cudnn, jetpack.cudnn if jetpack else None):
                 wheels.append(_candidate(request, version, needs, cuda, cudnn))
     return wheels
@@ -53,9 +53,11 @@ def build_blockers(request: Request, wheel: Wheel) -> Iterator[Blocker]:
         what = f"nvcc of CUDA {needs.cuda} to be built"
         yield Blocker("build-failed", "need", what, remedy, f"the host can have {have}")
     elif not _has_compiler(request, needs, cuda):
-        found = f"{host.os} has GCC {', '.join(map(str, compilers(request.platform)))}"
-        what = f"GCC {needs.gcc} or later, within what CUDA {cuda} accepts"
-        yield Blocker("build-failed", "need", what, "Build an older release.", found)
+        known = sorted(compilers(request.platform))
+        found = f"{host.os} has GCC {', '.join(map(str, known))}"
+        too_old = known[-1] < needs.gcc
+        what = f"GCC {needs.gcc} or later" if too_old else f"a GCC that nvcc {cuda} accepts"
+        yield Blocker("build-failed", "need", what, "Build another release.", found)
     elif host.glibc and not compiles_against(cuda, host.glibc):
         found = f"nvcc {cuda} cannot compile against glibc {host.glibc}"
         yield Blocker("build-failed", "need", "a later CUDA", "Upgrade the driver.", found)
@@ -93,14 +95,18 @@ def _obtainable(request: Request) -> list[Version]:
     return list(dict.fromkeys(minors))
 
 
-def _minors(request: Request, needs: Needs) -> list[Version]:
+def _minors(request: Request, version: Version, needs: Needs) -> list[Version]:
     """The best minor of each major. Where none will do, one that shows what is lacking."""
     usable = [cuda for cuda in _obtainable(request) if needs.cuda.allows(cuda)]
+    # The minor that its published wheel was built with is known to compile it.
+    proven = {build.cuda for build in request.supply.catalog.ort if build.version == version}
     usable.sort(
         key=lambda cuda: (
             not request.settings.cuda.allows(cuda),
             not all(gpu_family(cc).cuda.allows(cuda) for cc in request.target.capabilities),
             not _has_compiler(request, needs, cuda),
+            not toolkit_for(request.host, request.settings, cuda),
+            cuda not in proven,
         )
     )
     best = {cuda.major: cuda for cuda in reversed(usable)}

@@ -58,7 +58,29 @@ def choose_tensorrt(
         found = f"JetPack {jetpack.version} has TensorRT {jetpack.tensorrt}"
         remedy = f"Use a wheel that was built for JetPack {jetpack.version}."
         return Blocker("jetpack-mismatch", "need", f"TensorRT {releases}", remedy, found)
-    return _on_server(request, major, releases, kept.tensorrt if kept else None)
+    choice = _on_server(request, major, releases, kept.tensorrt if kept else None)
+    if isinstance(choice, TensorRtChoice) and (other := _rival(request, choice, build.cuda.major)):
+        found = f"stack {other} has another one, and a host can hold only one"
+        remedy = "Give both stacks the same CUDA major and ort_tensorrt."
+        what += f" for CUDA {build.cuda.major}"
+        return Blocker("cuda-unavailable", "need", what, remedy, found)
+    return choice
+
+
+def _rival(request: Request, choice: TensorRtChoice, cuda_major: int) -> str | None:
+    """Another stack whose TensorRT these packages would replace."""
+    for stack in request.host.prefix.stacks:
+        spec = stack.manifest.spec if stack.manifest else None
+        if not spec or not spec.tensorrt or stack.name == request.settings.name:
+            continue
+        theirs = spec.tensorrt
+        if (theirs.source, choice.source, theirs.major) == (
+            "packages",
+            "packages",
+            choice.major,
+        ) and (theirs.releases != choice.releases or spec.cuda.version.major != cuda_major):
+            return stack.name
+    return None
 
 
 def _on_server(

@@ -43,7 +43,9 @@ def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fi
         found = f"ort_cuda is {request.settings.cuda}"
         return [*blockers, Blocker("no-wheel", "need", f"CUDA {build.cuda.major}", found=found)]
     if unserved := _unserved(request, build):
-        return blockers if any(b.code == unserved.code for b in blockers) else [*blockers, unserved]
+        blockers += [] if any(b.code == unserved.code for b in blockers) else [unserved]
+        on_jetson = choose_cuda(request, build, None) if request.jetpack else None
+        return [*blockers, on_jetson] if isinstance(on_jetson, Blocker) else blockers
 
     chosen = choose_cuda(request, build, kept.cuda if kept else None)
     if isinstance(chosen, Blocker):

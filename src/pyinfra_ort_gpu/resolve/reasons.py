@@ -100,6 +100,14 @@ def refusal(request: Request, choice: Choice) -> list[Finding]:
         if all(blocker.code == "cuda-unavailable" for blocker in blockers):
             return findings  # the wheel fits; its libraries cannot be had
     details = why_others_lost(choice) or [_nothing_allowed(request)]
+    source = request.settings.build_source
+    if request.settings.build and source and source.version and not choice.unbuilt:
+        details.append(f"ort_build_source is release {source.version}, which the pins rule out.")
+    details += dict.fromkeys(
+        f"The feed {wheel.feed}, or its mirror, lists no file of {wheel.build.version} that fits."
+        for wheel in request.supply.absent
+        if wheel.feed
+    )
     message = "\n".join(["No onnxruntime-gpu wheel fits this host and these settings.", *details])
     return [*findings, error("no-wheel", message, _ways_out(request))]
 
@@ -110,8 +118,6 @@ def _nothing_allowed(request: Request) -> str:
         pins.append(f"onnxruntime{pin} in ort_requirements")
     if own := request.supply.own_wheel:
         return f"ort_wheel is release {own.build.version}, against {' and '.join(pins)}."
-    if request.settings.build and (source := request.settings.build_source) and source.version:
-        return f"ort_build_source is release {source.version}, against {' and '.join(pins)}."
     where = f"JetPack {request.jetpack.version}" if request.jetpack else request.host.arch
     index = " in ort_index_url" if request.settings.index_url else ""
     return (

@@ -101,6 +101,7 @@ class _Build:
             "CC": "gcc".join(compiler.rsplit("g++", 1)),
             "CXX": compiler,
             "CUDAHOSTCXX": compiler,
+            "CMAKE_GENERATOR": "Ninja",
             "CUDACXX": job["cuda_home"] + "/bin/nvcc",
             "CUDNN_PATH": cudnn,  # newer releases look here, and not at --cudnn_home
             "TMPDIR": os.path.join(self.build, "tmp"),  # nvcc's files outgrow a /tmp in memory

@@ -6,6 +6,7 @@ A build's folder holds `log`, `running` (locked for as long as it runs) and, at 
 
 import contextlib
 import fcntl
+import glob
 import json
 import os
 import re
@@ -37,8 +38,17 @@ def examine(job: Json) -> Json:
     folder = build_folder(job)
     if _running(folder) or _wheel(folder):
         return {"begun": True, "missing": []}
+    _clear_superseded(folder, job["name"])
     toolchain.check_room(folder, job)
     return {"begun": False, "missing": toolchain.missing(job)}
+
+
+def _clear_superseded(folder: str, stack: str) -> None:
+    """A failed build leaves gigabytes, which are of no use once the stack needs another."""
+    for note in glob.glob(os.path.join(glob.escape(os.path.dirname(folder)), "*", "stack.json")):
+        other = os.path.dirname(note)
+        if other != folder and files.read_json(note) == stack and not _running(other):
+            files.remove(other)
 
 
 def start(job: Json) -> None:
@@ -47,6 +57,7 @@ def start(job: Json) -> None:
         if _running(folder) or _wheel(folder):  # another controller was quicker
             return
         os.makedirs(folder, exist_ok=True)
+        files.write_json(os.path.join(folder, "stack.json"), job["name"])
         ready = os.path.join(folder, "tools", "ready")
         if not os.path.exists(ready):
             files.remove(os.path.dirname(ready))
@@ -61,7 +72,7 @@ def _detach(folder: str, job: Json) -> None:
     """The child inherits the lock on `running`, and nothing of the connection."""
     with open(os.path.join(folder, "log"), "wb") as log:
         child = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", channel.source("boot")],
+            [sys.executable, "-I", "-S", "-B", "-c", channel.source("boot")],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

@@ -1,0 +1,60 @@
+"""TensorRT from stand-in packages, which load and compute nothing."""
+
+import pytest
+
+from lab import Link, Package
+from lab.libraries import Library
+from pyinfra_ort_gpu.onhost.judge import Run, judge
+from tests.lab.stacks import CURRENT, deploy, succeeded
+from tests.lab.systems import packages, upgrade
+
+PARTS = {
+    "libnvinfer10": "libnvinfer",
+    "libnvinfer-plugin10": "libnvinfer_plugin",
+    "libnvonnxparsers10": "libnvonnxparser",
+}
+
+
+def tensorrt(target, version, cuda):
+    for name, stem in PARTS.items():
+        real = f"{stem}.so.{version.rpartition('.')[0]}"
+        files = {
+            f"{target.libdir}/{real}": Library(f"{stem}.so.10", f"{version}+{cuda}").build(),
+            f"{target.libdir}/{stem}.so.10": Link(real),
+        }
+        yield Package(name, f"{version}-1+cuda{cuda}", files, after_install="ldconfig")
+
+
+@pytest.mark.parametrize("identity", ["ubuntu-22.04", "rocky-9"])
+def test_it_is_the_variant_for_the_stacks_cuda_and_stays_so(lab, serving, index, identity):
+    host = serving.become(identity)
+    offers = [("10.9.0.34", "12.8"), ("10.14.1.48", "12.9"), ("10.16.1.11", "13.2")]
+    extra = [package for offer in offers for package in tensorrt(host.target, *offer)]
+    nvidia = lab.cuda_repository(identity, extra=extra)
+    data = {"repo_url": nvidia.base_url, "repo_fingerprint": nvidia.fingerprint, "tensorrt": True}
+    succeeded(deploy(lab, host, index, **data))
+    assert "10.14.1" in host.run(f"readlink -f {CURRENT}/libs/libnvonnxparser.so.10").stdout
+
+    upgrade(host, identity)
+    assert {packages(host)[name][-8:] for name in PARTS} == {"cuda12.9"}
+
+    host.run(f"rm {host.target.libdir}/libnvinfer.so.10.14.1")
+    succeeded(deploy(lab, host, index, **data))
+    assert host.exists(f"{CURRENT}/libs/libnvinfer.so.10")
+
+
+@pytest.mark.parametrize(
+    ("provider", "loaded", "codes"),
+    [
+        ("TensorrtExecutionProvider", ["/trt/libnvinfer.so.10"], []),
+        ("CUDAExecutionProvider", ["/trt/libnvinfer.so.10"], ["cpu-fallback"]),
+        ("TensorrtExecutionProvider", [], ["library-missing"]),
+        ("TensorrtExecutionProvider", ["/other/libnvinfer.so.10"], ["library-stray"]),
+    ],
+)
+def test_only_its_own_provider_and_library_count(provider, loaded, codes):
+    seen = {"provider": provider, "error": 0.0, "library": "libnvinfer."}
+    events = [{"step": "TensorRT", "seen": seen, "loaded": loaded}, {"result": None}]
+    run = Run({"index": 0, "name": "T4"}, events, 0, "")
+    job = {"libraries": {"libnvinfer.so.10": "/trt/libnvinfer.so.10"}, "cuda_major": 12}
+    assert [finding["code"] for finding in judge(run, job)] == codes
