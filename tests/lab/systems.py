@@ -70,7 +70,9 @@ def upgrade(host, identity):
 
 def assert_unchanged(lab, fleet, data, commands=1):
     """Running again changes nothing, and by default costs each host only its survey."""
-    before = [(state(host), host.commands() + commands) for host in fleet]
+    states = [state(host) for host in fleet]
+    counts = [host.commands() + commands for host in fleet]
     again = lab.pyinfra(fleet, DEPLOY, data=data)
     assert again.returncode == 0, again
-    assert [(state(host), host.commands()) for host in fleet] == before, again
+    assert [state(host) for host in fleet] == states
+    assert [host.commands() for host in fleet] == counts

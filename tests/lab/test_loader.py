@@ -28,9 +28,7 @@ def test_two_toolkits_stay_off_the_loader_through_upgrades_and_go_without_a_trac
         for identity in ("ubuntu-22.04", "rocky-8")
     )
     identities = {"bare": "ubuntu-22.04", "debs": "ubuntu-22.04", "runfile": "rocky-8"}
-    bare, debs, runfile = fleet = [
-        lab.start(name).become(each) for name, each in identities.items()
-    ]
+    _, debs, runfile = fleet = [lab.start(name).become(each) for name, each in identities.items()]
     ubuntu.add_to(debs, "cuda-libraries-12-2")
     runfile.run("cd /usr/local && mkdir cuda-12.1 && ln -s cuda-12.1 cuda")
     (runtime,) = libraries.cuda("cudart", "12.1", "12.1.105")

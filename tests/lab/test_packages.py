@@ -7,6 +7,12 @@ import pytest
 
 from lab import Link, Package, Target, finish
 from lab.keys import Key
+from pyinfra_ort_gpu.converge.agent import Agent
+from pyinfra_ort_gpu.converge.remote import Output, survey
+from pyinfra_ort_gpu.converge.system import install_packages, package_versions
+from pyinfra_ort_gpu.findings import FindingError
+from pyinfra_ort_gpu.resolve import system_model
+from pyinfra_ort_gpu.settings import parse_settings
 from tests.lab.systems import (
     DEPLOY,
     REMOVE,
@@ -17,6 +23,7 @@ from tests.lab.systems import (
     row,
     settings,
     state,
+    upgrade,
 )
 
 pytestmark = pytest.mark.network
@@ -205,3 +212,35 @@ def test_locks_proxies_logins_a_failed_script_and_a_host_without_python(lab):
     result = lab.pyinfra({flaky: hosts[flaky]}, DEPLOY, data=data)
     assert result.returncode == 0, result
     assert not flaky.run("dpkg --audit").stdout
+
+
+@pytest.mark.parametrize("identity", ["ubuntu-24.04", "rocky-9"])
+def test_further_packages_come_by_pattern_are_held_and_never_replace_the_hosts(lab, identity):
+    versions = ("10.9.0.34-1+cuda12.8", "10.14.1.48-1+cuda12.9", "10.14.1.48-1+cuda13.0")
+    extra = [Package(name, version) for name in ("libnvinfer10", "theirs") for version in versions]
+    repository = lab.cuda_repository(identity, extra=extra)
+    host = lab.start().become(identity)
+    host.install(extra[-1])
+    data = {"ort_repo_url": repository.base_url, "ort_repo_fingerprint": repository.fingerprint}
+
+    class Shell:
+        def run(self, command, stdin=(), **_):
+            done = host.spawn(command, stdin=subprocess.PIPE)
+            stdout, stderr = done.communicate("".join(f"{line}\n" for line in stdin))
+            return Output(done.returncode == 0, stdout.splitlines(), stderr)
+
+        name = host.name
+
+    wanted = parse_settings(data)
+    agent = Agent(Shell(), survey(Shell(), wanted), wanted)
+    tensorrt = [system_model.Package("libnvinfer10", "10.*+cuda12.*", hold=True)]
+    assert "installed libnvinfer10" in install_packages(agent, tensorrt)
+    assert install_packages(agent, tensorrt) == ()
+    upgrade(host, identity)
+    found = package_versions(agent, ["libnvinfer10", "absent"])
+    assert {name: v.replace(".cuda", "+cuda") for name, v in found.items()} == {
+        "libnvinfer10": versions[1]
+    }
+    for name, said in (("theirs", "The host has theirs 10.14"), ("nvidia-driver", "They have")):
+        with pytest.raises(FindingError, match=said):
+            install_packages(agent, [system_model.Package(name, "10.9.*")])
