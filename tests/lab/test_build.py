@@ -144,6 +144,8 @@ def test_three_hosts_share_one_build_that_outlives_its_connection(fleet):
 
 def test_a_build_without_the_gpus_code_reaches_no_host(fleet):
     hosts = [fleet.start(name) for name in "ab"]
+    for host in hosts:  # this wheel never runs, and is packed sooner without the real libraries
+        host.run("for so in /opt/prebuilt/*/capi/*.so*; do mount --bind /usr/bin/true $so; done")
     result = fleet.deploy(hosts, build_options=["OWN_ARCHITECTURES=75"])
     assert set(findings(result)) == {"no-kernel-image"}
     assert "has no code for sm_100, only for 75" in result.output

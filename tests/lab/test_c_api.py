@@ -56,13 +56,11 @@ def test_programs_build_against_the_stack_and_run_with_it(lab, index, tmp_path):
 
 
 def test_given_headers_need_no_download(lab, serving, index):
-    data = {"version": "1.26.0", "c_api": sources.HEADERS, "wheel_mirror": lab.serve().url}
-    succeeded(deploy(lab, serving, index, **data))
-    header = "onnxruntime_c_api.h"
-    assert (
-        serving.read(f"{CURRENT}/include/onnxruntime/{header}")
-        == (sources.HEADERS / header).read_text()
-    )
+    mirror = lab.serve()
+    succeeded(deploy(lab, serving, index, c_api=sources.HEADERS, wheel_mirror=mirror.url))
+    header = sources.HEADERS / "onnxruntime_c_api.h"
+    assert serving.read(f"{CURRENT}/include/onnxruntime/{header.name}") == header.read_text()
+    assert not mirror.requests
 
 
 def test_an_older_release_takes_the_official_archive(lab, host):

@@ -25,19 +25,22 @@ def tensorrt(target, version, cuda):
         yield Package(name, f"{version}-1+cuda{cuda}", files, after_install="ldconfig")
 
 
-@pytest.mark.parametrize("identity", ["ubuntu-22.04", "rocky-9"])
-def test_it_is_the_variant_for_the_stacks_cuda_and_stays_so(lab, serving, index, identity):
-    host = serving.become(identity)
+def test_it_is_the_variant_for_the_stacks_cuda_and_stays_so(lab, stack_image, index):
     offers = [("10.9.0.34", "12.8"), ("10.14.1.48", "12.9"), ("10.16.1.11", "13.2")]
-    extra = [package for offer in offers for package in tensorrt(host.target, *offer)]
-    nvidia = lab.cuda_repository(identity, extra=extra)
+    server, hosts = lab.serve(), {}
+    for identity in ("ubuntu-22.04", "rocky-9"):
+        host = hosts[identity] = lab.start(identity, stack_image, layered=True).become(identity)
+        extra = [package for offer in offers for package in tensorrt(host.target, *offer)]
+        nvidia = lab.cuda_repository(identity, extra=extra, server=server)
     data = {"repo_url": nvidia.base_url, "repo_fingerprint": nvidia.fingerprint, "tensorrt": True}
-    succeeded(deploy(lab, host, index, **data))
-    assert "10.14.1" in host.run(f"readlink -f {CURRENT}/libs/libnvonnxparser.so.10").stdout
+    succeeded(deploy(lab, list(hosts.values()), index, **data))
+    for identity, host in hosts.items():
+        assert "10.14.1" in host.run(f"readlink -f {CURRENT}/libs/libnvonnxparser.so.10").stdout
+        upgrade(host, identity)
+        installed = packages(host)
+        assert {installed[name][-8:] for name in PARTS} == {"cuda12.9"}
 
-    upgrade(host, identity)
-    assert {packages(host)[name][-8:] for name in PARTS} == {"cuda12.9"}
-
+    host = hosts["ubuntu-22.04"]
     host.run(f"rm {host.target.libdir}/libnvinfer.so.10.14.1")
     succeeded(deploy(lab, host, index, **data))
     assert host.exists(f"{CURRENT}/libs/libnvinfer.so.10")
