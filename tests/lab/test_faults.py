@@ -22,11 +22,11 @@ NO_RETRIES = {"UV_HTTP_RETRIES": "0"}
 
 
 @contextlib.contextmanager
-def always_serving(host, pause=0.5):
+def always_serving(host):
     """Runs a model through `current`, over and over. Fails if one run does."""
     host.write("/srv/loop.py", INFER)
     loop = host.spawn(
-        f"until [ -e /srv/stop ]; do {CURRENT}/bin/python /srv/loop.py || exit; sleep {pause}; done"
+        f"until [ -e /srv/stop ]; do {CURRENT}/bin/python /srv/loop.py || exit; sleep 0.5; done"
     )
     try:
         yield
@@ -39,56 +39,61 @@ def always_serving(host, pause=0.5):
 
 
 # Where an upgrade is killed: just before the agent does this to a path that ends like this.
-STEPS = {
-    "begin": ("os.rename", "3.unfinished"),
-    "venv": ("subprocess.Popen", "venv"),
-    "install": ("subprocess.Popen", "pylock.toml"),
-    "link": ("os.mkdir", "3/libs"),
-    "manifest": ("os.rename", "3/manifest.json"),
-    "verify": ("subprocess.Popen", "3/bin/python"),
-    "announce": ("os.rename", "/switched"),
-    "switch": ("os.rename", "/current"),
-    "previous": ("os.rename", "/previous"),
-    "hook": ("subprocess.Popen", "/srv/switches"),
-    "prune": ("shutil.rmtree", "generations/1"),
-}
+BEFORE_THE_SWITCH = [
+    ("open", ".unfinished"),
+    ("subprocess.Popen", "venv"),
+    ("subprocess.Popen", "pylock.toml"),
+    ("os.mkdir", "/libs"),
+    ("os.rename", "/manifest.json"),
+    ("subprocess.Popen", "/bin/python"),
+    ("os.rename", "/switched"),
+    ("os.rename", "/current"),
+]
+AFTER_THE_SWITCH = [
+    ("os.rename", "/previous"),
+    ("subprocess.Popen", "/srv/switches"),
+    ("shutil.rmtree", ""),
+]
 # It goes into the host's standard library, since the agent runs without site-packages.
 KILLER = """
 import os as _os, sys as _sys
 def _kill(event, arguments):
-    if event == {0!r} and {1!r} + "'" in repr(arguments[:2]) and _os.path.exists("/srv/armed"):
-        _os.rename("/srv/armed", "/srv/fired")
+    if event == _event and _ending + "'" in repr(arguments[:2]):
+        _os.unlink("/srv/armed")
         _os.kill(_os.getpid(), 9)
-if _sys.flags.no_site:
+if _sys.flags.no_site and _os.path.exists("/srv/armed"):
+    _event, _ending = open("/srv/armed").read().split(" ")
     _sys.addaudithook(_kill)
 """
 
 
 def test_a_run_killed_at_every_step_of_an_upgrade(lab, serving, index):
-    succeeded(deploy(lab, serving, index, version="1.32.0"))
-    image = serving.snapshot()
-    hosts = [lab.start(step, image=image, layered=True) for step in STEPS]
-    upgrade = {"version": "1.26.0", "on_switch": "echo once >> /srv/switches"}
-    with contextlib.ExitStack() as loops:
-        for host in hosts:
-            module = "/usr/lib/python3.11/zipfile.py"
-            host.write(module, host.read(module) + KILLER.format(*STEPS[host.name]))
-            host.write("/srv/armed", "")
-            loops.enter_context(always_serving(host, pause=6))
-        killed = deploy(lab, hosts, index, **upgrade)
-        assert set(statuses(killed).values()) == {"failed"}
-        for number, host in enumerate(hosts):
-            assert host.exists("/srv/fired"), host.name
-            assert serves(host) == ("1.26.0" if number > list(STEPS).index("switch") else "1.32.0")
-        succeeded(deploy(lab, hosts, index, **upgrade))
-    for host in hosts:
-        assert (manifest(host)["ort"]["version"], host.read("/srv/switches")) == (
-            "1.26.0",
-            "once\n",
-        )
-        assert host.run(f"ls {STACK}/generations").stdout.split() == ["2", "3"], host.name
-        assert host.run(f"ls {STACK}").stdout.split() == ["current", "generations", "previous"]
-        assert manifest(host, f"{STACK}/previous")["generation"] == 2, host.name
+    module = "/usr/lib/python3.11/zipfile.py"
+    serving.write(module, serving.read(module) + KILLER)
+
+    def upgrade(number):
+        """Each is one to other settings than the last."""
+        hook = "echo >> /srv/switches"
+        return deploy(lab, serving, index, system_site_packages=number % 2 == 0, on_switch=hook)
+
+    def kill(step, number):
+        serving.write("/srv/armed", " ".join(step))
+        assert findings(upgrade(number)) == ["unreachable"], step
+        assert not serving.exists("/srv/armed"), step
+
+    with always_serving(serving):
+        for step in BEFORE_THE_SWITCH:
+            kill(step, 2)
+            assert manifest(serving)["generation"] == 1, step
+        for number, step in enumerate(AFTER_THE_SWITCH, 2):
+            kill(step, number)
+            succeeded(upgrade(number))
+            assert manifest(serving)["generation"] == number, step
+            assert manifest(serving, f"{STACK}/previous")["generation"] == number - 1, step
+            left = serving.run(f"cd {STACK}; ls -d * generations/*").stdout.split()
+            kept = [f"generations/{number - 1}", f"generations/{number}"]
+            assert left == ["current", "generations", *kept, "previous"], step
+    assert serving.read("/srv/switches") == "\n" * len(AFTER_THE_SWITCH)
 
 
 def test_an_index_that_fails(lab, serving, index):

@@ -7,7 +7,7 @@ import shutil
 from dataclasses import replace
 from datetime import datetime, timezone
 
-from pyinfra_ort_gpu.converge.verification import _circumstances
+from pyinfra_ort_gpu.converge.verification import circumstances
 from pyinfra_ort_gpu.findings import error
 from pyinfra_ort_gpu.host import Driver
 from pyinfra_ort_gpu.planning.host import local_supply
@@ -49,7 +49,7 @@ def deployed(host, verdict="verified", **data):
             f"{host.prefix.path}/{settings.name}",
             current=1,
             manifest=Manifest(1, plan.spec, Lock((numpy,), numpy)),
-            verdict=Verdict(verdict, _circumstances(host, plan, ()), AT),
+            verdict=Verdict(verdict, circumstances(host, plan, ()), AT),
             distributions=(("numpy", "2.3.0"),),
         )
         stacks.append(stack)

@@ -78,7 +78,7 @@ class Agent:
             "prefix": self.host.prefix.path,
             "environment": dict.fromkeys(("http_proxy", "https_proxy"), proxy) if proxy else {},
         }
-        python = shlex.join([self.python, "-I", "-S", "-c", _boot()])
+        python = shlex.join([self.python, "-I", "-S", "-B", "-c", _boot()])
         return f"LC_ALL=C.UTF-8 {python}", [packed_code(), json.dumps(whole)]
 
 

@@ -12,6 +12,7 @@ import tomli_w
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
+from ..catalog.index import IndexFile, size_of
 from ..catalog.tables import parse_toml
 from ..downloads import fetch, local_path, scratch_dir, with_login
 from ..findings import FindingError, error
@@ -153,7 +154,8 @@ def _artifact(package: dict[str, Any], question: Question) -> Artifact:
     if private or redact(url) != url or not sha256 or not filename.endswith(".whl"):
         path = fetch(private or with_login(url, _urls(question)), sha256, filename)
         return _from_controller(path, question)
-    return Artifact(package["name"], package["version"], filename, sha256, file.get("size", 0), url)
+    listed = IndexFile(filename, with_login(url, _urls(question)), sha256, file.get("size"), False)
+    return Artifact(package["name"], package["version"], filename, sha256, size_of(listed), url)
 
 
 def _from_controller(path: Path, question: Question) -> Artifact:

@@ -48,7 +48,7 @@ class Stack:
         """A new generation's number. Until `finish`, the next run takes its folder for debris."""
         os.makedirs(self.path("generations"), exist_ok=True)
         number = max([0, *self.numbers()]) + 1
-        files.write(self._marker(number), "")
+        open(self._marker(number), "w").close()
         return number
 
     def finish(self, number: int) -> None:
@@ -56,11 +56,18 @@ class Stack:
 
     def discard(self, number: int) -> None:
         with contextlib.suppress(OSError):  # a full disk must not stop the clearing up
-            files.write(self._marker(number), "")
+            open(self._marker(number), "w").close()
         files.remove(self.generation(number))
         self.finish(number)
 
     def clear_debris(self) -> None:
+        """Completes a switch that was cut off, and discards generations that never got that far."""
+        for name in ("current", "previous", "held", "switched"):
+            for partial in glob.glob(glob.escape(self.path(name)) + ".*partial"):
+                files.remove(partial)
+        old = files.read_json(self.path("switched"))
+        if old and old not in (self.linked("current"), self.linked("previous")):
+            files.link("generations/{}".format(old), self.path("previous"))
         for number in self.numbers():
             if os.path.exists(self._marker(number)):
                 in_use = number in (self.linked("current"), self.linked("previous"))
@@ -71,14 +78,11 @@ class Stack:
         return any(os.path.exists(os.path.join(self.generation(number), name)) for name in own)
 
     def switch(self, number: int) -> None:
-        """`switched` stays until `ort_on_switch` has run, so that a cut-off run cannot skip it."""
-        old = self.linked("current")
+        """`switched` names the old generation, and stays until `ort_on_switch` has run."""
         files.flush(self.folder)  # or a power cut could leave `current` on empty files
-        files.write(self.path("switched"), "")
+        files.write_json(self.path("switched"), self.linked("current"))
         files.link("generations/{}".format(number), self.path("current"))
-        if old is not None:
-            files.link("generations/{}".format(old), self.path("previous"))
-        self.finish(number)
+        self.clear_debris()
 
     def prune(self, keep: int) -> List[Json]:
         """Keeps the newest, and any that a process uses. Returns the manifests of the others."""

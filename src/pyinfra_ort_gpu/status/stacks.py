@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import cast
 
-from ..converge.verification import _circumstances, as_installed
+from ..converge.verification import as_installed, circumstances
 from ..findings import Finding, FindingError, causes_first, error, info, warning
 from ..host import Host
 from ..planning.host import local_supply
@@ -94,7 +94,7 @@ def _judged(
     if not verdict or verdict.status not in ("verified", "staged", "failed"):
         finding = warning("unverified", f"Stack {name} has no verdict on record.", _VERIFY)
         return _with(replace(status, status="unverified"), finding)
-    now = _circumstances(host, plan, installed.replaced)
+    now = circumstances(host, plan, installed.replaced)
     status = replace(
         status,
         status=cast(State, verdict.status),

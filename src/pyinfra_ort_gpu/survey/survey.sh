@@ -180,7 +180,7 @@ libraries() {
 # ask_python PATH LABEL: the interpreter behind any shim or virtual environment, and its version.
 ask_python() {
     if [ -z "$(unsafe "$1")" ]; then
-        answer=$(limited "$PATIENCE" "$1" -I -S -c '
+        answer=$(limited "$PATIENCE" "$1" -I -S -B -c '
 import os, sys, sysconfig
 if not sysconfig.get_config_var("Py_GIL_DISABLED") and sys.implementation.name == "cpython":
     print("%d.%d" % sys.version_info[:2], os.path.realpath(sys.executable))')
