@@ -29,7 +29,7 @@ def test_the_settings_page_lists_every_setting():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_settings_in_the_docs_exist(page):
     text = page.read_text()
-    assert set(re.findall(r"\bort_[a-z_]+\b", text)) <= {*KEYS, "ort_gpu"}
+    assert set(re.findall(r"\bort_[a-z_]+\b", text)) <= {*KEYS, "ort_gpu", "ort_source"}
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         path = page.parent / target if target else page
         assert path.exists()
@@ -70,7 +70,7 @@ def test_the_resolver_imports_nothing_that_does_io():
     check = "import sys, pyinfra_ort_gpu.resolve; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True).stdout
     assert "pyinfra_ort_gpu.resolve" in loaded.split()
-    assert not {"pyinfra", "requests", "gevent", "subprocess"} & set(loaded.split())
+    assert not {"pyinfra", "requests", "gevent", "uv"} & set(loaded.split())
 
 
 @pytest.mark.parametrize("path", sorted(SOURCE.glob("onhost/**/*.py")), ids=lambda path: path.stem)

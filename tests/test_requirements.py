@@ -87,3 +87,31 @@ def test_or_the_plan_names_the_conflict(host, settings, code):
     plan = with_torch(described(**host), "13.0", "9.19.0.56", **settings)
     assert "torch 2" in " ".join(finding.message for finding in plan.findings)
     assert code in errors(plan)
+
+
+def test_markers_on_a_pin_are_read_for_the_stacks_python():
+    lines = [
+        'onnxruntime-gpu==1.23.2; python_version<"3.11"',
+        'onnxruntime-gpu==1.26.0; python_version>="3.11"',
+    ]
+    host = described(os_version="22.04")
+    assert versions(planned(host, requirements=lines))[0] == "1.23.2"
+    assert versions(planned(host, requirements=lines, python="3.12"))[0] == "1.26.0"
+
+
+def test_a_projects_digest_follows_its_source_alone(tmp_path):
+    def digest_after(name):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("")
+        return read((f"{tmp_path}  # {name}",)).digest
+
+    first = digest_after("app/__init__.py")
+    for name in ("locks/pylock.a.toml", "locks/files/a.whl", "run.log", "build/lib/a.py"):
+        assert digest_after(name) == first
+    assert digest_after("app/build/a.py") != first
+
+
+def test_a_password_in_an_include_is_not_shown():
+    with pytest.raises(FindingError) as caught:
+        read(("-c https://me:secret@example.com/pins.txt",))
+    assert "secret" not in str(caught.value)

@@ -66,7 +66,8 @@ def test_mistakes(data, advice):
 
 def test_all_mistakes_come_at_once_and_without_passwords():
     said = mistakes(ort_index_url="ftp://me:secret@example.com/", ort_keep=0, ort_nonsense=1)
-    assert len(said) == 3
+    said += mistakes(ort_proxy="me:secret@proxy:3128", ort_model="https://me:secret@example.com/m")
+    assert len(said) == 5
     assert "secret" not in "".join(said)
 
 

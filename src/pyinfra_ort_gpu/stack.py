@@ -157,6 +157,7 @@ class InstalledStack:
     verdict: Verdict | None = None
     previous: int | None = None
     previous_spec: Spec | None = None
+    previous_hashes: frozenset[str] = frozenset()
     damaged: tuple[str, ...] = ()  # the stack's own files that are missing or changed
     gone: tuple[str, ...] = ()  # the host's files that it uses and that are missing
     replaced: tuple[

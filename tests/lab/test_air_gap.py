@@ -36,11 +36,17 @@ def test_a_lock_holds_a_fleet_to_its_files_and_says_when_it_no_longer_fits(
     assert serves(fresh) == "1.32.0"
 
     stale = succeeded(
-        deploy(lab, fresh, index, **wanted | {"assume": T4 | {"driver": "550.54.14"}})
+        deploy(lab, serving, index, **wanted | {"assume": T4 | {"driver": "550.54.14"}})
     )
     assert "lock-stale" in findings(stale, "warning")
     assert f"{path.name} no longer fits" in stale.output
-    assert serves(fresh) == "1.26.0"
+    assert serves(serving) == "1.26.0"
+
+    succeeded(deploy(lab, fresh, index, "rollback", **wanted))
+    assert findings(deploy(lab, fresh, index, **wanted), "warning") == ["rolled-back"]
+    succeeded(lab.ort_gpu("lock", inventory, "--upgrade", "--data", "ort_cudnn=<9.20"))
+    succeeded(deploy(lab, fresh, index, **wanted))
+    assert manifest(fresh)["cudnn"]["version"].startswith("9.10")
 
 
 @pytest.fixture

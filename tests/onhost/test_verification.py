@@ -63,6 +63,10 @@ def test_a_healthy_run_passes():
         ({"changed": {"driver": {"call": "cuInit", "status": 34}}}, ["driver-stub"]),
         ({"changed": {"driver": {"call": "cuDevicePrimaryCtxRetain", "status": 46}}}, ["gpu-busy"]),
         ({"changed": {"MatMul": "CUBLAS_STATUS_ALLOC_FAILED"}}, ["gpu-busy"]),
+        (
+            {"changed": {"Conv": {"error": 0.18}, "Rfft": "out of memory"}},
+            ["gpu-busy", "wrong-result"],
+        ),
         ({"changed": {"cudnn": {"cuda_major": 12}}}, ["cudnn-mixed"]),
         ({"status": -6, "until": "Conv"}, ["inference-failed"]),
         ({"status": 0, "until": "Conv"}, ["inference-failed"]),

@@ -111,3 +111,14 @@ def test_an_existing_toolkit_decides_the_release_and_may_be_older():
 def test_the_hosts_cudnn_is_used_only_if_it_fits_and_is_whole(cudnn_for, without, folder):
     plan = planned(with_toolkit("13.1", cudnn_for, without))
     assert (versions(plan)[2], plan.spec.cudnn.folder) == ("13.1", folder)
+
+
+def test_another_spelling_of_a_version_is_no_damage(old):
+    host = holding(described(), old, distributions=(("numpy", "2.04.6.0"),))
+    assert planned(host).action == "keep"
+
+
+def test_settings_for_baking_do_not_hide_a_driver_that_waits_for_a_reboot(old):
+    host = replace(described(), driver=Driver("580.65.06", "open", "mismatch"))
+    plan = planned(holding(host, old), require_gpu=False, assume={"gpus": ["7.0"]})
+    assert errors(plan) == {"driver-mismatch"}

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections import Counter
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import click
@@ -31,6 +31,9 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: Fleet)
 
     A lock that still fits stays. A stack that is installed and has no lock is locked as it is.
     """
+    if upgrade and fleet.limit:
+        message = "--upgrade cannot take --limit, since other hosts may share these locks."
+        raise click.UsageError(f"{message} Give those hosts their own ort_locks and inventory.")
     data = fleet.data | {"ort_bundle": None} | ({"ort_upgrade": True} if upgrade else {})
     plans = plan_fleet(
         inventory, hosts, replace(fleet, data=data), locking=True, use_locks=not upgrade
@@ -43,28 +46,45 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: Fleet)
         click.echo("No lock file was written. Leave those hosts out with --limit.", err=True)
         sys.exit(status)
 
-    files = _lock_files([result for _, result in plans if isinstance(result, Plan)])
+    files = _lock_files(
+        [result for _, result in plans if isinstance(result, Plan)], not fleet.limit
+    )
     for file in files:
         click.echo(f"{'wrote' if write(file) else 'kept '} {file.path}: {file.spec}")
     _drop_superseded(files, everyone=not fleet.limit)
 
 
-def _lock_files(plans: list[Plan]) -> list[LockFile]:
+def _lock_files(plans: list[Plan], everyone: bool) -> list[LockFile]:
     from ..lock.gather import gather_built
 
-    files: dict[object, LockFile] = {}
-    numbers: Counter[tuple[str, str, str]] = Counter()
+    files: dict[tuple[Path, object], LockFile] = {}
     for plan in plans:
         folder = lock_folder(plan.settings)
         for stack in plan.stacks:
             assert stack.spec
             kind = (stack.name, system_of(plan.host), gpus_of(stack.target))
             pinned = _pinned(plan, stack)
-            if (key := (folder, kind, portable(stack.spec), pinned.hashes)) not in files:
-                numbers[kind] += 1
-                path = folder / file_name(*kind, numbers[kind])
-                files[key] = LockFile(path, *kind, stack.spec, gather_built(pinned, folder))
-    return list(files.values())
+            file = LockFile(folder, *kind, stack.spec, pinned)
+            files.setdefault((folder, _content(file)), file)
+
+    # A lock keeps its file. With --limit, a new one takes no file that other hosts may need.
+    existing = {
+        (folder, _content(old)): old.path
+        for folder in {file.path for file in files.values()}
+        for old in read_folder(folder)
+    }
+    taken = {path for key, path in existing.items() if key in files or not everyone}
+    placed = []
+    for key, file in files.items():
+        names = (file_name(file.stack, file.system, file.gpus, number) for number in count(1))
+        path = existing.get(key) or next(p for n in names if (p := file.path / n) not in taken)
+        taken.add(path)
+        placed.append(replace(file, path=path, lock=gather_built(file.lock, file.path)))
+    return placed
+
+
+def _content(file: LockFile) -> object:
+    return file.stack, file.system, file.gpus, portable(file.spec), file.lock.hashes
 
 
 def _pinned(plan: Plan, stack: StackPlan) -> Lock:

@@ -119,6 +119,8 @@ def current_outcome(plan: StackPlan, answer: dict[str, Any]) -> StackOutcome:
     outcome = outcome_of(plan, installed.manifest.spec, installed.folder, answer)
     if outcome.status != "busy":
         return outcome
+    if not installed.verdict or installed.verdict.status not in PASSED:
+        return replace(outcome, **_last_verdict(installed))
     findings = tuple(
         replace(f, severity="warning") if f.code == "gpu-busy" else f for f in outcome.findings
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import subprocess
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
@@ -27,8 +28,9 @@ _PATH = re.compile(
     r"(?P<name>[\w.\[\],-]+\s*@\s*)?(?P<path>.*?)(?P<rest>(\[[\w,. -]*\])?(\s*;.*)?)"
 )
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip", ".tar.bz2")
-# What builds and editors leave in a project.
-_NOT_SOURCE = (".*", "__pycache__", "*.egg-info", "*.pyc", "build", "dist", "venv", "node_modules")
+# What tools leave anywhere in a project, and what builds leave at its top.
+_DEBRIS = (".*", "__pycache__", "*.egg-info", "*.pyc", "*.log", "node_modules")
+_BUILT = ("build", "dist", "venv")
 
 
 @once
@@ -76,6 +78,8 @@ def _lines(text: str, folder: Path, within: tuple[Path, ...]) -> Iterator[tuple[
         option = _OPTION.fullmatch(line)
         name, value = (option[1], option[2]) if option else ("", line)
         if name in ("-r", "--requirement", "-c", "--constraint"):
+            if "://" in value:
+                raise _bad(f"{name} names {value}.", "Download that file, and name the copy.")
             for inner, start, is_constraint in _file(folder / value, within):
                 yield inner, start, is_constraint or name in ("-c", "--constraint")
         elif name in ("-e", "--editable"):  # a generation never changes, so nothing is editable
@@ -111,14 +115,34 @@ def _content_hash(path: Path) -> str:
 
     if path.is_file():
         return sha256_file(path)
-    entries = sorted(
-        entry
-        for entry in path.iterdir()
-        if not any(fnmatch(entry.name, pattern) for pattern in _NOT_SOURCE)
-        and (entry.is_file() or (entry.is_dir() and not entry.is_symlink()))
+    files = _listed_by_git(path) or [file.relative_to(path) for file in _walk(path, _BUILT)]
+    locks = {file.parent for file in files if file.match("pylock.*.toml")} - {Path()}
+    listing = "\n".join(
+        f"{file} {sha256_file(path / file)}"
+        for file in sorted(files)
+        if (path / file).is_file() and not locks & {*file.parents} and not _is_debris(file)
     )
-    listing = "\n".join(f"{entry.name} {_content_hash(entry)}" for entry in entries)
     return hashlib.sha256(os.fsencode(listing)).hexdigest()
+
+
+def _listed_by_git(folder: Path) -> list[Path]:
+    """The project's own word on what is source, where it has one."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    try:
+        listing = subprocess.run(command, cwd=folder, capture_output=True, timeout=60).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    return [Path(os.fsdecode(name)) for name in listing.split(b"\0") if name]
+
+
+def _walk(folder: Path, skipped: tuple[str, ...] = ()) -> Iterator[Path]:
+    for entry in folder.iterdir():
+        if entry.name not in skipped and not _is_debris(Path(entry.name)):
+            yield from _walk(entry) if entry.is_dir() and not entry.is_symlink() else [entry]
+
+
+def _is_debris(file: Path) -> bool:
+    return any(fnmatch(part, pattern) for part in file.parts for pattern in _DEBRIS)
 
 
 def _parsed(line: str) -> Requirement | None:

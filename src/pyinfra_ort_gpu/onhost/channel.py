@@ -15,6 +15,7 @@ from typing import Any, Dict, Iterator, List
 Json = Dict[str, Any]
 
 _PULSE = 5  # seconds
+_GRACE = 600  # seconds, for `ort_on_switch`, which a time limit does not interrupt
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM)
 _token = [""]
 _sending = threading.Lock()
@@ -82,8 +83,10 @@ def _stop(number: int, frame: Any) -> None:
     raise TaskError("unreachable", "The step was interrupted.", "Run again.")
 
 
-def _pulse() -> None:
-    while True:
+def _pulse(limit: int) -> None:
+    """Ends too, since a task that is stuck in the kernel cannot act on its own time limit."""
+    deadline = time.monotonic() + 2 * limit + _GRACE
+    while time.monotonic() < deadline:
         time.sleep(_PULSE)
         send(pulse=True)
 
@@ -98,7 +101,7 @@ def serve(job: Json) -> None:
         for stop in _STOPS:
             signal.signal(stop, _stop)
         signal.alarm(job["limit"])
-        threading.Thread(target=_pulse, daemon=True).start()
+        threading.Thread(target=_pulse, args=[job["limit"]], daemon=True).start()
     try:
         module, _, function = job["task"].rpartition(".")
         send(result=getattr(importlib.import_module("onhost." + module), function)(job))

@@ -3,10 +3,12 @@
 import contextlib
 import glob
 import os
-from typing import Dict, Iterable, List, Optional
+import re
+from shlex import quote
+from typing import Dict, Iterable, List, Optional, Tuple
 
 from . import files
-from .channel import Json, TaskError
+from .channel import Json, TaskError, finding
 
 
 def tools(prefix: str, *parts: str) -> str:
@@ -33,11 +35,13 @@ class Stack:
     def linked(self, name: str) -> Optional[int]:
         """The generation that `current` or `previous` leads to."""
         path = self.path(name)
-        if os.path.lexists(path) and not os.path.islink(path):
+        if not os.path.lexists(path):
+            return None
+        ours = os.path.islink(path) and re.search(r"(^|/)generations/(\d+)/?$", os.readlink(path))
+        if not ours:
             message = "{} is not a link that this tool made.".format(path)
             raise TaskError("bad-setting", message, "Move it, or use another stack name or prefix.")
-        number = os.path.basename(os.readlink(path)) if os.path.isdir(path) else ""
-        return int(number) if number.isdigit() else None
+        return int(ours.group(2)) if os.path.isdir(path) else None
 
     def numbers(self) -> List[int]:
         names = glob.glob(os.path.join(glob.escape(self.folder), "generations", "*"))
@@ -71,33 +75,46 @@ class Stack:
         for number in self.numbers():
             if os.path.exists(self._marker(number)):
                 in_use = number in (self.linked("current"), self.linked("previous"))
-                (self.finish if in_use else self.discard)(number)
+                with contextlib.suppress(OSError):  # `prune` reports what cannot be deleted
+                    (self.finish if in_use else self.discard)(number)
 
     def is_ours(self, number: int) -> bool:
         own = ("manifest.json", "watch", "bin/ort-run")
         return any(os.path.exists(os.path.join(self.generation(number), name)) for name in own)
 
-    def switch(self, number: int) -> None:
-        """`switched` names the old generation, and stays until `ort_on_switch` has run."""
+    def switch(self, number: int, repair: bool = False) -> None:
+        """`switched` names what becomes `previous`, and stays until `ort_on_switch` has run.
+
+        A damaged generation is nothing to roll back to, so a repair leaves `previous` alone.
+        """
         files.flush(self.folder)  # or a power cut could leave `current` on empty files
-        files.write_json(self.path("switched"), self.linked("current"))
+        files.write_json(self.path("switched"), self.linked("previous" if repair else "current"))
         files.link("generations/{}".format(number), self.path("current"))
         self.clear_debris()
 
-    def prune(self, keep: int) -> List[Json]:
-        """Keeps the newest, and any that a process uses. Returns the manifests of the others."""
+    def prune(self, keep: int) -> Tuple[List[Json], List[Json]]:
+        """Keeps the newest, and any that a process uses.
+
+        Returns the manifests of the others, and a warning for each that cannot be deleted.
+        """
         linked = [self.linked("current"), self.linked("previous")]
         ranked = [n for n in linked if n] + [n for n in self.numbers()[::-1] if n not in linked]
         old = [number for number in ranked[keep:] if self.is_ours(number)]
+        old += [n for n in ranked if n not in old and os.path.exists(self._marker(n))]
         busy = self.users(old)
-        gone = []
+        gone, warnings = [], []
         for number in old:
             if number not in busy:
                 gone.append(self.manifest(number))
                 if number == linked[1]:
                     files.remove(self.path("previous"))
-                self.discard(number)
-        return gone
+                try:
+                    self.discard(number)
+                except OSError as fault:
+                    message = "An old generation cannot be deleted: {}.".format(fault)
+                    remedy = "sudo rm -r " + quote(self.generation(number))
+                    warnings.append(finding("permission-denied", message, remedy, "warning"))
+        return gone, warnings
 
     def users(self, numbers: Iterable[int]) -> Dict[int, List[str]]:
         """The processes on each of these generations, as "pid (name)"."""

@@ -81,7 +81,8 @@ def judge(run: Run, job: Json) -> List[Json]:
     if not findings and _starved(run):
         findings = [finding("gpu-busy", "The memory of {} is full.".format(run.where), _BUSY)]
     if any(found["code"] == "gpu-busy" for found in findings):
-        return findings
+        # A lack of memory explains an error, and never a wrong number.
+        return findings + [found for found in _steps(run, job) if found["code"] == "wrong-result"]
     if findings and findings[0]["code"] != "inference-failed":
         run.log = ""  # the cause is known, and ONNX Runtime's guesses at it would mislead
     findings += _steps(run, job)

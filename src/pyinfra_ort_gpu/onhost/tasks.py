@@ -60,7 +60,7 @@ def build(job: Json) -> Json:
             if outcome["status"] not in _PASSED:
                 return outcome
             with uninterrupted():
-                stack.switch(number)
+                stack.switch(number, job["repair"])
                 if not job["held"]:
                     files.remove(stack.path("held"))
                 return _after_switch(stack, job, outcome)
@@ -146,7 +146,10 @@ def _after_switch(stack: Stack, job: Json, outcome: Json) -> Json:
         outcome["findings"] += failure
         if not failure:
             files.remove(stack.path("switched"))
-    forget(stack.prefix, stack.prune(job["keep"]))
+    gone, warnings = stack.prune(job["keep"])
+    outcome["findings"] += warnings
+    with contextlib.suppress(OSError):  # it only frees room, and the switch has been made
+        forget(stack.prefix, gone)
     return dict(outcome, generation=current, stragglers=_stragglers(stack))
 
 

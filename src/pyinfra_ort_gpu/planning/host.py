@@ -15,7 +15,8 @@ from ..resolve.drift import added_by_hand
 from ..resolve.system import plan_system
 from ..settings import HostSettings, StackSettings
 from ..stack import Lock, Wheel
-from .locked import locks_for, plan_by_lock
+from ..versions import minor
+from .locked import locks_for, plan_by_lock, plan_by_new_lock
 
 
 def plan_host(
@@ -46,8 +47,7 @@ def local_supply(host: Host, settings: StackSettings, known: Iterable[Wheel] = (
     if settings.requirements:
         from ..lock.requirements import read_application
 
-        usual = max(host.pythons, key=lambda python: python.default, default=None)
-        python = usual.version if usual else Version("3.12")
+        python = _likely_python(host, settings)
         application = read_application(settings.requirements, host.arch, python)
         supply = replace(supply, application=application)
     if settings.wheel:
@@ -58,6 +58,19 @@ def local_supply(host: Host, settings: StackSettings, known: Iterable[Wheel] = (
         named = (wheel for wheel in known if wheel.build.files[0].sha256 in settings.wheel.lower())
         supply = replace(supply, own_wheel=own_wheel(settings.wheel, next(named, in_use)))
     return supply
+
+
+def _likely_python(host: Host, settings: StackSettings) -> Version:
+    """For the markers on a pin of ONNX Runtime, which must be read before a Python is chosen."""
+    wanted = settings.python
+    if isinstance(wanted, str):
+        fitting = [python for python in host.pythons if python.asked == wanted]
+    elif wanted.named and len(wanted.named.release) > 1:
+        return minor(wanted.named)
+    else:
+        fitting = [python for python in host.pythons if wanted.allows(python.version)]
+    usual = max(fitting, key=lambda python: python.default, default=None)
+    return usual.version if usual else Version("3.12")
 
 
 @dataclass(frozen=True)
@@ -80,6 +93,8 @@ class _Planner:
         locks = locks_for(self.shared, settings.name) if self.use_locks else []
         supply = local_supply(self.host, settings, (lock.spec.wheel for lock in locks))
         plan = self._mended(resolve_stack(self.host, settings, supply))
+        if plan.held and (relocked := plan_by_new_lock(self.host, settings, supply, locks)):
+            return self._mended(relocked)
         if plan.settled or plan.held or not (locks or (self.use_locks and self.shared.bundle)):
             return self._afresh(settings, supply, plan)
         locked = plan_by_lock(self.host, settings, supply, locks)

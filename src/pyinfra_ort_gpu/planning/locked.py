@@ -62,6 +62,19 @@ def plan_by_lock(
     )
 
 
+def plan_by_new_lock(
+    host: Host, settings: StackSettings, supply: Supply, files: list[LockFile]
+) -> StackPlan | None:
+    """For a stack that was rolled back: a lock for other files than those it left ends the hold."""
+    installed = host.prefix.stack(settings.name)
+    assert installed
+    free = replace(host, prefix=replace(host.prefix, stacks=(replace(installed, held=None),)))
+    if any(file.lock.hashes == installed.previous_hashes for file in files):
+        return None
+    plan = plan_by_lock(free, settings, supply, files)
+    return plan if isinstance(plan, StackPlan) and plan.action == "install" else None
+
+
 def portable(spec: Spec) -> Spec:
     """Without the paths, in which hosts of one kind may differ."""
     return replace(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import replace
 
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 
 from ..findings import Finding, warning
 from ..settings import StackSettings
@@ -23,7 +23,7 @@ def damage(installed: InstalledStack) -> list[str]:
         harm.append(f"the CPU package onnxruntime {found['onnxruntime']} was installed over it")
     for package in installed.manifest.lock.packages:
         version = found.get(canonicalize_name(package.name))
-        if version != package.version:
+        if not version or canonicalize_version(version) != canonicalize_version(package.version):
             harm.append(
                 f"{package.name} {package.version} is {f'now {version}' if version else 'gone'}"
             )
@@ -92,7 +92,7 @@ def settings_digest(settings: StackSettings, supply: Supply) -> str:
         *(settings.version, settings.cuda, settings.cudnn, settings.python, settings.cuda_source),
         *(settings.upgrade, settings.system_site_packages, supply.application.digest, own),
         *(settings.build, settings.build_source, settings.build_options, settings.tensorrt),
-        getattr(settings.c_api, "digest", settings.c_api),
+        *(getattr(settings.c_api, "digest", settings.c_api), supply.application.ort),
     )
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()
 

@@ -74,7 +74,9 @@ def find_target(host: Host, settings: StackSettings) -> tuple[Target, list[Findi
         gpus, findings = _select(host.gpus, settings)
         driver = None if host.jetson else host.driver.version
         return Target(driver, gpus), trouble + findings
-    if not settings.require_gpu and settings.assume:
+    # A driver that worked and has stopped is a fault, not a host without a GPU.
+    stopped = {f.code for f in trouble} & {"driver-mismatch", "gpu-lost", "gpu-permission"}
+    if not settings.require_gpu and settings.assume and not stopped:
         gpus = tuple(Gpu(n, "assumed GPU", cc) for n, cc in enumerate(settings.assume.gpus))
         return Target(settings.assume.driver, gpus, real=False), []
     if not settings.require_gpu and not trouble:

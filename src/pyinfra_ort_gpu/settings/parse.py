@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields
 from difflib import get_close_matches
@@ -83,7 +84,8 @@ def _read(
 
 
 def _wrong(what: str, value: object, expected: str) -> Finding:
-    return error("bad-setting", redact(f"{what} is {value!r}."), f"Give {expected}.")
+    shown = re.sub(r"[^\s'\"/]+:[^\s'\"]+@", "", redact(repr(value)))  # a login without a scheme
+    return error("bad-setting", f"{what} is {shown}.", f"Give {expected}.")
 
 
 def _unknown(key: str, known: tuple[str, ...], where: str) -> Finding:

@@ -84,6 +84,8 @@ def host_path(value: object) -> str:
 
 def local_path(value: object) -> Path:
     """A path on the controller, from the folder that pyinfra runs in."""
+    if "://" in text(value):
+        raise ValueError("a path on the controller, not a URL")
     return Path(text(value)).expanduser().absolute()
 
 

@@ -51,6 +51,7 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
         newer_format=newer_format,
         verdict=verdict,
         previous=links.get("previous"),
+        previous_hashes=previous.lock.hashes if previous else frozenset(),
         previous_spec=previous.spec if previous else None,
         # The stack's own files are watched by relative paths, the host's by absolute ones.
         damaged=tuple(path for path in was if path[0] != "/"),

@@ -1,0 +1,37 @@
+"""What a release stored opens in every later one. Add samples here, and never change one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from pyinfra_ort_gpu.findings import FindingError
+from pyinfra_ort_gpu.lock.files import read_folder
+from pyinfra_ort_gpu.manifest import manifest_from_json
+from tests.resolve.hosts import described, planned
+from tests.resolve.test_installed import holding
+
+HERE = Path(__file__).parent
+STACK = "ORT 1.26.0, Python 3.12, CUDA 12.8 (packages), cuDNN 9.29.0.40"
+
+
+def test_manifest_1_opens_and_its_stack_stays():
+    manifest = manifest_from_json(json.loads((HERE / "manifest-1.json").read_text()))
+    assert (manifest.generation, str(manifest.spec)) == (3, STACK)
+    assert planned(holding(described(), manifest.spec)).action == "keep"
+
+
+def test_lock_1_opens_and_is_followed():
+    (file,) = read_folder(HERE)
+    assert file.lock.system == (("libcublas-12-8", "12.8.4.1-1"),)
+    plan = planned(described(), locks=str(HERE))
+    assert (str(plan.spec), plan.lock) == (STACK, file.lock)
+
+
+def test_a_lock_of_a_newer_format_is_refused(tmp_path):
+    path = Path(shutil.copy(HERE / "pylock.format-1.toml", tmp_path))
+    path.write_text(path.read_text().replace("format = 1", "format = 2"))
+    with pytest.raises(FindingError) as caught:
+        read_folder(tmp_path)
+    assert caught.value.findings[0].code == "newer-format"
