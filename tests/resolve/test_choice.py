@@ -149,6 +149,7 @@ def test_refusal(host, settings, codes):
         ({"gpus": ["7.0"]}, {}, "cuDNN after 9.10 has no kernels for Volta"),
         ({}, {"cuda": 11}, "CUDA comes from wheels, because NVIDIA's repository for ubuntu2404"),
         (AL2, {}, "numpy<2"),
+        ({"os": "ubunto", "glibc": "2.39", "pythons": ["3.12"]}, {}, "known for ubunto 24.04"),
     ],
 )
 def test_the_plan_says_why(host, settings, reason):

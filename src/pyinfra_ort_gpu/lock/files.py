@@ -58,6 +58,8 @@ def read_folder(folder: Path) -> list[LockFile]:
 def _read(path: Path) -> LockFile | None:
     try:
         data = parse_toml(read_text(path))
+        if "lock-version" not in data:
+            raise ValueError("it has no lock-version")
         if not (ours := data.get("tool", {}).get("ort-gpu")):
             return None
         if ours["format"] > FORMAT:

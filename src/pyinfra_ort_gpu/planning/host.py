@@ -16,7 +16,7 @@ from ..resolve.system import plan_system
 from ..settings import HostSettings, StackSettings
 from ..stack import Lock, Wheel
 from ..versions import minor
-from .locked import locks_for, plan_by_lock, plan_by_new_lock
+from .locked import lock_files, plan_by_lock, plan_by_new_lock
 
 
 def plan_host(
@@ -90,7 +90,7 @@ class _Planner:
             return StackPlan(settings, "refuse", findings=findings, installed=installed)
 
     def _by_lock(self, settings: StackSettings) -> StackPlan:
-        locks = locks_for(self.shared, settings.name) if self.use_locks else []
+        locks = lock_files(self.shared) if self.use_locks else []
         supply = local_supply(self.host, settings, (lock.spec.wheel for lock in locks))
         plan = self._mended(resolve_stack(self.host, settings, supply))
         if plan.held and (relocked := plan_by_new_lock(self.host, settings, supply, locks)):

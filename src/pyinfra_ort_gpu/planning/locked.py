@@ -22,10 +22,8 @@ def lock_folder(settings: HostSettings) -> Path:
     return settings.locks or Path("locks").absolute()
 
 
-def locks_for(settings: HostSettings, stack: str) -> list[LockFile]:
-    return [
-        file for file in _read_once(settings.bundle or lock_folder(settings)) if file.stack == stack
-    ]
+def lock_files(settings: HostSettings) -> list[LockFile]:
+    return _read_once(settings.bundle or lock_folder(settings))
 
 
 def plan_by_lock(
@@ -36,7 +34,7 @@ def plan_by_lock(
     in_use = installed.manifest.lock.hashes if installed and installed.manifest else None
     gpus = gpus_of(find_target(host, settings)[0])
     ranked = sorted(
-        (file for file in files if file.system == system_of(host)),
+        (file for file in files if (file.stack, file.system) == (settings.name, system_of(host))),
         key=lambda f: (f.gpus == gpus, f.lock.hashes == in_use, f.spec.wheel.build.version),
         reverse=True,
     )
@@ -69,7 +67,7 @@ def plan_by_new_lock(
     installed = host.prefix.stack(settings.name)
     assert installed
     free = replace(host, prefix=replace(host.prefix, stacks=(replace(installed, held=None),)))
-    if any(file.lock.hashes == installed.previous_hashes for file in files):
+    if any((f.stack, f.lock.hashes) == (settings.name, installed.previous_hashes) for f in files):
         return None
     plan = plan_by_lock(free, settings, supply, files)
     return plan if isinstance(plan, StackPlan) and plan.action == "install" else None

@@ -59,6 +59,9 @@ def why_this(request: Request, fit: Fit) -> list[str]:
         reasons.append(f"It {how} built from source for {targets}, with CUDA {recipe.cuda}.")
     elif spec.wheel.feed:
         reasons.append(f"Its CUDA {build.cuda.major} build is on the feed {spec.wheel.feed}.")
+    unserved = request.host.root and not (request.platform and request.platform.repository)
+    if unserved and spec.cuda.source == "wheels" and not request.settings.cuda_source:
+        reasons.append(f"CUDA comes from wheels: no repository is known for {request.host.os}.")
     if fit.kernels == "jit":
         reasons.append("The driver compiles its kernels on first use, which takes minutes.")
     if spec.python.standalone:
