@@ -190,7 +190,7 @@ print(*{job.get() for job in jobs})
         ("at https://u:p@a.test/x and ftp://t@b.test.", "at https://a.test/x and ftp://b.test."),
         ("https://me@corp.test:p@ss@a.test/x", "https://a.test/x"),
         ("https://u:p/q@a.test/x", "https://a.test/x"),
-        ("https://a.test/x?v=1&X-Amz-Signature=abc", "https://a.test/x?v=1&X-Amz-Signature=***"),
+        ("https://a.test/x?v=1&X-Amz-Signature=abc", "https://a.test/x?v=***&X-Amz-Signature=***"),
         ("git+https://a.test:8443/r.git@v1", "git+https://a.test:8443/r.git@v1"),
         ("https://a.test mailed me@b.test", "https://a.test mailed me@b.test"),
     ],

@@ -29,4 +29,4 @@ def stack_image(lab):
 @pytest.fixture
 def serving(lab, stack_image):
     """A host whose stack `default` is release 1.26.0, generation 1."""
-    return lab.start("host", image=stack_image)
+    return lab.start("host", image=stack_image, layered=True)

@@ -154,7 +154,7 @@ def test_an_awkward_prefix_stays_text(lab, host, index):
 
 def test_root_runs_nothing_that_another_user_can_change(lab, stack_image, index):
     module, prefix, python = (
-        lab.start(n, image=stack_image) for n in ("module", "prefix", "python")
+        lab.start(n, image=stack_image, layered=True) for n in ("module", "prefix", "python")
     )
     module.run(f"chown plain {SITE}/numpy/version.py")
     module.run(f'echo \'open("/srv/ran", "w")\' >> {SITE}/numpy/version.py', user="plain")

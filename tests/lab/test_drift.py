@@ -35,10 +35,12 @@ def test_each_kind_of_damage_is_named_and_repaired(lab, stack_image, index, tmp_
     cpu = next(tmp_path.iterdir()).resolve()
     hosts = {}
     for name, harm in HARM.items():
-        host = lab.start(name.split()[0], image=stack_image, binds={"/wheels": cpu.parent})
+        host = lab.start(
+            name.split()[0], image=stack_image, layered=True, binds={"/wheels": cpu.parent}
+        )
         host.run(harm)
         hosts[host] = {}
-    whole = lab.start("whole", image=stack_image).read_bytes(OPS)
+    whole = lab.start("whole", image=stack_image, layered=True).read_bytes(OPS)
 
     result = succeeded(deploy(lab, hosts, index, version="1.26.0"))
     assert "the CPU package onnxruntime 1.26.0 was installed over it" in result.output
@@ -134,7 +136,9 @@ def test_a_manifest_of_a_newer_format_is_left_alone(lab, serving, index, job):
 
 
 def test_a_rollout_halts_at_the_first_failure(lab, stack_image, index):
-    canary, second, third = (lab.start(name, image=stack_image) for name in ("a", "b", "c"))
+    canary, second, third = (
+        lab.start(name, image=stack_image, layered=True) for name in ("a", "b", "c")
+    )
     data = {"ort_require_gpu": False, "ort_index_url": index.index_url}
     inventory = lab.inventory({canary: {}, second: {"ort_on_switch": "exit 3"}, third: {}}, data)
     result = lab.ort_gpu("rollout", inventory, "--upgrade", "--batch", "1")

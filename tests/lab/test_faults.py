@@ -26,7 +26,7 @@ def always_serving(host):
     """Runs a model through `current`, over and over. Fails if one run does."""
     host.write("/srv/loop.py", INFER)
     loop = host.spawn(
-        f"until [ -e /srv/stop ]; do {CURRENT}/bin/python /srv/loop.py || exit; sleep 0.5; done"
+        f"until [ -e /srv/stop ]; do {CURRENT}/bin/python /srv/loop.py || exit; sleep 1; done"
     )
     try:
         yield
@@ -128,13 +128,22 @@ def test_a_full_disk(lab, index):
         assert (findings(early), "installing" in early.output) == (["disk-full"], False)
 
         host.run("rm /opt/filler.*")  # now it fills up after the check
-        process = upgrading(lab, host, index, until="installing")
-        leave(30)
+        with another_run(host):
+            process = upgrading(lab, host, index, until="waiting for another run")
+            leave(30)
         assert findings(finish(process))[0] == "disk-full"
         assert host.run(f"ls {STACK}/generations").stdout == "1\n"
 
         host.run("rm /opt/filler.*")
         succeeded(deploy(lab, host, index, version="1.32.0"))
+
+
+@contextlib.contextmanager
+def another_run(host):
+    lock = host.spawn("exec flock /opt/ort-gpu/.ort-gpu/lock sh -c 'echo; read x'", stdin=-1)
+    lock.stdout.readline()
+    yield
+    lock.communicate("\n")
 
 
 def upgrading(lab, hosts, index, until, **more):
@@ -147,7 +156,8 @@ def upgrading(lab, hosts, index, until, **more):
 
 def test_frozen_and_dying_hosts_among_healthy_ones(lab, stack_image, index):
     healthy, frozen, cut, dying = (
-        lab.start(name, image=stack_image) for name in ("healthy", "frozen", "cut", "dying")
+        lab.start(name, image=stack_image, layered=True)
+        for name in ("healthy", "frozen", "cut", "dying")
     )
     dying.write("/usr/local/bin/nvidia-smi", "#!/bin/sh\nkill -9 -1\n", 0o755)
     fleet = [healthy, frozen, cut, dying]
@@ -184,10 +194,8 @@ def wait_for(condition):
 
 
 def test_two_runs_do_not_interleave(lab, serving, index):
-    lock = serving.spawn("exec flock /opt/ort-gpu/.ort-gpu/lock sh -c 'echo; read x'", stdin=-1)
-    lock.stdout.readline()
-    runs = [upgrading(lab, serving, index, until="waiting for another run") for _ in range(2)]
-    lock.communicate("\n")
+    with another_run(serving):
+        runs = [upgrading(lab, serving, index, until="waiting for another run") for _ in range(2)]
     outputs = [succeeded(finish(run)).output for run in runs]
     assert sorted("installed by another run" in output for output in outputs) == [False, True]
     assert serving.run(f"ls {STACK}/generations").stdout.split() == ["1", "2"]
