@@ -9,6 +9,8 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
+from tests.programs import program
+
 ARCH = platform.machine()
 PROVIDER = "onnxruntime/capi/libonnxruntime_providers_cuda.so"
 MODULE = "onnxruntime/capi/onnxruntime_pybind11_state.so"
@@ -24,7 +26,16 @@ def library(*, needs=(), source="", flags=(), fatbin=b""):
         folder = Path(name)
         for soname in needs:
             (folder / soname).write_bytes(library(flags=(f"-Wl,-soname,{soname}",)))
-        command = ["cc", "-shared", "-fPIC", "-o", "out", "-Wl,--no-as-needed", *needs, *flags]
+        command = [
+            program("cc"),
+            "-shared",
+            "-fPIC",
+            "-o",
+            "out",
+            "-Wl,--no-as-needed",
+            *needs,
+            *flags,
+        ]
         subprocess.run([*command, "-xc", "-"], input=source.encode(), cwd=folder, check=True)
         return (folder / "out").read_bytes()
 

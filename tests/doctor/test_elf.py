@@ -8,6 +8,7 @@ import pytest
 from pyinfra_ort_gpu.catalog.elf import read_elf
 from pyinfra_ort_gpu.catalog.fatbin import gpu_code
 from pyinfra_ort_gpu.onhost.examine import elf
+from tests.programs import program
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,7 @@ def library(tmp_path_factory):
     )
     path = tmp_path_factory.mktemp("elf") / "libx.so.1.2"
     flags = "-Wl,-soname,libx.so.1,-z,execstack,--disable-new-dtags,-rpath,$ORIGIN/a:/opt/b"
-    command = ["cc", "-w", "-shared", "-fPIC", flags, "-o", path, "-xc", "-"]
+    command = [program("cc"), "-w", "-shared", "-fPIC", flags, "-o", path, "-xc", "-"]
     subprocess.run(command, input=source.encode(), check=True)
     return path
 
