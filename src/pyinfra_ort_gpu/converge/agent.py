@@ -62,7 +62,6 @@ class Agent:
     def invocation(
         self, task: str, job: Mapping[str, Any], token: str, limit: int | None = None
     ) -> tuple[str, list[str]]:
-        """The command and its standard input, which holds the job and so any secret."""
         if not self.python:
             message = "The host has no Python 3.6 or later."
             raise FindingError(
@@ -78,8 +77,13 @@ class Agent:
             "prefix": self.host.prefix.path,
             "environment": dict.fromkeys(("http_proxy", "https_proxy"), proxy) if proxy else {},
         }
-        python = shlex.join([self.python, "-I", "-S", "-B", "-c", _boot()])
-        return f"LC_ALL=C.UTF-8 {python}", [packed_code(), json.dumps(whole)]
+        return invocation(self.python, whole)
+
+
+def invocation(python: str, job: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """The command and its standard input, which holds the job and so any secret."""
+    command = shlex.join([python, "-I", "-S", "-B", "-c", _boot()])
+    return f"LC_ALL=C.UTF-8 {command}", [packed_code(), json.dumps(job)]
 
 
 def read_result(lines: list[str], token: str, stderr: str = "") -> Any:

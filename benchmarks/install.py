@@ -1,0 +1,82 @@
+"""The first install from NVIDIA's real wheels, a further stack, and what a stack costs to start."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks.measure import Figures, Sample, side_by_side
+from benchmarks.ways import BY_HAND, CURRENT, RELEASE, by_hand, deploy, equipped, manifest_of
+from lab import Lab, LabHost
+
+LIBRARIES = (
+    "cuda-toolkit[cublas,cudart,cufft,curand,nvrtc,nvjitlink]==13.0.*",
+    "nvidia-nvjitlink==13.0.*",
+    "nvidia-cudnn-cu13==9.29.0.40",
+)
+
+
+def install(lab: Lab, runs: int) -> Figures:
+    files = lab.wheels.download(*LIBRARIES, f"onnxruntime-gpu=={RELEASE}", f"uv=={version('uv')}")
+    index = lab.serve(lab.wheels.link(lab.folder / "real-wheels", files)).index_url
+    data = {"ort_index_url": index, "ort_cuda_source": "wheels", "ort_require_gpu": False}
+    with lab.scope():
+        base = equipped(lab).snapshot()
+
+    @contextmanager
+    def new_host() -> Iterator[tuple[LabHost, Path]]:
+        """Its /opt is a folder of this machine: a lab host's own disk would ignore every sync."""
+        with tempfile.TemporaryDirectory(dir=lab.folder) as folder, lab.scope():
+            (opt := Path(folder, "opt")).mkdir(mode=0o755)
+            yield lab.start(image=base, layered=True, writable_binds={"/opt": opt}), opt
+
+    def with_disk(opt: Path, run: Callable[[], Sample]) -> Sample:
+        before = _megabytes(opt)
+        os.sync()
+        return run() | {"disk": _megabytes(opt) - before}
+
+    def first(tool: str | None) -> Sample:
+        with new_host() as (host, opt):
+            if tool:
+                return with_disk(opt, lambda: by_hand([host], tool, index, manifest))
+            cache = opt.with_name("controller")  # empty, like the host's
+            return with_disk(opt, lambda: deploy(lab, [host], data, "new, generation 1", cache))
+
+    with new_host() as (host, opt):
+        deploy(lab, [host], data, "new, generation 1")
+        manifest = manifest_of(host)
+        by_hand([host], "uv", index, manifest)
+        figures = _starts(host)
+        stacks: dict[str, object] = {"default": {}}
+
+        def further(more: dict[str, object]) -> Sample:
+            return with_disk(opt, lambda: deploy(lab, [host], data | more, "new, generation"))
+
+        def stack() -> Sample:
+            stacks[name := f"stack-{len(stacks)}"] = {}
+            return further({"ort_stacks": stacks, "ort_stack": name})
+
+        def generation() -> Sample:
+            shared = not manifest_of(host)["system_site_packages"]
+            return further({"ort_system_site_packages": shared, "ort_keep": runs + 1})
+
+        figures |= side_by_side({"further stack": stack, "further generation": generation}, runs)
+
+    firsts = {"first install": lambda: first(None)}
+    firsts |= {f"first install, {tool}": lambda tool=tool: first(tool) for tool in BY_HAND}
+    return side_by_side(firsts, runs) | figures
+
+
+def _starts(host: LabHost) -> Figures:
+    host.write("/srv/starts.py", Path(__file__).with_name("starts.py").read_text())
+    timed = host.run(f"python3 /srv/starts.py stack={CURRENT}/bin/python bare=/opt/uv/bin/python")
+    return {name: {"wall": seconds} for name, seconds in json.loads(timed.stdout).items()}
+
+
+def _megabytes(folder: Path) -> float:
+    """A file with several hard links counts once."""
+    stats = (path.lstat() for path in folder.rglob("*"))
+    return sum({stat.st_ino: stat.st_blocks for stat in stats}.values()) * 512 / 2**20

@@ -1,0 +1,73 @@
+"""Runs playbook.yml, with the packages that this tool chose and with its verification."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks.measure import Sample, measure
+from lab import LabHost, Repository
+from lab.identities import IDENTITIES
+from pyinfra_ort_gpu.converge.agent import invocation
+
+HERE = Path(__file__).parent
+SITE = "/opt/app/lib/python3.11/site-packages"
+RUNTIME = ("cuda-cudart", "cuda-nvrtc", "libcublas", "libcufft", "libcurand", "libnvjitlink")
+
+
+def variables(manifest: Mapping[str, Any], repository: Repository, index: str) -> dict[str, Any]:
+    cuda = manifest["cuda"]
+    major, minor = map(int, cuda["version"].split("."))
+    key_file = str(IDENTITIES["debian-12"].key_file)
+    check = {
+        "python": "/opt/app/bin/python",
+        "prelude": None,
+        "gpus": [],
+        "needs": manifest["needs"],
+        "libraries": {
+            name: f"{SITE}{path.partition('site-packages')[2]}" if "site-packages" in path else path
+            for name, path in manifest["libraries"].items()
+        },
+        "cuda_major": major,
+        "model": None,
+        "torch": False,
+        "patience": 600,
+    }
+    job = {"task": "examine.verify", "token": "@@check", "environments": [check]}
+    command, stdin = invocation("/usr/bin/python3", job)
+    return {
+        "repository_url": repository.base_url,
+        "key_file": key_file,
+        "key_sha256": hashlib.sha256((repository.folder / key_file).read_bytes()).hexdigest(),
+        "packages": [f"{name}-{major}-{minor}" for name in RUNTIME],
+        "loader_files": ["000_cuda.conf", f"{1000 - major}_cuda-{major}.conf"],
+        "index_url": index,
+        "wheels": [f"{each['name']}=={each['version']}" for each in manifest["packages"]],
+        "libraries": f"{cuda['folders'][0]}:{SITE}/nvidia/cudnn/lib",
+        # Marked so that Ansible does not look for templates in them.
+        "check_command": {"__ansible_unsafe": command},
+        "check_input": {"__ansible_unsafe": "\n".join(stdin)},
+    }
+
+
+def run_playbook(
+    hosts: Sequence[LabHost], given: Mapping[str, Any], *options: str, changes: bool = False
+) -> Sample:
+    rows = {
+        host.name: {
+            "ansible_user": "root",
+            "ansible_ssh_common_args": f"-F {host.folder / 'ssh_config'}",
+        }
+        for host in hosts
+    }
+    # Short, since a control socket's path is limited.
+    with tempfile.TemporaryDirectory() as home:
+        inventory = Path(home, "inventory.json")
+        inventory.write_text(json.dumps({"all": {"hosts": rows, "vars": given}}))
+        return measure(
+            ["ansible-playbook", "-i", inventory, HERE / "playbook.yml", *options],
+            {"ANSIBLE_CONFIG": HERE / "ansible.cfg", "ANSIBLE_HOME": home},
+            expect={"changed=0 ": 0 if changes else len(hosts)},
+        )

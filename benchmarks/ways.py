@@ -1,0 +1,64 @@
+"""The ways to give lab hosts ONNX Runtime, other than Ansible: this tool, and by hand."""
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from uv import find_uv_bin
+
+from benchmarks.measure import Sample, measure
+from lab import Lab, LabHost
+
+RELEASE = "1.32.0"
+CURRENT = "/opt/ort-gpu/default/current"
+# Each is safe to run again, and then changes nothing.
+BY_HAND = {
+    "pip": "[ -d {venv} ] || python3 -m venv {venv};"
+    " {venv}/bin/pip install --disable-pip-version-check --index-url {index} {wheels}",
+    "uv": "export UV_CACHE_DIR={venv}-cache; [ -d {venv} ] || uv venv -p /usr/bin/python3 {venv};"
+    " uv pip install -p {venv} --index-url {index} {wheels}",
+}
+
+
+def equipped(lab: Lab, **options: Any) -> LabHost:
+    """A host with what Ansible, pip and uv need. This tool needs none of it."""
+    host = lab.start("first", **options)
+    host.run("apt-get update && apt-get install -y python3-apt python3-packaging python3-venv")
+    host.write("/usr/local/bin/uv", Path(find_uv_bin()).read_bytes(), 0o755)
+    return host
+
+
+def deploy(
+    lab: Lab,
+    hosts: Sequence[LabHost],
+    data: Mapping[str, object],
+    ending: str,
+    cache: Path | None = None,
+) -> Sample:
+    """`ending` is what the summary must say once for each host."""
+    cache = cache or lab.cache
+    return measure(
+        ["pyinfra", "-y", lab.inventory(hosts, data), "deploys/ort_gpu.py"],
+        {"ORT_GPU_CACHE": cache, "UV_CACHE_DIR": cache / "uv"},
+        expect={ending: len(hosts)},
+    )
+
+
+def one_fact(lab: Lab, hosts: Sequence[LabHost]) -> Sample:
+    command = ["pyinfra", lab.inventory(hosts), "fact", "server.Kernel"]
+    return measure(command, expect={'"Linux"': len(hosts)})
+
+
+def by_hand(hosts: Sequence[LabHost], tool: str, index: str, manifest: Mapping[str, Any]) -> Sample:
+    """Installs the manifest's packages in /opt/<tool>, by OpenSSH to all hosts at once."""
+    wheels = " ".join(f"{each['name']}=={each['version']}" for each in manifest["packages"])
+    remote = BY_HAND[tool].format(venv=f"/opt/{tool}", index=index, wheels=wheels)
+    logins = (shlex.join([*host.ssh(), f"{remote} && echo installed-by-hand"]) for host in hosts)
+    script = " & ".join([*logins, "wait"])
+    return measure(["sh", "-c", script], expect={"installed-by-hand": len(hosts)})
+
+
+def manifest_of(host: LabHost) -> dict[str, Any]:
+    return dict(json.loads(host.read(f"{CURRENT}/manifest.json")))
