@@ -38,7 +38,7 @@ class Wanted:
         return self.text
 
     def allows(self, version: Version) -> bool:
-        return _allows(self.text, version.release, version)
+        return not self.text or _allows(self.text, version.release, version)
 
     @property
     def named(self) -> Version | None:

@@ -23,8 +23,9 @@ class Needs:
     cmake: str
 
 
-def tags() -> list[Version]:
-    return [Version(tag) for row in table("builds")["release"] for tag in row["tags"]]
+@cache
+def tags() -> tuple[Version, ...]:
+    return tuple(Version(tag) for row in table("builds")["release"] for tag in row["tags"])
 
 
 @cache
@@ -51,6 +52,7 @@ def repairs(version: Version) -> list[dict[str, str]]:
     return [row for row in table("builds")["repair"] if Wanted(row["versions"]).allows(version)]
 
 
+@cache
 def _nvcc(cuda: Version) -> dict[str, Any]:
     rows: dict[str, dict[str, Any]] = table("builds")["nvcc"]
     return rows[max((first for first in rows if Version(first) <= cuda), key=Version)]
@@ -61,6 +63,7 @@ def gcc_range(needs: Needs, cuda: Version) -> range:
     return range(needs.gcc, _nvcc(cuda)["gcc"] + 1)
 
 
+@cache
 def compiles_against(cuda: Version, glibc: Version) -> bool:
     limit = _nvcc(cuda).get("glibc")
     return not limit or glibc < Version(limit)
@@ -68,5 +71,9 @@ def compiles_against(cuda: Version, glibc: Version) -> bool:
 
 def compilers(platform: Platform | None) -> dict[int, str]:
     """The distribution's GCC majors and their packages, best first; none if it is not known."""
-    name = f"{platform.id} {platform.version}" if platform else ""
-    return {int(n): package for n, package in table("builds")["compilers"].get(name, {}).items()}
+    return _compilers(f"{platform.id} {platform.version}" if platform else "")
+
+
+@cache
+def _compilers(system: str) -> dict[int, str]:
+    return {int(n): package for n, package in table("builds")["compilers"].get(system, {}).items()}

@@ -63,8 +63,9 @@ def ptx_driver(cuda: Version) -> str:
     return later[0] if later else str(max(map(int, drivers.values())) + 1)
 
 
-def cuda_minors() -> list[Version]:
-    return [Version(known) for known in table("cuda")["ptx_driver"]]
+@cache
+def cuda_minors() -> tuple[Version, ...]:
+    return tuple(map(Version, table("cuda")["ptx_driver"]))
 
 
 def cuda_libraries(cuda_major: int) -> tuple[str, ...]:
@@ -77,11 +78,15 @@ def cudnn_libraries(cudnn_major: int) -> tuple[str, ...]:
 
 
 def defects(build: OrtBuild) -> tuple[Defect, ...]:
+    return _defects(build.version, build.arch)
+
+
+@cache
+def _defects(version: Version, arch: str) -> tuple[Defect, ...]:
     return tuple(
         Defect(row["reason"], row.get("constraint"))
         for row in table("defects")["ort"]
-        if Wanted(row["versions"]).allows(build.version)
-        and row.get("arch", build.arch) == build.arch
+        if Wanted(row["versions"]).allows(version) and row.get("arch", arch) == arch
     )
 
 

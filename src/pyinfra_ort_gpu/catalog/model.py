@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from packaging.version import Version
+
+from ..tags import wheel_python
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class OrtBuild:
     requires: tuple[str, ...]  # Requires-Dist, without the extras
     unpacked_size: int
 
+    @cached_property
+    def by_python(self) -> dict[Version | None, OrtBuild]:
+        """For each Python, this build with only the file for it. None is a free-threaded one."""
+        return {wheel_python(file.filename): replace(self, files=(file,)) for file in self.files}
+
 
 @dataclass(frozen=True)
 class NvidiaRelease:
@@ -57,6 +65,17 @@ class Catalog:
     ort: tuple[OrtBuild, ...]
     cuda: tuple[NvidiaRelease, ...]
     cudnn: tuple[NvidiaRelease, ...]
+
+    def cudnn_wheels(self, build: OrtBuild, arch: str) -> list[NvidiaRelease]:
+        """Those of the build's cuDNN major for its CUDA major, the newest first."""
+        return self._cudnn_by_kind.get((build.cuda.major, build.cudnn_major, arch), [])
+
+    @cached_property
+    def _cudnn_by_kind(self) -> dict[tuple[int, int, str], list[NvidiaRelease]]:
+        kinds: dict[tuple[int, int, str], list[NvidiaRelease]] = {}
+        for each in reversed(self.cudnn):
+            kinds.setdefault((each.cuda_major, each.version.major, each.arch), []).append(each)
+        return kinds
 
 
 def toolkit_extras(cuda_major: int) -> tuple[str, ...]:

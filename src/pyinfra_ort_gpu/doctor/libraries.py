@@ -69,10 +69,8 @@ def cudnn_requirement(case: Case) -> str:
     project = f"nvidia-cudnn-cu{build.cuda.major}"
     versions = [
         release.version
-        for release in case.catalog.cudnn
-        if (release.project, release.arch) == (project, case.host.arch)
-        and release.version.major == build.cudnn_major
-        and (not case.host.glibc or release.glibc <= case.host.glibc)
+        for release in case.catalog.cudnn_wheels(build, case.host.arch)
+        if (not case.host.glibc or release.glibc <= case.host.glibc)
         and not any(cudnn_objection(release.version, cc) for cc in case.target.capabilities)
     ]
     return f"{project}=={max(versions) if versions else f'{build.cudnn_major}.*'}"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 
 from packaging.version import Version
 
@@ -22,10 +24,15 @@ from .model import Blocker, Request
 def build_candidates(request: Request) -> list[Wheel]:
     """For each release, one for each CUDA major and cuDNN major; the newest first."""
     wheels, jetpack = [], request.jetpack
+    # The minor that a published wheel was built with is known to compile its release.
+    built_with: defaultdict[Version, frozenset[Version]] = defaultdict(frozenset)
+    for build in request.supply.catalog.ort:
+        built_with[build.version] |= {build.cuda}
     for version in _releases(request):
         if not (needs := needs_of(version)):
             continue
-        for cuda in _minors(request, version, needs):
+        question = ("minors", needs.cuda, needs.gcc, proven := built_with[version])
+        for cuda in request.recall(question, partial(_minors, request, needs, proven)):
             for cudnn in _majors(needs.cudnn, jetpack.cudnn if jetpack else None):
                 wheels.append(_candidate(request, version, needs, cuda, cudnn))
     return wheels
@@ -47,8 +54,8 @@ def build_blockers(request: Request, wheel: Wheel) -> Iterator[Blocker]:
     if not request.target.capabilities:
         remedy = "Name them in ort_assume."
         yield Blocker("no-gpu", "need", "the GPUs to compile for", remedy, "none is known")
-    if cuda not in _obtainable(request):
-        have = ", ".join(map(str, _obtainable(request))) or "none"
+    if cuda not in (obtainable := request.recall("nvcc", partial(_obtainable, request))):
+        have = ", ".join(map(str, obtainable)) or "none"
         remedy = "Install such a toolkit; with --sudo it comes from NVIDIA's repository."
         what = f"nvcc of CUDA {needs.cuda} to be built"
         yield Blocker("build-failed", "need", what, remedy, f"the host can have {have}")
@@ -95,11 +102,9 @@ def _obtainable(request: Request) -> list[Version]:
     return list(dict.fromkeys(minors))
 
 
-def _minors(request: Request, version: Version, needs: Needs) -> list[Version]:
+def _minors(request: Request, needs: Needs, proven: frozenset[Version]) -> list[Version]:
     """The best minor of each major. Where none will do, one that shows what is lacking."""
     usable = [cuda for cuda in _obtainable(request) if needs.cuda.allows(cuda)]
-    # The minor that its published wheel was built with is known to compile it.
-    proven = {build.cuda for build in request.supply.catalog.ort if build.version == version}
     usable.sort(
         key=lambda cuda: (
             not request.settings.cuda.allows(cuda),
@@ -133,14 +138,25 @@ def _candidate(
     settings, jetpack = request.settings, request.jetpack
     tensorrt = _majors(needs.tensorrt, jetpack.tensorrt if jetpack else None)[0]
     architectures = tuple(map(architecture, request.target.capabilities))
+    recipe = Recipe(architectures, cuda, _source(settings), settings.build_options)
+    return _unbuilt(
+        version, request.host.arch, recipe, cudnn, tensorrt if settings.tensorrt else None
+    )
+
+
+@cache
+def _unbuilt(
+    version: Version, arch: str, recipe: Recipe, cudnn: int, tensorrt: int | None
+) -> Wheel:
+    needs = needs_of(version)
+    assert needs
     build = declared_build(
         version,
-        request.host.arch,
+        arch,
         map(abi, needs.pythons),
-        cuda=cuda,
+        cuda=recipe.cuda,
         cudnn_major=cudnn,
-        tensorrt_major=tensorrt if settings.tensorrt else None,
-        sass=architectures,
+        tensorrt_major=tensorrt,
+        sass=recipe.architectures,
     )
-    recipe = Recipe(architectures, cuda, _source(settings), settings.build_options)
     return Wheel(replace(build, c_library=True), "build", measured=False, recipe=recipe)

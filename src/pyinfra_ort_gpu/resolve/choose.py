@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from ..catalog.feeds import feed_wheels
 from ..catalog.jetpack import jetson_wheels
-from ..stack import Wheel
+from ..stack import PythonChoice, Wheel
 from ..tags import wheel_python
 from .build import build_candidates, recipe_holds
-from .fit import cuda_allowed, fit_wheel, same_release
+from .fit import cuda_allowed, fit_wheel, python_for, same_release
 from .model import Blocker, Fit, Request
 from .pythons import python_options
 
@@ -30,14 +31,23 @@ def choose(request: Request) -> Choice:
     published = _with_any_python(request, candidates(request))
     if published.best or not request.settings.build or request.supply.own_wheel:
         return published
-    built = _with_any_python(request, _as_known(request, build_candidates(request)))
+    built = choose_build(request)
     return Choice(built.best, published.lost, built.lost)
+
+
+def choose_build(request: Request) -> Choice:
+    return _with_any_python(request, _as_known(request, build_candidates(request)))
 
 
 def _with_any_python(request: Request, wheels: list[Wheel]) -> Choice:
     """A standalone Python is tried only when nothing fits without one."""
-    choice = _choose(request, wheels, standalone=False)
-    return choice if choice.best else _choose(request, wheels, standalone=True)
+    own = python_options(request, standalone=False)
+    choice = _choose(request, wheels, own, {})
+    if choice.best:
+        return choice
+    # A wheel that lost although it had a Python loses in the same way again.
+    lost = {id(wheel): blockers for wheel, blockers in choice.lost if python_for(wheel, own)}
+    return _choose(request, wheels, python_options(request, standalone=True), lost)
 
 
 def candidates(request: Request) -> list[Wheel]:
@@ -59,7 +69,8 @@ def _as_known(request: Request, wheels: list[Wheel]) -> list[Wheel]:
     supply = request.supply
     inspected = {_identity(wheel): wheel for wheel in supply.inspected}
     wheels = [w for w in wheels if w not in supply.absent]
-    wheels = [w if w.measured else inspected.get(_identity(w), w) for w in wheels]
+    if inspected:
+        wheels = [w if w.measured else inspected.get(_identity(w), w) for w in wheels]
     wheels.sort(key=lambda wheel: wheel.build.version, reverse=True)
     return [wheel for wheel in wheels if allowed(request, wheel)]
 
@@ -89,8 +100,12 @@ def allowed(request: Request, wheel: Wheel) -> bool:
     )
 
 
-def _choose(request: Request, wheels: list[Wheel], standalone: bool) -> Choice:
-    pythons = python_options(request, standalone)
+def _choose(
+    request: Request,
+    wheels: list[Wheel],
+    pythons: list[PythonChoice],
+    known: Mapping[int, tuple[Blocker, ...]],
+) -> Choice:
     for wheel in _installed_release(request, wheels):
         if isinstance(fit := fit_wheel(request, wheel, pythons), Fit):
             return Choice(fit, ())
@@ -101,7 +116,7 @@ def _choose(request: Request, wheels: list[Wheel], standalone: bool) -> Choice:
         native = [fit for fit in fits if fit.kernels == "native"]
         if native and wheel.build.version < native[0].spec.wheel.build.version:
             break
-        if isinstance(fit := fit_wheel(request, wheel, pythons), Fit):
+        if isinstance(fit := known.get(id(wheel)) or fit_wheel(request, wheel, pythons), Fit):
             fits.append(fit)
         else:
             lost.append((wheel, tuple(fit)))

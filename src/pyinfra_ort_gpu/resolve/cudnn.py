@@ -68,10 +68,8 @@ def _wheels(request: Request, build: OrtBuild) -> list[CudnnChoice]:
     host = request.host
     return [
         CudnnChoice(release.version)
-        for release in reversed(request.supply.catalog.cudnn)
-        if (release.cuda_major, release.arch) == (build.cuda.major, host.arch)
-        and host.glibc
-        and release.glibc <= host.glibc
+        for release in request.supply.catalog.cudnn_wheels(build, host.arch)
+        if host.glibc and release.glibc <= host.glibc
     ]
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 from packaging.version import Version
 
 from ..catalog.cuda import defects, driver_floor, gpu_family, ptx_driver
 from ..catalog.model import OrtBuild
 from ..findings import Finding, warning
-from ..stack import PythonChoice, Spec, Wheel
+from ..stack import CudaChoice, CudnnChoice, PythonChoice, Spec, Wheel
 from ..tags import wheel_glibc, wheel_python
 from .build import build_blockers
 from .cuda import choose_cuda
@@ -24,40 +25,30 @@ _NO_EXEC_STACK = Version("2.41")  # from here, dlopen refuses a library that ask
 
 def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fit | list[Blocker]:
     """The stack that the wheel would make, or everything that stands in its way."""
-    build = wheel.build
-    files = {wheel_python(file.filename): file for file in build.files}
-    python = next((python for python in pythons if python.version in files), None)
-    file = files[python.version] if python else build.files[0]
-    wheel = replace(wheel, build=replace(build, files=(file,)))
-    kept = request.kept if request.kept and same_release(request.kept.wheel, wheel) else None
-
-    blockers = [*_system(request, wheel.build), *_gpus(request, build)]
-    if not python:
-        blockers.append(_no_python(request, sorted(filter(None, files))))
     unbuilt = wheel.recipe and not wheel.measured
     if unbuilt and (unbuildable := list(build_blockers(request, wheel))):
         return unbuildable
+    offered = wheel.build.by_python
+    python = python_for(wheel, pythons)
+    build = offered[python.version if python else wheel_python(wheel.build.files[0].filename)]
+    kept = request.kept if request.kept and same_release(request.kept.wheel, wheel) else None
+
+    code = ("code", build.sass, build.ptx, build.cuda)
+    blockers = [*_system(request, build), *request.recall(code, lambda: [*_gpus(request, build)])]
+    if not python:
+        blockers.append(_no_python(request, sorted(filter(None, offered))))
     c_api, tensorrt = choose_c_api(request, wheel), choose_tensorrt(request, build, kept)
     blockers += [extra for extra in (c_api, tensorrt) if isinstance(extra, Blocker)]
-    if not cuda_allowed(request, build):
-        found = f"ort_cuda is {request.settings.cuda}"
-        return [*blockers, Blocker("no-wheel", "need", f"CUDA {build.cuda.major}", found=found)]
-    if unserved := _unserved(request, build):
-        blockers += [] if any(b.code == unserved.code for b in blockers) else [unserved]
-        on_jetson = choose_cuda(request, build, None) if request.jetpack else None
-        return [*blockers, on_jetson] if isinstance(on_jetson, Blocker) else blockers
-
-    chosen = choose_cuda(request, build, kept.cuda if kept else None)
-    if isinstance(chosen, Blocker):
-        return [*blockers, chosen]
-    cuda, notes = chosen
-    cudnn = choose_cudnn(request, build, cuda.source, kept.cudnn if kept else None)
-    if isinstance(cudnn, Blocker):
-        return [*blockers, cudnn]
+    needs = ("libraries", build.cuda, build.cudnn_major, build.libraries, bool(kept))
+    libraries = request.recall(needs, lambda: _libraries(request, build, kept))
+    if isinstance(libraries, list):
+        lacks_code = any(blocker.code == "no-kernel-image" for blocker in blockers)
+        return blockers + [b for b in libraries if not lacks_code or b.code != "no-kernel-image"]
     if blockers or not python or isinstance(c_api, Blocker) or isinstance(tensorrt, Blocker):
         return blockers
+    cuda, cudnn, notes = libraries
     spec = Spec(
-        wheel,
+        replace(wheel, build=build),
         python,
         cuda,
         cudnn,
@@ -66,7 +57,29 @@ def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fi
         c_api,
         tensorrt,
     )
-    return Fit(spec, _kernels(request, build), tuple(notes), tuple(_warnings(spec)))
+    return Fit(spec, _kernels(request, build), notes, tuple(_warnings(spec)))
+
+
+def python_for(wheel: Wheel, pythons: list[PythonChoice]) -> PythonChoice | None:
+    return next((python for python in pythons if python.version in wheel.build.by_python), None)
+
+
+def _libraries(
+    request: Request, build: OrtBuild, kept: Spec | None
+) -> tuple[CudaChoice, CudnnChoice, tuple[str, ...]] | list[Blocker]:
+    """CUDA and cuDNN, with notes on why any source was passed over."""
+    if not cuda_allowed(request, build):
+        found = f"ort_cuda is {request.settings.cuda}"
+        return [Blocker("no-wheel", "need", f"CUDA {build.cuda.major}", found=found)]
+    if unserved := _unserved(request, build):
+        on_jetson = choose_cuda(request, build, None) if request.jetpack else None
+        return [unserved, on_jetson] if isinstance(on_jetson, Blocker) else [unserved]
+    chosen = choose_cuda(request, build, kept.cuda if kept else None)
+    if isinstance(chosen, Blocker):
+        return [chosen]
+    cuda, notes = chosen
+    cudnn = choose_cudnn(request, build, cuda.source, kept.cudnn if kept else None)
+    return [cudnn] if isinstance(cudnn, Blocker) else (cuda, cudnn, tuple(notes))
 
 
 def same_release(one: Wheel, other: Wheel) -> bool:
@@ -136,20 +149,23 @@ def _kernels(request: Request, build: OrtBuild) -> Kernels:
     return "jit" if "jit" in kinds else "native"
 
 
-def _minors(build: OrtBuild) -> list[Version]:
-    return [Version(f"{build.cuda.major}.{number}") for number in range(10)]
+@cache
+def _minors(cuda_major: int) -> list[Version]:
+    return [Version(f"{cuda_major}.{number}") for number in range(10)]
 
 
 def cuda_allowed(request: Request, build: OrtBuild) -> bool:
     wanted = request.settings.cuda
-    return not wanted or any(map(wanted.allows, _minors(build)))
+    return not wanted or any(map(wanted.allows, _minors(build.cuda.major)))
 
 
 def _unserved(request: Request, build: OrtBuild) -> Blocker | None:
     """A GPU for which no cuBLAS of the wheel's CUDA major has code."""
     for capability in request.target.capabilities:
         family = gpu_family(capability)
-        if not family.cuda.allows(build.cuda) and not any(map(family.cuda.allows, _minors(build))):
+        if not family.cuda.allows(build.cuda) and not any(
+            map(family.cuda.allows, _minors(build.cuda.major))
+        ):
             return Blocker(
                 "no-kernel-image",
                 "need",

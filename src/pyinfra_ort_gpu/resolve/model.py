@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar, cast
 
 from packaging.version import Version
 
@@ -18,6 +19,7 @@ from ..stack import InstalledStack, Lock, Spec, Wheel
 from ..versions import Wanted
 from .system_model import SystemPlan
 
+T = TypeVar("T")
 Kernels = Literal["native", "jit"]
 
 
@@ -89,6 +91,17 @@ class Request:
     @cached_property
     def jetpack(self) -> JetPack | None:
         return find_jetpack(self.host.jetson.l4t) if self.host.jetson else None
+
+    def recall(self, question: Hashable, work_out: Callable[[], T]) -> T:
+        """Dozens of releases ask the same few questions of a host. `question` holds all that the
+        answer depends on, besides this request."""
+        if (answer := self._answers.get(question, self)) is self:
+            answer = self._answers[question] = work_out()
+        return cast(T, answer)
+
+    @cached_property
+    def _answers(self) -> dict[Hashable, object]:
+        return {}
 
 
 @dataclass(frozen=True)

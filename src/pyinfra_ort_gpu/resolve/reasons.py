@@ -9,7 +9,7 @@ from packaging.version import Version
 from ..catalog.cuda import cudnn_objection, defects
 from ..findings import Finding, error
 from ..settings import StackSettings
-from .choose import Choice, Lost, choose
+from .choose import Choice, Lost, choose, choose_build
 from .model import Blocker, Fit, Request
 
 _SINGULAR = {"need": "needs", "lack": "lacks", "have": "has"}
@@ -130,9 +130,9 @@ def _nothing_allowed(request: Request) -> str:
 
 def _ways_out(request: Request) -> str:
     settings = request.settings
-    if settings.build or settings.wheel:
+    if settings.build or request.supply.own_wheel:
         return _way_out(request)
-    built = choose(replace(request, settings=replace(settings, build=True))).best
+    built = choose_build(replace(request, settings=replace(settings, build=True))).best
     offer = f"With ort_build=true, this is built from source: {built.spec}." if built else ""
     return f"{_way_out(request)}\n{offer or 'ort_build=true builds one, where the host can.'}"
 
