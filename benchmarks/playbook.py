@@ -35,7 +35,7 @@ def variables(manifest: Mapping[str, Any], repository: Repository, index: str) -
         "torch": False,
         "patience": 600,
     }
-    job = {"task": "examine.verify", "token": "@@check", "environments": [check]}
+    job = {"task": "examine.tasks.verify", "token": "@@check", "environments": [check]}
     command, stdin = invocation("/usr/bin/python3", job)
     return {
         "repository_url": repository.base_url,

@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 
 from pyinfra_ort_gpu import downloads
-from pyinfra_ort_gpu.downloads import cache_dir, fetch, redact, sha256_file
+from pyinfra_ort_gpu.downloads import fetch
 from pyinfra_ort_gpu.findings import FindingError
+from pyinfra_ort_gpu.local import cache_dir, sha256_file
+from pyinfra_ort_gpu.text import redact
 from tests.catalog.loopback import serving
 
 BODY = random.Random(0).randbytes(1 << 22)

@@ -8,6 +8,7 @@ from .converge import upkeep
 from .converge.host import converge
 from .fleet.run import Job, run_job
 from .planning import plan_host
+from .resolve.upkeep import plan_removal, plan_rollback, plan_upkeep
 
 __all__ = ["driver", "ort_gpu", "remove", "rollback", "verify"]
 
@@ -21,19 +22,19 @@ def ort_gpu(**settings: object) -> None:
 @deploy("ONNX Runtime")
 def verify(**settings: object) -> None:
     """Run the inference on the installed stacks, and change none of them."""
-    run_job(Job("Verify", upkeep.plan_upkeep, upkeep.verify), settings)
+    run_job(Job("Verify", plan_upkeep, upkeep.verify), settings)
 
 
 @deploy("ONNX Runtime")
 def rollback(**settings: object) -> None:
     """Return a stack to its previous generation, if that one passes the verification."""
-    run_job(Job("Roll back", upkeep.plan_rollback, upkeep.rollback), settings)
+    run_job(Job("Roll back", plan_rollback, upkeep.rollback), settings)
 
 
 @deploy("ONNX Runtime")
 def remove(**settings: object) -> None:
     """Remove a stack, and with the last one what was changed on the system."""
-    run_job(Job("Remove", upkeep.plan_removal, upkeep.remove), settings)
+    run_job(Job("Remove", plan_removal, upkeep.remove), settings)
 
 
 @deploy("NVIDIA driver")

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import fcntl
-import hashlib
 import os
 import re
 import shutil
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -18,24 +14,17 @@ from urllib.parse import unquote, urlsplit
 
 import requests
 
-from .catalog.store import cache_dir
 from .findings import FindingError, error
+from .local import (
+    LOCAL_REMEDY,
+    cached_folder,
+    local_path,
+    locked,
+    scratch_dir,
+    sha256_file,
+    sha256_now,
+)
 from .text import redact
-
-__all__ = [
-    "TIMEOUT",
-    "cache_dir",
-    "download",
-    "failure",
-    "fetch",
-    "local_path",
-    "redact",
-    "retrying",
-    "scratch_dir",
-    "session",
-    "sha256_file",
-    "with_login",
-]
 
 T = TypeVar("T")
 
@@ -43,7 +32,6 @@ TIMEOUT = (15.0, 60.0)  # seconds to connect, and seconds of silence
 TIME_LIMIT = 3600.0  # seconds for one file, which ends a transfer that only trickles
 PAUSES = (0.5, 2.0, 5.0)  # seconds before each retry
 
-_LOCAL_REMEDY = "Check the path, the free space and the permissions; ORT_GPU_CACHE moves the cache."
 _RETRIED_STATUSES = (408, 429, 500, 502, 503, 504)
 
 
@@ -73,7 +61,7 @@ def retrying(url: str, attempt: Callable[[], T], progress: Callable[[], int] = l
             return attempt()
         except (OSError, ValueError) as fault:
             if not isinstance(fault, requests.RequestException | ValueError):
-                raise failure(url, str(fault), _LOCAL_REMEDY) from None
+                raise failure(url, str(fault), LOCAL_REMEDY) from None
             if (reached := progress()) > furthest:
                 pauses, furthest = list(PAUSES), reached
             if not pauses or not _may_pass(fault):
@@ -103,14 +91,6 @@ def _explained(url: str, fault: Exception) -> FindingError:
     return failure(url, str(cause) or type(cause).__name__)
 
 
-def local_path(source: str | Path) -> Path | None:
-    """What a path or a file: URL names, or None for any other URL."""
-    text = str(source)
-    if text.startswith("file:"):
-        return Path(unquote(urlsplit(text).path))
-    return None if "://" in text else Path(text).expanduser()
-
-
 def with_login(url: str, known: Iterable[str]) -> str:
     """The URL with the credentials that one of the `known` URLs holds for the same server."""
     parts = urlsplit(url)
@@ -120,39 +100,16 @@ def with_login(url: str, known: Iterable[str]) -> str:
     return url
 
 
-def sha256_file(path: str | Path) -> str:
-    """The file's digest, which is remembered for as long as the file is unchanged."""
-    stat = os.stat(path)
-    return _digest(os.path.abspath(path), (stat.st_ino, stat.st_size, stat.st_ctime_ns))
-
-
-@cache
-def _digest(path: str, _identity: tuple[int, ...]) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-@contextmanager
-def scratch_dir() -> Iterator[Path]:
-    """A temporary folder in the cache, since /tmp is often too small for a wheel's libraries."""
-    try:
-        cache_dir().mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(prefix="scratch-", dir=cache_dir())
-    except OSError as fault:
-        message = f"Cannot write to the cache: {fault}."
-        raise FindingError(error("permission-denied", message, _LOCAL_REMEDY)) from None
-    with folder as name:
-        yield Path(name)
-
-
 def fetch(url_or_path: str | Path, sha256: str | None, filename: str | None = None) -> Path:
     """The file's place in the cache. With no hash to go by, it is fetched every time."""
     source = str(url_or_path)
     if sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
         raise failure(source, f"{sha256!r} is not a SHA-256 hash", "Give 64 hexadecimal digits.")
+
+    def give_up(waited: float) -> None:
+        if waited > TIME_LIMIT:
+            raise failure(source, "another download of it never ended")
+
     try:
         name = _file_name(source, filename)
         if sha256 is None:
@@ -160,13 +117,13 @@ def fetch(url_or_path: str | Path, sha256: str | None, filename: str | None = No
                 target = _cache_folder(download(source, scratch / name, None)) / name
                 return (scratch / name).replace(target)
         target = _cache_folder(sha256.lower()) / name
-        with _locked(target.parent, source):
+        with locked(target.with_name(".lock"), give_up):
             if not (target.is_file() and sha256_file(target) == sha256.lower()):
                 partial = target.with_name(".partial")
                 download(source, partial, sha256.lower())
                 partial.replace(target)
     except OSError as fault:
-        raise failure(source, str(fault), _LOCAL_REMEDY) from None
+        raise failure(source, str(fault), LOCAL_REMEDY) from None
     return target
 
 
@@ -180,25 +137,9 @@ def _file_name(source: str, filename: str | None) -> str:
 
 
 def _cache_folder(sha256: str) -> Path:
-    folder = cache_dir() / "files" / sha256
+    folder = cached_folder(sha256)
     folder.mkdir(parents=True, exist_ok=True)
     return folder
-
-
-@contextmanager
-def _locked(folder: Path, source: str) -> Iterator[None]:
-    """Polls, because a blocking lock would also stop the greenlet that holds it."""
-    deadline = time.monotonic() + TIME_LIMIT
-    with open(folder / ".lock", "w") as lock:
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise failure(source, "another download of it never ended") from None
-                time.sleep(0.1)
-        yield
 
 
 def download(source: str, target: Path, sha256: str | None) -> str:
@@ -217,7 +158,7 @@ def download(source: str, target: Path, sha256: str | None) -> str:
             lambda: _transfer(source, target, deadline, resume=sha256 is not None),
             progress=lambda: target.stat().st_size if target.exists() else 0,
         )
-    found = _digest.__wrapped__(str(target), ())
+    found = sha256_now(target)
     if sha256 in (None, found):
         return found
     target.unlink()

@@ -13,11 +13,11 @@ from pyinfra.api.exceptions import FactProcessError
 from .converge.agent import Agent, read_result
 from .converge.outcome import StackOutcome
 from .converge.remote import survey
-from .converge.upkeep import plan_upkeep
 from .converge.verification import check_job, current_outcome
 from .findings import Finding, FindingError, causes_first
 from .fleet.engine import Connection
 from .resolve import Plan
+from .resolve.upkeep import plan_upkeep
 from .settings import parse_settings
 from .survey import read_survey, survey_script
 

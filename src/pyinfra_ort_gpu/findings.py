@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Literal, Protocol
 
 Severity = Literal["error", "warning", "info"]
 
@@ -80,6 +82,7 @@ CODES = (
     "inference-failed",
     "internal-error",
 )
+LOST = frozenset({"unreachable", "timeout"})  # nothing more can be asked of the host
 _SEVERITIES = ("error", "warning", "info")
 
 
@@ -110,6 +113,20 @@ def info(code: str, message: str, remedy: str) -> Finding:
     return Finding(code, "info", message, remedy)
 
 
+def newer_format(what: object, number: int) -> Finding:
+    message = f"{what} has format {number}, which a newer pyinfra-ort-gpu wrote. It is left alone."
+    return error("newer-format", message, "Upgrade pyinfra-ort-gpu on the controller.")
+
+
+def findings_in(fault: Exception) -> tuple[Finding, ...]:
+    """For whatever went wrong with one host, which must stop no other."""
+    if isinstance(fault, FindingError):
+        return fault.findings
+    place = traceback.extract_tb(fault.__traceback__)[-1]
+    message = f"Unexpected fault on the controller: {fault!r}, at {place.filename}:{place.lineno}."
+    return (error("internal-error", message, "Please report it."),)
+
+
 def has_error(findings: Iterable[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 
@@ -122,6 +139,26 @@ def causes_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
             key=lambda finding: (_SEVERITIES.index(finding.severity), CODES.index(finding.code)),
         )
     )
+
+
+class _HasFindings(Protocol):
+    @property
+    def findings(self) -> tuple[Finding, ...]: ...
+
+
+class HostFindings:
+    """For a host's plan, outcome or status, which has findings of its own and of its stacks."""
+
+    host_findings: tuple[Finding, ...]
+    stacks: tuple[_HasFindings, ...]
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        return causes_first([*self.host_findings, *(f for s in self.stacks for f in s.findings)])
+
+    @property
+    def ok(self) -> bool:
+        return not has_error(self.findings)
 
 
 class FindingError(Exception):

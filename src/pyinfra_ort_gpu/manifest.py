@@ -7,7 +7,9 @@ from typing import Any
 
 from packaging.version import Version
 
+from .catalog.model import Recipe, Wheel
 from .catalog.store import build_from_json, build_to_json
+from .findings import Finding, newer_format
 from .stack import (
     Artifact,
     CApiChoice,
@@ -16,13 +18,15 @@ from .stack import (
     Lock,
     Manifest,
     PythonChoice,
-    Recipe,
     Spec,
     TensorRtChoice,
-    Wheel,
 )
 
 FORMAT = 1
+
+
+def newer_manifest(stack: str, number: int) -> Finding:
+    return newer_format(f"The manifest of stack {stack}", number)
 
 
 def spec_to_json(spec: Spec) -> dict[str, Any]:

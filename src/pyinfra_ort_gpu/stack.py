@@ -9,31 +9,9 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
-from .catalog.model import OrtBuild
+from .catalog.model import Wheel
 
 CudaSource = Literal["packages", "jetpack", "wheels", "existing"]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """How a wheel is compiled."""
-
-    architectures: tuple[str, ...]  # such as "75"
-    cuda: Version  # nvcc's minor
-    source: str = ""  # `ort_build_source`, without credentials; empty for the release's tag
-    options: tuple[str, ...] = ()  # further CMake definitions
-
-
-@dataclass(frozen=True)
-class Wheel:
-    """An onnxruntime-gpu build and where it comes from."""
-
-    build: OrtBuild
-    source: Literal["index", "url", "build"] = "index"
-    origin: str = ""  # a file's URL, or the index that lists it; never with credentials
-    measured: bool = True  # False: `build` is what its maker says, until the file is inspected
-    feed: str = ""  # the one of Microsoft's feeds that has it
-    recipe: Recipe | None = None  # for a build
 
 
 @dataclass(frozen=True)
@@ -102,9 +80,7 @@ class Artifact:
     filename: str
     sha256: str
     size: int
-    url: (
-        str  # `file:` for one on the controller, which sends it to the host; never with credentials
-    )
+    url: str  # never with credentials; `file:` for one that the controller sends to the host
 
     @property
     def local(self) -> bool:
@@ -160,9 +136,7 @@ class InstalledStack:
     previous_hashes: frozenset[str] = frozenset()
     damaged: tuple[str, ...] = ()  # the stack's own files that are missing or changed
     gone: tuple[str, ...] = ()  # the host's files that it uses and that are missing
-    replaced: tuple[
-        str, ...
-    ] = ()  # size, time and path of each file that changed since it was built
+    replaced: tuple[str, ...] = ()  # size, time and path of each file that has changed
     distributions: tuple[tuple[str, str], ...] = ()  # name and version, as found
     held: str | None = None  # after a rollback: a digest of the settings that it overrules
     unfinished: bool = False  # a run was cut off, and left something to clear up or to do

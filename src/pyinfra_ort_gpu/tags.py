@@ -43,10 +43,12 @@ def wheel_python(filename: str) -> Version | None:
 @cache
 def wheel_glibc(filename: str) -> Version:
     """The oldest glibc on which an installer accepts a wheel."""
-    levels = [
-        int(match[1])
-        if (match := re.match(r"manylinux_2_(\d+)", tag.platform))
-        else _LEGACY.get(tag.platform.partition("_")[0], 0)
-        for tag in parse_wheel_filename(filename)[3]
-    ]
-    return Version(f"2.{min(levels)}")
+    return min(platform_glibc(tag.platform) for tag in parse_wheel_filename(filename)[3])
+
+
+def platform_glibc(platform: str) -> Version:
+    """The same for one platform tag. It is 0 for plain `linux`, which promises nothing."""
+    if match := re.match(r"manylinux_(\d+)_(\d+)", platform):
+        return Version(f"{match[1]}.{match[2]}")
+    level = _LEGACY.get(platform.partition("_")[0])
+    return Version(f"2.{level}" if level else "0")

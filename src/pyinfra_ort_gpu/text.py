@@ -100,6 +100,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("", strip_escapes(text))
 
 
+def shown(text: object) -> str:
+    """What may be printed of anything that came from a host or a user."""
+    return redact(printable(str(text)))
+
+
 def strip_escapes(text: str) -> str:
     """The text without colour codes and other escape sequences."""
     return _ESCAPE.sub("", text)

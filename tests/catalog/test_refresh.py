@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from packaging.version import Version
 
 from pyinfra_ort_gpu.catalog.model import toolkit_extras
-from pyinfra_ort_gpu.catalog.refresh import offered_by, refresh, with_release
+from pyinfra_ort_gpu.catalog.refresh import refresh, with_release
 from pyinfra_ort_gpu.catalog.store import EMPTY, load_catalog, read_catalog
 from pyinfra_ort_gpu.cli.catalog import catalog as command
 from pyinfra_ort_gpu.findings import FindingError
@@ -101,7 +101,7 @@ def test_a_mirror_without_hashes_is_narrowed_by_name(server):
     file = known.ort[-1].files[1]
     server.publish(file.filename, html=True, hashed=False)
     server.publish(*ort_wheel(), html=True, hashed=False)
-    offered = offered_by(known, server.index)
+    offered = refresh(known, server.index)
     assert [build.files[0].filename for build in offered.ort] == [file.filename, ort_name()]
     assert offered.ort[0].files == (file,)
     assert (offered.cuda, offered.cudnn, server.downloaded()) == ((), (), [ort_name()])
@@ -111,7 +111,7 @@ def test_a_folder_may_mix_builds_of_a_known_release(tmp_path):
     for python, sass in (("cp310", (87,)), ("cp311", (72,)), ("cp312", (87,))):
         name, content = ort_wheel("1.23.2", python, sass)
         (tmp_path / name).write_bytes(content)
-    offered = offered_by(load_catalog(), str(tmp_path))
+    offered = refresh(load_catalog(), str(tmp_path))
     assert summary(offered) == [("1.23.2", ("87",), 2), ("1.23.2", ("72",), 1)]
 
 

@@ -9,7 +9,7 @@ from lab import Link, Package, Target, finish
 from lab.keys import Key
 from pyinfra_ort_gpu.converge.agent import Agent
 from pyinfra_ort_gpu.converge.remote import Output, survey
-from pyinfra_ort_gpu.converge.system import install_packages, package_versions
+from pyinfra_ort_gpu.converge.system import install_packages
 from pyinfra_ort_gpu.findings import FindingError
 from pyinfra_ort_gpu.resolve import system_model
 from pyinfra_ort_gpu.settings import parse_settings
@@ -237,10 +237,7 @@ def test_further_packages_come_by_pattern_are_held_and_never_replace_the_hosts(l
     assert "installed libnvinfer10" in install_packages(agent, tensorrt)
     assert install_packages(agent, tensorrt) == ()
     upgrade(host, identity)
-    found = package_versions(agent, ["libnvinfer10", "absent"])
-    assert {name: v.replace(".cuda", "+cuda") for name, v in found.items()} == {
-        "libnvinfer10": versions[1]
-    }
+    assert packages(host)["libnvinfer10"].replace(".cuda", "+cuda") == versions[1]
     for name, said in (("theirs", "The host has theirs 10.14"), ("nvidia-driver", "They have")):
         with pytest.raises(FindingError, match=said):
             install_packages(agent, [system_model.Package(name, "10.9.*")])

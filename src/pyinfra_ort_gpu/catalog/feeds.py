@@ -7,12 +7,11 @@ from functools import cache
 
 from packaging.version import Version
 
-from ..stack import Wheel
 from ..tags import abi
 from ..versions import Wanted
 from .builds import python_range
 from .declared import declared_build
-from .model import OrtBuild
+from .model import OrtBuild, Wheel
 from .tables import table
 
 FIRST_WITH_C_LIBRARY = Version("1.19")  # in its wheel

@@ -20,13 +20,14 @@ from packaging.utils import (
 from packaging.version import InvalidVersion, Version
 
 from .. import downloads
-from ..downloads import failure, local_path, retrying, session
+from ..downloads import failure, retrying, session
+from ..local import local_path
+from ..tags import platform_glibc
 
 ARCHITECTURES = ("aarch64", "x86_64")
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
-_LINUX_TAG = re.compile(rf"(linux|manylinux\d+|manylinux_(\d+)_(\d+))_({'|'.join(ARCHITECTURES)})")
-_GLIBC_OF_TAG = {"manylinux1": "2.5", "manylinux2010": "2.12", "manylinux2014": "2.17"}
+_LINUX_TAG = re.compile(rf"(?:linux|manylinux\d+|manylinux_\d+_\d+)_({'|'.join(ARCHITECTURES)})")
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,7 @@ def list_wheels(project: str, index: str | None) -> list[IndexWheel]:
             continue
         floors: dict[str, Version] = {}
         for match in filter(None, (_LINUX_TAG.fullmatch(tag.platform) for tag in tags)):
-            family, major, minor, arch = match.groups()
-            floor = Version(f"{major}.{minor}" if major else _GLIBC_OF_TAG.get(family, "0"))
+            arch, floor = match[1], platform_glibc(match[0])
             floors[arch] = min(floor, floors.get(arch, floor))
         wheels.append(IndexWheel(file, version, floors))
     return wheels

@@ -15,8 +15,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from ..downloads import scratch_dir, sha256_file
 from ..findings import FindingError, error
+from ..local import scratch_dir, sha256_file
 from . import fatbin
 from .elf import Elf, read_elf, section_span
 from .model import OrtBuild, WheelFile

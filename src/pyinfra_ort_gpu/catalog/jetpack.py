@@ -8,9 +8,9 @@ from typing import ClassVar
 
 from packaging.version import Version
 
-from ..stack import Wheel
 from ..versions import Wanted
 from .declared import declared_build
+from .model import Wheel
 from .platforms import Source
 from .tables import table
 

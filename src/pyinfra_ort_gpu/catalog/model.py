@@ -1,9 +1,10 @@
-"""The measured part of the catalogue: ONNX Runtime's wheels and NVIDIA's."""
+"""ONNX Runtime's wheels and NVIDIA's, as the catalogue knows them."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 from packaging.version import Version
 
@@ -44,6 +45,28 @@ class OrtBuild:
     def by_python(self) -> dict[Version | None, OrtBuild]:
         """For each Python, this build with only the file for it. None is a free-threaded one."""
         return {wheel_python(file.filename): replace(self, files=(file,)) for file in self.files}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a wheel is compiled."""
+
+    architectures: tuple[str, ...]  # such as "75"
+    cuda: Version  # nvcc's minor
+    source: str = ""  # `ort_build_source`, without credentials; empty for the release's tag
+    options: tuple[str, ...] = ()  # further CMake definitions
+
+
+@dataclass(frozen=True)
+class Wheel:
+    """An onnxruntime-gpu build and where it comes from."""
+
+    build: OrtBuild
+    source: Literal["index", "url", "build"] = "index"
+    origin: str = ""  # a file's URL, or the index that lists it; never with credentials
+    measured: bool = True  # False: `build` is what its maker says, until the file is inspected
+    feed: str = ""  # the one of Microsoft's feeds that has it
+    recipe: Recipe | None = None  # for a build
 
 
 @dataclass(frozen=True)

@@ -15,15 +15,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from ..downloads import (
-    download,
-    failure,
-    fetch,
-    local_path,
-    redact,
-    scratch_dir,
-    sha256_file,
-)
+from ..downloads import download, failure, fetch
+from ..local import local_path, scratch_dir, sha256_file
+from ..text import redact
 from . import store
 from .index import (
     ARCHITECTURES,
@@ -70,11 +64,6 @@ def refresh(catalog: Catalog, index: str | None = None, progress: Progress = _si
     majors |= {release.cuda_major for release in cuda + catalog.cudnn}
     cudnn = store.merged_releases(_cudnns(catalog, listing, sorted(majors)))
     return Catalog(builds, cuda, cudnn)
-
-
-def offered_by(catalog: Catalog, index: str) -> Catalog:
-    """The files and releases that a mirror or a folder really has, its own builds included."""
-    return refresh(catalog, index)
 
 
 def with_release(catalog: Catalog, version: Version, index: str | None) -> Catalog:

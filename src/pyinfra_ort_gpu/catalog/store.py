@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from typing import Any
 from packaging.version import Version
 
 from ..findings import FindingError, error
+from ..local import cache_dir
 from .model import Catalog, NvidiaRelease, OrtBuild, WheelFile
 
 PACKAGE_DATA = Path(__file__).parent / "data"
@@ -23,14 +23,6 @@ EMPTY = Catalog(ort=(), cuda=(), cudnn=())
 # Raise it when wheels are measured differently, so that users' saved measurements are made again.
 _MEASUREMENTS = 1
 _DAMAGE = (OSError, ValueError, KeyError, TypeError)
-
-
-def cache_dir() -> Path:
-    """Where downloads and measurements are kept. It may not exist yet."""
-    if chosen := os.environ.get("ORT_GPU_CACHE"):
-        return Path(chosen).expanduser().absolute()
-    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (base if base.is_absolute() else Path.home() / ".cache") / "ort-gpu"
 
 
 def user_data() -> Path:

@@ -54,7 +54,7 @@ def list_(as_json: bool) -> None:
 )
 def refresh(index_url: str | None, output: Path | None) -> None:
     """Measure the wheels that the catalogue has not seen."""
-    from pyinfra_ort_gpu.catalog import refresh as measuring  # `list` needs no HTTP or ELF reader
+    from ..catalog import refresh as measuring  # `list` needs no HTTP or ELF reader
 
     before = store.read_catalog(output) if output else store.load_catalog()
     offered = measuring.refresh(

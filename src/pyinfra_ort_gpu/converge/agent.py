@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import hashlib
 import json
 import secrets
 import shlex
@@ -22,15 +23,24 @@ _SOURCE = Path(__file__).parent.parent / "onhost"
 
 
 @cache
+def _sources() -> bytes:
+    modules = {}
+    for path in sorted(_SOURCE.rglob("*.py")):
+        name = ".".join(path.relative_to(_SOURCE.parent).with_suffix("").parts)
+        modules[name.removesuffix(".__init__")] = path.read_text("utf-8")
+    return json.dumps(modules).encode()
+
+
+@cache
 def packed_code() -> str:
     """What `onhost.boot` reads first."""
-    sources = {
-        ".".join(("onhost", *path.relative_to(_SOURCE).with_suffix("").parts)).removesuffix(
-            ".__init__"
-        ): (path.read_text("utf-8"))
-        for path in sorted(_SOURCE.rglob("*.py"))
-    }
-    return base64.b64encode(zlib.compress(json.dumps(sources).encode())).decode()
+    return base64.b64encode(zlib.compress(_sources())).decode()
+
+
+@cache
+def code_digest() -> str:
+    """Not of the packed code, whose bytes depend on the controller's zlib."""
+    return hashlib.sha256(_sources()).hexdigest()
 
 
 @cache

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import fcntl
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
-from ..findings import Finding, FindingError, causes_first, error, has_error
+from ..findings import LOST, Finding, FindingError, causes_first, error, has_error
+from ..local import locked
 from ..planning import builds, plan_host
 from ..planning.wheels import cached_file
 from ..resolve import StackPlan
@@ -19,7 +18,6 @@ from .pull import pull
 from .system import install_packages
 
 _POLL = 0.2  # seconds
-_LOST = ("unreachable", "timeout")
 
 _failures: dict[str, tuple[Finding, ...]] = {}  # by key: what any other host would meet too
 _declined: set[tuple[str, str]] = set()  # a key, and a host that cannot build it
@@ -89,7 +87,7 @@ def _build(agent: Agent, plan: StackPlan, key: str, indexes: dict[str, str]) -> 
         if not started or first.code == "disk-full":
             message = f"{name} cannot make the build, for a reason of its own: {first.message}"
             return (replace(first, message=message), *rest)
-        if first.code in _LOST:
+        if first.code in LOST:
             remedy = (
                 "Run again: the build is taken up where it is. ort_build_timeout limits the wait."
             )
@@ -117,19 +115,9 @@ def _yield_to_earlier_builder(agent: Agent, plan: StackPlan, key: str) -> None:
         time.sleep(_POLL)
 
 
-@contextmanager
-def _turn(agent: Agent, folder: Path) -> Iterator[None]:
-    """Also keeps out other runs on this controller. It polls, as blocking would stop every host."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / "lock", "w") as lock:
-        waiting = False
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if not waiting:
-                    agent.remote.log("waiting for another host's build")
-                waiting = True
-                time.sleep(_POLL)
-        yield
+def _turn(agent: Agent, folder: Path) -> AbstractContextManager[None]:
+    def say(waited: float) -> None:
+        if not waited:
+            agent.remote.log("waiting for another host's build")
+
+    return locked(folder / "lock", say)

@@ -19,7 +19,7 @@ from ..resolve.model import platform_of
 from ..resolve.system_model import Package
 from ..resolve.system_packages import toolkit_package
 from ..stack import Spec
-from ..text import printable, redact
+from ..text import shown
 from .agent import Agent
 from .pull import pull
 from .ship import ship
@@ -91,7 +91,7 @@ class Builder:
             raise FindingError(error("build-failed", f"The build needs {lacking}.", remedy))
 
     def _failure(self, result: dict[str, Any]) -> Finding:
-        failure, lines = Finding(**result["finding"]), redact(printable("\n".join(result["lines"])))
+        failure, lines = Finding(**result["finding"]), shown("\n".join(result["lines"]))
         message = f"The build failed: {failure.message}"
         causes = [found for found in explain_text(lines) if found.severity == "error"]
         if "No space left" in lines:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..findings import Finding, FindingError, causes_first, has_error
+from ..findings import LOST, Finding, FindingError, causes_first, has_error
 from ..planning import plan_host, plan_repair
 from ..resolve import Plan, StackPlan
 from .agent import Agent
 from .generation import build_generation, switch_job
-from .outcome import HostOutcome, StackOutcome
+from .outcome import HostOutcome, StackOutcome, refused
 from .remote import Remote, survey
 from .system import SystemOutcome, prepare_system, settle_system
 from .verification import PASSED, findings_of, still_proven, verify_current
@@ -19,7 +19,6 @@ _MENDABLE = {
     *("cpu-wheel-shadow", "numpy-abi", "broken-install", "wrong-result", "inference-failed"),
     *("library-missing", "library-stray", "cudnn-incomplete", "cudnn-mixed", "cpu-fallback"),
 }
-_LOST = {"unreachable", "timeout"}
 
 
 def converge(remote: Remote, plan: Plan) -> HostOutcome:
@@ -60,21 +59,6 @@ def settled(
     return HostOutcome(tuple(stacks), findings, before.notes + after.notes)
 
 
-def refused(stack: StackPlan) -> StackOutcome:
-    installed = stack.installed
-    if not installed or not installed.manifest:
-        return StackOutcome(stack.name, "refused", findings=stack.findings)
-    current = f"{installed.folder}/current"
-    return StackOutcome(
-        stack.name,
-        "refused",
-        installed.manifest.spec,
-        current,
-        note="left as it was",
-        findings=stack.findings,
-    )
-
-
 def _renew(agent: Agent, stack: StackPlan) -> StackOutcome:
     try:
         return build_generation(agent, stack)
@@ -86,7 +70,7 @@ def _renew(agent: Agent, stack: StackPlan) -> StackOutcome:
     if not stack.installed or not stack.installed.manifest:
         return outcome
     note = f"generation {stack.installed.current} stays current, since the new one failed"
-    if {finding.code for finding in findings} & _LOST:
+    if {finding.code for finding in findings} & LOST:
         return replace(outcome, note="cut off; `current` is the old generation or a proven new one")
     try:
         (old,) = verify_current(agent, [stack])

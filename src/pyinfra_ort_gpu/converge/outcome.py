@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from ..findings import Finding, causes_first, has_error
+from ..findings import Finding, HostFindings
+from ..resolve import StackPlan
 from ..stack import Spec
 
 Status = Literal[
@@ -26,19 +27,26 @@ class StackOutcome:
 
 
 @dataclass(frozen=True)
-class HostOutcome:
+class HostOutcome(HostFindings):
     stacks: tuple[StackOutcome, ...] = ()
     host_findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()  # what was changed outside the stacks
 
     @property
-    def findings(self) -> tuple[Finding, ...]:
-        return causes_first([*self.host_findings, *(f for s in self.stacks for f in s.findings)])
-
-    @property
-    def ok(self) -> bool:
-        return not has_error(self.findings)
-
-    @property
     def changed(self) -> bool:
         return bool(self.notes) or any(stack.changed for stack in self.stacks)
+
+
+def refused(stack: StackPlan) -> StackOutcome:
+    installed = stack.installed
+    if not installed or not installed.manifest:
+        return StackOutcome(stack.name, "refused", findings=stack.findings)
+    current = f"{installed.folder}/current"
+    return StackOutcome(
+        stack.name,
+        "refused",
+        installed.manifest.spec,
+        current,
+        note="left as it was",
+        findings=stack.findings,
+    )

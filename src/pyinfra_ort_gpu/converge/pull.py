@@ -8,9 +8,10 @@ import time
 from pathlib import Path
 from shlex import quote
 
-from ..downloads import cache_dir, fetch, sha256_file
+from ..downloads import fetch
 from ..explain.failures import explain_failure
 from ..findings import FindingError, error
+from ..local import cache_dir, sha256_file
 from .agent import Agent
 
 _BLOCK = 1 << 18

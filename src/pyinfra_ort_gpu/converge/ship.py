@@ -12,9 +12,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from shlex import quote
 
-from ..downloads import fetch, local_path
+from ..downloads import fetch
 from ..explain.failures import explain_failure
 from ..findings import FindingError, error
+from ..local import local_path
 from ..once import once
 from ..stack import Artifact
 from .agent import Agent

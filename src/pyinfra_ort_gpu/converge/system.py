@@ -1,22 +1,4 @@
-"""Carries out the part of a plan that lies outside the prefix.
-
-Other steps can have further system packages, with the same repository set-up, driver guard and
-care for the loader:
-
-    install_packages(agent, [
-        Package("libnvinfer10", "10.*+cuda12.*", hold=True),  # NVIDIA's, or JetPack's on a Jetson
-        Package("g++", nvidia=False),                         # the distribution's
-        toolkit_package(spec.cuda.version),                   # from resolve.system_packages
-    ])
-
-It needs root, returns notes of what it changed (none if all were there) and raises FindingError.
-A version pattern is written as for apt, also for dnf, and the newest match is installed. Name
-each package of a set whose versions must agree, since apt takes the newest of a dependency. A
-package that someone else installed at another version is never replaced. What is installed here
-goes with the host's last stack. `platform_of(host).manager` tells which names apply.
-
-`installed_versions(agent, spec)` and `package_versions(agent, names)` change nothing.
-"""
+"""Carries out the part of a plan that lies outside the prefix."""
 
 from __future__ import annotations
 
@@ -35,9 +17,7 @@ from ..resolve import Plan
 from ..resolve.model import platform_of
 from ..resolve.system import libraries_of
 from ..resolve.system_model import Package
-from ..resolve.system_packages import spec_packages
 from ..resolve.system_record import read_record
-from ..stack import Spec
 from .agent import Agent
 from .outcome import StackOutcome
 
@@ -99,7 +79,12 @@ def settle_system(agent: Agent, plan: Plan, stacks: Sequence[StackOutcome]) -> S
 def install_packages(
     agent: Agent, packages: Iterable[Package], paths: Iterable[str] = ()
 ) -> tuple[str, ...]:
-    """An installed package that owns one of `paths` is reinstalled if that file is missing."""
+    """Returns notes of what it changed. What is installed here goes with the host's last stack.
+
+    Name each package of a set whose versions must agree, since apt takes the newest of a
+    dependency. One that someone else installed at another version is never replaced. An installed
+    package that owns one of `paths` is reinstalled if that file is missing.
+    """
     wanted = list(packages)
     job = system_job(agent)
     names = ", ".join(package.name for package in wanted)
@@ -111,16 +96,6 @@ def install_packages(
         raise FindingError(error("unsupported-os", message, "Install them by hand."))
     job |= {"packages": list(map(asdict, wanted)), "paths": list(paths)}
     return tuple(agent.call("system.tasks.install", job))
-
-
-def installed_versions(agent: Agent, spec: Spec) -> dict[str, str]:
-    """The name and version of each system package of the spec that the host has."""
-    return package_versions(agent, (package.name for package in spec_packages(agent.host, spec)))
-
-
-def package_versions(agent: Agent, names: Iterable[str]) -> dict[str, str]:
-    job = system_job(agent) | {"source": None, "names": list(names)}
-    return dict(agent.call("system.tasks.versions", job)) if job["manager"] and job["names"] else {}
 
 
 def provide_python(agent: Agent) -> list[str]:

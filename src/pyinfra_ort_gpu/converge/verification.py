@@ -5,30 +5,27 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ..explain import explain_text
-from ..findings import Finding, causes_first, error, has_error, warning
+from ..findings import Finding, causes_first, warning
 from ..host import Host
-from ..resolve import StackPlan, Target, find_target
-from ..resolve.drift import drift_findings
-from ..resolve.kernels import code_for
-from ..settings import StackSettings
+from ..local import sha256_file
+from ..resolve import StackPlan, Target
+from ..resolve.kernels import kernels_for
 from ..stack import Artifact, InstalledStack, Spec
-from .agent import Agent, packed_code
+from .agent import Agent, code_digest
 from .outcome import StackOutcome
 
 PASSED = ("verified", "staged")
-_PATIENCE = {"native": 180, "jit": 1200}  # seconds; the driver takes minutes to compile PTX
+PATIENCE = {"native": 180, "jit": 1200}  # seconds; the driver takes minutes to compile PTX
 
 
 def verification_job(
     agent: Agent, plan: StackPlan, spec: Spec, replaced: tuple[str, ...] = ()
 ) -> dict[str, Any]:
-    build = spec.wheel.build
-    jit = any(code_for(build.sass, build.ptx, cc) == "jit" for cc in plan.target.capabilities)
+    kernels = kernels_for(spec.wheel.build, plan.target.capabilities)
     model = None
     if file := _model(plan.settings.model):
         from .ship import ship
@@ -37,7 +34,7 @@ def verification_job(
     return {
         "gpus": gpus_job(plan.target),
         "model": model,
-        "patience": plan.settings.verify_timeout or _PATIENCE["jit" if jit else "native"],
+        "patience": plan.settings.verify_timeout or PATIENCE[kernels],
         "circumstances": circumstances(agent.host, plan, replaced),
     }
 
@@ -54,33 +51,6 @@ def gpus_job(target: Target) -> list[dict[str, Any]]:
         for g in target.gpus
         if target.real
     ]
-
-
-def as_installed(host: Host, settings: StackSettings) -> StackPlan:
-    """A plan to leave a stack as it is, whatever the settings would choose."""
-    installed = host.prefix.stack(settings.name)
-    target, findings = find_target(host, settings)
-    if installed and installed.newer_format:
-        message = f"Stack {settings.name} has a manifest of format {installed.newer_format}."
-        findings.append(
-            error("newer-format", message, "Upgrade pyinfra-ort-gpu on the controller.")
-        )
-    elif not installed or not installed.manifest:
-        other = [folder for folder in host.prefix.elsewhere if folder.endswith(f"/{settings.name}")]
-        message = f"Stack {settings.name} is not installed in {host.prefix.path}."
-        remedy = (
-            f"There is one in {other[0]}: set ort_prefix." if other else "Run deploys/ort_gpu.py."
-        )
-        findings.append(error("not-installed", message, remedy))
-    findings += drift_findings(installed) if installed else []
-    return StackPlan(
-        settings,
-        "refuse" if has_error(findings) else "keep",
-        spec=installed.manifest.spec if installed and installed.manifest else None,
-        findings=causes_first(findings),
-        target=target,
-        installed=installed,
-    )
 
 
 def check_job(agent: Agent, plans: Sequence[StackPlan]) -> dict[str, Any]:
@@ -163,16 +133,9 @@ def _last_verdict(installed: InstalledStack) -> dict[str, Any]:
 def _model(path: Path | None) -> Artifact | None:
     if not path:
         return None
-    from ..downloads import sha256_file
-
     return Artifact(
         "model", "0", "model.onnx", sha256_file(path), path.stat().st_size, path.as_uri()
     )
-
-
-@cache
-def _code_digest() -> str:
-    return hashlib.sha256(packed_code().encode()).hexdigest()
 
 
 def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> str:
@@ -182,6 +145,6 @@ def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> str
         replaced,
         gpus_job(plan.target),
         model and model.sha256,
-        _code_digest(),
+        code_digest(),
     )
     return hashlib.sha256(repr(parts).encode()).hexdigest()

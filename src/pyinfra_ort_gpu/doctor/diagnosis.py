@@ -6,19 +6,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..converge.verification import findings_of, gpus_job
+from ..converge.verification import PATIENCE, findings_of, gpus_job
 from ..findings import CODES, Finding, causes_first, has_error
+from ..onhost import judge
+from ..resolve.kernels import kernels_for
 from .case import Case
 from .cudnn import check_cudnn
 from .libraries import check_libraries
 from .packages import check_installation, check_numpy
 from .remedies import ort_distributions, pip
-from .system import check_cxx, check_driver_library, check_fit, check_jetson, compiles_kernels
+from .system import check_cxx, check_driver_library, check_fit, check_jetson
 
 # CUDA also calls the driver too old when its own libraries are the wrong ones.
 _DRIVER = {*CODES[CODES.index("secure-boot") : CODES.index("no-gpu")]} - {"driver-too-old"}
 _RESULTS = ("wrong-result", "cpu-fallback", "inference-failed", "timeout")
-_PATIENCE, _JIT_PATIENCE = 180, 1200  # seconds
 # How the verification, which is made for our stacks, words its advice.
 _STACK_ADVICE = ("deploys/ort_gpu.py repairs", "`ort-gpu doctor`", "ort_cuda_source")
 
@@ -27,6 +28,7 @@ def verification_job(case: Case, manifest: Mapping[str, Any] | None) -> dict[str
     """None where there is nothing that could be verified."""
     if has_error(check_installation(case)):
         return None
+    kernels = kernels_for(case.build, case.target.capabilities) if case.build else "native"
     needs = []
     for name in case.build.libraries if case.build else ():
         found = case.libraries.get(name)
@@ -41,7 +43,7 @@ def verification_job(case: Case, manifest: Mapping[str, Any] | None) -> dict[str
         "cuda_major": case.build.cuda.major if case.build else None,
         "model": None,
         "torch": bool(manifest and case.environment.torch),
-        "patience": _JIT_PATIENCE if compiles_kernels(case) else _PATIENCE,
+        "patience": PATIENCE[kernels],
     }
 
 
@@ -80,7 +82,7 @@ def _adds_to(causes: list[Finding], finding: Finding) -> bool:
 
 def _harmless_mixture(case: Case, finding: Finding, answer: dict[str, Any] | None) -> bool:
     """cuDNN came from several folders just as foreseen, and `check_cudnn` saw one release."""
-    if case.redeploy or not answer or "parts came from several folders" not in finding.message:
+    if case.redeploy or not answer or judge.SCATTERED not in finding.message:
         return False
     foreseen = {f.file.folder for name, f in case.libraries.items() if f and "libcudnn" in name}
     loaded = (path for run in answer["runs"] for path in run["loaded"] if "/libcudnn" in path)
@@ -88,7 +90,7 @@ def _harmless_mixture(case: Case, finding: Finding, answer: dict[str, Any] | Non
 
 
 def _reworded(case: Case, finding: Finding, causes: list[Finding], some_gpu_ran: bool) -> Finding:
-    if finding.message.startswith("CUDA_VISIBLE_DEVICES="):
+    if finding.message.startswith(judge.HIDDEN):
         # To hide some of the GPUs is what the variable is for.
         severity = "info" if some_gpu_ran else finding.severity
         return replace(finding, severity=severity, remedy="unset CUDA_VISIBLE_DEVICES")

@@ -9,12 +9,12 @@ from dataclasses import replace
 from packaging.version import Version
 
 from ..catalog.cuda import defects
+from ..catalog.model import Wheel
 from ..findings import Finding, error, warning
 from ..resolve.fit import fit_wheel
-from ..resolve.kernels import code_for
 from ..resolve.model import Fit
 from ..resolve.reasons import clause
-from ..stack import PythonChoice, Wheel
+from ..stack import PythonChoice
 from ..versions import find_version
 from .build import is_published
 from .case import Case
@@ -84,12 +84,6 @@ def check_fit(case: Case) -> Iterator[Finding]:
         if not defect.constraint:
             message = f"ORT {build.version} has a defect: {defect.reason}."
             yield warning("wheel-defect", message, switch(case, case.best(str(build.cuda.major))))
-
-
-def compiles_kernels(case: Case) -> bool:
-    build = case.build
-    capabilities = case.target.capabilities
-    return bool(build and any(code_for(build.sass, build.ptx, cc) == "jit" for cc in capabilities))
 
 
 def check_cxx(case: Case) -> Iterator[Finding]:

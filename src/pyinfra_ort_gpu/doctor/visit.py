@@ -13,7 +13,7 @@ from ..converge.remote import Remote, survey
 from ..explain.failures import explain_failure
 from ..findings import Finding, FindingError, causes_first, error, has_error
 from ..host import Host
-from ..manifest import FORMAT
+from ..manifest import FORMAT, newer_manifest
 from ..planning import plan_host
 from ..resolve import Target, check_host, find_target
 from ..resolve.drift import drift_findings
@@ -65,7 +65,7 @@ def _examine(agent: Agent, question: Question) -> list[Examined]:
     examined: list[Examined] = []
     cases: dict[int, Case] = {}
     jobs: dict[int, dict[str, Any]] = {}
-    for number, seen in enumerate(agent.call("examine.look", job)):
+    for number, seen in enumerate(agent.call("examine.tasks.look", job)):
         manifest = seen.get("manifest")
         name = manifest["stack"] if manifest else None
         own = next((s for s in settings.stacks if s.name == name), settings.chosen[0])
@@ -79,7 +79,7 @@ def _examine(agent: Agent, question: Question) -> list[Examined]:
             if wanted := verification_job(case, manifest):
                 jobs[number] = wanted | {"patience": own.verify_timeout or wanted["patience"]}
 
-    results = agent.call("examine.verify", {"environments": [*jobs.values()]}) if jobs else []
+    results = agent.call("examine.tasks.verify", {"environments": [*jobs.values()]}) if jobs else []
     answers = dict(zip(jobs, results, strict=True))
     for number, case in cases.items():
         each, answer = examined[number], answers.get(number)
@@ -123,9 +123,8 @@ def _obstacles(seen: Mapping[str, Any], question: Question) -> list[Finding]:
         )
         options = ("--python", python, "--sudo", "--data", f"_sudo_user={seen['owner']}")
         return [error("permission-denied", message, question.command("ort-gpu doctor", *options))]
-    if seen["manifest"] and seen["manifest"]["format"] > FORMAT:
-        message = f"The stack's manifest has format {seen['manifest']['format']}."
-        return [error("newer-format", message, "Upgrade pyinfra-ort-gpu on the controller.")]
+    if (manifest := seen["manifest"]) and manifest["format"] > FORMAT:
+        return [newer_manifest(manifest["stack"], manifest["format"])]
     if "search" in seen:
         return []
     if seen.get("hung"):

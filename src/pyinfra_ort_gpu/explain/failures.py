@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..findings import Finding
-from ..text import printable, redact
+from ..text import redact, shown
 from . import explain_text
 
 
@@ -14,7 +14,7 @@ def explain_failure(fallback: Finding, output: str, trust: tuple[str, ...] = ())
 
     With `trust`, only causes of those codes are believed.
     """
-    lines = [line.rstrip() for line in redact(printable(output)).splitlines() if line.strip()]
+    lines = [line.rstrip() for line in shown(output).splitlines() if line.strip()]
     evidence = "".join(f"\n{line[:400]}" for line in lines[-12:])
     causes = [
         finding

@@ -24,8 +24,8 @@ from pyinfra.connectors.local import LocalConnector
 from pyinfra.context import ctx_config, ctx_host, ctx_inventory, ctx_state
 
 from ..converge.remote import Output
-from ..findings import Finding, FindingError, error
-from ..text import printable, redact
+from ..findings import Finding, FindingError, error, findings_in
+from ..text import redact, shown
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ class Connection:
         return dict(self.host.data.dict())
 
     def log(self, message: str) -> None:
-        click.echo(f"    {self.host.print_prefix}{redact(printable(message))}", err=True)
+        click.echo(f"    {self.host.print_prefix}{shown(message)}", err=True)
 
     def run(
         self,
@@ -267,8 +267,8 @@ def visit_inventory(
                 return FindingError(unreachable(str(fault)))
             try:
                 return visit(Connection(host))
-            except FindingError as refusal:
-                return refusal
+            except Exception as fault:
+                return FindingError(*findings_in(fault))
             finally:
                 gevent.spawn(host.disconnect).join(10)
 

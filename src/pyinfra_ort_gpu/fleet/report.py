@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import click
@@ -12,8 +11,8 @@ from ..converge.outcome import HostOutcome, StackOutcome
 from ..findings import Finding
 from ..resolve import Plan
 from ..resolve.skew import fleet_skew
-from ..text import printable, redact
-from ..wording import finding_lines
+from ..text import printable, shown
+from ..wording import finding_lines, tally
 
 _COLOURS = {
     "verified": "green",
@@ -65,7 +64,7 @@ def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
     name_width = max(len(stack.name) for _, stack in rows)
     for host, stack in rows:
         status = click.style(f"{stack.status:8}", fg=_COLOURS.get(stack.status), bold=True)
-        details = redact(printable("; ".join(_details(stack)))).replace("\n", " ")
+        details = shown("; ".join(_details(stack))).replace("\n", " ")
         yield f"{printable(host):{host_width}}  {stack.name:{name_width}}  {status}  {details}"
 
 
@@ -83,9 +82,7 @@ def _details(stack: StackOutcome) -> Iterator[str]:
     if stack.status == "staged":
         yield "no GPU here, so it is checked on the CPU only"
     elif stack.gpus:
-        yield ", ".join(
-            f"{n} x {name}" if n > 1 else name for name, n in Counter(stack.gpus).items()
-        )
+        yield ", ".join(tally(stack.gpus))
     if stack.note:
         yield stack.note
     if errors := [finding.code for finding in stack.findings if finding.severity == "error"]:

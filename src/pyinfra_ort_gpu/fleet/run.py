@@ -6,7 +6,6 @@ One operation holds all of a host's work, so that no host waits for a slower one
 from __future__ import annotations
 
 import atexit
-import traceback
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
@@ -15,10 +14,9 @@ import click
 from pyinfra.api import operation
 from pyinfra.api.command import PyinfraCommand
 
-from ..converge.host import refused
-from ..converge.outcome import HostOutcome, StackOutcome
+from ..converge.outcome import HostOutcome, StackOutcome, refused
 from ..converge.remote import Remote, survey
-from ..findings import FindingError, error
+from ..findings import findings_in
 from ..host import Host
 from ..resolve import Plan
 from ..settings import HostSettings, parse_settings
@@ -99,14 +97,8 @@ def _guarded(work: Callable[[], T]) -> T | HostOutcome:
     """An exception that left here would stop the whole fleet."""
     try:
         return work()
-    except FindingError as refusal:
-        return HostOutcome(host_findings=refusal.findings)
     except Exception as fault:
-        place = traceback.extract_tb(fault.__traceback__)[-1]
-        message = (
-            f"Unexpected fault on the controller: {fault!r}, at {place.filename}:{place.lineno}."
-        )
-        return HostOutcome(host_findings=(error("internal-error", message, "Please report it."),))
+        return HostOutcome(host_findings=findings_in(fault))
 
 
 def _forecast(plan: Plan) -> HostOutcome:

@@ -14,8 +14,9 @@ from packaging.version import Version
 
 from ..catalog.index import IndexFile, size_of
 from ..catalog.tables import parse_toml
-from ..downloads import fetch, local_path, scratch_dir, with_login
+from ..downloads import fetch, with_login
 from ..findings import FindingError, error
+from ..local import local_path, scratch_dir
 from ..once import once
 from ..stack import Artifact
 from ..tags import supported_tags

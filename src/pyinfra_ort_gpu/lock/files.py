@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ..catalog.tables import parse_toml
-from ..findings import FindingError, error
+from ..findings import FindingError, error, newer_format
 from ..host import Host
 from ..manifest import spec_from_json, spec_to_json
 from ..resolve import Target
@@ -63,8 +63,7 @@ def _read(path: Path) -> LockFile | None:
         if not (ours := data.get("tool", {}).get("ort-gpu")):
             return None
         if ours["format"] > FORMAT:
-            message = f"{path} has format {ours['format']}, which a newer pyinfra-ort-gpu wrote."
-            raise FindingError(error("newer-format", message, "Upgrade pyinfra-ort-gpu."))
+            raise FindingError(newer_format(path, ours["format"]))
         lock = Lock(
             packages=tuple(_artifact(package, path.parent) for package in data["packages"]),
             uv=_artifact(ours["installer"], path.parent),

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from ..downloads import cache_dir, download, sha256_file, with_login
+from ..downloads import download, with_login
+from ..local import cache_dir, sha256_file
 from ..stack import Artifact, Lock
 
 

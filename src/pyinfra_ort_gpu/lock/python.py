@@ -6,8 +6,8 @@ import tarfile
 
 from packaging.version import Version
 
-from ..downloads import cache_dir, scratch_dir, sha256_file
 from ..findings import error
+from ..local import cache_dir, scratch_dir, sha256_file
 from ..once import once
 from ..stack import Artifact
 from .uv import run_uv

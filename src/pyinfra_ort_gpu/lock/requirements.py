@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from ..findings import FindingError, error
+from ..local import sha256_file
 from ..once import once
 from ..resolve import Application
 from ..text import read_text, redact
@@ -111,8 +112,6 @@ def _anchored(line: str, folder: Path) -> tuple[str, str | None]:
 
 
 def _content_hash(path: Path) -> str:
-    from ..downloads import sha256_file
-
     if path.is_file():
         return sha256_file(path)
     files = _listed_by_git(path) or [file.relative_to(path) for file in _walk(path, _BUILT)]

@@ -16,8 +16,9 @@ from typing import Any
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
-from ..downloads import cache_dir, fetch, scratch_dir, sha256_file
+from ..downloads import fetch
 from ..findings import FindingError, error
+from ..local import cache_dir, scratch_dir, sha256_file
 from ..once import once
 from ..stack import Artifact
 from ..text import redact

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from ..downloads import local_path
 from ..explain.failures import explain_failure
 from ..findings import Finding, FindingError, error
+from ..local import local_path
 
 TIME_LIMIT = 1800  # seconds; a source package may have to be built to learn what it needs
 

@@ -55,9 +55,10 @@ def source(module: str) -> str:
     return str(__spec__.loader.sources["onhost." + module])  # type: ignore[union-attr]
 
 
-def packed() -> str:
-    """This package as `boot` reads it, to hand on to a child."""
-    return str(__spec__.loader.packed)  # type: ignore[union-attr]
+def for_child(job: Json) -> bytes:
+    """The standard input with which another Python, running `boot`, does this job."""
+    packed = __spec__.loader.packed  # type: ignore[union-attr]
+    return "{}\n{}\n".format(packed.strip(), json.dumps(job)).encode()
 
 
 @contextlib.contextmanager

@@ -9,6 +9,8 @@ from .channel import Json, finding
 
 # TF32 arithmetic is off by about 3e-4, and a convolution with part of cuDNN missing by 0.18.
 TOLERANCE = {"ort_model": 2e-2, None: 5e-3}
+# Doctor knows these two findings by their words.
+HIDDEN, SCATTERED = "CUDA_VISIBLE_DEVICES=", "cuDNN's parts came from several folders"
 _REPAIR = "deploys/ort_gpu.py repairs the stack; `ort-gpu doctor` says more."
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|ALLOC_FAILED|Failed to allocate memory|MemoryAllocation"
@@ -106,7 +108,7 @@ def _driver(run: Run) -> Iterator[Json]:
             "driver-not-loaded", message, "Reinstall the driver's libraries; run ldconfig."
         )
     elif hiding is not None and (seen.get("hidden") or seen.get("status") in (100, 101)):
-        message = "CUDA_VISIBLE_DEVICES={!r} hides {}, so work would run on the CPU or elsewhere."
+        message = HIDDEN + "{!r} hides {}, so work would run on the CPU or elsewhere."
         remedy = "Unset it, or name only the visible GPUs in ort_gpus."
         yield finding("cpu-fallback", message.format(hiding, run.where), remedy)
     elif seen.get("hidden"):
@@ -179,7 +181,7 @@ def _origins(run: Run, job: Json) -> Iterator[Json]:
     strays = [path for path in ours if named and os.path.realpath(path) not in named]
     cudnn = [path for path in ours if "/libcudnn" in path]
     if len({os.path.dirname(path) for path in cudnn}) > 1:
-        message = "cuDNN's parts came from several folders: {}.".format(", ".join(cudnn))
+        message = "{}: {}.".format(SCATTERED, ", ".join(cudnn))
         yield finding("cudnn-mixed", message, _REPAIR)
     if strays:
         message = "Loaded from outside the stack: {}.".format(", ".join(strays))

@@ -1,13 +1,18 @@
 """Child processes that end when their time is up, or when we do."""
 
 import contextlib
+import json
 import os
 import select
 import signal
 import subprocess
 import time
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set
+from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
+from . import channel
+from .channel import Json
+
+_TOKEN = "@@child"
 running: Set[int] = set()
 
 
@@ -48,6 +53,22 @@ def run(
         if status is None:  # no wait follows: a process stuck in the driver never ends
             kill(child.pid)
     return Result(status, "\n".join(lines))
+
+
+def run_task(
+    python: Sequence[str], job: Json, limit: float, environment: Optional[Dict[str, str]] = None
+) -> Tuple[List[Json], Result]:
+    """One of this package's tasks, in another Python: what it sent, and all else that it said."""
+    command, stdin = (
+        [*python, "-c", channel.source("boot")],
+        channel.for_child(dict(job, token=_TOKEN)),
+    )
+    result = run(command, limit, environment, stdin)
+    lines = [line.partition(_TOKEN) for line in result.output.splitlines()]
+    events = [json.loads(event) for _, _, event in lines if event.endswith("}")]
+    log = [said for said, _, _ in lines if said]
+    log += [event["failure"]["log"] for event in events if "failure" in event]
+    return events, Result(result.status, "\n".join(log))
 
 
 def kill(group: int) -> None:

@@ -1,17 +1,14 @@
 """The verification: one probe for each GPU, each in a process of its own, with a time limit."""
 
 import contextlib
-import json
 import os
 import threading
 import time
 from typing import List, Optional, Sequence
 
-from . import channel, files, process
+from . import files, process
 from .channel import Json, finding
 from .judge import Run, check_files, judge
-
-_TOKEN = "@@probe"
 
 
 def verify_python(python: Sequence[str], job: Json) -> Json:
@@ -93,21 +90,14 @@ def _probes(python: Sequence[str], gpu: Optional[Json], job: Json) -> List[Run]:
 
 
 def _probe(python: Sequence[str], gpu: Optional[Json], job: Json, function: str) -> Run:
-    environment = {"OPENBLAS_NUM_THREADS": "1"}
+    environment = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
     # One that is already set stays, since it would hide the GPU from the application too.
     if gpu and gpu["instance"] and "CUDA_VISIBLE_DEVICES" not in os.environ:
         environment["CUDA_VISIBLE_DEVICES"] = gpu["instance"]
     task = {key: job[key] for key in ("needs", "model", "torch")}
-    task.update(task="probe." + function, token=_TOKEN, gpu=gpu, tensorrt=job.get("tensorrt"))
-    stdin = "{}\n{}\n".format(channel.packed().strip(), json.dumps(task)).encode()
-    result = process.run(
-        [*python, "-c", channel.source("boot")], job["patience"], environment, stdin
-    )
-    lines = [line.partition(_TOKEN) for line in result.output.splitlines()]
-    events = [json.loads(event) for _, _, event in lines if event.endswith("}")]
-    log = [said for said, _, _ in lines if said]
-    log += [event["failure"]["log"] for event in events if "failure" in event]
-    return Run(gpu, events, result.status, "\n".join(log))
+    task.update(task="probe." + function, gpu=gpu, tensorrt=job.get("tensorrt"))
+    events, result = process.run_task(python, task, job["patience"], environment)
+    return Run(gpu, events, result.status, result.output)
 
 
 def _finite(errors: Json) -> Json:

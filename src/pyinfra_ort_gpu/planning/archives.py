@@ -9,8 +9,9 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..downloads import fetch, scratch_dir
+from ..downloads import fetch
 from ..findings import FindingError, error
+from ..local import scratch_dir
 from ..stack import Artifact
 
 Member = tuple[str, bytes | Path]  # a name, and its content or the file that has it

@@ -9,9 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..catalog.builds import needs_of, repairs
-from ..downloads import cache_dir, fetch, sha256_file
+from ..catalog.model import Wheel
+from ..downloads import fetch
 from ..findings import FindingError, error
 from ..host import Host
+from ..local import cache_dir, cached_folder, sha256_file
 from ..lock.compile import Kind, Question, pin
 from ..lock.files import system_of
 from ..lock.stack import installer
@@ -19,7 +21,7 @@ from ..manifest import recipe_to_json
 from ..once import once
 from ..resolve import StackPlan
 from ..resolve.kernels import architecture, code_for
-from ..stack import Artifact, Lock, Spec, Wheel
+from ..stack import Artifact, Lock, Spec
 from ..tags import wheel_python
 from . import wheels
 from .archives import artifact, pack, source_members
@@ -66,7 +68,7 @@ def is_expected(key: str, name: str) -> bool:
 def cached_build(host: Host, plan: StackPlan) -> Wheel | None:
     with suppress(OSError, ValueError):
         sha256, filename = (build_folder(build_key(host, plan)) / "wheel").read_text().split()
-        path = cache_dir() / "files" / sha256 / filename
+        path = cached_folder(sha256) / filename
         if sha256_file(path) == sha256:
             return _as_built(plan, path)
     return None

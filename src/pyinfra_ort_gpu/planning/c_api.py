@@ -12,8 +12,9 @@ from packaging.version import Version
 
 from ..catalog.feeds import c_archive
 from ..catalog.tables import table
-from ..downloads import cache_dir, fetch
+from ..downloads import fetch
 from ..findings import FindingError, error
+from ..local import cache_dir
 from ..once import once
 from ..onhost.c_api import public_header
 from ..resolve import StackPlan

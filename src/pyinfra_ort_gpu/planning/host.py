@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
+from ..catalog.model import Wheel
 from ..catalog.store import load_catalog
 from ..findings import FindingError, causes_first, error, has_error
 from ..host import Host
@@ -14,7 +15,7 @@ from ..resolve import Plan, StackPlan, Supply, check_host, resolve_stack
 from ..resolve.drift import added_by_hand
 from ..resolve.system import plan_system
 from ..settings import HostSettings, StackSettings
-from ..stack import Lock, Wheel
+from ..stack import Lock
 from ..versions import minor
 from .locked import lock_files, plan_by_lock, plan_by_new_lock
 

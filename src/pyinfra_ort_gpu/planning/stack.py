@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from ..catalog.model import Catalog
-from ..catalog.refresh import offered_by, with_release
+from ..catalog.model import Catalog, Wheel
+from ..catalog.refresh import refresh, with_release
 from ..catalog.store import load_catalog
 from ..findings import Finding, FindingError, causes_first, warning
 from ..host import Host
@@ -17,7 +17,7 @@ from ..once import once
 from ..resolve import StackPlan, Supply, resolve_stack
 from ..resolve.drift import added_by_hand
 from ..settings import HostSettings, StackSettings
-from ..stack import Lock, Wheel
+from ..stack import Lock
 from . import builds, wheels
 from .application import fit_application
 from .c_api import c_api_files
@@ -156,4 +156,4 @@ def _catalog(index: str | None, named: Version | None) -> Catalog:
 
 @once
 def _offered(index: str) -> Catalog:
-    return offered_by(load_catalog(), index)
+    return refresh(load_catalog(), index)

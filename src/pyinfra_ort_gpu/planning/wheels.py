@@ -11,12 +11,12 @@ from pathlib import Path
 from ..catalog.feeds import feed_index
 from ..catalog.index import IndexFile, list_wheels
 from ..catalog.inspect import inspect_wheel
-from ..catalog.model import OrtBuild
+from ..catalog.model import OrtBuild, Wheel
 from ..catalog.store import load_inspection, save_inspection
-from ..downloads import cache_dir, fetch, local_path, sha256_file
+from ..downloads import fetch
 from ..findings import FindingError
+from ..local import cached_folder, local_path, sha256_file
 from ..once import once
-from ..stack import Wheel
 from ..tags import wheel_python
 from ..text import redact
 
@@ -44,7 +44,7 @@ def inspected(declared: Wheel, mirror: str | None) -> Wheel | None:
 
 def cached_file(wheel: Wheel) -> Path | None:
     file = wheel.build.files[0]
-    cached = cache_dir() / "files" / file.sha256 / file.filename
+    cached = cached_folder(file.sha256) / file.filename
     return cached if cached.is_file() and sha256_file(cached) == file.sha256 else None
 
 

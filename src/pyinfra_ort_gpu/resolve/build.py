@@ -12,9 +12,9 @@ from packaging.version import Version
 from ..catalog.builds import Needs, compilers, compiles_against, gcc_range, needs_of, tags
 from ..catalog.cuda import cuda_minors, gpu_family
 from ..catalog.declared import declared_build
+from ..catalog.model import Recipe, Wheel
 from ..host import Host, Toolkit
 from ..settings import StackSettings
-from ..stack import Recipe, Wheel
 from ..tags import abi
 from ..text import redact
 from .kernels import architecture

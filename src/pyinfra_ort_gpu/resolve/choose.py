@@ -9,7 +9,8 @@ from packaging.version import Version
 
 from ..catalog.feeds import feed_wheels
 from ..catalog.jetpack import jetson_wheels
-from ..stack import PythonChoice, Wheel
+from ..catalog.model import Wheel
+from ..stack import PythonChoice
 from ..tags import wheel_python
 from .build import build_candidates, recipe_holds
 from .fit import cuda_allowed, fit_wheel, python_for, same_release
@@ -116,10 +117,11 @@ def _choose(
         native = [fit for fit in fits if fit.kernels == "native"]
         if native and wheel.build.version < native[0].spec.wheel.build.version:
             break
-        if isinstance(fit := known.get(id(wheel)) or fit_wheel(request, wheel, pythons), Fit):
-            fits.append(fit)
+        result = known.get(id(wheel)) or fit_wheel(request, wheel, pythons)
+        if isinstance(result, Fit):
+            fits.append(result)
         else:
-            lost.append((wheel, tuple(fit)))
+            lost.append((wheel, tuple(result)))
     if not fits:
         return Choice(None, tuple(lost))
 

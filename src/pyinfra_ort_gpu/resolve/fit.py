@@ -9,15 +9,15 @@ from functools import cache
 from packaging.version import Version
 
 from ..catalog.cuda import defects, driver_floor, gpu_family, ptx_driver
-from ..catalog.model import OrtBuild
+from ..catalog.model import OrtBuild, Wheel
 from ..findings import Finding, warning
-from ..stack import CudaChoice, CudnnChoice, PythonChoice, Spec, Wheel
+from ..stack import CudaChoice, CudnnChoice, PythonChoice, Spec
 from ..tags import wheel_glibc, wheel_python
 from .build import build_blockers
 from .cuda import choose_cuda
 from .cudnn import choose_cudnn
 from .extras import choose_c_api, choose_tensorrt
-from .kernels import architecture, code_for
+from .kernels import architecture, code_for, kernels_for
 from .model import Blocker, Fit, Kernels, Request
 
 _NO_EXEC_STACK = Version("2.41")  # from here, dlopen refuses a library that asks for one
@@ -144,9 +144,7 @@ def _gpus(request: Request, build: OrtBuild) -> Iterator[Blocker]:
 
 
 def _kernels(request: Request, build: OrtBuild) -> Kernels:
-    tegra = request.host.jetson is not None
-    kinds = {code_for(build.sass, build.ptx, cc, tegra) for cc in request.target.capabilities}
-    return "jit" if "jit" in kinds else "native"
+    return kernels_for(build, request.target.capabilities, request.host.jetson is not None)
 
 
 @cache

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 
 from packaging.version import Version
 
+from ..catalog.model import OrtBuild
 from .model import Kernels
 
 
@@ -26,6 +28,12 @@ def code_for(
     if any(serves(target, forward=False) for target in sass):
         return "native"
     return "jit" if any(serves(target, forward=True) for target in ptx) else None
+
+
+def kernels_for(build: OrtBuild, capabilities: Iterable[Version], tegra: bool = False) -> Kernels:
+    """Whether the driver must compile for any of these GPUs."""
+    kinds = {code_for(build.sass, build.ptx, capability, tegra) for capability in capabilities}
+    return "jit" if "jit" in kinds else "native"
 
 
 def architecture(capability: Version) -> str:

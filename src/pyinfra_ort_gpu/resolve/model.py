@@ -10,12 +10,12 @@ from typing import Literal, TypeVar, cast
 from packaging.version import Version
 
 from ..catalog.jetpack import JetPack, find_jetpack
-from ..catalog.model import Catalog
+from ..catalog.model import Catalog, Wheel
 from ..catalog.platforms import Platform, find_platform
-from ..findings import Finding, causes_first, has_error
+from ..findings import Finding, HostFindings
 from ..host import Gpu, Host
 from ..settings import HostSettings, StackSettings
-from ..stack import InstalledStack, Lock, Spec, Wheel
+from ..stack import InstalledStack, Lock, Spec
 from ..versions import Wanted
 from .system_model import SystemPlan
 
@@ -51,9 +51,7 @@ class Supply:
     catalog: Catalog
     application: Application = Application()
     own_wheel: Wheel | None = None  # `ort_wheel`, inspected
-    inspected: tuple[
-        Wheel, ...
-    ] = ()  # these replace the unmeasured wheels that they turned out to be
+    inspected: tuple[Wheel, ...] = ()  # what unmeasured wheels turned out to be
     absent: tuple[Wheel, ...] = ()  # their files turned out not to exist
     repository: tuple[Version, ...] | None = None  # the minors in NVIDIA's repository, once read
     brought: Brought | None = None
@@ -144,7 +142,7 @@ class StackPlan:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(HostFindings):
     """One host's."""
 
     host: Host
@@ -152,14 +150,6 @@ class Plan:
     stacks: tuple[StackPlan, ...] = ()
     host_findings: tuple[Finding, ...] = ()
     system: SystemPlan = SystemPlan()
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return causes_first([*self.host_findings, *(f for s in self.stacks for f in s.findings)])
-
-    @property
-    def ok(self) -> bool:
-        return not has_error(self.findings)
 
     @property
     def changes(self) -> bool:

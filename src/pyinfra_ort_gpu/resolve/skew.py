@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ..findings import Finding, warning
+from ..wording import some
 
 
 def fleet_skew(releases: Mapping[str, Mapping[str, object]]) -> list[Finding]:
@@ -17,14 +18,10 @@ def fleet_skew(releases: Mapping[str, Mapping[str, object]]) -> list[Finding]:
         warning(
             "fleet-skew",
             f"Stack {name} has different releases across the fleet: "
-            + "; ".join(f"{release} on {_some(where)}" for release, where in found.items())
+            + "; ".join(f"{release} on {some(where, 3)}" for release, where in found.items())
             + ".",
             "If they must be the same, pin ort_version to one that fits every host.",
         )
         for name, found in hosts.items()
         if len(found) > 1
     ]
-
-
-def _some(hosts: list[str]) -> str:
-    return ", ".join(hosts[:3]) + (f" and {len(hosts) - 3} more" if len(hosts) > 3 else "")

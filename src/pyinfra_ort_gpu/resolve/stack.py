@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ..findings import Finding, causes_first, error, has_error, warning
 from ..host import Host
+from ..manifest import newer_manifest
 from ..settings import StackSettings
 from ..stack import Spec
 from . import drift, reasons
@@ -72,12 +73,7 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
 def _obstacles(host: Host, settings: StackSettings) -> Iterator[Finding]:
     installed = host.prefix.stack(settings.name)
     if installed and installed.newer_format:
-        yield error(
-            "newer-format",
-            f"Stack {settings.name} has a manifest of format {installed.newer_format}, "
-            "which a newer pyinfra-ort-gpu wrote. It is left alone.",
-            "Upgrade pyinfra-ort-gpu on the controller.",
-        )
+        yield newer_manifest(settings.name, installed.newer_format)
     for folder in host.prefix.elsewhere:
         other, _, name = folder.rpartition("/")
         if name == settings.name and not (installed and installed.current):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
-from ..findings import Finding, error
+from ..findings import Finding, error, newer_format
 from ..host import Host
 
 FORMAT = 1
@@ -32,9 +32,7 @@ def read_record(host: Host) -> SystemRecord:
     try:
         data = json.loads(host.system_record)
         if data["format"] > FORMAT:
-            message = f"{_PATH} has format {data['format']}, which a newer pyinfra-ort-gpu wrote."
-            remedy = "Upgrade pyinfra-ort-gpu on the controller."
-            return SystemRecord(fault=error("newer-format", message, remedy))
+            return SystemRecord(fault=newer_format(_PATH, data["format"]))
         driver = data.get("driver")
         lasting = {"format", "cuda_link", "driver"}
         if driver and driver.get("repository"):

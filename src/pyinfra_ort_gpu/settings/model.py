@@ -58,7 +58,7 @@ class StackSettings:
 
     verify: Literal["always", "changed"] = setting(values.one_of("always", "changed"), "always")
     verify_timeout: int | None = setting(values.count, None)
-    model: Path | None = setting(values.local_file, None)
+    model: Path | None = setting(values.controller_file, None)
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ class HostSettings:
     driver_reboot: bool = setting(values.flag, False)
     wheel_mirror: str | None = setting(values.url_or_folder, None)
     proxy: str | None = setting(values.url, None)
-    locks: Path | None = setting(values.local_path, None)
-    bundle: Path | None = setting(values.local_folder, None)
+    locks: Path | None = setting(values.controller_path, None)
+    bundle: Path | None = setting(values.controller_folder, None)
     timeout: int = setting(values.count, 3600)
     response_timeout: int = setting(values.count, 60)
     lock_timeout: int = setting(values.count, 600)

@@ -38,7 +38,7 @@ class Headers:
 def build_source(value: object) -> BuildSource:
     if "://" in values.text(value):
         return BuildSource(values.url(value))
-    folder = values.local_folder(value)
+    folder = values.controller_folder(value)
     try:
         version = find_version(read_text(folder / "VERSION_NUMBER"))
     except OSError:
@@ -64,7 +64,7 @@ def c_api(value: object) -> bool | Headers:
         return value
     expected = f"True, False, or a folder on the controller that holds {_MAIN_HEADER}"
     try:
-        top = values.local_folder(value)
+        top = values.controller_folder(value)
         folder = next(top / f for f in _HEADER_FOLDERS if (top / f / _MAIN_HEADER).is_file())
         api = re.search(r"#define ORT_API_VERSION (\d+)", read_text(folder / _MAIN_HEADER))
         digest = hashlib.sha256()

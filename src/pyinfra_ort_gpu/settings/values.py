@@ -82,21 +82,21 @@ def host_path(value: object) -> str:
     return path
 
 
-def local_path(value: object) -> Path:
+def controller_path(value: object) -> Path:
     """A path on the controller, from the folder that pyinfra runs in."""
     if "://" in text(value):
         raise ValueError("a path on the controller, not a URL")
     return Path(text(value)).expanduser().absolute()
 
 
-def local_file(value: object) -> Path:
-    if not (path := local_path(value)).is_file():
+def controller_file(value: object) -> Path:
+    if not (path := controller_path(value)).is_file():
         raise ValueError(f"a file on the controller; {path} is none")
     return path
 
 
-def local_folder(value: object) -> Path:
-    if not (path := local_path(value)).is_dir():
+def controller_folder(value: object) -> Path:
+    if not (path := controller_path(value)).is_dir():
         raise ValueError(f"a folder on the controller; {path} is none")
     return path
 
@@ -117,13 +117,13 @@ def url_or_folder(value: object) -> str:
     address = text(value)
     if address.startswith("file://"):
         return address
-    return url(address) if "://" in address else local_folder(address).as_uri()
+    return url(address) if "://" in address else controller_folder(address).as_uri()
 
 
 def wheel(value: object) -> str:
     """A file on the controller, or a URL that ends in its hash."""
     if "://" not in text(value):
-        return str(local_file(value))
+        return str(controller_file(value))
     if not re.search(r"#sha256=[0-9a-fA-F]{64}$", url(value)):
         raise ValueError("a file, or a URL that ends in #sha256=HASH")
     return url(value)
@@ -218,7 +218,7 @@ def requirements(value: object) -> tuple[str, ...] | Path:
     if isinstance(value, list | tuple):
         if all(isinstance(line, str | os.PathLike) for line in value):
             return tuple(map(text, value))
-    elif isinstance(value, str | os.PathLike) and (path := local_path(value)).is_file():
+    elif isinstance(value, str | os.PathLike) and (path := controller_path(value)).is_file():
         return path
     raise ValueError('a list such as ["fastembed"], or a requirements file that exists')
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..converge.remote import Remote, survey
-from ..findings import Finding, FindingError, error, has_error, info
+from ..findings import Finding, FindingError, findings_in, has_error, info
 from ..host import Host
 from ..resolve import check_host
 from ..resolve.target import driver_findings
@@ -24,12 +24,8 @@ def visit_host(remote: Remote, data: Mapping[str, object]) -> HostStatus:
         except FindingError as refusal:
             return _misconfigured(remote, data, refusal.findings)
         return assess_host(survey(remote, settings), settings)
-    except FindingError as refusal:
-        return HostStatus(remote.name, host_findings=refusal.findings)
-    except Exception as fault:  # one host must not cost the others their rows
-        message = f"Unexpected fault on the controller: {fault!r}."
-        finding = error("internal-error", message, "Please report it.")
-        return HostStatus(remote.name, host_findings=(finding,))
+    except Exception as fault:
+        return HostStatus(remote.name, host_findings=findings_in(fault))
 
 
 def assess_host(host: Host, settings: HostSettings) -> HostStatus:

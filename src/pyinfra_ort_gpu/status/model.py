@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from packaging.version import Version
 
-from ..findings import Finding, causes_first, has_error
+from ..findings import LOST, Finding, HostFindings
 from ..host import Gpu, Host
 from ..resolve.skew import fleet_skew
 from ..stack import Spec, Verdict
@@ -64,15 +64,11 @@ class StackStatus:
 
 
 @dataclass(frozen=True)
-class HostStatus:
+class HostStatus(HostFindings):
     name: str
     host: Host | None = None  # None: it was not surveyed
     stacks: tuple[StackStatus, ...] = ()
     host_findings: tuple[Finding, ...] = ()
-
-    @cached_property
-    def findings(self) -> tuple[Finding, ...]:
-        return causes_first([*self.host_findings, *(f for s in self.stacks for f in s.findings)])
 
     @cached_property
     def faults(self) -> tuple[Finding, ...]:
@@ -80,7 +76,7 @@ class HostStatus:
 
     @property
     def status(self) -> str:
-        if any(finding.code in ("unreachable", "timeout") for finding in self.faults):
+        if any(finding.code in LOST for finding in self.faults):
             return "unreachable"
         return self.faults[0].severity if self.faults else "ok"
 
@@ -122,7 +118,7 @@ class FleetStatus:
 
     @property
     def ok(self) -> bool:
-        return not any(has_error(host.findings) for host in self.hosts)
+        return all(host.ok for host in self.hosts)
 
     @property
     def counts(self) -> dict[str, int]:

@@ -12,6 +12,7 @@ from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from ..findings import causes_first
+from ..text import shown
 from . import phrases
 from .model import HEALTH, FleetStatus, HostStatus
 
@@ -26,7 +27,7 @@ def render_page(fleet: FleetStatus, title: str, at: datetime) -> str:
     )
     environment = Environment(
         autoescape=True,
-        finalize=lambda value: value if isinstance(value, Markup) else phrases.shown(value),
+        finalize=lambda value: value if isinstance(value, Markup) else shown(value),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
-from ..text import printable, redact
+from ..wording import tally
 from .model import HostStatus, StackStatus
-
-
-def shown(text: object) -> str:
-    """Without control characters, and without the credentials of any address."""
-    return redact(printable(str(text)))
 
 
 def count(number: int, noun: str) -> str:
@@ -18,8 +11,7 @@ def count(number: int, noun: str) -> str:
 
 
 def gpus(status: HostStatus) -> list[str]:
-    names = Counter(gpu.name for gpu in status.gpus)
-    return [f"{n} x {name}" if n > 1 else name for name, n in names.items()]
+    return tally(gpu.name for gpu in status.gpus)
 
 
 def driver(status: HostStatus) -> str:

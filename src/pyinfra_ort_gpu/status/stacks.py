@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import cast
 
-from ..converge.verification import as_installed, circumstances
+from ..converge.verification import circumstances
 from ..findings import Finding, FindingError, causes_first, error, info, warning
 from ..host import Host
 from ..planning.host import local_supply
 from ..resolve import StackPlan, Supply, resolve_stack
 from ..resolve.drift import added_by_hand, changes, damage, held_to, settings_digest
+from ..resolve.upkeep import as_installed
 from ..settings import StackSettings
 from ..stack import InstalledStack
 from .model import StackStatus, State
@@ -113,9 +114,7 @@ def _judged(
 def _planned(status: StackStatus, host: Host, plan: StackPlan, supply: Supply) -> StackStatus:
     if status.release and not plan.settled:
         status = replace(status, upgrade=find_upgrade(host, plan, supply, status.release))
-    # Both the resolver and `as_installed` report a newer format, in different words.
-    own = tuple(f for f in plan.findings if f.code != "newer-format")
-    return _with(status, *own)
+    return _with(status, *plan.findings)
 
 
 def _pending(status: StackStatus, plan: StackPlan) -> str | None:

@@ -11,6 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ..findings import Finding, causes_first
+from ..text import shown
+from ..wording import some
 from . import phrases
 from .model import FleetStatus, HostStatus, StackStatus
 
@@ -39,7 +41,7 @@ def print_table(fleet: FleetStatus) -> None:
 
 
 def _line(text: str, style: str = "") -> Text:
-    return Text(" ".join(phrases.shown(text).split()), style)
+    return Text(" ".join(shown(text).split()), style)
 
 
 def _host(status: HostStatus) -> Iterator[Text]:
@@ -85,7 +87,9 @@ def _print_blockers(console: Console, fleet: FleetStatus) -> None:
                 held.setdefault((stack.name, stack.upgrade.blockers), []).append(host.name)
     for (name, blockers), hosts in held.items():
         console.print()
-        console.print(_line(f"Newer releases for stack {name} on {_some(hosts)}", "cyan"))
+        console.print(
+            _line(f"Newer releases for stack {name} on {some(hosts, _MOST_NAMES)}", "cyan")
+        )
         for blocker in blockers:
             _print_indented(console, blocker)
 
@@ -99,18 +103,13 @@ def _print_findings(console: Console, fleet: FleetStatus) -> None:
     for finding in causes_first(sufferers):
         label = (f"{finding.severity} [{finding.code}]", _STYLES[finding.severity])
         console.print()
-        console.print(Text.assemble(label, " on ", _line(_some(sufferers[finding]))))
+        console.print(Text.assemble(label, " on ", _line(some(sufferers[finding], _MOST_NAMES))))
         _print_indented(console, finding.message)
         if finding.remedy.endswith("."):
             _print_indented(console, f"fix: {finding.remedy}")
         else:  # a command stays whole, so that it can be pasted
-            console.print(Text(f"  fix: {phrases.shown(finding.remedy)}"), soft_wrap=True)
+            console.print(Text(f"  fix: {shown(finding.remedy)}"), soft_wrap=True)
 
 
 def _print_indented(console: Console, text: str) -> None:
-    console.print(Padding.indent(Text(phrases.shown(text)), 2))
-
-
-def _some(hosts: list[str]) -> str:
-    more = len(hosts) - _MOST_NAMES
-    return ", ".join(hosts[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+    console.print(Padding.indent(Text(shown(text)), 2))

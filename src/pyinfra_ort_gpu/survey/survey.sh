@@ -17,8 +17,9 @@ section() { printf '\n%s %s\n' "$MARK" "$*"; }
 
 copy() { while IFS= read -r line || [ -n "$line" ]; do printf '%s\n' "$line"; done; }
 
-# show SECTION FILE
-show() { [ -r "$2" ] && section "$1" && copy <"$2"; }
+# show SECTION FILE [cat]
+# `read` takes a byte at a time, which beats starting `cat` only for a few hundred of them.
+show() { [ -r "$2" ] && section "$1" && "${3-copy}" <"$2"; }
 
 # limited SECONDS COMMAND...
 # A process that is stuck in the driver cannot be killed. The `cat` between us can, which frees us.
@@ -61,9 +62,10 @@ unsafe() {
 
 identity() {
     section id
-    uid=$(id -u)
+    own=$(id)
+    uid=${own#uid=} uid=${uid%%[!0-9]*}
     printf '%s\n' "$uid"
-    id ${SUDO_USER:+"$SUDO_USER"}
+    if [ -n "${SUDO_USER-}" ]; then id "$SUDO_USER"; else printf '%s\n' "$own"; fi
     section uname
     uname -srm
     show os-release /etc/os-release || show os-release /usr/lib/os-release
@@ -77,7 +79,7 @@ identity() {
     show boot /proc/sys/kernel/random/boot_id
     section environment
     printf '%s\n' "${CUDA_VISIBLE_DEVICES-unset}" "${LD_LIBRARY_PATH-}" "${LD_PRELOAD-}"
-    show system-record /var/lib/ort-gpu/system.json
+    show system-record /var/lib/ort-gpu/system.json cat
 }
 
 jetson() {
@@ -219,19 +221,18 @@ stack() {
         [ -L "$1/$file" ] && cd -P "$1/$file" && printf '%s %s\n' "$file" "${PWD##*/}"
     done
     show "held $name" "$1/held"
-    show "previous $name" "$1/previous/manifest.json"
+    show "previous $name" "$1/previous/manifest.json" cat
     cd -P "$1/current" || return
-    show "manifest $name" manifest.json
+    show "manifest $name" manifest.json cat
     show "verdict $name" verdict.json
     section distributions "$name"
     for file in lib/python3*/site-packages/*.dist-info; do echo "${file##*/}"; done
     # Each line of `watch` is a file's size, time and path when the generation was built.
     section changed "$name"
     [ -s watch ] || { echo '< 0 0 watch' && return; }
-    set --
-    while IFS= read -r line; do set -- "$@" "${line#* * }"; done <watch
-    now=$(stat -L -c '%s %Y %n' -- "$@")
-    if [ "$now" != "$(copy <watch)" ]; then
+    # shellcheck disable=SC2046 # split at line ends alone
+    now=$(set -f && IFS=$NL && stat -L -c '%s %Y %n' -- $(cut -d' ' -f3- watch))
+    if [ "$now" != "$(cat watch)" ]; then
         printf '%s\n' "$now" | grep -vxFf - watch | sed 's/^/< /'
         printf '%s\n' "$now" | grep -vxFf watch | sed 's/^/> /'
     fi

@@ -7,7 +7,6 @@ A build's folder holds `log`, `running` (locked for as long as it runs) and, at 
 import contextlib
 import fcntl
 import glob
-import json
 import os
 import re
 import subprocess
@@ -81,7 +80,7 @@ def _detach(folder: str, job: Json) -> None:
         )
     assert child.stdin
     with child.stdin:
-        child.stdin.write("{}\n{}\n".format(channel.packed().strip(), json.dumps(job)).encode())
+        child.stdin.write(channel.for_child(job))
 
 
 def follow(job: Json) -> Json:

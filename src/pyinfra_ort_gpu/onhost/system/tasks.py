@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Dict, List
+from typing import List
 
 from ..channel import Json, uninterrupted
 from ..generations import stacks_in
@@ -21,10 +21,6 @@ def install(job: Json) -> List[str]:
         held = manager.hold([each["name"] for each in job["packages"] if each["hold"]], True)
         record.add("held", held)
         return notes + (["held " + ", ".join(held)] if held else [])
-
-
-def versions(job: Json) -> Dict[str, str]:
-    return manager_for(job, Record()).installed(job["names"])
 
 
 def arrange(job: Json) -> List[str]:

@@ -1,0 +1,93 @@
+"""Plans for the jobs on installed stacks: verify, roll back, remove."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..findings import FindingError, causes_first, error, has_error
+from ..host import Host
+from ..manifest import newer_manifest
+from ..settings import HostSettings, StackSettings
+from .drift import drift_findings
+from .model import Plan, StackPlan
+from .system import plan_restore
+from .target import check_host, find_target
+
+
+def as_installed(host: Host, settings: StackSettings) -> StackPlan:
+    """A plan to leave a stack as it is, whatever the settings would choose."""
+    installed = host.prefix.stack(settings.name)
+    target, findings = find_target(host, settings)
+    if installed and installed.newer_format:
+        findings.append(newer_manifest(settings.name, installed.newer_format))
+    elif not installed or not installed.manifest:
+        other = [folder for folder in host.prefix.elsewhere if folder.endswith(f"/{settings.name}")]
+        message = f"Stack {settings.name} is not installed in {host.prefix.path}."
+        remedy = (
+            f"There is one in {other[0]}: set ort_prefix." if other else "Run deploys/ort_gpu.py."
+        )
+        findings.append(error("not-installed", message, remedy))
+    findings += drift_findings(installed) if installed else []
+    return StackPlan(
+        settings,
+        "refuse" if has_error(findings) else "keep",
+        spec=installed.manifest.spec if installed and installed.manifest else None,
+        findings=causes_first(findings),
+        target=target,
+        installed=installed,
+    )
+
+
+def plan_upkeep(host: Host, settings: HostSettings) -> Plan:
+    findings = tuple(check_host(host))
+    stacks = () if has_error(findings) else tuple(as_installed(host, s) for s in settings.chosen)
+    return Plan(host, settings, stacks, findings)
+
+
+def plan_rollback(host: Host, settings: HostSettings) -> Plan:
+    """A stack that is already rolled back stays, so that running this twice does not undo it."""
+    _require_one_named(settings, "roll back")
+    plan = plan_upkeep(host, settings)
+    return replace(plan, stacks=tuple(map(_plan_rollback, plan.stacks)))
+
+
+def _plan_rollback(stack: StackPlan) -> StackPlan:
+    installed = stack.installed
+    if stack.action == "refuse" or not installed or installed.held:
+        return stack
+    if not installed.previous_spec:
+        message = f"Stack {stack.name} has no previous generation."
+        finding = error("not-installed", message, "Pin the release you want in ort_version.")
+        return replace(stack, action="refuse", findings=(finding,))
+    reasons = (f"It returns to generation {installed.previous}.",)
+    return replace(
+        stack, action="rollback", spec=installed.previous_spec, findings=(), reasons=reasons
+    )
+
+
+def plan_removal(host: Host, settings: HostSettings) -> Plan:
+    """It needs no GPU and no driver."""
+    _require_one_named(settings, "remove")
+    stacks = []
+    for wanted in settings.chosen:
+        stack = as_installed(host, wanted)
+        findings = [f for f in stack.findings if f.code == "newer-format"]
+        if not stack.installed and any(f.endswith(f"/{stack.name}") for f in host.prefix.elsewhere):
+            findings += [f for f in stack.findings if f.code == "not-installed"]
+        stack = replace(
+            stack, action="remove" if stack.installed else "keep", findings=tuple(findings)
+        )
+        stacks.append(replace(stack, action="refuse") if findings else stack)
+    unsafe = causes_first(f for f in check_host(host) if f.code == "permission-denied")
+    return (
+        Plan(host, settings, (), unsafe)
+        if unsafe
+        else plan_restore(Plan(host, settings, tuple(stacks)))
+    )
+
+
+def _require_one_named(settings: HostSettings, verb: str) -> None:
+    if len(settings.stacks) > 1 and not settings.stack:
+        names = ",".join(stack.name for stack in settings.stacks)
+        remedy = f"Name one or more: --data ort_stack={names}"
+        raise FindingError(error("bad-setting", f"It is not clear which stack to {verb}.", remedy))
