@@ -31,6 +31,7 @@ class Fault:
     pattern: str
     kind: int | str
     times: int | None
+    agent: str
     hits: int = 0
 
 
@@ -59,15 +60,18 @@ class FileServer:
         self._http.shutdown()
         self._http.server_close()
 
-    def fail(self, pattern: str = "", kind: int | str = 500, times: int | None = None) -> Fault:
+    def fail(
+        self, pattern: str = "", kind: int | str = 500, times: int | None = None, agent: str = ""
+    ) -> Fault:
         """Spoil the answers to paths that match the regular expression, `times` times or always.
 
         `kind` is an HTTP status, "corrupt" (the right length, one byte changed), "truncate" (the
         connection closes half-way) or "hang" (silence until `heal`). The fault counts its `hits`.
+        With `agent`, it is only for clients whose User-Agent starts so.
         """
         if not isinstance(kind, int) and kind not in ("corrupt", "truncate", "hang"):
             raise ValueError(f"no fault is called {kind!r}")
-        fault = Fault(pattern, kind, times)
+        fault = Fault(pattern, kind, times, agent)
         self._faults.append(fault)
         return fault
 
@@ -76,10 +80,11 @@ class FileServer:
         healed, self._healed = self._healed, threading.Event()
         healed.set()
 
-    def _fault(self, path: str) -> int | str | None:
+    def _fault(self, path: str, agent: str) -> int | str | None:
         with self._lock:
             for fault in self._faults:
-                if fault.hits != fault.times and re.search(fault.pattern, path):
+                meant = re.search(fault.pattern, path) and agent.startswith(fault.agent)
+                if meant and fault.hits != fault.times:
                     fault.hits += 1
                     return fault.kind
         return None
@@ -138,7 +143,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not self._authorized():
             return self._start(401, 0, {"WWW-Authenticate": 'Basic realm="lab"'})
         healed = self.owner._healed
-        fault = self.owner._fault(path)
+        fault = self.owner._fault(path, self.headers["User-Agent"] or "")
         if fault == "hang":
             healed.wait()
         if isinstance(fault, int):

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
+from urllib.parse import unquote, urlsplit
 
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = (
@@ -89,6 +90,15 @@ def redact(text: str) -> str:
     'GET https://mirror.example/a.whl?sig=*** failed'
     """
     return _URL.sub(lambda url: _QUERY_VALUE.sub(r"\1***", _USER.sub("", url[0])), text)
+
+
+def split_login(url: str) -> tuple[str, list[str] | None]:
+    """The URL without its user and password, and those two, decoded."""
+    parts = urlsplit(url)
+    if parts.username is None:
+        return url, None
+    login = [unquote(parts.username), unquote(parts.password or "")]
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), login
 
 
 def printable(text: str) -> str:

@@ -54,6 +54,21 @@ print(*set(re.findall(r"\\S*/libcu(?:dnn|dart|blas)\\.so\\S*", open("/proc/self/
     assert "No changes" in succeeded(deploy(lab, host, **wanted)).output
 
 
+def test_new_hosts_get_uv_from_a_private_index_themselves_or_through_the_controller(lab):
+    index = lab.serve(lab.wheels.wheelhouse("1.26.0"), auth=("reader", "s3cr3t/+pw"))
+    private = index.index_url.replace("//", "//reader:s3cr3t%2F%2Bpw@")
+    first, second = lab.start("first"), lab.start("second")
+    result = succeeded(deploy(lab, first, index_url=private))
+    assert "sending" not in result.output
+
+    fault = index.fail(r"^/uv-.*\.whl", "corrupt", agent="Python-urllib")
+    result = succeeded(deploy(lab, second, index_url=private))
+    assert (fault.hits, serves(second)) == (1, "1.26.0")
+    assert "sending uv-" in result.output
+    assert "s3cr3t" not in result.output
+    assert not second.run("find /opt/ort-gpu -name '*.partial'").stdout
+
+
 def test_what_real_requirements_files_hold(lab, serving, tmp_path):
     tools = lab.wheels.download("flit_core")
     index = lab.serve(auth=("reader", "s3cr3t/+pw"))

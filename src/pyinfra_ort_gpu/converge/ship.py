@@ -1,7 +1,7 @@
-"""Sends files from the controller to a host: only those that it lacks, and from where it got to.
+"""Gets files onto a host: only those that it lacks, and from where it got to.
 
-They go in pieces through the shell's standard input, which works with every connector and with
-sudo, and leaves nothing in /tmp.
+Those that it cannot download go in pieces through the shell's standard input, which works with
+every connector and with sudo, and leaves nothing in /tmp.
 """
 
 from __future__ import annotations
@@ -12,12 +12,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from shlex import quote
 
-from ..downloads import fetch
+from ..downloads import fetch, with_login
 from ..explain.failures import explain_failure
 from ..findings import FindingError, error
 from ..local import local_path
 from ..once import once
 from ..stack import Artifact
+from ..text import split_login
 from .agent import Agent
 
 _LINE = 3 << 16  # bytes; paramiko is slow with one long string
@@ -33,10 +34,11 @@ def ship(agent: Agent, files: Iterable[Artifact]) -> dict[str, str]:
         paths[file.sha256] = f"{folder}/{file.filename}"
         if file.sha256 in agent.host.prefix.shipped:
             continue
+        url = with_login(file.url, (s.index_url for s in agent.settings.stacks if s.index_url))
         if agent.remote.is_local:
-            paths[file.sha256] = str(_on_controller(file))
-        else:
-            _send(agent, file, folder)
+            paths[file.sha256] = str(_on_controller(file, url))
+        elif file.local or not _host_fetches(agent, file, url, paths[file.sha256]):
+            _send(agent, file, _on_controller(file, url), folder)
     return paths
 
 
@@ -53,13 +55,19 @@ def unpack_python(agent: Agent, archive: Artifact, interpreter: str) -> None:
     agent.python = agent.python or interpreter
 
 
+def _host_fetches(agent: Agent, file: Artifact, url: str, path: str) -> bool:
+    """It spares the controller's uplink, which a whole fleet would share."""
+    address, login = split_login(url)
+    job = {"url": address, "login": login, "sha256": file.sha256, "path": path}
+    return bool(agent.python and agent.call("web.fetch", job))
+
+
 @once
-def _on_controller(file: Artifact) -> Path:
-    return local_path(file.url) or fetch(file.url, file.sha256, file.filename)
+def _on_controller(file: Artifact, url: str) -> Path:
+    return local_path(url) or fetch(url, file.sha256, file.filename)
 
 
-def _send(agent: Agent, file: Artifact, folder: str) -> None:
-    source = _on_controller(file)
+def _send(agent: Agent, file: Artifact, source: Path, folder: str) -> None:
     size = source.stat().st_size
     name, enter = quote(f"./{file.filename}"), f"mkdir -p {quote(folder)} && cd {quote(folder)}"
     whole = f"if [ -f {name} ]; then echo whole; exit; fi"

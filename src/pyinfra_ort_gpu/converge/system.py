@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from ..catalog.jetpack import jetpack_source
 from ..catalog.platforms import driver_packages
@@ -18,6 +17,7 @@ from ..resolve.model import platform_of
 from ..resolve.system import libraries_of
 from ..resolve.system_model import Package
 from ..resolve.system_record import read_record
+from ..text import split_login
 from .agent import Agent
 from .outcome import StackOutcome
 
@@ -129,10 +129,8 @@ def system_job(agent: Agent) -> dict[str, Any]:
 
 
 def _source(agent: Agent) -> dict[str, Any] | None:
-    host, mirror, login = agent.host, agent.settings.repo_url, None
-    if mirror and (parts := urlsplit(mirror)).username is not None:
-        login = [unquote(parts.username), unquote(parts.password or "")]
-        mirror = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+    host = agent.host
+    mirror, login = split_login(agent.settings.repo_url or "")
     platform = platform_of(host)
     if host.jetson:
         source = jetpack_source(host.jetson.l4t, mirror)

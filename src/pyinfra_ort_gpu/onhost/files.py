@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import stat
+import threading
 import time
 from typing import Any, Iterator, Optional
 
@@ -65,6 +66,11 @@ def flush(folder: str) -> None:
         os.sync()
     finally:
         os.close(descriptor)
+
+
+def begin_flush(folder: str) -> None:
+    """A switch waits for the disk. Begun early, that overlaps downloads and the verification."""
+    threading.Thread(target=flush, args=[folder], daemon=True).start()
 
 
 def sha256(path: str) -> bytes:

@@ -111,12 +111,20 @@ class Installer:
         if any(map(os.path.exists, _CA_BUNDLES)):
             environment["UV_SYSTEM_CERTS"] = "1"
         environment.update(self.job["indexes"])  # variables, so that no password is in a command
-        result = process.run([self.uv, *arguments], None, environment, b"", _relay, [self.lock])
+        result = process.run([self.uv, *arguments], None, environment, b"", self._hear, [self.lock])
         if result.status != 0:
             message = "uv {} failed.".format(" ".join(a for a in arguments[:2] if a[0] != "-"))
             raise UvError(
                 "package-failed", message, "Mend what it names, and run again.", result.output
             )
+
+    def _hear(self, line: str) -> None:
+        """uv tells only of the large files."""
+        said = line.strip()
+        if said.startswith(("Downloading ", "Downloaded ", "Building ")):
+            progress(said[0].lower() + said[1:])
+        if said.startswith("Downloaded "):
+            files.begin_flush(self.prefix)
 
     def _harmed(self, generation: str) -> List[str]:
         site = site_packages(generation)
@@ -203,8 +211,3 @@ def _normal(name: str) -> str:
 
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
-
-
-def _relay(line: str) -> None:
-    if re.match(r"\s*(Downloading|Downloaded|Building) ", line):
-        progress(line.strip()[0].lower() + line.strip()[1:])

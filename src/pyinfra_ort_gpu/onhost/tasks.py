@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import threading
 from typing import ContextManager, List
 
 from . import files, process
@@ -43,8 +42,7 @@ def build(job: Json) -> Json:
         generation = stack.generation(number)
         try:
             installer.install(generation)
-            # The switch waits for the disk. Begun now, that overlaps the verification.
-            threading.Thread(target=files.flush, args=[stack.folder], daemon=True).start()
+            files.begin_flush(stack.prefix)
             libraries = isolate(generation, job)
             manifest = dict(
                 job["manifest"],

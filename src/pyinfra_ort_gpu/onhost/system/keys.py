@@ -5,12 +5,11 @@ See https://www.rfc-editor.org/rfc/rfc4880, sections 4.2, 6 and 12.2.
 
 import base64
 import hashlib
-import http.client
 import re
 import time
-import urllib.request
 from typing import Iterator, List, Tuple
 
+from .. import web
 from ..channel import Json, TaskError
 
 _PRIMARY = 6
@@ -88,15 +87,11 @@ def _split(data: bytes) -> Iterator[Tuple[int, bytes]]:
 
 
 def _download(source: Json) -> bytes:
-    request = urllib.request.Request(source["key_url"])
-    if source["login"]:
-        token = base64.b64encode(":".join(source["login"]).encode()).decode()
-        request.add_unredirected_header("Authorization", "Basic " + token)
     for pause in (1, 3, 0):
         try:
-            with urllib.request.urlopen(request, timeout=30) as response:
+            with web.open_url(source["key_url"], source["login"], 30) as response:
                 return bytes(response.read(1 << 20))
-        except (OSError, http.client.HTTPException) as fault:
+        except web.FAULTS as fault:
             reason = str(getattr(fault, "reason", fault))
             if getattr(fault, "code", 500) < 500:
                 break

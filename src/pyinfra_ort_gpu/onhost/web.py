@@ -1,0 +1,40 @@
+"""Downloads by the standard library, for the little that a host needs before it has uv."""
+
+import base64
+import http.client
+import os
+import shutil
+import urllib.request
+from typing import Any, Optional, Sequence
+
+from . import files
+from .channel import Json
+
+FAULTS = (OSError, http.client.HTTPException)
+
+
+def open_url(url: str, login: Optional[Sequence[str]], patience: float) -> Any:
+    """The login, a user and a password, does not follow a redirect."""
+    request = urllib.request.Request(url)
+    if login:
+        token = base64.b64encode(":".join(login).encode()).decode()
+        request.add_unredirected_header("Authorization", "Basic " + token)
+    return urllib.request.urlopen(request, timeout=patience)
+
+
+def fetch(job: Json) -> bool:
+    """One try. Whatever stands in its way, the controller can still send the file."""
+    folder = os.path.dirname(job["path"])
+    partial = os.path.join(folder, ".{}.partial".format(os.getpid()))
+    try:
+        os.makedirs(folder, exist_ok=True)
+        with open_url(job["url"], job["login"], 10) as response, open(partial, "wb") as stream:
+            shutil.copyfileobj(response, stream, 1 << 20)
+        if files.sha256(partial).hex() != job["sha256"]:
+            return False
+        os.replace(partial, job["path"])
+    except FAULTS:
+        return False
+    finally:
+        files.remove(partial)
+    return True
