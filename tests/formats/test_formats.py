@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 from pyinfra_ort_gpu.findings import FindingError
 from pyinfra_ort_gpu.lock.files import read_folder
 from pyinfra_ort_gpu.manifest import manifest_from_json
+from pyinfra_ort_gpu.onhost.system import record
+from pyinfra_ort_gpu.resolve.system_record import read_record
 from tests.resolve.hosts import described, planned
 from tests.resolve.test_installed import holding
 
@@ -45,3 +48,12 @@ def test_a_stack_that_the_locks_miss_is_warned_of():
 def test_an_emptied_lock_is_no_missing_lock(tmp_path):
     (tmp_path / "pylock.default.toml").touch()
     assert planned(described(), locks=str(tmp_path)).action == "refuse"
+
+
+def test_system_record_1_opens_on_the_controller_and_on_the_host(monkeypatch):
+    path = HERE / "system-1.json"
+    read = read_record(replace(described(), system_record=path.read_text()))
+    assert (read.fault, read.prefixes, read.strict) == (None, ("/opt/ort-gpu",), True)
+    assert (read.toolkits, read.undoable) == (("/usr/local/cuda-12.8",), True)
+    monkeypatch.setattr(record, "RECORD", str(path))
+    assert "libcublas-12-8" in record.Record().names("packages")

@@ -9,6 +9,7 @@ from packaging.pylock import Pylock
 
 from lab import finish
 from pyinfra_ort_gpu.catalog.tables import parse_toml
+from tests.lab import systems
 from tests.lab.stacks import deploy, findings, manifest, serves, settings, succeeded
 
 T4 = {"driver": "580.65.06", "gpus": ["7.5"]}
@@ -47,6 +48,34 @@ def test_a_lock_holds_a_fleet_to_its_files_and_says_when_it_no_longer_fits(
     succeeded(lab.ort_gpu("lock", inventory, "--upgrade", "--data", "ort_cudnn=<9.20"))
     succeeded(deploy(lab, fresh, index, **wanted))
     assert manifest(fresh)["cudnn"]["version"].startswith("9.10")
+
+
+def test_locking_some_hosts_leaves_the_locks_of_the_others(lab, index, tmp_path):
+    old, new = lab.start("old"), lab.start("new")
+    inventory = lab.inventory(
+        {old: {"ort_version": "1.26"}, new: {}}, settings(index, locks=str(tmp_path))
+    )
+    succeeded(lab.ort_gpu("lock", inventory, "--limit", "old"))
+    (first,) = tmp_path.glob("*.toml")
+    text = first.read_text()
+    succeeded(lab.ort_gpu("lock", inventory, "--limit", "new", "--data", "ort_version=1.32"))
+    assert (first.read_text(), len(list(tmp_path.glob("*.toml")))) == (text, 2)
+
+
+@pytest.mark.parametrize("identity", ["debian-12", "rocky-9"])
+def test_a_new_host_gets_the_locked_system_packages_and_not_newer_ones(lab, tmp_path, identity):
+    repository = lab.cuda_repository(identity, "12.8", cudnn={})
+    host = lab.start().become(identity)
+    data = systems.settings(lab, repository) | {"ort_locks": str(tmp_path)}
+    succeeded(lab.ort_gpu("lock", lab.inventory(host, data)))
+    (path,) = tmp_path.glob("*.toml")
+    locked = parse_toml(path.read_text())["tool"]["ort-gpu"]["system-packages"]
+    assert "libcublas-12-8" in locked
+
+    repository.upgrade()
+    succeeded(lab.pyinfra(host, systems.DEPLOY, data=data))
+    assert locked.items() <= systems.packages(host).items()
+    systems.assert_unchanged(lab, [host], data)
 
 
 @pytest.fixture

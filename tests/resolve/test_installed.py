@@ -6,8 +6,10 @@ import pytest
 from packaging.version import Version
 
 from pyinfra_ort_gpu.catalog.cuda import cuda_libraries, cudnn_libraries
+from pyinfra_ort_gpu.converge.verification import current_outcome
+from pyinfra_ort_gpu.findings import error
 from pyinfra_ort_gpu.host import Cudnn, Driver, Toolkit
-from pyinfra_ort_gpu.stack import Artifact, InstalledStack, Lock, Manifest
+from pyinfra_ort_gpu.stack import Artifact, InstalledStack, Lock, Manifest, Verdict
 from tests.resolve.hosts import described, errors, planned, versions
 
 NUMPY = Artifact("numpy", "2.4.6", "numpy.whl", "0" * 64, 1, "https://index.example/numpy.whl")
@@ -122,3 +124,11 @@ def test_settings_for_baking_do_not_hide_a_driver_that_waits_for_a_reboot(old):
     host = replace(described(), driver=Driver("580.65.06", "open", "mismatch"))
     plan = planned(holding(host, old), require_gpu=False, assume={"gpus": ["7.0"]})
     assert errors(plan) == {"driver-mismatch"}
+
+
+@pytest.mark.parametrize(("last", "severity"), [("verified", "warning"), ("failed", "error")])
+def test_a_busy_gpu_excuses_only_a_stack_that_had_passed(old, last, severity):
+    plan = planned(holding(described(), old, verdict=Verdict(last, "", "2026-01-01")))
+    busy = {"status": "busy", "findings": [error("gpu-busy", "It is full.", "Wait.").to_json()]}
+    outcome = current_outcome(plan, busy)
+    assert (outcome.status, [found.severity for found in outcome.findings]) == (last, [severity])

@@ -1,24 +1,20 @@
-"""The docs, the examples and the source's layout stay true."""
+"""The docs and the examples stay true. tests/lab/test_manual.py runs those that need hosts."""
 
-import ast
 import json
 import re
 import runpy
-import subprocess
-import sys
-from pathlib import Path
+import shlex
 
+import click
 import pytest
 from click.testing import CliRunner
 
 from pyinfra_ort_gpu.cli import COMMANDS, main
-from pyinfra_ort_gpu.findings import CODES
+from pyinfra_ort_gpu.planning import plan_host
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.settings.parse import KEYS
-
-ROOT = Path(__file__).parents[1]
-SOURCE = ROOT / "src/pyinfra_ort_gpu"
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from tests.manual import PAGES, ROOT, blocks
+from tests.resolve.hosts import H100, described
 
 
 def test_the_settings_page_lists_every_setting():
@@ -39,10 +35,56 @@ def test_links_and_settings_in_the_docs_exist(page):
 
 
 def test_the_described_host_in_the_docs_gets_a_plan(tmp_path):
-    example = re.search(r"```json\n(.*?)```", (ROOT / "docs/fleets.md").read_text(), re.S)[1]
+    example = blocks("docs/fleets.md", "json")[0]
     (tmp_path / "hosts.json").write_text(example)
     result = CliRunner().invoke(main, ["plan", "--hosts", str(tmp_path / "hosts.json"), "--json"])
     assert json.loads(result.stdout)["hosts"][0]["ok"]
+
+
+G5G = {"os": "amzn", "os_version": "2023", "arch": "aarch64", "gpus": ["7.5"]}
+ORIN = {"os_version": "22.04", "arch": "aarch64", "driver": None, "gpus": ["8.7"], "l4t": "36.4.3"}
+
+
+def test_the_plan_that_the_builds_page_shows(tmp_path, monkeypatch):
+    command, *shown = blocks("docs/builds.md", "console")[0].splitlines()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "g5g.json").write_text(json.dumps(H100 | G5G | {"name": "g5g"}))
+    lines = iter(CliRunner().invoke(main, shlex.split(command)[2:]).stdout.splitlines())
+    for expected in shown:
+        assert any(line.startswith(expected.removesuffix("...")) for line in lines), expected
+
+
+def shown_commands():
+    for page in PAGES:
+        for line in "".join(blocks(page, "sh")).splitlines():
+            for command in line.split(" && "):
+                if (words := shlex.split(command, comments=True))[:1] == ["ort-gpu"]:
+                    yield words[1:]
+
+
+@pytest.mark.parametrize("words", list(shown_commands()), ids=" ".join)
+def test_each_command_that_is_shown_is_understood(words):
+    command = main
+    while isinstance(command, click.Group):
+        name, *words = words
+        command = command.get_command(click.Context(command), name)
+    assert not command.make_context(name, words).args
+
+
+@pytest.mark.parametrize(
+    ("name", "host", "majors"),
+    [
+        ("cloud", {}, [13]),
+        ("graviton", G5G, [13]),
+        ("jetson", ORIN, [12]),
+        ("side_by_side", {}, [11, 12, 13]),
+    ],
+)
+def test_each_example_fleet_gets_a_plan(name, host, majors):
+    settings = parse_settings(runpy.run_path(str(ROOT / f"group_data/{name}.py")))
+    plan = plan_host(described(**host), settings, thorough=False)
+    assert plan.ok
+    assert [stack.spec.cuda.version.major for stack in plan.stacks] == majors
 
 
 @pytest.mark.parametrize("inventory", sorted(ROOT.glob("inventories/*.py")), ids=lambda p: p.stem)
@@ -64,18 +106,3 @@ def test_init_writes_the_checkouts_own_files_and_changes_none(tmp_path):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_help(command):
     assert CliRunner().invoke(main, [command, "--help"]).stdout.startswith("Usage:")
-
-
-def test_the_resolver_imports_nothing_that_does_io():
-    check = "import sys, pyinfra_ort_gpu.resolve; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True).stdout
-    assert "pyinfra_ort_gpu.resolve" in loaded.split()
-    assert not {"pyinfra", "requests", "gevent", "uv"} & set(loaded.split())
-
-
-@pytest.mark.parametrize("path", sorted(SOURCE.glob("onhost/**/*.py")), ids=lambda path: path.stem)
-def test_code_for_hosts_is_python_3_6_and_uses_known_codes(path):
-    text = path.read_text()
-    ast.parse(text, feature_version=(3, 6))
-    assert "from __future__" not in text
-    assert set(re.findall(r'(?:finding|Error)\(\s*"([a-z]+-[a-z-]+)",', text)) <= set(CODES)

@@ -1,0 +1,74 @@
+"""The manual's examples, run as they are written, against a lab host."""
+
+import configparser
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lab import finish
+from tests.lab.stacks import CURRENT, INFER, manifest, serves, settings, statuses, succeeded
+from tests.manual import blocks
+
+
+@pytest.fixture
+def shell(lab, tmp_path):
+    def run(script, folder=tmp_path):
+        variables = {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin", "HOME": str(tmp_path)}
+        variables["ORT_GPU_CACHE"] = str(lab.cache)
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = subprocess.Popen(
+            ["sh", "-ec", script], cwd=folder, env=variables, text=True, **pipes
+        )
+        process.stdin.write("\n" * 5)  # pyinfra asks before it acts
+        return succeeded(finish(process))
+
+    return run
+
+
+def test_a_fleet_from_init_to_an_air_gap(lab, index, shell, tmp_path):
+    host, sealed = lab.start("gpu-1"), lab.start("sealed", offline=True)
+    _, init, *steps = blocks("README.md", "sh")[2].splitlines()
+    shell(init)
+    fleet = tmp_path / "fleet"
+
+    def name(host, inventory):
+        row = (host.name, host.data("deploy", sudo=True) | settings(index))
+        (fleet / inventory).write_text(f"gpu = [{row!r}]")
+
+    name(host, "inventories/fleet.py")
+    name(host, "inventory.py")
+    shell("\n".join(steps), fleet)
+    assert serves(host) == "1.32.0"
+    assert "gpu-1" in (fleet / "fleet.html").read_text()
+
+    assert "1 host: 1 ok" in shell(blocks("docs/status.md", "sh")[0], fleet).stdout
+    assert "Canary: gpu-1" in shell(blocks("docs/upgrades.md", "sh")[0], fleet).stdout
+
+    (fleet / "own.py").write_text(blocks("docs/fleets.md", "python")[1])
+    shell("pyinfra -y inventories/fleet.py own.py", fleet)
+    assert serves(host) == "1.26.0"
+
+    name(sealed, "sealed.py")
+    shell("".join(blocks("docs/locks.md", "sh")).replace("INVENTORY", "sealed.py"), fleet)
+    assert serves(sealed) == "1.32.0"
+
+
+def test_the_image_and_the_service(lab, host, index):
+    """There is no Docker and no systemd here: the commands that they would run are run."""
+    dockerfile = blocks("docs/applications.md", "dockerfile")[0].replace("\\\n", "")
+    arguments = shlex.split(re.search(r"pyinfra -y @local (.*)", dockerfile)[1])
+    baked = lab.pyinfra(host, *arguments, data={"ort_index_url": index.index_url})
+    assert statuses(succeeded(baked)) == {("host", "default"): "staged"}
+    assert f'ENTRYPOINT ["{CURRENT}/bin/python"]' in dockerfile
+
+    unit = configparser.ConfigParser()
+    unit.read_string(blocks("docs/applications.md", "ini")[0])
+    user = unit["Service"]["User"]
+    host.run(f"useradd -m {user}")
+    host.write(f"/home/{user}/myapp.py", INFER, user=user)
+    started = host.run(f"env -i {unit['Service']['ExecStart']}", user=user)
+    assert started.stdout.strip() == manifest(host)["ort"]["version"]
