@@ -1,11 +1,12 @@
 """The commands that need no host."""
 
 import json
+import subprocess
 import tempfile
 from itertools import islice, product
 from pathlib import Path
 
-from benchmarks.measure import Figures, measure, side_by_side
+from benchmarks.measure import PROGRAMS, Figures, measure, side_by_side
 
 HOSTS = 1000
 SYSTEMS = (
@@ -29,8 +30,11 @@ def commands(runs: int) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "hosts.json")).write_text(json.dumps(hosts))
         plan = ["ort-gpu", "plan", "--hosts", file, "--json"]
+        answer = subprocess.run([PROGRAMS / "ort-gpu", *plan[1:]], capture_output=True).stdout
+        served = max(answer.count(b'"ok": true'), HOSTS // 4)  # far fewer means a fault
+        expect = {'"ok": true': served, '"ok": false': HOSTS - served, "internal-error": 0}
         contenders = {
-            "plan": lambda: measure(plan, expect={'"ok": ': HOSTS}, status=1),
+            "plan": lambda: measure(plan, expect=expect, status=1),
             "help": lambda: measure(["ort-gpu", "--help"], expect={"Usage:": 1}),
         }
         return side_by_side(contenders, runs)

@@ -13,7 +13,7 @@ from lab.packages import Package, Target
 if TYPE_CHECKING:
     from lab.host import LabHost
 
-KERNEL = "6.8.0-1-lab"
+KERNEL = "6.8.0-138-lab"  # its three digits look like a driver's branch
 MODULE = f"/lib/modules/{KERNEL}/nvidia.ko"
 CALLS = "/var/lib/lab/kernel-calls"
 SHUTDOWN = "/run/shutdown-asked"
@@ -85,6 +85,7 @@ def ubuntu(version: str) -> list[Package]:
         ),
         Package(f"nvidia-utils-{tail}", full, _smi(), [compute], **exclusive("nvidia-utils")),
         Package(f"nvidia-fabricmanager-{branch}", full),
+        Package(signatures := f"linux-signatures-nvidia-{KERNEL}"),
     ]
     for is_open, suffix in ((True, f"{tail}-open"), (False, tail)):
         base, dkms = f"nvidia-headless-no-dkms-{suffix}", f"nvidia-dkms-{suffix}"
@@ -93,7 +94,7 @@ def ubuntu(version: str) -> list[Package]:
             Package(base, full, depends=[compute]),
             Package(dkms, full, **_dkms(version, is_open), **exclusive("nvidia-dkms-kernel")),
             Package(f"nvidia-headless-{suffix}", full, depends=[base, dkms]),
-            Package(f"linux-modules-nvidia-{suffix}-{KERNEL}", full, signed),
+            Package(f"linux-modules-nvidia-{suffix}-{KERNEL}", full, signed, [signatures]),
         ]
     return packages
 

@@ -32,7 +32,7 @@ def test_a_lock_holds_a_fleet_to_its_files_and_says_when_it_no_longer_fits(
     succeeded(deploy(lab, fresh, index, **wanted))
     assert serves(fresh) == "1.26.0"
 
-    succeeded(lab.ort_gpu("lock", inventory, "--upgrade"))
+    assert "in place of ORT 1.26.0" in succeeded(lab.ort_gpu("lock", inventory, "--upgrade")).stdout
     succeeded(deploy(lab, fresh, index, **wanted))
     assert serves(fresh) == "1.32.0"
 
@@ -76,6 +76,31 @@ def test_a_new_host_gets_the_locked_system_packages_and_not_newer_ones(lab, tmp_
     succeeded(lab.pyinfra(host, systems.DEPLOY, data=data))
     assert locked.items() <= systems.packages(host).items()
     systems.assert_unchanged(lab, [host], data)
+
+
+def test_a_toolkit_that_is_there_is_left_alone_whatever_the_lock_says(lab, tmp_path):
+    repository = lab.cuda_repository("debian-12", "12.8", cudnn={})
+    behind, runfile, partial = fleet = [
+        lab.start(name) for name in ("behind", "runfile", "partial")
+    ]
+    for host in fleet:
+        repository.add_to(host, "cuda-libraries-12-8")
+    for host in (runfile, partial):  # the same files, and no package
+        host.run("""set -e; cp -a /usr/local/cuda-12.8 /srv
+            apt-get purge -y --autoremove cuda-libraries-12-8 '*config-common'
+            rm -rf /usr/local/cuda-12.8; mv /srv/cuda-12.8 /usr/local""")
+    partial.run("rm /usr/local/cuda-12.8/lib64/libcufft*")
+    repository.upgrade()
+    data = systems.settings(lab, repository) | {"ort_locks": str(tmp_path)}
+    before = [systems.state(host) for host in fleet]
+
+    succeeded(lab.ort_gpu("lock", lab.inventory(fleet, data)))
+    result = lab.pyinfra(fleet, systems.DEPLOY, data=data)
+    assert [systems.codes(result, host) for host in fleet] == [set(), set(), {"package-failed"}]
+    assert "would overwrite the toolkit in /usr/local/cuda-12.8" in result.output
+    assert serves(behind) == serves(runfile) == "1.26.0"
+    succeeded(lab.pyinfra(fleet, systems.REMOVE, data=data))
+    assert [systems.state(host) for host in fleet] == before
 
 
 @pytest.fixture

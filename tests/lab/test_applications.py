@@ -58,8 +58,12 @@ def test_new_hosts_get_uv_from_a_private_index_themselves_or_through_the_control
     index = lab.serve(lab.wheels.wheelhouse("1.26.0"), auth=("reader", "s3cr3t/+pw"))
     private = index.index_url.replace("//", "//reader:s3cr3t%2F%2Bpw@")
     first, second = lab.start("first"), lab.start("second")
-    result = succeeded(deploy(lab, first, index_url=private))
+    result = succeeded(deploy(lab, first, index_url=private, stacks={"a": {}, "b": {}}))
     assert "sending" not in result.output
+    assert (
+        sum("urllib" in each.headers["User-Agent"].partition(" ")[0] for each in index.requests)
+        == 1
+    )
 
     fault = index.fail(r"^/uv-.*\.whl", "corrupt", agent="Python-urllib")
     result = succeeded(deploy(lab, second, index_url=private))

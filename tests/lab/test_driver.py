@@ -52,7 +52,7 @@ def test_each_family_gets_a_built_loaded_and_held_driver(lab, sources, start):
     ubuntu = start("ubuntu", "ubuntu-24.04", "H100", nvswitches=4)
     debian = start("debian", "debian-12", "V100")
     rocky = start("rocky", "rocky-9", "A100", nvswitches=6)
-    secure = start("secure", "ubuntu-24.04", "T4")
+    secure = start("secure", "ubuntu-24.04", "A100", nvswitches=6)
     secure.write(SECURE_BOOT, b"\x06\0\0\0\x01")
     fleet = [ubuntu, debian, rocky, secure]
 
@@ -61,7 +61,7 @@ def test_each_family_gets_a_built_loaded_and_held_driver(lab, sources, start):
     assert [loaded(host) for host in fleet] == [(DEFAULT, host is not debian) for host in fleet]
     for host in fleet:
         started = "systemctl enable --now nvidia-fabricmanager" in host.read(CALLS)
-        assert started == (host in (ubuntu, rocky))
+        assert started == (host is not debian)
         assert "shutdown" not in host.read(CALLS)
     assert packages(rocky)["nvidia-fabricmanager"] == f"{DEFAULT}-1"
     assert "dkms" not in secure.read(CALLS)

@@ -238,6 +238,7 @@ def test_further_packages_come_by_pattern_are_held_and_never_replace_the_hosts(l
     assert install_packages(agent, tensorrt) == ()
     upgrade(host, identity)
     assert packages(host)["libnvinfer10"].replace(".cuda", "+cuda") == versions[1]
+    assert install_packages(agent, [system_model.Package("absent", "9.*", optional=True)]) == ()
     for name, said in (("theirs", "The host has theirs 10.14"), ("nvidia-driver", "They have")):
         with pytest.raises(FindingError, match=said):
             install_packages(agent, [system_model.Package(name, "10.9.*")])

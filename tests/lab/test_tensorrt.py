@@ -33,7 +33,9 @@ def test_it_is_the_variant_for_the_stacks_cuda_and_stays_so(lab, stack_image, in
         extra = [package for offer in offers for package in tensorrt(host.target, *offer)]
         nvidia = lab.cuda_repository(identity, extra=extra, server=server)
     data = {"repo_url": nvidia.base_url, "repo_fingerprint": nvidia.fingerprint, "tensorrt": True}
+    hosts["rocky-9"].run("touch /etc/dnf/dnf.conf; chmod 600 /etc/dnf/dnf.conf")
     succeeded(deploy(lab, list(hosts.values()), index, **data))
+    assert hosts["rocky-9"].run("stat -c %a /etc/dnf/dnf.conf").stdout == "600\n"
     for identity, host in hosts.items():
         assert "10.14.1" in host.run(f"readlink -f {CURRENT}/libs/libnvonnxparser.so.10").stdout
         upgrade(host, identity)

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from pyinfra_ort_gpu.catalog.builds import repairs
 from pyinfra_ort_gpu.cli import main
+from pyinfra_ort_gpu.converge import builder
 from pyinfra_ort_gpu.findings import FindingError
 from pyinfra_ort_gpu.host import TensorRt, Toolkit
 from pyinfra_ort_gpu.manifest import manifest_from_json, manifest_to_json
@@ -244,3 +245,12 @@ def test_a_manifest_from_before_these_parts_still_opens():
 def test_a_wrong_value_is_named(key, value):
     with pytest.raises(FindingError, match=key):
         parse_settings({key: value})
+
+
+def test_a_builds_headers_are_those_of_the_libraries_that_the_host_has():
+    found = TensorRt(Version("10.13.2"), "/usr/lib/aarch64-linux-gnu", frozenset())
+    host = replace(described(arch="aarch64"), tensorrts=(found,))
+    spec = planned(host, tensorrt=True, build=True, cudnn="9.14").spec
+    wanted = {p.name: p.version for p in builder._packages(host, spec, [], ["cudnn", "tensorrt"])}
+    assert wanted["libnvinfer-dev"] == wanted["libnvinfer-headers-dev"] == "10.13.2.*+cuda13.*"
+    assert wanted["libcudnn9-dev-cuda-13"] == wanted["libcudnn9-headers-cuda-13"] == "9.14.0.*"

@@ -49,8 +49,12 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: Fleet)
     files = _lock_files(
         [result for _, result in plans if isinstance(result, Plan)], not fleet.limit
     )
+    folders = {file.path.parent for file in files}
+    earlier = {old.path: str(old.spec) for folder in folders for old in read_folder(folder)}
     for file in files:
         click.echo(f"{'wrote' if write(file) else 'kept '} {file.path}: {file.spec}")
+        if earlier.get(file.path, str(file.spec)) != str(file.spec):
+            click.echo(f"  in place of {earlier[file.path]}")
     _drop_superseded(files, everyone=not fleet.limit)
 
 
@@ -111,5 +115,5 @@ def _drop_superseded(files: list[LockFile], everyone: bool) -> None:
                 f.path for f in files
             }:
                 old.path.unlink()
-                click.echo(f"removed {old.path}")
+                click.echo(f"removed {old.path}: {old.spec}")
         drop_unused(folder, (file.lock for file in read_folder(folder)))

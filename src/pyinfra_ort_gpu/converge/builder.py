@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from fnmatch import fnmatch
 from typing import Any
 
 from ..catalog.builds import compilers, gcc_range, needs_of, repairs
@@ -145,10 +146,13 @@ def _packages(host: Host, spec: Spec, gcc: list[int], missing: list[str]) -> lis
     cudnn, cuda = spec.cudnn.version, spec.cuda.version.major
     headers = f"libcudnn8-{dev}" if cudnn.major == 8 else f"libcudnn{cudnn.major}-{dev}-cuda-{cuda}"
     variant = f"+cuda{cuda}.*" if cudnn.major == 8 and not host.jetson else ""
+    release = f"{'.'.join(map(str, cudnn.release[:3]))}.*{variant}"
+    # Later releases keep the headers apart, and apt would take those of the newest.
+    apart = Package(f"libcudnn{cudnn.major}-headers-cuda-{cuda}", release, optional=True)
     nvidia = {
         "toolkit": [toolkit_package(spec.wheel.recipe.cuda)],
-        "cudnn": [Package(headers, f"{'.'.join(map(str, cudnn.release[:3]))}.*{variant}")],
-        "tensorrt": _tensorrt_headers(spec, dev),
+        "cudnn": [Package(headers, release), apart],
+        "tensorrt": _tensorrt_headers(host, spec, dev),
     }
     return [
         *(Package(name, nvidia=False) for each in missing for name in distribution.get(each, ())),
@@ -156,9 +160,15 @@ def _packages(host: Host, spec: Spec, gcc: list[int], missing: list[str]) -> lis
     ]
 
 
-def _tensorrt_headers(spec: Spec, dev: str) -> list[Package]:
-    names = ["libnvinfer", "libnvinfer-plugin", "libnvonnxparsers"]
-    if spec.tensorrt and spec.tensorrt.source == "packages":  # JetPack has only one version
+def _tensorrt_headers(host: Host, spec: Spec, dev: str) -> list[Package]:
+    """Of the release that the host has, which is held and may no longer be the newest."""
+    if not spec.tensorrt or not (packages := tensorrt_packages(spec)):
+        return []
+    runtime, names = packages[0], ["libnvinfer", "libnvinfer-plugin", "libnvonnxparsers"]
+    if spec.tensorrt.source == "packages":  # JetPack has only one version
         names += ["libnvinfer-headers", "libnvinfer-headers-plugin"]
-    runtime = tensorrt_packages(spec)[:1]
-    return [replace(each, name=f"{name}-{dev}") for each in runtime for name in names]
+        releases, _, variant = runtime.version.partition("+")
+        for found in host.tensorrts:
+            if found.folder == spec.tensorrt.folder and fnmatch(f"{found.version}.", releases):
+                runtime = replace(runtime, version=f"{found.version}.*+{variant}")
+    return [replace(runtime, name=f"{name}-{dev}") for name in names]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..findings import FindingError, error
 from ..resolve import StackPlan
 from ..resolve.extras import tensorrt_packages, tensorrt_sonames
+from ..resolve.system_packages import as_locked
 from .agent import Agent
 from .system import install_packages
 
@@ -15,7 +16,7 @@ _claims: dict[tuple[str, str], tuple[str, str]] = {}
 def provide_tensorrt(agent: Agent, plan: StackPlan) -> None:
     spec, host = plan.spec, agent.host
     assert spec
-    if not spec.tensorrt or not (packages := tensorrt_packages(spec)):
+    if not spec.tensorrt or not (packages := as_locked(tensorrt_packages(spec), plan)):
         return
     first = packages[0]
     version, owner = _claims.setdefault((host.name, first.name), (first.version, plan.name))

@@ -19,8 +19,8 @@ def write(path: str, text: str, mode: int = 0o644) -> None:
     partial = "{}.{}.partial".format(path, os.getpid())
     try:
         with open(partial, "w", encoding="utf-8") as stream:
+            os.chmod(partial, mode)
             stream.write(text)
-        os.chmod(partial, mode)
         os.replace(partial, path)
     finally:
         remove(partial)

@@ -10,7 +10,7 @@ from typing import Any, Optional, Sequence
 from . import files
 from .channel import Json
 
-FAULTS = (OSError, http.client.HTTPException)
+FAULTS = (OSError, ValueError, http.client.HTTPException)  # 3.6 has ValueError for a certificate
 
 
 def open_url(url: str, login: Optional[Sequence[str]], patience: float) -> Any:
@@ -24,6 +24,8 @@ def open_url(url: str, login: Optional[Sequence[str]], patience: float) -> Any:
 
 def fetch(job: Json) -> bool:
     """One try. Whatever stands in its way, the controller can still send the file."""
+    if os.path.exists(job["path"]):  # since the survey, for another stack
+        return True
     folder = os.path.dirname(job["path"])
     partial = os.path.join(folder, ".{}.partial".format(os.getpid()))
     try:

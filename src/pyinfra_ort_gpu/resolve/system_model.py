@@ -11,6 +11,8 @@ class Package:
     version: str = ""  # a pattern in Debian's notation, such as "10.*+cuda12.*"; the newest wins
     hold: bool = False  # keep it out of upgrades
     nvidia: bool = True  # from NVIDIA's or JetPack's repository; False: the distribution's
+    locked: str = ""  # the version to take if it must be installed
+    optional: bool = False  # it is passed over where no repository has such a version
 
 
 @dataclass(frozen=True)

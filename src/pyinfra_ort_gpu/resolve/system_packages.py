@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -25,7 +26,7 @@ def spec_packages(host: Host, spec: Spec) -> tuple[Package, ...]:
     if spec.cuda.source in ("packages", "jetpack"):
         sonames = [*sorted(cuda_sonames(spec.wheel.build)), *companion_libraries(spec.cuda.version)]
         packages += [Package(cuda_package(soname, spec.cuda.version)) for soname in sonames]
-        if spec.cudnn.folder:
+        if spec.cuda.source == "jetpack":
             packages.append(_cudnn_package(spec))
     packages += tensorrt_packages(spec)
     if python := _python_package(host, spec):
@@ -42,10 +43,14 @@ def find_need(host: Host, stack: StackPlan, record: SystemRecord) -> Need | None
     assert stack.spec
     parts = [*_python(host, stack), *_cuda(host, stack, record), *_cudnn(host, stack.spec)]
     packages = {package.name: package for package, _ in parts}
-    if host.root and stack.lock and stack.action != "keep":
-        packages |= {name: Package(name, version) for name, version in stack.lock.system}
     paths = tuple(path for _, paths in parts for path in paths)
-    return Need(stack.name, tuple(packages.values()), paths) if packages else None
+    return Need(stack.name, as_locked(packages.values(), stack), paths) if packages else None
+
+
+def as_locked(packages: Iterable[Package], stack: StackPlan) -> tuple[Package, ...]:
+    """A lock never moves a package that is installed: the current generation may be using it."""
+    versions = dict(stack.lock.system) if stack.lock else {}
+    return tuple(replace(package, locked=versions.get(package.name, "")) for package in packages)
 
 
 def _python_package(host: Host, spec: Spec) -> Package | None:

@@ -16,7 +16,12 @@ from . import toolchain, wheel
 from .tasks import STEP, build_folder
 
 # Only some releases know these, and only those need them.
-_WHERE_KNOWN = ("--allow_running_as_root", "--compile_no_warning_as_error", "--nvcc_threads")
+_WHERE_KNOWN = (
+    "--allow_running_as_root",
+    "--compile_no_warning_as_error",
+    "--nvcc_threads",
+    "--no_telemetry",
+)
 
 
 def run(job: Json) -> None:
@@ -36,6 +41,9 @@ def script_arguments(job: Json, build: str, cudnn: str, jobs: int) -> List[Tuple
     defines = [
         "CMAKE_CUDA_ARCHITECTURES=" + ";".join(job["architectures"]),
         "onnxruntime_BUILD_UNIT_TESTS=OFF",
+        # For the releases that lack --nvcc_threads and --compile_no_warning_as_error.
+        "onnxruntime_NVCC_THREADS=1",
+        "onnxruntime_DEV_MODE=OFF",
     ]
     flags: List[Tuple[str, ...]] = [
         ("--build_dir", build),
@@ -48,7 +56,8 @@ def script_arguments(job: Json, build: str, cudnn: str, jobs: int) -> List[Tuple
         ("--cmake_extra_defines", *defines, *job["options"]),
     ]
     switches = """--update --build --skip_tests --skip_submodule_sync --build_wheel
-        --build_shared_lib --use_cuda --allow_running_as_root --compile_no_warning_as_error"""
+        --build_shared_lib --use_cuda --allow_running_as_root --compile_no_warning_as_error
+        --no_telemetry"""
     flags += [(switch,) for switch in switches.split()]
     if job["tensorrt_folder"]:
         home = toolchain.header_home(job["tensorrt_folder"], "NvOnnxParser.h") or "/usr"

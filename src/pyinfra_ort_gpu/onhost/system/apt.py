@@ -128,7 +128,8 @@ class Apt(Manager):
         """Ubuntu names its packages after branch and module, and apt swaps them only if told."""
         leaving = []
         for name in self.installed(["*nvidia*"] if self.replacing else []):
-            branch = re.search(r"-(\d{3})(-|$)", name)
+            # A kernel's release, as in linux-signatures-nvidia-6.8.0-138-generic, is no branch.
+            branch = re.search(r"-(\d{3})(-|$)", re.sub(r"-\d+\.\d+\.\d+-\d+.*", "", name))
             has_module = re.match(
                 r"nvidia-(driver|headless|dkms|kernel-source)|linux-modules", name
             )

@@ -102,7 +102,8 @@ class Dnf(Manager):
             text = text[: line.start()] + new + text[line.end() :].lstrip("\n" if not new else "")
         else:
             text = re.sub(r"(?m)^\[main\].*\n?", lambda _: "[main]\n" + new, text, count=1)
-        files.write(os.path.realpath(path), text, os.stat(path).st_mode if line else 0o644)
+        mode = os.stat(path).st_mode if os.path.exists(path) else 0o644  # it may hold a password
+        files.write(os.path.realpath(path), text, mode)
         return changing
 
     def finish_interrupted(self) -> None:

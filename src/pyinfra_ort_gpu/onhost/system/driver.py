@@ -34,6 +34,7 @@ def install(job: Json) -> List[str]:
             packages = job["signed"] if signed else job["packages"]
             manager.replacing = True
             done += provide(manager, packages)
+            manager.replacing = False
             held = [*held, *(each["name"] for each in packages), *done]
             about = {key: job[key] for key in ("branch", "module")}
             about.update(pending=True, repository=any(each["nvidia"] for each in packages))

@@ -1,10 +1,11 @@
 """Installs packages with care: nothing is removed, and the driver is left as it is."""
 
+import glob
 import os
 import re
 import shutil
 from fnmatch import fnmatchcase
-from typing import Dict, List, Sequence
+from typing import Dict, List, Optional, Sequence
 
 from ..channel import Json, TaskError, progress, uninterrupted
 from . import loader
@@ -42,8 +43,9 @@ def provide(manager: Manager, packages: Sequence[Json], paths: Sequence[str] = (
     done: List[str] = []
     try:
         manager.open(any(package["nvidia"] for package in (packages if damaged else missing)))
-        if missing:
-            done += _carry_out(manager, [_choose(manager, each) for each in missing], False)
+        chosen = list(filter(None, (_choose(manager, each) for each in missing)))
+        if chosen:
+            done += _carry_out(manager, chosen, False)
         if damaged:
             same = [manager.exactly(name, version) for name, version in damaged.items()]
             done += _carry_out(manager, same, True)
@@ -79,12 +81,15 @@ def _matches(manager: Manager, package: Json, version: str) -> bool:
     return fnmatchcase(version.split(":")[-1], manager.pattern(package["version"]) or "*")
 
 
-def _choose(manager: Manager, package: Json) -> str:
+def _choose(manager: Manager, package: Json) -> Optional[str]:
     name = str(package["name"])
+    package = dict(package, version=package["locked"] or package["version"])
     if not package["version"]:
         return name
     offered = manager.offered(name)
     fitting = [version for version in offered if _matches(manager, package, version)]
+    if not fitting and package["optional"]:
+        return None
     if not fitting:
         message = "No repository of the host has {} {}. They have {}.".format(
             name, package["version"], ", ".join(offered[:6]) or "no version of it"
@@ -102,6 +107,7 @@ def _carry_out(manager: Manager, packages: List[str], again: bool) -> List[str]:
     try:
         transaction = manager.simulate(packages, again)
         _check_harmless(job, transaction)
+        _check_toolkits(manager, transaction)
         _check_room(transaction)
         progress("installing {}, {} MB".format(" ".join(packages), transaction.download >> 20))
         ours = [] if job.get("branch") else transaction.new  # a driver outlasts the stacks
@@ -141,6 +147,24 @@ def _check_harmless(job: Json, transaction: Transaction) -> None:
             "Nothing was installed, since it would {}.".format(" and ".join(harm)),
             "Settle that by hand, or use ort_cuda_source=wheels, which needs no packages.",
         )
+
+
+def _check_toolkits(manager: Manager, transaction: Transaction) -> None:
+    """NVIDIA's runfile uses the packages' folders. They would overwrite its files, and delete
+    them when they are removed."""
+    minors = re.findall(r"^(?:cuda-|lib)\S+-(\d\d)-(\d)$", "\n".join(transaction.new), re.M)
+    for home in sorted({"/usr/local/cuda-{}.{}".format(*minor) for minor in minors}):
+        found = glob.glob(home + "/targets/*/lib/libcu*.so.*") or glob.glob(
+            home + "/lib64/libcu*.so.*"
+        )
+        libraries = [path for path in found if not os.path.islink(path)]
+        if libraries and not any(map(manager.owner, libraries)):
+            raise TaskError(
+                "package-failed",
+                "Nothing was installed, since it would overwrite the toolkit in {}, "
+                "which came from no package.".format(home),
+                "Complete that toolkit with its own installer, or use ort_cuda_source=wheels.",
+            )
 
 
 def _check_room(transaction: Transaction) -> None:
