@@ -1,5 +1,5 @@
 """pyinfra reads this before it connects."""
 
-from pyinfra_ort_gpu.fleet.engine import exit_on_interrupt
+from pyinfra_ort_gpu.deploys import mend_exit_status
 
-exit_on_interrupt()  # by itself, pyinfra exits 0 on Ctrl-C
+mend_exit_status()  # by itself, pyinfra exits 0 on Ctrl-C, and when it finds no host

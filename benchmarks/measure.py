@@ -26,6 +26,7 @@ def measure(
     *,
     expect: Mapping[str, int] | None = None,
     status: int = 0,
+    folder: Path = CHECKOUT,
 ) -> Sample:
     """`expect` gives texts, and how often each must be in the output."""
     variables = {
@@ -38,7 +39,7 @@ def measure(
     # A file, since a pipe would keep this process busy while the other is measured.
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": log}
-        done = subprocess.run(words, cwd=CHECKOUT, env=variables, **pipes)
+        done = subprocess.run(words, cwd=folder, env=variables, **pipes)
         log.seek(0)
         output = log.read()
     found = {text: output.count(text) for text in expect or {}}

@@ -47,8 +47,10 @@ def deploy(
 
 
 def one_fact(lab: Lab, hosts: Sequence[LabHost]) -> Sample:
-    command = ["pyinfra", lab.inventory(hosts), "fact", "server.Kernel"]
-    return measure(command, expect={'"Linux"': len(hosts)})
+    """Away from the checkout, whose config.py would have it import this tool."""
+    inventory = lab.inventory(hosts)
+    command = ["pyinfra", inventory, "fact", "server.Kernel"]
+    return measure(command, expect={'"Linux"': len(hosts)}, folder=inventory.parent)
 
 
 def by_hand(hosts: Sequence[LabHost], tool: str, index: str, manifest: Mapping[str, Any]) -> Sample:

@@ -6,11 +6,12 @@ from pyinfra.api import deploy
 
 from .converge import upkeep
 from .converge.host import converge
+from .fleet.engine import mend_exit_status
 from .fleet.run import Job, run_job
 from .planning import plan_host
 from .resolve.upkeep import plan_removal, plan_rollback, plan_upkeep
 
-__all__ = ["driver", "ort_gpu", "remove", "rollback", "verify"]
+__all__ = ["driver", "mend_exit_status", "ort_gpu", "remove", "rollback", "verify"]
 
 
 @deploy("ONNX Runtime")

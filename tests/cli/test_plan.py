@@ -75,3 +75,10 @@ def test_files_from_windows_and_numbers_for_text(plan, encoding):
 def test_bad_files_exit_2(plan, hosts, complaint):
     result = plan(hosts)
     assert (result.exit_code, complaint in " ".join(result.stderr.split())) == (2, True)
+
+
+def test_options_for_described_hosts_act_or_are_refused(plan):
+    hosts = [T4, T4 | {"name": "b", "driver": "418.87"}]
+    assert plan(hosts, "--limit", "b").stdout.startswith("b\n  default: refused\n")
+    assert plan(hosts, "--limit", "c").exit_code == 2
+    assert plan(hosts, "--group-data", ".").exit_code == 2

@@ -57,3 +57,9 @@ def test_system_record_1_opens_on_the_controller_and_on_the_host(monkeypatch):
     assert (read.toolkits, read.undoable) == (("/usr/local/cuda-12.8",), True)
     monkeypatch.setattr(record, "RECORD", str(path))
     assert "libcublas-12-8" in record.Record().names("packages")
+
+
+def test_a_rollback_still_holds():
+    spec = planned(described(), version="1.26").spec
+    host = holding(described(), spec, held=(HERE / "held").read_text().strip())
+    assert planned(host, version="1.32", cuda_source="wheels").held

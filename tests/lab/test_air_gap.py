@@ -43,6 +43,10 @@ def test_a_lock_holds_a_fleet_to_its_files_and_says_when_it_no_longer_fits(
     assert f"{path.name} no longer fits" in stale.output
     assert serves(serving) == "1.26.0"
 
+    other = lab.ort_gpu("lock", lab.inventory(serving, settings(index, version="1.26", **wanted)))
+    assert (other.returncode, f"holds the locks of {inventory}" in other.stderr) == (2, True)
+    assert "ORT 1.32.0" in path.read_text()
+
     succeeded(deploy(lab, fresh, index, "rollback", **wanted))
     assert findings(deploy(lab, fresh, index, **wanted), "warning") == ["rolled-back"]
     succeeded(lab.ort_gpu("lock", inventory, "--upgrade", "--data", "ort_cudnn=<9.20"))

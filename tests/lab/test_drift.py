@@ -96,6 +96,8 @@ def test_a_rollback_holds_until_the_settings_change(lab, serving, index):
 
     held = succeeded(deploy(lab, serving, index, version="1.32.0"))
     assert (findings(held, "warning"), serves(serving)) == (["rolled-back"], "1.26.0")
+    held = succeeded(deploy(lab, serving, index, version="1.32.0", upgrade=True))
+    assert (findings(held, "warning"), serves(serving)) == (["rolled-back"], "1.26.0")
     succeeded(deploy(lab, serving, index, version=">=1.32"))
     assert serves(serving) == "1.32.0"
 
@@ -141,6 +143,9 @@ def test_a_rollout_halts_at_the_first_failure(lab, stack_image, index):
     )
     data = {"ort_require_gpu": False, "ort_index_url": index.index_url}
     inventory = lab.inventory({canary: {}, second: {"ort_on_switch": "exit 3"}, third: {}}, data)
+    dry = succeeded(lab.ort_gpu("rollout", inventory, "--upgrade", "--batch", "1", "--dry"))
+    assert (dry.stdout.count("planned   ORT 1.32.0"), serves(canary)) == (3, "1.26.0")
+
     result = lab.ort_gpu("rollout", inventory, "--upgrade", "--batch", "1")
     assert (result.returncode, findings(result)) == (1, ["hook-failed"])
     assert "Not touched: c" in result.stdout

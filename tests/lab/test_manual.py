@@ -10,7 +10,17 @@ from pathlib import Path
 import pytest
 
 from lab import finish
-from tests.lab.stacks import CURRENT, INFER, manifest, serves, settings, statuses, succeeded
+from tests.lab.stacks import (
+    CURRENT,
+    INFER,
+    deploy,
+    findings,
+    manifest,
+    serves,
+    settings,
+    statuses,
+    succeeded,
+)
 from tests.manual import blocks
 
 
@@ -72,3 +82,23 @@ def test_the_image_and_the_service(lab, host, index):
     host.write(f"/home/{user}/myapp.py", INFER, user=user)
     started = host.run(f"env -i {unit['Service']['ExecStart']}", user=user)
     assert started.stdout.strip() == manifest(host)["ort"]["version"]
+
+
+def test_a_newcomers_mistakes(lab, serving, tmp_path):
+    succeeded(lab.ort_gpu("init", tmp_path))
+    for inventory in ("inventories/fleet.py", lab.inventory(serving)):
+        arguments = ("-y", inventory, "deploys/verify.py", "--limit", "typo")
+        result = finish(lab.process("pyinfra", *arguments, cwd=tmp_path))
+        assert (result.returncode, "no host to run on" in result.stderr) == (1, True)
+
+    elsewhere = lab.ort_gpu("plan", tmp_path / "inventories/fleet.py")
+    assert (elsewhere.returncode, f"Run this in {tmp_path}" in elsewhere.stderr) == (2, True)
+
+    no_terminal = {"user": "plain", "sudo": True, "start_new_session": True}
+    assert findings(deploy(lab, serving, options=no_terminal)) == ["permission-denied"]
+
+    typo = deploy(lab, serving, job="verify", stack="defualt")
+    assert (findings(typo), "which holds default" in typo.stderr) == (["not-installed"], True)
+
+    serving.kill()
+    assert findings(deploy(lab, serving)) == ["unreachable"]

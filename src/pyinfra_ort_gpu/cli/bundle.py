@@ -66,4 +66,4 @@ def _bundled(file: LockFile, folder: Path, indexes: tuple[str, ...]) -> LockFile
     if spec.python.standalone and not lock.python:
         lock = replace(lock, python=standalone_python(spec.python.version, spec.wheel.build.arch))
     lock = gather_all(lock, folder, indexes, lambda what: click.echo(f"fetching {what}", err=True))
-    return replace(file, path=folder / file.path.name, lock=lock)
+    return replace(file, path=folder / file.path.name, lock=lock, made_for="")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -47,7 +46,8 @@ def doctor(inventory: str | None, python: str | None, as_json: bool, fleet: Flee
         if path and connection.is_local and not path.startswith("~"):
             path = os.path.abspath(path) if "/" in path or os.path.isdir(path) else path
         limit = ("--limit", connection.name) if inventory and not connection.is_local else ()
-        question = Question(path, inventory, (*limit, *_options(fleet)))
+        data = {key: value for key, value in fleet.data.items() if "password" not in key}
+        question = Question(path, inventory, (*limit, *_options(fleet)), data)
         return examine(connection, parse_settings(connection.data()), question)
 
     reports = {
@@ -67,9 +67,6 @@ def _options(fleet: Fleet) -> list[str]:
     words = ["--sudo"] if fleet.sudo else []
     for folder in fleet.group_data:
         words += ["--group-data", folder]
-    for key, value in fleet.data.items():
-        if "password" not in key:
-            words += ["--data", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
     return words
 
 

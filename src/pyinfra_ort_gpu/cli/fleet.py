@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -42,10 +43,20 @@ class Fleet:
         from ..fleet.engine import exit_on_interrupt, visit_inventory
 
         exit_on_interrupt()
+        _check_group_data(Path(inventory).absolute(), self.group_data)
         try:
             return visit_inventory(inventory, visit, connect=connect, only=only, **vars(self))
         except ValueError as fault:
             raise click.BadParameter(str(fault), param_hint="INVENTORY") from None
+
+
+def _check_group_data(inventory: Path, given: tuple[str, ...]) -> None:
+    """pyinfra reads group_data/ in the working folder and beside the inventory, not above it."""
+    above = inventory.parent.parent / "group_data"
+    read = {Path(folder).resolve() for folder in ("group_data", *given)}
+    if inventory.is_file() and (above / inventory.name).is_file() and above.resolve() not in read:
+        message = f"its settings in {above} would be missed. Run this in {above.parent}."
+        raise click.BadParameter(message, param_hint="INVENTORY")
 
 
 def fleet_options(command: Callable[..., None]) -> Callable[..., None]:

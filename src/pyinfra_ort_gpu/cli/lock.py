@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 import click
 
-from ..findings import FindingError, error
-from ..lock.files import LockFile, file_name, gpus_of, read_folder, system_of, write
-from ..planning import plan_repair
-from ..planning.locked import lock_folder, portable
-from ..resolve import Plan, StackPlan
-from ..stack import Lock
+from ..lock.files import read_folder, write
+from ..planning.locked import lock_folder
+from ..resolve import Plan
 from ..text import printable
 from .fleet import Fleet, fleet_options
 from .output import print_findings
@@ -46,74 +43,31 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: Fleet)
         click.echo("No lock file was written. Leave those hosts out with --limit.", err=True)
         sys.exit(status)
 
-    files = _lock_files(
-        [result for _, result in plans if isinstance(result, Plan)], not fleet.limit
-    )
-    folders = {file.path.parent for file in files}
-    earlier = {old.path: str(old.spec) for folder in folders for old in read_folder(folder)}
+    source = hosts or (Path(inventory) if inventory and os.path.isfile(inventory) else None)
+    _write_all([plan for _, plan in plans if isinstance(plan, Plan)], source, not fleet.limit)
+
+
+def _write_all(plans: list[Plan], source: Path | None, everyone: bool) -> None:
+    # Not before the hosts were visited: gevent must patch `ssl` before anything imports it.
+    from ..lock.gather import drop_unused
+    from ..planning.locking import locks_for, other_owner
+
+    folders = {lock_folder(plan.settings) for plan in plans}
+    for folder in folders:
+        if owner := other_owner(folder, source):
+            raise click.UsageError(
+                f"{folder} holds the locks of {owner}, so nothing was written. Give these hosts "
+                "a folder of their own in ort_locks, or delete those lock files."
+            )
+    earlier = {old.path: old for folder in folders for old in read_folder(folder)}
+    files = locks_for(plans, source, everyone)
     for file in files:
         click.echo(f"{'wrote' if write(file) else 'kept '} {file.path}: {file.spec}")
-        if earlier.get(file.path, str(file.spec)) != str(file.spec):
-            click.echo(f"  in place of {earlier[file.path]}")
-    _drop_superseded(files, everyone=not fleet.limit)
-
-
-def _lock_files(plans: list[Plan], everyone: bool) -> list[LockFile]:
-    from ..lock.gather import gather_built
-
-    files: dict[tuple[Path, object], LockFile] = {}
-    for plan in plans:
-        folder = lock_folder(plan.settings)
-        for stack in plan.stacks:
-            assert stack.spec
-            kind = (stack.name, system_of(plan.host), gpus_of(stack.target))
-            pinned = _pinned(plan, stack)
-            file = LockFile(folder, *kind, stack.spec, pinned)
-            files.setdefault((folder, _content(file)), file)
-
-    # A lock keeps its file. With --limit, a new one takes no file that other hosts may need.
-    existing = {
-        (folder, _content(old)): old.path
-        for folder in {file.path for file in files.values()}
-        for old in read_folder(folder)
-    }
-    taken = {path for key, path in existing.items() if key in files or not everyone}
-    placed = []
-    for key, file in files.items():
-        names = (file_name(file.stack, file.system, file.gpus, number) for number in count(1))
-        path = existing.get(key) or next(p for n in names if (p := file.path / n) not in taken)
-        taken.add(path)
-        placed.append(replace(file, path=path, lock=gather_built(file.lock, file.path)))
-    return placed
-
-
-def _content(file: LockFile) -> object:
-    return file.stack, file.system, file.gpus, portable(file.spec), file.lock.hashes
-
-
-def _pinned(plan: Plan, stack: StackPlan) -> Lock:
-    from ..planning.repository import system_versions
-
-    assert stack.spec
-    if not (pinned := stack.lock or (again := plan_repair(plan, stack)).lock):
-        message = f"Stack {stack.name} of {plan.host.name} has no wheel to lock yet."
-        raise FindingError(
-            *again.findings, error("no-wheel", message, "Deploy it to one host first.")
-        )
-    system = pinned.system or system_versions(plan.host, plan.settings, stack.spec)
-    return replace(pinned, system=system, by_hand=())
-
-
-def _drop_superseded(files: list[LockFile], everyone: bool) -> None:
-    """With --limit, other hosts may still need the other locks of these kinds."""
-    from ..lock.gather import drop_unused
-
-    kinds = {(file.stack, file.system, file.gpus) for file in files}
-    for folder in {file.path.parent for file in files}:
-        for old in read_folder(folder) if everyone else ():
-            if (old.stack, old.system, old.gpus) in kinds and old.path not in {
-                f.path for f in files
-            }:
-                old.path.unlink()
-                click.echo(f"removed {old.path}: {old.spec}")
+        if (old := earlier.pop(file.path, None)) and str(old.spec) != str(file.spec):
+            click.echo(f"  in place of {old.spec}")
+    for old in earlier.values():
+        if everyone and any(old.kind == file.kind for file in files):
+            old.path.unlink()
+            click.echo(f"removed {old.path}: {old.spec}")
+    for folder in folders:
         drop_unused(folder, (file.lock for file in read_folder(folder)))

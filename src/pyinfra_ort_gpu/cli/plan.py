@@ -85,8 +85,10 @@ def _print_host(name: str, result: Plan | FindingError) -> None:
     click.secho(printable(name), bold=True)
     for step in result.system.steps if isinstance(result, Plan) else ():
         click.echo(f"  system: {step}")
-    for stack in _stacks(result):
-        click.echo(f"  {stack.name}: {stack.action} {stack.spec}")
-        for reason in stack.reasons:
+    for stack in result.stacks if isinstance(result, Plan) else ():
+        refused = stack.action == "refuse"
+        click.echo(f"  {stack.name}: {'refused' if refused else f'{stack.action} {stack.spec}'}")
+        for reason in () if refused else stack.reasons:
             click.echo(f"    {printable(reason)}")
-    print_findings(result.findings, indent="  ")
+        print_findings(stack.findings, indent="    ")
+    print_findings(result.host_findings if isinstance(result, Plan) else result.findings, "  ")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,18 +34,30 @@ def plan_fleet(
     if bool(inventory) == bool(hosts):
         raise click.UsageError("Give either an INVENTORY or --hosts FILE.")
 
+    if inventory and inventory.endswith(".json"):
+        raise click.UsageError(f"Give a file that describes hosts as --hosts {inventory}.")
+
     def connected(connection: Connection) -> Plan:
         from ..converge.remote import survey
 
         settings = parse_settings(connection.data())
-        return plan_host(survey(connection, settings), settings, use_locks=use_locks)
+        host = survey(connection, settings)
+        if not use_locks:  # a new lock is one of the ways to end a rollback
+            free = tuple(replace(stack, held=None) for stack in host.prefix.stacks)
+            host = replace(host, prefix=replace(host.prefix, stacks=free))
+        return plan_host(host, settings, use_locks=use_locks)
 
     if inventory:
         return list(fleet.visit(inventory, connected).items())
+    if fleet.group_data:
+        raise click.UsageError("Described hosts are in no group. Give their settings as --data.")
     try:
         described = read_hosts(hosts or Path())
     except ValueError as fault:
         raise click.BadParameter(str(fault), param_hint="--hosts") from None
+    limit = fleet.limit or ("*",)
+    if not (described := [h for h in described if any(fnmatch(h.name, glob) for glob in limit)]):
+        raise click.BadParameter(f"it matches no host in {hosts}", param_hint="--limit")
     try:
         settings = parse_settings(fleet.data)
     except FindingError as refusal:

@@ -8,13 +8,14 @@ import sys
 import time
 from dataclasses import replace
 from fnmatch import fnmatch
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
-from ..converge.outcome import HostOutcome
+from ..converge.outcome import HostOutcome, forecast
 from ..findings import FindingError
-from ..fleet.report import summary
+from ..fleet.report import plan_lines, summary
 from .fleet import Fleet, fleet_options
 
 if TYPE_CHECKING:
@@ -27,9 +28,16 @@ if TYPE_CHECKING:
 @click.option("--batch", default="25%", show_default=True, help="Hosts at a time: N or N%.")
 @click.option("--pause", default=0, type=click.IntRange(0), help="Seconds between the batches.")
 @click.option("--upgrade", is_flag=True, help="Move to the best fit, as ort_upgrade does.")
+@click.option("--dry", is_flag=True, help="Show the batches and their plans, and change nothing.")
 @fleet_options
 def rollout(
-    inventory: str, canary: str | None, batch: str, pause: int, upgrade: bool, fleet: Fleet
+    inventory: str,
+    canary: str | None,
+    batch: str,
+    pause: int,
+    upgrade: bool,
+    dry: bool,
+    fleet: Fleet,
 ) -> None:
     """Run the main job on a canary, then in batches. A failed host ends it after its batch."""
     if not re.fullmatch(r"[1-9]\d*%?", batch):
@@ -45,15 +53,15 @@ def rollout(
 
     outcomes: dict[str, HostOutcome] = {}
     for number, hosts in enumerate(batches):
-        time.sleep(pause if number else 0)
+        time.sleep(pause if number and not dry else 0)
         click.secho(
             f"--> {f'Batch {number}' if number else 'Canary'}: {', '.join(hosts)}", bold=True
         )
-        for name, result in fleet.visit(inventory, _deploy, only=hosts).items():
+        for name, result in fleet.visit(inventory, partial(_deploy, dry=dry), only=hosts).items():
             if isinstance(result, FindingError):
                 result = HostOutcome(host_findings=result.findings)
             outcomes[name] = result
-        if not all(outcome.ok for outcome in outcomes.values()):
+        if not dry and not all(outcome.ok for outcome in outcomes.values()):
             break
     click.echo("\n".join(["", *summary(outcomes)]))
     if untouched := [name for name in names if name not in outcomes]:
@@ -61,11 +69,14 @@ def rollout(
     sys.exit(0 if all(outcome.ok for outcome in outcomes.values()) else 1)
 
 
-def _deploy(connection: Connection) -> HostOutcome:
+def _deploy(connection: Connection, dry: bool) -> HostOutcome:
     from ..converge.host import converge
     from ..converge.remote import survey
     from ..planning import plan_host
     from ..settings import parse_settings
 
     settings = parse_settings(connection.data())
-    return converge(connection, plan_host(survey(connection, settings), settings))
+    plan = plan_host(survey(connection, settings), settings)
+    for line in plan_lines(plan):
+        connection.log(line)
+    return forecast(plan) if dry else converge(connection, plan)

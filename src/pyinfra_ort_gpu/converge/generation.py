@@ -64,6 +64,11 @@ def build_generation(agent: Agent, plan: StackPlan) -> StackOutcome:
     if answer.get("overtaken"):
         return replace(outcome, note="installed by another run")
     did = "repaired as" if plan.action == "repair" else "new,"
+    if plan.action == "repair":
+        mended = (
+            replace(f, remedy="None needed.") if f.code == "drift" else f for f in outcome.findings
+        )
+        outcome = replace(outcome, findings=tuple(mended))
     return replace(outcome, note=f"{did} generation {answer['generation']}", changed=True)
 
 

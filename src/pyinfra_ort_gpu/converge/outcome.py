@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..findings import Finding, HostFindings
-from ..resolve import StackPlan
+from ..resolve import Plan, StackPlan
 from ..stack import Spec
 
 Status = Literal[
@@ -50,3 +50,16 @@ def refused(stack: StackPlan) -> StackOutcome:
         note="left as it was",
         findings=stack.findings,
     )
+
+
+def forecast(plan: Plan) -> HostOutcome:
+    """What stands in the summary if the plan is never carried out."""
+    stacks = tuple(
+        refused(stack)
+        if stack.action == "refuse"
+        else StackOutcome(
+            stack.name, "planned", stack.spec, note=stack.action, findings=stack.findings
+        )
+        for stack in plan.stacks
+    )
+    return HostOutcome(stacks, plan.host_findings)

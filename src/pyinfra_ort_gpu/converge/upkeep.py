@@ -66,8 +66,10 @@ def remove(remote: Remote, plan: Plan) -> HostOutcome:
             outcomes.append(
                 StackOutcome(stack.name, "removed", stack.spec, note=note, changed=True)
             )
+        elif stack.action == "refuse":
+            outcomes.append(refused(stack))
         else:
-            outcomes.append(
-                refused(stack) if stack.action == "refuse" else StackOutcome(stack.name, "absent")
-            )
+            others = ", ".join(other.name for other in plan.host.prefix.stacks)
+            note = others and f"the prefix holds {others}"
+            outcomes.append(StackOutcome(stack.name, "absent", note=note))
     return settled(agent, plan, outcomes)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from shlex import join
 from typing import Any
 
@@ -31,10 +32,14 @@ _DEPLOY = "pyinfra_ort_gpu.deploys.ort_gpu"
 class Question:
     python: str | None
     inventory: str | None
-    options: tuple[str, ...] = ()  # those that reach this host again, for pyinfra and for us
+    # What reaches this host again, for pyinfra and for us.
+    options: tuple[str, ...] = ()
+    data: Mapping[str, object] = field(default_factory=dict)
 
-    def command(self, program: str, *arguments: str) -> str:
+    def command(self, program: str, *arguments: str, **data: object) -> str:
         words = [*program.split(), self.inventory or "@local", *arguments, *self.options]
+        for key, value in {**self.data, **data}.items():
+            words += ["--data", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
         return redact(join(words))
 
 
@@ -164,5 +169,4 @@ def _proposal(host: Host, settings: HostSettings, question: Question) -> Proposa
         "ort_cuda_source": spec.cuda.source,
         **({} if stack.require_gpu else {"ort_require_gpu": False}),
     }
-    pairs = [word for key, value in data.items() for word in ("--data", f"{key}={value}".lower())]
-    return Proposal(spec, data, question.command("pyinfra -y", _DEPLOY, *pairs))
+    return Proposal(spec, data, question.command("pyinfra -y", _DEPLOY, **data))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import logging
 import os
 import signal
@@ -9,6 +10,7 @@ import socket
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from traceback import extract_tb
 from typing import Any, TypeVar
 
 import click
@@ -20,12 +22,14 @@ from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
 from pyinfra.api.command import FunctionCommand, PyinfraCommand, StringCommand
 from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.host import Host as PyinfraHost
+from pyinfra.api.state import StateStage
 from pyinfra.connectors.local import LocalConnector
 from pyinfra.context import ctx_config, ctx_host, ctx_inventory, ctx_state
 
 from ..converge.remote import Output
 from ..findings import Finding, FindingError, error, findings_in
 from ..text import redact, shown
+from ..wording import finding_lines
 
 T = TypeVar("T")
 
@@ -96,6 +100,10 @@ class Connection:
             )
         if isinstance(result := worker.get(), Output):
             return result
+        if any(frame.name.endswith("getpass") for frame in extract_tb(result.__traceback__)):
+            message = "sudo wants a password, and there is no terminal to ask on."
+            remedy = "Give it in the host data _sudo_password, or let this user sudo without one."
+            raise self._lose(error("permission-denied", message, remedy))
         message = (
             f"The connection to the host was lost: {redact(str(result)) or type(result).__name__}."
         )
@@ -208,6 +216,24 @@ def exit_on_interrupt() -> None:
 
     with suppress(ValueError):  # not the main thread
         signal.signal(signal.SIGINT, interrupted)
+
+
+def mend_exit_status() -> None:
+    """For config.py, which is the only code of ours that runs when there is no host to run on."""
+
+    def check() -> None:
+        state = ctx_state.get()
+        if not state or not state.initialised or state.activated_hosts:
+            return
+        if state.failed_hosts:
+            click.echo("\n".join(finding_lines(unreachable())), err=True)
+        elif state.current_stage >= StateStage.Connect:
+            click.echo("There was no host to run on. Check the inventory, and --limit.", err=True)
+            os._exit(1)
+
+    exit_on_interrupt()
+    if in_pyinfra_command():
+        atexit.register(check)
 
 
 def visit_inventory(

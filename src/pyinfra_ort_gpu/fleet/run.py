@@ -14,7 +14,7 @@ import click
 from pyinfra.api import operation
 from pyinfra.api.command import PyinfraCommand
 
-from ..converge.outcome import HostOutcome, StackOutcome, refused
+from ..converge.outcome import HostOutcome, forecast
 from ..converge.remote import Remote, survey
 from ..findings import findings_in
 from ..host import Host
@@ -72,7 +72,7 @@ class _HostRun:
         for finding in result.findings:
             if finding.severity == "error":
                 self.connection.log(f"{finding.code}: {finding.message.splitlines()[0]}")
-        self._record(_forecast(result) if isinstance(result, Plan) else result)
+        self._record(forecast(result) if isinstance(result, Plan) else result)
         return result
 
     def _record(self, outcome: HostOutcome) -> None:
@@ -99,19 +99,6 @@ def _guarded(work: Callable[[], T]) -> T | HostOutcome:
         return work()
     except Exception as fault:
         return HostOutcome(host_findings=findings_in(fault))
-
-
-def _forecast(plan: Plan) -> HostOutcome:
-    """What stands in the summary if the plan is never carried out."""
-    stacks = tuple(
-        refused(stack)
-        if stack.action == "refuse"
-        else StackOutcome(
-            stack.name, "planned", stack.spec, note=stack.action, findings=stack.findings
-        )
-        for stack in plan.stacks
-    )
-    return HostOutcome(stacks, plan.host_findings)
 
 
 def _print_summary(connection: engine.Connection) -> None:

@@ -31,6 +31,11 @@ class LockFile:
     gpus: str  # those that it was made for
     spec: Spec
     lock: Lock
+    made_for: str = ""  # the inventory or the file of hosts, from the lock file's folder
+
+    @property
+    def kind(self) -> tuple[str, str, str]:
+        return self.stack, self.system, self.gpus
 
 
 def system_of(host: Host) -> str:
@@ -72,7 +77,8 @@ def _read(path: Path) -> LockFile | None:
             python=_artifact(ours["python"], path.parent) if "python" in ours else None,
         )
         spec = spec_from_json(json.loads(ours["spec"]))
-        return LockFile(path, ours["stack"], ours["system"], ours["gpus"], spec, lock)
+        kind = (ours["stack"], ours["system"], ours["gpus"])
+        return LockFile(path, *kind, spec, lock, str(ours.get("made-for", "")))
     except (OSError, KeyError, IndexError, TypeError, ValueError, AttributeError) as fault:
         message = f"{path} cannot be read as a lock file: {fault!r}."
         raise FindingError(
@@ -90,6 +96,7 @@ def write(file: LockFile) -> bool:
         "stack": file.stack,
         "system": file.system,
         "gpus": file.gpus,
+        "made-for": file.made_for,
         "spec": json.dumps(spec_to_json(file.spec)),  # as in a manifest; TOML has no null
         "system-packages": dict(lock.system),
         "installer": _package(lock.uv, folder),

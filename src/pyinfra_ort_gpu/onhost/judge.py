@@ -144,6 +144,12 @@ def _steps(run: Run, job: Json) -> Iterator[Json]:
             yield finding(
                 "cpu-fallback", message, "Mend the cause above; `ort-gpu doctor` says more."
             )
+        elif "raised" in step and name == "reference":
+            message = (
+                "ort_model does not run on the CPU: " + step["raised"].strip().splitlines()[-1]
+            )
+            remedy = "Name an ONNX file that this release can run, with its weights inside."
+            yield finding("bad-setting", message[:600], remedy)
         elif "raised" in step and name not in ("driver", "fallback"):
             kinds = {"import": "broken-install", "load": "library-missing"}
             message = "{} failed on {}: {}".format(

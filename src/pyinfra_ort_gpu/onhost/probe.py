@@ -39,7 +39,9 @@ def observe(job: Json) -> None:
     if job["tensorrt"] and device is not None:
         _step("TensorRT", _infer, models.CONV._replace(library="libnvinfer."), device, TENSORRT)
     if job["model"]:
-        _step("ort_model", _infer_users, job["model"], device)
+        reference: Json = {}
+        if _step("reference", _run_reference, job["model"], reference):
+            _step("ort_model", _infer_users, job["model"], reference, device)
     if job["torch"]:
         _step("torch", _torch, device)
     _step("cudnn", _cudnn)
@@ -174,27 +176,35 @@ def _infer_in_c(model: Any, device: Optional[int]) -> Json:
     return {"error": relative_error(found, expected.ravel()), "library": model.library}
 
 
-def _infer_users(path: str, device: Optional[int]) -> Json:
-    """Against the CPU. Real models keep a few nodes on the CPU by design, so that is allowed."""
-    from .models import relative_error
-
-    reference = _session(path, None, every_node=False)
+def _run_reference(path: str, reference: Json) -> Json:
+    """The user's model on the CPU. Its input and its answers are left in `reference`."""
+    session = _session(path, None, every_node=False)
     sizes = [32, 224, 1]  # for dimensions that the model leaves open
-    while True:
-        given = _inputs_for(reference, sizes.pop(0))
+    while "expected" not in reference:
+        given = _inputs_for(session, sizes.pop(0))
         try:
-            expected = reference.run(None, given)
-            break
+            reference.update(given=given, expected=session.run(None, given))
         except Exception:
             if not sizes:
                 raise
-    session = reference if device is None else _session(path, device, every_node=False)
-    pairs = zip(session.run(None, given), expected)
-    errors = [
-        relative_error(a, b) for a, b in pairs if getattr(b, "dtype", None) and b.dtype.kind == "f"
-    ]
-    if not errors:
+    if not any(map(_is_floating, reference["expected"])):
         raise ValueError("the model has no floating-point output to compare")
+    return {"outputs": len(reference["expected"])}
+
+
+def _is_floating(output: Any) -> bool:
+    return hasattr(output, "dtype") and output.dtype.kind == "f"
+
+
+def _infer_users(path: str, reference: Json, device: Optional[int]) -> Json:
+    """Against the CPU. Real models keep a few nodes on the CPU by design, so that is allowed."""
+    from .models import relative_error
+
+    session = _session(path, device, every_node=False)
+    pairs = zip(session.run(None, reference["given"]), reference["expected"])
+    errors = [
+        relative_error(found, expected) for found, expected in pairs if _is_floating(expected)
+    ]
     return {"provider": session.get_providers()[0], "error": max(errors)}
 
 

@@ -96,14 +96,23 @@ def _following(plan: StackPlan, file: LockFile, in_use: frozenset[str] | None) -
         findings.append(
             warning("added-by-hand", message, "Add them to ort_requirements, and lock again.")
         )
+    current = plan.installed and plan.installed.manifest
+    if current and (was := current.spec.wheel.build.version) > file.spec.wheel.build.version:
+        message = f"{file.path.name} takes stack {plan.name} back from ORT {was}."
+        remedy = "If that lock is another inventory's, give this one its own ort_locks."
+        findings.append(warning("lock-stale", message, remedy))
     reasons = (f"It is locked by {file.path.name}.",)
     return replace(plan, lock=file.lock, reasons=reasons, findings=causes_first(findings))
 
 
 def _objection(host: Host, settings: StackSettings, supply: Supply, file: LockFile) -> str:
     build = file.spec.wheel.build
+    if not (
+        settings.version.allows(build.version) and supply.application.ort.allows(build.version)
+    ):
+        return f"it holds ORT {build.version}, which the settings rule out."
     alone = replace(supply, catalog=replace(supply.catalog, ort=(build,)), locked=file.spec)
     plan = resolve_stack(host, settings, alone)
     if plan.spec:
-        return f"the host or the settings call for {', '.join(changes(file.spec, plan.spec))}."
+        return f"the host or the settings change it: {', '.join(changes(file.spec, plan.spec))}."
     return next(f.message for f in plan.findings if f.severity == "error").splitlines()[-1]

@@ -79,19 +79,23 @@ def changes(old: Spec, new: Spec) -> list[str]:
         f"{part} {before} to {after}" for part, (before, after) in pairs.items() if before != after
     ]
     if bool(old.c_api) != bool(new.c_api):
-        said.append("with the C API" if new.c_api else "without the C API")
+        said.append("no C API to one" if new.c_api else "the C API to none")
     if old.application != new.application:
-        said.append("other requirements")
-    return said or ["other files of the same versions"]
+        said.append("its requirements")
+    return said or ["its files, within the same versions"]
 
 
 def settings_digest(settings: StackSettings, supply: Supply) -> str:
-    """Of the settings that choose a stack. A rollback holds for as long as this stays the same."""
+    """Of the settings that choose a stack. A rollback holds for as long as this stays the same.
+
+    Hosts store it, so the same settings must give the same digest in every later release.
+    """
     own = supply.own_wheel and supply.own_wheel.build.files[0].sha256
+    source = settings.build_source and settings.build_source.location
     parts = (
         *(settings.version, settings.cuda, settings.cudnn, settings.python, settings.cuda_source),
-        *(settings.upgrade, settings.system_site_packages, supply.application.digest, own),
-        *(settings.build, settings.build_source, settings.build_options, settings.tensorrt),
+        *(settings.system_site_packages, supply.application.digest, own),
+        *(settings.build, source, settings.build_options, settings.tensorrt),
         *(getattr(settings.c_api, "digest", settings.c_api), supply.application.ort),
     )
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()

@@ -37,7 +37,7 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
             warning(
                 "rolled-back",
                 f"Stack {settings.name} was rolled back, and stays so until its settings change.",
-                f"Change them, or to try them again: rm {shlex.quote(f'{installed.folder}/held')}",
+                f"Change them, or let it move again: rm {shlex.quote(f'{installed.folder}/held')}",
             )
         )
     kept = supply.locked or (None if settings.upgrade else current)

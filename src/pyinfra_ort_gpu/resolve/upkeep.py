@@ -22,7 +22,7 @@ def as_installed(host: Host, settings: StackSettings) -> StackPlan:
         findings.append(newer_manifest(settings.name, installed.newer_format))
     elif not installed or not installed.manifest:
         other = [folder for folder in host.prefix.elsewhere if folder.endswith(f"/{settings.name}")]
-        message = f"Stack {settings.name} is not installed in {host.prefix.path}."
+        message = f"Stack {settings.name} is not installed in {host.prefix.path}{_present(host)}."
         remedy = (
             f"There is one in {other[0]}: set ort_prefix." if other else "Run deploys/ort_gpu.py."
         )
@@ -36,6 +36,11 @@ def as_installed(host: Host, settings: StackSettings) -> StackPlan:
         target=target,
         installed=installed,
     )
+
+
+def _present(host: Host) -> str:
+    names = [stack.name for stack in host.prefix.stacks if stack.manifest]
+    return f", which holds {', '.join(names)}" if names else ""
 
 
 def plan_upkeep(host: Host, settings: HostSettings) -> Plan:

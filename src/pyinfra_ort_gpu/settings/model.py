@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -66,6 +66,7 @@ class HostSettings:
     """The settings that hold for a whole host."""
 
     stacks: tuple[StackSettings, ...] = (StackSettings(),)
+    shared: StackSettings = StackSettings()  # what is given beside ort_stacks
 
     stack: tuple[str, ...] = setting(values.stack_names, ())
     prefix: str | None = setting(values.host_path, None)
@@ -87,4 +88,5 @@ class HostSettings:
     def chosen(self) -> tuple[StackSettings, ...]:
         """The stacks that this run is about. `ort_stack` may name one that is only installed."""
         named = {stack.name: stack for stack in self.stacks}
-        return tuple(named.get(name, StackSettings(name)) for name in self.stack) or self.stacks
+        chosen = (named.get(name) or replace(self.shared, name=name) for name in self.stack)
+        return tuple(chosen) or self.stacks

@@ -37,7 +37,9 @@ def parse_settings(data: Mapping[str, object]) -> HostSettings:
     if problems:
         raise FindingError(*problems)
     return HostSettings(
-        stacks=tuple(StackSettings(name, **own) for name, own in stacks.items()), **host
+        stacks=tuple(StackSettings(name, **own) for name, own in stacks.items()),
+        shared=StackSettings(**shared),
+        **host,
     )
 
 

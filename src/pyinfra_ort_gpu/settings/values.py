@@ -91,13 +91,13 @@ def controller_path(value: object) -> Path:
 
 def controller_file(value: object) -> Path:
     if not (path := controller_path(value)).is_file():
-        raise ValueError(f"a file on the controller; {path} is none")
+        raise ValueError(f"a file on the controller; there is none at {path}")
     return path
 
 
 def controller_folder(value: object) -> Path:
     if not (path := controller_path(value)).is_dir():
-        raise ValueError(f"a folder on the controller; {path} is none")
+        raise ValueError(f"a folder on the controller; there is none at {path}")
     return path
 
 
@@ -215,12 +215,15 @@ def assumed(value: object) -> Assumed:
 
 
 def requirements(value: object) -> tuple[str, ...] | Path:
+    expected = 'a list such as ["fastembed"], or a requirements file'
     if isinstance(value, list | tuple):
         if all(isinstance(line, str | os.PathLike) for line in value):
             return tuple(map(text, value))
-    elif isinstance(value, str | os.PathLike) and (path := controller_path(value)).is_file():
-        return path
-    raise ValueError('a list such as ["fastembed"], or a requirements file that exists')
+    elif isinstance(value, str | os.PathLike):
+        if (path := controller_path(value)).is_file():
+            return path
+        expected += f"; there is none at {path}"
+    raise ValueError(expected)
 
 
 def _several(value: object) -> list[object]:

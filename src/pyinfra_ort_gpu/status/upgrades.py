@@ -37,8 +37,8 @@ def find_upgrade(host: Host, plan: StackPlan, supply: Supply, installed: Version
     }
     if spec and (doubts := [name for name, given in unread.items() if given]):
         blockers.append(
-            f"{' and '.join(doubts)} may hold {reachable} back; "
-            "ort-gpu plan with ort_upgrade=true tells."
+            f"{' and '.join(doubts)} may hold it back from {reachable}. "
+            "To find out, run ort-gpu plan with --data ort_upgrade=true."
         )
     return Upgrade(spec, tuple(blockers))
 

@@ -99,5 +99,6 @@ def _download(source: Json) -> bytes:
     raise TaskError(
         "download-failed",
         "The host could not fetch {} ({}).".format(source["key_url"], reason),
-        "Give it ort_proxy or a mirror in ort_repo_url, or use ort_cuda_source=wheels.",
+        "Give it ort_proxy, or a mirror in ort_repo_url (the address above the distribution's "
+        "folder), or use ort_cuda_source=wheels.",
     )

@@ -1,0 +1,66 @@
+"""Turns a fleet's plans into lock files, and finds their places among those that are there."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from ..findings import FindingError, error
+from ..lock.files import LockFile, file_name, gpus_of, read_folder, system_of
+from ..lock.gather import gather_built
+from ..resolve import Plan, StackPlan
+from ..stack import Lock
+from .host import plan_repair
+from .locked import lock_folder, portable
+from .repository import system_versions
+
+
+def other_owner(folder: Path, source: Path | None) -> Path | None:
+    """The inventory or file of hosts, other than `source`, whose locks the folder holds."""
+    owners = (folder.resolve() / file.made_for for file in read_folder(folder) if file.made_for)
+    others = (owner.resolve() for owner in owners if owner.is_file())
+    return next((owner for owner in others if not source or owner != source.resolve()), None)
+
+
+def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[LockFile]:
+    """Unless the plans are for `everyone`, a new lock takes no file that other hosts may need."""
+    files: dict[tuple[Path, object], LockFile] = {}
+    for plan in plans:
+        folder = lock_folder(plan.settings)
+        made_for = os.path.relpath(source.resolve(), folder.resolve()) if source else ""
+        for stack in plan.stacks:
+            assert stack.spec
+            kind = (stack.name, system_of(plan.host), gpus_of(stack.target))
+            file = LockFile(folder, *kind, stack.spec, _pinned(plan, stack), made_for)
+            files.setdefault((folder, _content(file)), file)
+
+    existing = {
+        (folder, _content(old)): old.path
+        for folder in {file.path for file in files.values()}
+        for old in read_folder(folder)
+    }
+    taken = {path for key, path in existing.items() if key in files or not everyone}
+    placed = []
+    for key, file in files.items():
+        names = (file_name(*file.kind, number) for number in count(1))
+        path = existing.get(key) or next(p for n in names if (p := file.path / n) not in taken)
+        taken.add(path)
+        placed.append(replace(file, path=path, lock=gather_built(file.lock, file.path)))
+    return placed
+
+
+def _content(file: LockFile) -> object:
+    return file.kind, portable(file.spec), file.lock.hashes
+
+
+def _pinned(plan: Plan, stack: StackPlan) -> Lock:
+    assert stack.spec
+    if not (pinned := stack.lock or (again := plan_repair(plan, stack)).lock):
+        message = f"Stack {stack.name} of {plan.host.name} has no wheel to lock yet."
+        raise FindingError(
+            *again.findings, error("no-wheel", message, "Deploy it to one host first.")
+        )
+    system = pinned.system or system_versions(plan.host, plan.settings, stack.spec)
+    return replace(pinned, system=system, by_hand=())
