@@ -206,7 +206,7 @@ pythons() {
         [ -x "$file" ] && ask_python "$file" ''
     done
     case $FOUND_PYTHON in '' | /usr/bin/* | /bin/*) ;; *) ask_python "$FOUND_PYTHON" '' ;; esac
-    printf '%s\n' "$PYTHONS" | while IFS= read -r asked; do
+    [ -n "$PYTHONS" ] && printf '%s\n' "$PYTHONS" | while IFS= read -r asked; do
         expand_home "$asked"
         [ -x "$path" ] && ask_python "$path" "$asked" </dev/null
     done
