@@ -6,6 +6,8 @@ from pathlib import Path
 
 from benchmarks.measure import Figures, measure, side_by_side
 
+WHOLE, WITHOUT = "deploys/verify.py", "a run without the verification"
+
 
 def verification(runs: int) -> Figures:
     """ORT_GPU_TEST_INDEX names a folder of wheels, for a machine without a network."""
@@ -20,7 +22,7 @@ def verification(runs: int) -> Figures:
         measure([*pyinfra, "deploys/ort_gpu.py"], expect=verified)
         unchecked = [*pyinfra, "deploys/ort_gpu.py", "--data", "ort_verify=changed"]
         contenders = {
-            "verification": lambda: measure([*pyinfra, "deploys/verify.py"], expect=verified),
-            "no verification": lambda: measure(unchecked, expect={"unchanged since": 1}),
+            WHOLE: lambda: measure([*pyinfra, "deploys/verify.py"], expect=verified),
+            WITHOUT: lambda: measure(unchecked, expect={"unchanged since": 1}),
         }
         return side_by_side(contenders, runs)

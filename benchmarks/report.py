@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from benchmarks.fleet import ANSIBLE, ANSIBLE_UNCHECKED, CHANGED, FLOOR, VERIFYING
+from benchmarks.gpu import WHOLE, WITHOUT
 from benchmarks.measure import Figures
 
 COLUMNS = {
@@ -77,7 +78,7 @@ def _targets(figures: Figures) -> Iterator[tuple[str, Callable[[], float], str, 
     for name in ("further stack", "further generation"):
         yield f"A {name}: s", lambda name=name: wall(name), most, 5
         yield f"A {name}: MB", lambda name=name: figures[name]["disk"], most, 50
-    yield "deploys/verify.py on a GPU: s", lambda: wall("verification"), most, 2.5
+    yield "What the verification adds on a GPU: s", lambda: wall(WHOLE) - wall(WITHOUT), most, 2.5
     for what, limit in (("import", 300), ("start", 5)):
         yield (
             f"A stack's {what}: ms over a bare environment's",

@@ -66,7 +66,9 @@ def describe_host(entry: Any, name: str = "host") -> Host:
     os = Os(_OS.get(os_id, os_id), (field("os_version", values.text) or "").strip())
     arch = _ARCH.get(arch, arch)
     platform = find_platform(os.id, os.version, (), "", arch)
-    glibc = field("glibc", _version, required=not platform and os.id != "alpine")
+    glibc = field("glibc", _version)
+    if not glibc and not platform and os.id != "alpine":
+        raise ValueError(f"'glibc' is missing, and {str(os)!r} is not a known distribution")
     versions = field("pythons", _each(_version))
     if versions is None:
         versions = [platform.python] if platform else []
