@@ -53,8 +53,10 @@ class Connection:
             for key, value in arguments.items()
             if key in CONNECTOR_ARGUMENT_KEYS and key not in _NOT_INHERITED
         }
-        with suppress(AttributeError, OSError):  # Nagle's algorithm costs each command 40 ms
-            self._transport().sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with suppress(AttributeError, OSError):
+            line = self._transport().sock
+            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a command waits 40 ms
+            line.settimeout(5)  # paramiko would wake ten times a second for every idle host
 
     @classmethod
     def current(cls) -> Connection:
