@@ -25,8 +25,7 @@ def no_change(lab: Lab, sizes: Sequence[int], runs: int, only: Collection[str] =
         "ort_repo_fingerprint": repository.fingerprint,
         "ort_require_gpu": False,
     }
-    with lab.scope():
-        base = equipped(lab).snapshot()
+    base = equipped(lab)
 
     def disk(install: Run) -> Snapshot:
         with lab.scope():

@@ -23,8 +23,7 @@ def install(lab: Lab, runs: int) -> Figures:
     files = lab.wheels.download(*LIBRARIES, f"onnxruntime-gpu=={RELEASE}", f"uv=={version('uv')}")
     index = lab.serve(lab.wheels.link(lab.folder / "real-wheels", files)).index_url
     data = {"ort_index_url": index, "ort_cuda_source": "wheels", "ort_require_gpu": False}
-    with lab.scope():
-        base = equipped(lab).snapshot()
+    base = equipped(lab)
 
     @contextmanager
     def new_host() -> Iterator[tuple[LabHost, Path]]:

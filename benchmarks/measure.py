@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
 
-CHECKOUT = Path(__file__).parent.parent
+from lab.lab import CHECKOUT
+
 PROGRAMS = Path(sys.executable).parent
 
 Sample = dict[str, float]  # such as "wall" and "cpu" in seconds, and "memory" in MB

@@ -9,7 +9,7 @@ from typing import Any
 from uv import find_uv_bin
 
 from benchmarks.measure import Sample, measure
-from lab import Lab, LabHost
+from lab import Lab, LabHost, Snapshot
 
 RELEASE = "1.32.0"
 CURRENT = "/opt/ort-gpu/default/current"
@@ -22,12 +22,13 @@ BY_HAND = {
 }
 
 
-def equipped(lab: Lab, **options: Any) -> LabHost:
-    """A host with what Ansible, pip and uv need. This tool needs none of it."""
-    host = lab.start("first", **options)
-    host.run("apt-get update && apt-get install -y python3-apt python3-packaging python3-venv")
-    host.write("/usr/local/bin/uv", Path(find_uv_bin()).read_bytes(), 0o755)
-    return host
+def equipped(lab: Lab) -> Snapshot:
+    """A disk with what Ansible, pip and uv need. This tool needs none of it."""
+    with lab.scope():
+        host = lab.start("first")
+        host.run("apt-get update && apt-get install -y python3-apt python3-packaging python3-venv")
+        host.write("/usr/local/bin/uv", Path(find_uv_bin()).read_bytes(), 0o755)
+        return host.snapshot()
 
 
 def deploy(

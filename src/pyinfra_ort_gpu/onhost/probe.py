@@ -177,13 +177,13 @@ def _infer_in_c(model: Any, device: Optional[int]) -> Json:
 
 
 def _run_reference(path: str, reference: Json) -> Json:
-    """The user's model on the CPU. Its input and its answers are left in `reference`."""
+    """The user's model on the CPU. Its session, input and answers are left in `reference`."""
     session = _session(path, None, every_node=False)
     sizes = [32, 224, 1]  # for dimensions that the model leaves open
     while "expected" not in reference:
         given = _inputs_for(session, sizes.pop(0))
         try:
-            reference.update(given=given, expected=session.run(None, given))
+            reference.update(session=session, given=given, expected=session.run(None, given))
         except Exception:
             if not sizes:
                 raise
@@ -200,7 +200,7 @@ def _infer_users(path: str, reference: Json, device: Optional[int]) -> Json:
     """Against the CPU. Real models keep a few nodes on the CPU by design, so that is allowed."""
     from .models import relative_error
 
-    session = _session(path, device, every_node=False)
+    session = reference["session"] if device is None else _session(path, device, every_node=False)
     pairs = zip(session.run(None, reference["given"]), reference["expected"])
     errors = [
         relative_error(found, expected) for found, expected in pairs if _is_floating(expected)

@@ -59,11 +59,8 @@ def run_task(
     python: Sequence[str], job: Json, limit: float, environment: Optional[Dict[str, str]] = None
 ) -> Tuple[List[Json], Result]:
     """One of this package's tasks, in another Python: what it sent, and all else that it said."""
-    command, stdin = (
-        [*python, "-c", channel.source("boot")],
-        channel.for_child(dict(job, token=_TOKEN)),
-    )
-    result = run(command, limit, environment, stdin)
+    stdin = channel.for_child(dict(job, token=_TOKEN))
+    result = run([*python, "-c", channel.source("boot")], limit, environment, stdin)
     lines = [line.partition(_TOKEN) for line in result.output.splitlines()]
     events = [json.loads(event) for _, _, event in lines if event.endswith("}")]
     log = [said for said, _, _ in lines if said]
