@@ -10,7 +10,11 @@ from typing import Any
 from benchmarks.measure import Sample, measure
 from lab import LabHost, Repository
 from lab.identities import IDENTITIES
-from pyinfra_ort_gpu.converge.agent import invocation
+from pyinfra_ort_gpu.onhost.protocol import TRY
+from pyinfra_ort_gpu.remote.agent import invocation
+from pyinfra_ort_gpu.resolve import Target
+from pyinfra_ort_gpu.settings import StackSettings
+from pyinfra_ort_gpu.verify.job import checks_for
 
 HERE = Path(__file__).parent
 SITE = "/opt/app/lib/python3.11/site-packages"
@@ -22,20 +26,20 @@ def variables(manifest: Mapping[str, Any], repository: Repository, index: str) -
     major, minor = map(int, cuda["version"].split("."))
     key_file = str(IDENTITIES["debian-12"].key_file)
     check = {
-        "python": "/opt/app/bin/python",
-        "prelude": None,
-        "gpus": [],
         "needs": manifest["needs"],
         "libraries": {
             name: f"{SITE}{path.partition('site-packages')[2]}" if "site-packages" in path else path
             for name, path in manifest["libraries"].items()
         },
         "cuda_major": major,
-        "model": None,
+        "c_api": False,
+        "tensorrt": False,
         "torch": False,
-        "patience": 600,
     }
-    job = {"task": "examine.tasks.verify", "token": "@@check", "environments": [check]}
+    checks = checks_for(StackSettings(verify_timeout=600), Target(real=False), None, {})
+    trial = {"python": "/opt/app/bin/python", "prelude": None, "verify": checks, "subject": check}
+    job = {"task": TRY.name, "request": trial, "token": "@@check"}
+    job |= {"limit": 0, "environment": {}, "verbosity": 0}
     command, stdin = invocation("/usr/bin/python3", job)
     return {
         "repository_url": repository.base_url,

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 from lab import Lab, unavailable
+from pyinfra_ort_gpu.support.once import Memo
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
 settings.load_profile("repeatable")
@@ -44,6 +45,13 @@ def pytest_runtest_setup(item):
         if os.environ.get("CI"):
             pytest.fail(f"{reason}, and CI may not skip it", pytrace=False)
         pytest.skip(reason)
+
+
+@pytest.fixture(autouse=True)
+def _one_run():
+    """A test is one run, within which hosts share their work."""
+    with Memo().active():
+        yield
 
 
 @pytest.fixture(scope="session")

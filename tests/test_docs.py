@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from pyinfra_ort_gpu.cli import COMMANDS, main
 from pyinfra_ort_gpu.planning import plan_host
 from pyinfra_ort_gpu.settings import parse_settings
-from pyinfra_ort_gpu.settings.parse import KEYS
+from pyinfra_ort_gpu.settings.parse import HOST_KEYS, KEYS, STACK_KEYS
 from tests.manual import PAGES, ROOT, blocks
 from tests.resolve.hosts import H100, described
 
@@ -20,6 +20,15 @@ from tests.resolve.hosts import H100, described
 def test_the_settings_page_lists_every_setting():
     listed = re.findall(r"^\| `(ort_\w+)`", (ROOT / "docs/settings.md").read_text(), re.M)
     assert sorted(listed) == sorted(KEYS)
+
+
+@pytest.mark.parametrize(("key", "declared"), (STACK_KEYS | HOST_KEYS).items())
+def test_the_settings_page_agrees_with_the_declaration(key, declared):
+    page = re.sub(r"\[(.*?)\]\(\S+?\)", r"\1", (ROOT / "docs/settings.md").read_text())
+    meaning, default = re.search(rf"^\| `{key}` \| (.*) \| (.*) \|$", page, re.M).groups()
+    assert meaning.startswith(declared.meaning)
+    if isinstance(declared.default, int | str):
+        assert default.strip("`") == str(declared.default).lower()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

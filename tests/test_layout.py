@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from pyinfra_ort_gpu.findings import CODES
+from pyinfra_ort_gpu.model.findings import CODES
+from pyinfra_ort_gpu.onhost import protocol
+from pyinfra_ort_gpu.remote.agent import SENT
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src/pyinfra_ort_gpu"
@@ -41,7 +43,7 @@ def loaded_by(module):
 
 
 def test_a_run_that_changes_nothing_imports_no_http_client():
-    for module in ("deploys", "lock.requirements"):
+    for module in ("deploys", "planning.requirements"):
         assert not {"requests", "elftools", "uv"} & loaded_by(module)
 
 
@@ -49,9 +51,41 @@ def test_the_resolver_imports_nothing_that_does_io():
     assert not {"pyinfra", "requests", "gevent", "uv"} & loaded_by("resolve")
 
 
-@pytest.mark.parametrize("path", sorted(SOURCE.glob("onhost/**/*.py")), ids=lambda path: path.stem)
+def test_the_top_level_holds_only_public_names():
+    assert {path.stem for path in SOURCE.glob("*.py")} == {"__init__", "deploys", "facts"}
+
+
+def test_the_helpers_know_only_findings_of_the_model():
+    text = "".join(path.read_text() for path in SOURCE.glob("support/*.py"))
+    assert set(re.findall(r"from \.\.(\S+) import", text)) == {"model.findings"}
+
+
+def test_only_the_engine_reaches_into_pyinfra():
+    documented = {"pyinfra.api", "pyinfra.api.exceptions"}
+    for path in set(SOURCE.rglob("*.py")) - {SOURCE / "fleet/engine.py"}:
+        imported = re.findall(r"^ *(?:from|import) (pyinfra(?:_cli)?\b\S*)", path.read_text(), re.M)
+        assert set(imported) <= documented, path
+
+
+@pytest.mark.parametrize(
+    "task",
+    [t for t in vars(protocol).values() if isinstance(t, protocol.Task)],
+    ids=lambda t: t.name,
+)
+def test_each_task_of_the_protocol_is_served_under_its_declaration(task):
+    module, _, function = task.name.rpartition(".")
+    constant = next(name for name, value in vars(protocol).items() if value is task)
+    text = (SOURCE / "onhost" / f"{module.replace('.', '/')}.py").read_text()
+    assert f"@protocol.{constant}.served_by\ndef {function}(" in text
+
+
+@pytest.mark.parametrize(
+    "path", sorted(p for each in SENT for p in SOURCE.glob(each)), ids=lambda path: path.stem
+)
 def test_code_for_hosts_is_python_3_6_and_uses_known_codes(path):
     text = path.read_text()
     ast.parse(text, feature_version=(3, 6))
     assert "from __future__" not in text
-    assert set(re.findall(r'(?:finding|Error)\(\s*"([a-z]+-[a-z-]+)",', text)) <= set(CODES)
+    assert set(re.findall(r'(?:finding|_in_stack|Error)\(\s*"([a-z]+-[a-z-]+)",', text)) <= set(
+        CODES
+    )

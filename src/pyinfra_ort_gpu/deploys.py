@@ -1,4 +1,7 @@
-"""The deploys. Keyword arguments such as `ort_version="1.26"` outrank the host's data."""
+"""The deploys. Each is one pyinfra operation, and returns that operation's result.
+
+Keyword arguments such as `ort_version="1.26"` outrank the host's data.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from pyinfra.api import deploy
 
 from .converge import upkeep
 from .converge.host import converge
-from .fleet.engine import mend_exit_status
+from .fleet.engine import Operation, mend_exit_status
 from .fleet.run import Job, run_job
 from .planning import plan_host
 from .resolve.upkeep import plan_removal, plan_rollback, plan_upkeep
@@ -15,33 +18,33 @@ __all__ = ["driver", "mend_exit_status", "ort_gpu", "remove", "rollback", "verif
 
 
 @deploy("ONNX Runtime")
-def ort_gpu(**settings: object) -> None:
+def ort_gpu(**settings: object) -> Operation:
     """Give the host the stacks that its settings ask for, and prove each with an inference."""
-    run_job(Job("Converge and verify", plan_host, converge), settings)
+    return run_job(Job("Converge and verify", plan_host, converge), settings)
 
 
 @deploy("ONNX Runtime")
-def verify(**settings: object) -> None:
+def verify(**settings: object) -> Operation:
     """Run the inference on the installed stacks, and change none of them."""
-    run_job(Job("Verify", plan_upkeep, upkeep.verify), settings)
+    return run_job(Job("Verify", plan_upkeep, upkeep.verify), settings)
 
 
 @deploy("ONNX Runtime")
-def rollback(**settings: object) -> None:
+def rollback(**settings: object) -> Operation:
     """Return a stack to its previous generation, if that one passes the verification."""
-    run_job(Job("Roll back", plan_rollback, upkeep.rollback), settings)
+    return run_job(Job("Roll back", plan_rollback, upkeep.rollback), settings)
 
 
 @deploy("ONNX Runtime")
-def remove(**settings: object) -> None:
+def remove(**settings: object) -> Operation:
     """Remove a stack, and with the last one what was changed on the system."""
-    run_job(Job("Remove", plan_removal, upkeep.remove), settings)
+    return run_job(Job("Remove", plan_removal, upkeep.remove), settings)
 
 
 @deploy("NVIDIA driver")
-def driver(**settings: object) -> None:
+def driver(**settings: object) -> Operation:
     """Give a host without a driver one, or the branch in `ort_driver`. No other deploy does."""
     from .converge.driver import install_driver
     from .resolve.driver import plan_driver
 
-    run_job(Job("Install and load", plan_driver, install_driver), settings)
+    return run_job(Job("Install and load", plan_driver, install_driver), settings)

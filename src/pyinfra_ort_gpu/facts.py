@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, replace
-from shlex import quote
+from dataclasses import asdict
 from typing import Any
 
 from pyinfra.api import FactBase
 from pyinfra.api.exceptions import FactProcessError
 
-from .converge.agent import Agent, read_result
-from .converge.outcome import StackOutcome
-from .converge.remote import survey
-from .converge.verification import check_job, current_outcome
-from .findings import Finding, FindingError, causes_first
+from .converge import upkeep
 from .fleet.engine import Connection
-from .resolve import Plan
+from .model.findings import FindingError
+from .model.statuses import worst
+from .remote.connection import survey
 from .resolve.upkeep import plan_upkeep
-from .settings import parse_settings
 from .survey import read_survey, survey_script
+from .verify.outcome import HostOutcome
 
 __all__ = ["GpuHost", "GpuInference"]
-
-_TOKEN = "@@verification"
 
 
 class GpuHost(FactBase[dict[str, Any]]):
@@ -31,7 +26,7 @@ class GpuHost(FactBase[dict[str, Any]]):
 
     def command(self) -> str:
         self.connection = Connection.current()
-        return survey_script(parse_settings(self.connection.data()))
+        return survey_script(self.connection.settings())
 
     def process(self, output: list[str]) -> dict[str, Any]:
         try:
@@ -58,49 +53,29 @@ class GpuInference(FactBase[dict[str, Any]]):
         }
     """
 
-    plan: Plan | None = None
-    trouble: tuple[Finding, ...] = ()
-
     def command(self, stack: str | None = None) -> str:
-        """The survey runs first, as a command of its own: it tells which GPUs must answer."""
+        """A fact's command cannot have standard input, so the work is done here and not by it."""
         connection = Connection.current()
         try:
-            settings = parse_settings(connection.data() | ({"ort_stack": stack} if stack else {}))
-            self.plan = plan_upkeep(survey(connection, settings), settings)
-            if ready := [each for each in self.plan.stacks if each.action == "keep"]:
-                agent = Agent(
-                    connection, self.plan.host, replace(settings, proxy=None)
-                )  # no secret in a command
-                command, stdin = agent.invocation("tasks.check", check_job(agent, ready), _TOKEN)
-                return f"printf '%s\\n' {' '.join(map(quote, stdin))} | {command}"
+            settings = connection.settings({"ort_stack": stack} if stack else {})
+            plan = plan_upkeep(survey(connection, settings), settings)
+            self.outcome = upkeep.verify(connection, plan)
         except FindingError as refusal:
-            self.plan, self.trouble = None, refusal.findings
-        return f"echo {_TOKEN} '{{\"result\": []}}'"
+            self.outcome = HostOutcome(host_findings=refusal.findings)
+        return "echo done"
 
     def process(self, output: list[str]) -> dict[str, Any]:
-        stacks = []
-        findings = [*self.trouble, *(self.plan.host_findings if self.plan else ())]
-        try:
-            answers = iter(read_result(output, _TOKEN))
-            for plan in self.plan.stacks if self.plan else ():
-                answer = next(answers) if plan.action == "keep" else {}
-                failed = StackOutcome(plan.name, "failed", plan.spec, findings=plan.findings)
-                outcome = current_outcome(plan, answer) if answer else failed
-                findings += outcome.findings
-                stacks.append(
-                    {
-                        "name": outcome.name,
-                        "status": outcome.status,
-                        "ort": str(outcome.spec.wheel.build.version) if outcome.spec else None,
-                        "findings": [finding.to_json() for finding in outcome.findings],
-                        "runs": answer.get("runs", []),
-                    }
-                )
-        except FindingError as refusal:
-            findings += refusal.findings
-        order = ["failed", "busy", "staged", "verified"]
         return {
-            "status": min((str(s["status"]) for s in stacks), key=order.index, default="failed"),
-            "findings": [finding.to_json() for finding in causes_first(findings)],
-            "stacks": stacks,
+            "status": worst(stack.status for stack in self.outcome.stacks),
+            "findings": [finding.to_json() for finding in self.outcome.findings],
+            "stacks": [
+                {
+                    "name": stack.name,
+                    "status": stack.status,
+                    "ort": str(stack.spec.wheel.build.version) if stack.spec else None,
+                    "findings": [finding.to_json() for finding in stack.findings],
+                    "runs": list(stack.runs),
+                }
+                for stack in self.outcome.stacks
+            ],
         }

@@ -1,6 +1,6 @@
 import pytest
 
-from pyinfra_ort_gpu import downloads
+from pyinfra_ort_gpu.support import downloads
 from tests.catalog.loopback import serving
 
 

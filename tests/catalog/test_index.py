@@ -3,8 +3,8 @@ import hashlib
 import pytest
 
 from pyinfra_ort_gpu.catalog.index import IndexFile, list_files, list_wheels, size_of
-from pyinfra_ort_gpu.downloads import fetch
-from pyinfra_ort_gpu.findings import FindingError
+from pyinfra_ort_gpu.model.findings import FindingError
+from pyinfra_ort_gpu.support.downloads import fetch
 from tests.catalog.loopback import serving
 
 NAME = "my_lib-1.0-py3-none-any.whl"

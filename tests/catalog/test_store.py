@@ -7,8 +7,8 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from pyinfra_ort_gpu.catalog import store
-from pyinfra_ort_gpu.catalog.model import WheelFile
-from pyinfra_ort_gpu.findings import FindingError
+from pyinfra_ort_gpu.model.findings import FindingError
+from pyinfra_ort_gpu.model.wheels import WheelFile
 
 
 def test_the_data_is_exactly_what_saving_writes(tmp_path):

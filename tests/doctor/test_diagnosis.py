@@ -5,14 +5,16 @@ from dataclasses import replace
 import pytest
 from packaging.version import Version
 
-from pyinfra_ort_gpu.catalog.cuda import cudnn_libraries
 from pyinfra_ort_gpu.catalog.store import PACKAGE_DATA, read_catalog
 from pyinfra_ort_gpu.doctor.case import Case
-from pyinfra_ort_gpu.doctor.diagnosis import diagnose, verification_job
+from pyinfra_ort_gpu.doctor.diagnosis import diagnose, subject_of
 from pyinfra_ort_gpu.doctor.environment import Binary, Distribution, Environment, Ort, Search, Torch
+from pyinfra_ort_gpu.model.nvidia import cudnn_libraries
 from pyinfra_ort_gpu.onhost.judge import Run, judge
 from pyinfra_ort_gpu.resolve import Target
+from pyinfra_ort_gpu.settings import StackSettings
 from pyinfra_ort_gpu.survey.described import describe_host
+from pyinfra_ort_gpu.verify.job import checks_for
 
 CATALOG = read_catalog(PACKAGE_DATA)
 SITE, SYSTEM, TOOLKIT = "/venv/site", "/usr/lib/x86_64-linux-gnu", "/usr/local/cuda/lib64"
@@ -73,7 +75,7 @@ class Scene:
 
     def codes(self, *runs):
         """Each run is the probe's events and its log, which the real judge reads."""
-        job = verification_job(self.case, None)
+        job = checks_for(StackSettings(), self.case.target, self.build, {}) | subject_of(self.case)
         runs = [Run(job["gpus"][0], events, -6, log) for events, log in runs]
         answer = {
             "findings": [finding for run in runs for finding in judge(run, job)],

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from pyinfra_ort_gpu.findings import CODES
+from pyinfra_ort_gpu.model.findings import CODES
 
 PAGE = Path(__file__).parents[2] / "docs" / "troubleshooting.md"
 

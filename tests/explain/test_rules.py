@@ -9,7 +9,7 @@ import pytest
 from pyinfra_ort_gpu.explain import explain_text
 from pyinfra_ort_gpu.explain.rules import RULES
 from pyinfra_ort_gpu.explain.rules.common import EXPORT_WHEELS
-from pyinfra_ort_gpu.findings import CODES
+from pyinfra_ort_gpu.model.findings import CODES
 
 EXAMPLES = {
     "library": "libexample.so.1",

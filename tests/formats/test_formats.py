@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from pyinfra_ort_gpu.findings import FindingError
-from pyinfra_ort_gpu.lock.files import read_folder
-from pyinfra_ort_gpu.manifest import manifest_from_json
+from pyinfra_ort_gpu.model.findings import FindingError
+from pyinfra_ort_gpu.model.manifest import manifest_from_json
 from pyinfra_ort_gpu.onhost.system import record
+from pyinfra_ort_gpu.planning.lockfiles import read_folder
 from pyinfra_ort_gpu.resolve.system_record import read_record
 from tests.resolve.hosts import described, planned
 from tests.resolve.test_installed import holding

@@ -7,10 +7,10 @@ import pytest
 
 from lab import Link, Package, Target, finish
 from lab.keys import Key
-from pyinfra_ort_gpu.converge.agent import Agent
-from pyinfra_ort_gpu.converge.remote import Output, survey
 from pyinfra_ort_gpu.converge.system import install_packages
-from pyinfra_ort_gpu.findings import FindingError
+from pyinfra_ort_gpu.model.findings import FindingError
+from pyinfra_ort_gpu.remote.agent import Agent
+from pyinfra_ort_gpu.remote.connection import Output, survey
 from pyinfra_ort_gpu.resolve import system_model
 from pyinfra_ort_gpu.settings import parse_settings
 from tests.lab.systems import (
@@ -229,7 +229,7 @@ def test_further_packages_come_by_pattern_are_held_and_never_replace_the_hosts(l
             stdout, stderr = done.communicate("".join(f"{line}\n" for line in stdin))
             return Output(done.returncode == 0, stdout.splitlines(), stderr)
 
-        name = host.name
+        name, verbosity = host.name, 0
 
     wanted = parse_settings(data)
     agent = Agent(Shell(), survey(Shell(), wanted), wanted)

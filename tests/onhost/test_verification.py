@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from pyinfra_ort_gpu.findings import Finding
+from pyinfra_ort_gpu.model.findings import Finding
 from pyinfra_ort_gpu.onhost.judge import Run, judge
 from pyinfra_ort_gpu.onhost.models import MODELS, relative_error
 

@@ -10,15 +10,15 @@ from packaging.version import Version
 
 from pyinfra_ort_gpu.catalog.builds import repairs
 from pyinfra_ort_gpu.cli import main
-from pyinfra_ort_gpu.converge import builder
-from pyinfra_ort_gpu.findings import FindingError
-from pyinfra_ort_gpu.host import TensorRt, Toolkit
-from pyinfra_ort_gpu.manifest import manifest_from_json, manifest_to_json
+from pyinfra_ort_gpu.model.findings import FindingError
+from pyinfra_ort_gpu.model.host import TensorRt, Toolkit
+from pyinfra_ort_gpu.model.manifest import manifest_from_json, manifest_to_json
+from pyinfra_ort_gpu.model.stack import Artifact, InstalledStack, Lock, Manifest
 from pyinfra_ort_gpu.onhost.compile import toolchain
 from pyinfra_ort_gpu.planning.builds import build_key
+from pyinfra_ort_gpu.resolve.build_packages import header_packages
 from pyinfra_ort_gpu.resolve.extras import tensorrt_packages
 from pyinfra_ort_gpu.settings import parse_settings
-from pyinfra_ort_gpu.stack import Artifact, InstalledStack, Lock, Manifest
 from tests.resolve.hosts import H100, described, errors, planned, versions
 
 G5G = H100 | {"os": "amzn", "os_version": "2023", "arch": "aarch64", "gpus": ["7.5"]}
@@ -251,6 +251,7 @@ def test_a_builds_headers_are_those_of_the_libraries_that_the_host_has():
     found = TensorRt(Version("10.13.2"), "/usr/lib/aarch64-linux-gnu", frozenset())
     host = replace(described(arch="aarch64"), tensorrts=(found,))
     spec = planned(host, tensorrt=True, build=True, cudnn="9.14").spec
-    wanted = {p.name: p.version for p in builder._packages(host, spec, [], ["cudnn", "tensorrt"])}
+    cudnn = replace(spec.cudnn, folder=found.folder)
+    wanted = {p.name: p.version for p in header_packages(host, replace(spec, cudnn=cudnn), "dev")}
     assert wanted["libnvinfer-dev"] == wanted["libnvinfer-headers-dev"] == "10.13.2.*+cuda13.*"
     assert wanted["libcudnn9-dev-cuda-13"] == wanted["libcudnn9-headers-cuda-13"] == "9.14.0.*"

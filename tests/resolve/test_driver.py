@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from pyinfra_ort_gpu.findings import FindingError
-from pyinfra_ort_gpu.host import Driver
+from pyinfra_ort_gpu.model.findings import FindingError
+from pyinfra_ort_gpu.model.host import Driver
 from pyinfra_ort_gpu.resolve.driver import plan_driver
 from pyinfra_ort_gpu.settings import parse_settings
 from tests.resolve.hosts import described

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 from packaging.version import Version
 
-from pyinfra_ort_gpu.catalog.cuda import cuda_libraries, cudnn_libraries
-from pyinfra_ort_gpu.converge.verification import current_outcome
-from pyinfra_ort_gpu.findings import error
-from pyinfra_ort_gpu.host import Cudnn, Driver, Toolkit
-from pyinfra_ort_gpu.stack import Artifact, InstalledStack, Lock, Manifest, Verdict
+from pyinfra_ort_gpu.model.findings import error
+from pyinfra_ort_gpu.model.host import Cudnn, Driver, Toolkit
+from pyinfra_ort_gpu.model.nvidia import cuda_libraries, cudnn_libraries
+from pyinfra_ort_gpu.model.stack import Artifact, InstalledStack, Lock, Manifest, Verdict
+from pyinfra_ort_gpu.verify.verdict import current_outcome
 from tests.resolve.hosts import described, errors, planned, versions
 
 NUMPY = Artifact("numpy", "2.4.6", "numpy.whl", "0" * 64, 1, "https://index.example/numpy.whl")

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from pyinfra_ort_gpu.manifest import spec_from_json, spec_to_json
-from pyinfra_ort_gpu.tags import supported_tags
+from pyinfra_ort_gpu.model.manifest import spec_from_json, spec_to_json
+from pyinfra_ort_gpu.support.tags import supported_tags
 from tests.resolve.hosts import described, errors, planned
 from tests.resolve.test_installed import holding
 

@@ -8,18 +8,18 @@ import pytest
 from packaging.version import Version
 
 from lab import FileServer
-from pyinfra_ort_gpu.catalog.cuda import cuda_libraries
 from pyinfra_ort_gpu.catalog.platforms import driver_packages
 from pyinfra_ort_gpu.catalog.tables import table
-from pyinfra_ort_gpu.findings import FindingError
-from pyinfra_ort_gpu.host import Loader, Toolkit
+from pyinfra_ort_gpu.model.findings import FindingError
+from pyinfra_ort_gpu.model.host import Loader, Toolkit
+from pyinfra_ort_gpu.model.nvidia import cuda_libraries
+from pyinfra_ort_gpu.model.stack import InstalledStack
 from pyinfra_ort_gpu.onhost.system import apt_sources, dnf, packages, record
 from pyinfra_ort_gpu.planning import plan_host
 from pyinfra_ort_gpu.planning.repository import carried_minors, system_versions
 from pyinfra_ort_gpu.resolve import Plan, StackPlan, system_record
 from pyinfra_ort_gpu.resolve.system import plan_restore
 from pyinfra_ort_gpu.settings import parse_settings
-from pyinfra_ort_gpu.stack import InstalledStack
 from tests.resolve.hosts import described, errors
 
 FOLDER = "/usr/local/cuda-12.8/targets/x86_64-linux/lib"

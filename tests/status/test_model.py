@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from pyinfra_ort_gpu.host import Driver
+from pyinfra_ort_gpu.model.host import Driver
 from pyinfra_ort_gpu.status import FleetStatus, visit_host
 from tests.status.fleets import AT, altered, assessed, deployed, machine, rolled_back
 

@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 
 from pyinfra_ort_gpu.status import FleetStatus
 from pyinfra_ort_gpu.status.page import render_page
-from pyinfra_ort_gpu.text import printable
+from pyinfra_ort_gpu.support.text import printable
 from tests.status import fleets
 
 # The lowest contrast of any text with what lies behind it, by the formula of WCAG 2.

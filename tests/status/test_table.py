@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from rich.cells import cell_len
 
-from pyinfra_ort_gpu.findings import error
+from pyinfra_ort_gpu.model.findings import error
 from pyinfra_ort_gpu.status import FleetStatus, HostStatus
 from pyinfra_ort_gpu.status.table import print_table
 from tests.status.fleets import assessed, deployed, example_fleet, hostile, machine

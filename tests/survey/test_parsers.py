@@ -6,7 +6,7 @@ import pytest
 from packaging.version import Version
 
 from pyinfra_ort_gpu.catalog.platforms import find_platform
-from pyinfra_ort_gpu.findings import FindingError
+from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.survey import gpus, read_survey, system
 from pyinfra_ort_gpu.survey.script import MARK
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from ..versions import Wanted, minor
+from ..support.versions import Wanted, minor
 from .platforms import Platform
 from .tables import table
 

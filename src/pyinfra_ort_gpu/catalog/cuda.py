@@ -8,8 +8,8 @@ from typing import Literal
 
 from packaging.version import Version
 
-from ..versions import Wanted
-from .model import OrtBuild
+from ..model.wheels import OrtBuild
+from ..support.versions import Wanted
 from .tables import table
 
 
@@ -51,7 +51,7 @@ def pci_capability(device_id: int) -> Version | None:
 @cache
 def driver_floor(cuda_major: int) -> str | None:
     """The oldest driver that runs this major; None for a major that the table lacks."""
-    floor: str | None = table("cuda")["major"].get(str(cuda_major), {}).get("driver")
+    floor: str | None = table("cuda")["driver"].get(str(cuda_major))
     return floor
 
 
@@ -66,15 +66,6 @@ def ptx_driver(cuda: Version) -> str:
 @cache
 def cuda_minors() -> tuple[Version, ...]:
     return tuple(map(Version, table("cuda")["ptx_driver"]))
-
-
-def cuda_libraries(cuda_major: int) -> tuple[str, ...]:
-    return tuple(table("cuda")["major"].get(str(cuda_major), {}).get("libraries", ()))
-
-
-def cudnn_libraries(cudnn_major: int) -> tuple[str, ...]:
-    parts = table("cuda")["cudnn_parts"].get(str(cudnn_major), ())
-    return tuple(f"libcudnn{name}.so.{cudnn_major}" for name in ("", *(f"_{p}" for p in parts)))
 
 
 def defects(build: OrtBuild) -> tuple[Defect, ...]:

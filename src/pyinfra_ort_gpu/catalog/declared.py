@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from packaging.version import Version
 
-from .cuda import cuda_libraries
-from .model import OrtBuild, WheelFile
+from ..model.nvidia import cuda_libraries
+from ..model.wheels import OrtBuild, WheelFile
 
 
 def declared_build(

@@ -7,11 +7,11 @@ from functools import cache
 
 from packaging.version import Version
 
-from ..tags import abi
-from ..versions import Wanted
+from ..model.wheels import OrtBuild, Wheel
+from ..support.tags import abi
+from ..support.versions import Wanted
 from .builds import python_range
 from .declared import declared_build
-from .model import OrtBuild, Wheel
 from .tables import table
 
 FIRST_WITH_C_LIBRARY = Version("1.19")  # in its wheel

@@ -19,10 +19,10 @@ from packaging.utils import (
 )
 from packaging.version import InvalidVersion, Version
 
-from .. import downloads
-from ..downloads import failure, retrying, session
-from ..local import local_path
-from ..tags import platform_glibc
+from ..support import downloads
+from ..support.downloads import failure, retrying, session
+from ..support.local import local_path
+from ..support.tags import platform_glibc
 
 ARCHITECTURES = ("aarch64", "x86_64")
 

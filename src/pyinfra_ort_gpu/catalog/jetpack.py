@@ -8,9 +8,9 @@ from typing import ClassVar
 
 from packaging.version import Version
 
-from ..versions import Wanted
+from ..model.wheels import Wheel
+from ..support.versions import Wanted
 from .declared import declared_build
-from .model import Wheel
 from .platforms import Source
 from .tables import table
 

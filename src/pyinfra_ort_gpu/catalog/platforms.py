@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 from packaging.version import Version
 
-from ..versions import Wanted, find_version
+from ..model import nvidia
+from ..support.versions import Wanted, find_version
 from .cuda import cuda_minors
 from .tables import table
 
@@ -106,17 +107,16 @@ def _platform(row: dict[str, Any], version: str, arch: str) -> Platform:
 
 def cuda_package(soname: str, cuda: Version) -> str:
     """NVIDIA's deb or rpm that holds this library of a CUDA minor."""
-    stems = table("platforms")["cuda_packages"]
     # CUDA 10 names its parts differently from one JetPack to the next, and the whole alike.
-    stem = stems.get(soname.partition(".")[0]) if cuda.major > 10 else None
-    return f"{stem or 'cuda-libraries'}-{cuda.major}-{cuda.minor}"
+    library = nvidia.BY_STEM.get(nvidia.stem(soname)) if cuda.major > 10 else None
+    return f"{library.package if library else 'cuda-libraries'}-{cuda.major}-{cuda.minor}"
 
 
 def companion_libraries(cuda: Version) -> tuple[str, ...]:
-    """What cuDNN and cuFFT open at run time, though no ORT wheel need name it."""
+    """Return the sonames that cuDNN and cuFFT open at run time, though no wheel need name them."""
     if cuda.major >= 12:
-        return (f"libnvrtc.so.{cuda.major}", f"libnvJitLink.so.{cuda.major}")
-    return (f"libnvrtc.so.{min(cuda, Version('11.2'))}",)
+        return (nvidia.RTC.soname(cuda.major), nvidia.JIT_LINK.soname(cuda.major))
+    return (f"{nvidia.RTC.stem}.so.{min(cuda, Version('11.2'))}",)
 
 
 def driver_packages() -> list[str]:

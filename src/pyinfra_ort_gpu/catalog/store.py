@@ -13,9 +13,10 @@ from typing import Any
 
 from packaging.version import Version
 
-from ..findings import FindingError, error
-from ..local import cache_dir
-from .model import Catalog, NvidiaRelease, OrtBuild, WheelFile
+from ..model.findings import FindingError, error
+from ..model.manifest import build_from_json, build_to_json
+from ..model.wheels import Catalog, NvidiaRelease, OrtBuild
+from ..support.local import cache_dir
 
 PACKAGE_DATA = Path(__file__).parent / "data"
 EMPTY = Catalog(ort=(), cuda=(), cudnn=())
@@ -135,21 +136,6 @@ def merged_releases(releases: Iterable[NvidiaRelease]) -> tuple[NvidiaRelease, .
     for release in releases:
         unique.setdefault((release.version, release.project, release.arch), release)
     return tuple(unique[key] for key in sorted(unique))
-
-
-def build_to_json(build: OrtBuild) -> dict[str, Any]:
-    row: dict[str, Any] = json.loads(json.dumps(asdict(build), default=str))
-    row["files"] = row.pop("files")  # the long part goes last
-    return row
-
-
-def build_from_json(row: dict[str, Any]) -> OrtBuild:
-    values: dict[str, Any] = {
-        key: tuple(value) if isinstance(value, list) else value for key, value in dict(row).items()
-    }
-    values |= {key: Version(row[key]) for key in ("version", "cuda", "glibc", "glibcxx")}
-    values["files"] = tuple(WheelFile(**file) for file in row["files"])
-    return OrtBuild(**values)
 
 
 def _release_from_json(row: dict[str, Any]) -> NvidiaRelease:

@@ -7,7 +7,8 @@ from importlib import import_module
 
 import click
 
-from ..findings import FindingError
+from ..model.findings import FindingError
+from ..support.once import Memo
 
 COMMANDS = {
     "plan": "Show the stack that each host would get, and why.",
@@ -39,7 +40,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         wants_json = "--json" in ctx.args
         try:
-            return super().invoke(ctx)
+            with Memo().active():
+                return super().invoke(ctx)
         except FindingError as refusal:
             from .output import print_findings, print_json
 

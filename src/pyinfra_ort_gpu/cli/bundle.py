@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from ..downloads import failure
-from ..lock.files import LockFile, read_folder, write
-from ..lock.gather import drop_unused, files_of, gather_all
-from ..lock.python import standalone_python
+from ..planning.gather import drop_unused, files_of, gather_all
+from ..planning.lockfiles import LockFile, read_folder, write
+from ..planning.python import standalone_python
+from ..support.downloads import failure
 
 
 @click.command()

@@ -13,8 +13,9 @@ from rich.console import Console
 from rich.table import Table
 
 from ..catalog import store
-from ..catalog.model import OrtBuild
-from ..findings import FindingError, error
+from ..model.findings import FindingError, error
+from ..model.manifest import build_to_json
+from ..model.wheels import OrtBuild
 
 
 @click.group()
@@ -28,7 +29,7 @@ def list_(as_json: bool) -> None:
     """Show each onnxruntime-gpu release and what it needs."""
     known = store.load_catalog()
     if as_json:
-        document = asdict(known) | {"ort": [store.build_to_json(build) for build in known.ort]}
+        document = asdict(known) | {"ort": [build_to_json(build) for build in known.ort]}
         click.echo(json.dumps(document, indent=2, default=str))
         return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
@@ -54,7 +55,7 @@ def list_(as_json: bool) -> None:
 )
 def refresh(index_url: str | None, output: Path | None) -> None:
     """Measure the wheels that the catalogue has not seen."""
-    from ..catalog import refresh as measuring  # `list` needs no HTTP or ELF reader
+    from ..catalog.measure import refresh as measuring  # `list` needs no HTTP client
 
     before = store.read_catalog(output) if output else store.load_catalog()
     offered = measuring.refresh(

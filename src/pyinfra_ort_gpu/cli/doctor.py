@@ -10,9 +10,8 @@ import click
 
 from ..doctor.report import Examined, Report
 from ..doctor.visit import Question, examine
-from ..findings import FindingError, has_error
-from ..settings import parse_settings
-from ..text import printable
+from ..model.findings import FindingError, has_error
+from ..support.text import printable
 from .fleet import Fleet, fleet_options
 from .output import print_findings, print_json
 
@@ -48,7 +47,7 @@ def doctor(inventory: str | None, python: str | None, as_json: bool, fleet: Flee
         limit = ("--limit", connection.name) if inventory and not connection.is_local else ()
         data = {key: value for key, value in fleet.data.items() if "password" not in key}
         question = Question(path, inventory, (*limit, *_options(fleet)), data)
-        return examine(connection, parse_settings(connection.data()), question)
+        return examine(connection, connection.settings(), question)
 
     reports = {
         name: Report(trouble=result.findings) if isinstance(result, FindingError) else result

@@ -8,7 +8,7 @@ from typing import IO
 import click
 
 from ..explain import explain_stream
-from ..findings import has_error
+from ..model.findings import has_error
 from .output import print_findings, print_json
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ..findings import FindingError
+from ..model.findings import FindingError
 
 if TYPE_CHECKING:
     from ..fleet.engine import Connection
@@ -38,8 +38,9 @@ class Fleet:
         only: Collection[str] = (),
     ) -> dict[str, T | FindingError]:
         """Each host's result, in the inventory's order. Call it before anything imports `ssl`."""
-        import pyinfra_cli  # noqa: F401 (it patches the standard library for gevent)
+        from ..fleet import patch_for_gevent
 
+        patch_for_gevent()
         from ..fleet.engine import exit_on_interrupt, visit_inventory
 
         exit_on_interrupt()

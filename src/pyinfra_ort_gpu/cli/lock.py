@@ -9,10 +9,10 @@ from pathlib import Path
 
 import click
 
-from ..lock.files import read_folder, write
 from ..planning.locked import lock_folder
+from ..planning.lockfiles import read_folder, write
 from ..resolve import Plan
-from ..text import printable
+from ..support.text import printable
 from .fleet import Fleet, fleet_options
 from .output import print_findings
 from .plans import exit_status, plan_fleet
@@ -49,7 +49,7 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: Fleet)
 
 def _write_all(plans: list[Plan], source: Path | None, everyone: bool) -> None:
     # Not before the hosts were visited: gevent must patch `ssl` before anything imports it.
-    from ..lock.gather import drop_unused
+    from ..planning.gather import drop_unused
     from ..planning.locking import locks_for, other_owner
 
     folders = {lock_folder(plan.settings) for plan in plans}

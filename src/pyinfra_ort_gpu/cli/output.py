@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 import click
 
-from ..findings import Finding
-from ..wording import finding_lines
+from ..model.findings import Finding
+from ..support.wording import finding_lines
 
 
 def print_json(data: object) -> None:

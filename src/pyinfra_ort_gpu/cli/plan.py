@@ -8,10 +8,11 @@ from typing import Any
 
 import click
 
-from ..findings import Finding, FindingError
+from ..fleet.report import plan_lines
+from ..model.findings import Finding, FindingError
 from ..resolve import Plan, StackPlan
 from ..resolve.skew import fleet_skew
-from ..text import printable
+from ..support.text import printable
 from .fleet import Fleet, fleet_options
 from .output import print_findings, print_json
 from .plans import exit_status, plan_fleet
@@ -83,12 +84,7 @@ def _stack_json(stack: StackPlan) -> dict[str, Any]:
 
 def _print_host(name: str, result: Plan | FindingError) -> None:
     click.secho(printable(name), bold=True)
-    for step in result.system.steps if isinstance(result, Plan) else ():
-        click.echo(f"  system: {step}")
-    for stack in result.stacks if isinstance(result, Plan) else ():
-        refused = stack.action == "refuse"
-        click.echo(f"  {stack.name}: {'refused' if refused else f'{stack.action} {stack.spec}'}")
-        for reason in () if refused else stack.reasons:
-            click.echo(f"    {printable(reason)}")
-        print_findings(stack.findings, indent="    ")
-    print_findings(result.host_findings if isinstance(result, Plan) else result.findings, "  ")
+    if isinstance(result, Plan):
+        click.echo("\n".join(f"  {line}" for line in plan_lines(result)))
+    else:
+        print_findings(result.findings, "  ")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..findings import FindingError
-from ..host import Host
+from ..model.findings import FindingError
+from ..model.host import Host
 from ..planning import plan_host
 from ..resolve import Plan
 from ..settings import parse_settings
@@ -38,14 +38,12 @@ def plan_fleet(
         raise click.UsageError(f"Give a file that describes hosts as --hosts {inventory}.")
 
     def connected(connection: Connection) -> Plan:
-        from ..converge.remote import survey
+        from ..remote.connection import survey
 
-        settings = parse_settings(connection.data())
+        settings = connection.settings()
         host = survey(connection, settings)
-        if not use_locks:  # a new lock is one of the ways to end a rollback
-            free = tuple(replace(stack, held=None) for stack in host.prefix.stacks)
-            host = replace(host, prefix=replace(host.prefix, stacks=free))
-        return plan_host(host, settings, use_locks=use_locks)
+        # A new lock is one of the ways to end a rollback.
+        return plan_host(host if use_locks else host.without_holds(), settings, use_locks=use_locks)
 
     if inventory:
         return list(fleet.visit(inventory, connected).items())

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..converge.outcome import HostOutcome, forecast
-from ..findings import FindingError
 from ..fleet.report import plan_lines, summary
+from ..model.findings import FindingError
+from ..verify.outcome import HostOutcome, forecast
 from .fleet import Fleet, fleet_options
 
 if TYPE_CHECKING:
@@ -71,12 +71,11 @@ def rollout(
 
 def _deploy(connection: Connection, dry: bool) -> HostOutcome:
     from ..converge.host import converge
-    from ..converge.remote import survey
     from ..planning import plan_host
-    from ..settings import parse_settings
+    from ..remote.connection import survey
 
-    settings = parse_settings(connection.data())
+    settings = connection.settings()
     plan = plan_host(survey(connection, settings), settings)
-    for line in plan_lines(plan):
+    for line in plan_lines(plan, brief=True):
         connection.log(line)
     return forecast(plan) if dry else converge(connection, plan)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from ..findings import FindingError
+from ..model.findings import FindingError
 from ..status import FleetStatus, HostStatus, visit_host
 from .fleet import Fleet, fleet_options
 from .output import print_json

@@ -7,30 +7,30 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
 
-from ..findings import LOST, Finding, FindingError, causes_first, error, has_error
-from ..local import locked
+from ..model.findings import LOST, Finding, FindingError, causes_first, error, has_error
 from ..planning import builds, plan_host
 from ..planning.wheels import cached_file
+from ..remote.agent import Agent
+from ..remote.pull import pull
 from ..resolve import StackPlan
-from .agent import Agent
+from ..resolve.system_model import Package
+from ..support.local import locked
 from .builder import Builder
-from .pull import pull
 from .system import install_packages
 
 _POLL = 0.2  # seconds
 
-_failures: dict[str, tuple[Finding, ...]] = {}  # by key: what any other host would meet too
-_declined: set[tuple[str, str]] = set()  # a key, and a host that cannot build it
 
-
-def with_wheel(agent: Agent, plan: StackPlan, indexes: dict[str, str]) -> StackPlan:
-    """For a plan whose wheel the controller lacks: gets it, and plans again around the real one."""
+def with_wheel(
+    agent: Agent, plan: StackPlan, indexes: dict[str, str], tools: list[Package]
+) -> StackPlan:
+    """Get the built wheel that the controller lacks, and plan again around the real file."""
     assert plan.spec
     notes: tuple[Finding, ...] = ()
     if plan.spec.wheel.measured:
         _recover(agent, plan)
     else:
-        notes = _share(agent, plan, indexes)
+        notes = _share(Builder(agent, plan, indexes, tools))
     whole = plan_host(agent.host, replace(agent.settings, stack=(plan.name,)), use_locks=False)
     (new,) = whole.stacks
     if has_error(new.findings):
@@ -53,17 +53,16 @@ def _recover(agent: Agent, plan: StackPlan) -> None:
             pull(agent, f"{folder}/{file.filename}", file.sha256, file.size)
 
 
-def _share(agent: Agent, plan: StackPlan, indexes: dict[str, str]) -> tuple[Finding, ...]:
-    """Returns, as warnings, why this host could not make a build that another then made."""
-    host = agent.host
-    key = builds.build_key(host, plan)
-    folder = builds.build_folder(key)
-    _yield_to_earlier_builder(agent, plan, key)
+def _share(builder: Builder) -> tuple[Finding, ...]:
+    """Make the build, or wait for it. Return, as warnings, why another host had to make it."""
+    agent, plan, host = builder.agent, builder.plan, builder.agent.host
+    folder = builds.build_folder(builder.key)
+    _yield_to_earlier_builder(agent, plan, builder.key)
     with _turn(agent, folder):
-        own = () if builds.cached_build(host, plan) else _build(agent, plan, key, indexes)
+        own = () if builds.cached_build(host, plan) else _build(builder)
     if not own:
         return ()
-    _declined.add((key, host.name))
+    builds.shared_build(builder.key).declined.add(host.name)
     time.sleep(5 * _POLL)  # a host that waits takes its turn
     with _turn(agent, folder):
         if builds.cached_build(host, plan):
@@ -71,16 +70,16 @@ def _share(agent: Agent, plan: StackPlan, indexes: dict[str, str]) -> tuple[Find
     raise FindingError(*own)
 
 
-def _build(agent: Agent, plan: StackPlan, key: str, indexes: dict[str, str]) -> tuple[Finding, ...]:
-    """Returns the faults that are this host's own, and leave another free to try."""
-    if key in _failures:
-        raise FindingError(*_failures[key])
-    name, builder = agent.host.name, Builder(agent, plan, key)
+def _build(builder: Builder) -> tuple[Finding, ...]:
+    """Return the faults that are this host's own, and so leave another host free to try."""
+    shared, name = builds.shared_build(builder.key), builder.agent.host.name
+    if shared.failure:
+        raise FindingError(shared.failure)
     started = False
     try:
-        builder.start(indexes)
+        builder.start()
         started = True
-        (builds.build_folder(key) / "builder").write_text(name)
+        (builds.build_folder(builder.key) / "builder").write_text(name)
         builder.finish()
     except FindingError as failure:
         first, *rest = failure.findings
@@ -95,7 +94,7 @@ def _build(agent: Agent, plan: StackPlan, key: str, indexes: dict[str, str]) -> 
                 first, message=f"{first.message} The build goes on there.", remedy=remedy
             )
         message = f"This host shares the build on {name}. {first.message}"
-        _failures[key] = (replace(first, message=message),)
+        shared.failure = replace(first, message=message)
         raise FindingError(first, *rest) from None
     return ()
 
@@ -104,12 +103,13 @@ def _yield_to_earlier_builder(agent: Agent, plan: StackPlan, key: str) -> None:
     """The host on which an earlier run began the build has hours of it done: it goes first."""
     note = builds.build_folder(key) / "builder"
     earlier = note.read_text() if note.exists() else agent.host.name
-    if earlier == agent.host.name or not builds.is_expected(key, earlier):
+    shared = builds.shared_build(key)
+    if earlier == agent.host.name or earlier not in shared.expected:
         return
     # With --serial or --parallel, its turn may only come after this host's.
     deadline = time.monotonic() + agent.settings.lock_timeout
     agent.remote.log(f"{plan.name}: waiting for {earlier}, which began this build")
-    while time.monotonic() < deadline and key not in _failures and (key, earlier) not in _declined:
+    while time.monotonic() < deadline and not shared.failure and earlier not in shared.declined:
         if (note.parent / "wheel").exists():
             return
         time.sleep(_POLL)

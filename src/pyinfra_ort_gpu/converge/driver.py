@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import time
 from contextlib import suppress
-from dataclasses import asdict
 from typing import Protocol, cast
 
-from ..findings import Finding, FindingError, error
+from ..model.findings import Finding, FindingError, error
+from ..onhost import protocol
+from ..remote.agent import Agent
+from ..remote.connection import Remote, survey
 from ..resolve import Plan
 from ..resolve.target import driver_findings
-from .agent import Agent
-from .outcome import HostOutcome
-from .remote import Remote, survey
-from .system import provide_python, system_job
+from ..verify.outcome import HostOutcome
+from .system import as_sent, provide_python, system_job
 
 _MARK = "/run/ort-gpu.rebooting"  # /run is emptied by a boot
 _REBOOT = f"""\
@@ -31,21 +31,32 @@ def install_driver(remote: Remote, plan: Plan) -> HostOutcome:
     if not (driver := plan.system.driver):
         return HostOutcome(host_findings=plan.host_findings)
     agent = Agent(remote, plan.host, plan.settings)
-    job = system_job(agent) | asdict(driver) | {"kernel": plan.host.kernel}
+    job: protocol.Driver = {
+        **system_job(agent),
+        "branch": driver.branch,
+        "module": driver.module,
+        "kernel": plan.host.kernel,
+        "packages": as_sent(driver.packages),
+        "signed": as_sent(driver.signed),
+        "headers": as_sent(driver.headers),
+        "fabric": as_sent([driver.fabric])[0] if driver.fabric else None,
+    }
     notes: list[str] = []
     try:
         notes += provide_python(agent)
         if driver.branch:
-            notes += agent.call("system.driver.install", job)
-        answer = agent.call("system.driver.activate", job)
-        if answer["reboot"] and plan.settings.driver_reboot and not remote.is_local:
+            notes += agent.call(protocol.INSTALL_DRIVER, job)
+        answer = agent.call(protocol.ACTIVATE_DRIVER, job)
+        if rebooting := bool(
+            answer["reboot"] and plan.settings.driver_reboot and not remote.is_local
+        ):
             notes += answer["notes"]
             _reboot(cast(Rebootable, remote), plan)
             notes.append("rebooted")
-            answer = agent.call("system.driver.activate", job)
+            answer = agent.call(protocol.ACTIVATE_DRIVER, job)
         notes += answer["notes"]
         if answer["reboot"]:
-            findings = [_needs_reboot(answer["reboot"], "rebooted" in notes)]
+            findings = [_needs_reboot(answer["reboot"], rebooting)]
         else:
             findings = driver_findings(survey(remote, plan.settings))
     except FindingError as failure:

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
-from typing import Any
 
-from ..catalog.cuda import cudnn_libraries
-from ..findings import FindingError
-from ..manifest import manifest_to_json
+from ..model.findings import FindingError
+from ..model.manifest import manifest_to_json
+from ..model.nvidia import cudnn_libraries
+from ..model.records import PASSED
+from ..onhost import protocol
+from ..remote.agent import Agent
 from ..resolve import StackPlan
 from ..resolve.cuda import cuda_sonames
 from ..resolve.extras import tensorrt_sonames
-from .agent import Agent
-from .outcome import StackOutcome
-from .tensorrt import provide_tensorrt
-from .verification import PASSED, outcome_of, verification_job
+from ..resolve.system_model import SystemPlan
+from ..verify.job import recorded_checks
+from ..verify.outcome import StackOutcome
+from ..verify.verdict import outcome_of
 
 
-def switch_job(plan: StackPlan) -> dict[str, Any]:
-    """What every task needs that may switch a stack."""
+def switch_job(agent: Agent, plan: StackPlan) -> protocol.Switch:
     return {
+        **agent.site,
         "name": plan.name,
         "generation": plan.installed.current if plan.installed else None,
         "on_switch": plan.settings.on_switch,
@@ -28,16 +30,18 @@ def switch_job(plan: StackPlan) -> dict[str, Any]:
     }
 
 
-def build_generation(agent: Agent, plan: StackPlan) -> StackOutcome:
+def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> StackOutcome:
     """Raises FindingError if the stack was not switched."""
-    from .ship import ship
+    from ..remote.ship import ship
 
     _provide_python(agent, plan)
-    provide_tensorrt(agent, plan)
     if not plan.lock:
         from .build import with_wheel
 
-        plan = with_wheel(agent, plan, _indexes(plan))
+        tools = [
+            p for n in system.needs if n.for_build and n.stack == plan.name for p in n.packages
+        ]
+        plan = with_wheel(agent, plan, _indexes(plan), tools)
     spec, lock = plan.spec, plan.lock
     assert spec
     assert lock
@@ -48,16 +52,17 @@ def build_generation(agent: Agent, plan: StackPlan) -> StackOutcome:
     needs = cuda_sonames(spec.wheel.build) | set(cudnn_libraries(spec.cudnn.version.major))
     needs |= set(tensorrt_sonames(spec))
     local = [file for file in lock.packages if file.local]
-    job = switch_job(plan) | {
+    job: protocol.Build = {
+        **switch_job(agent, plan),
         "manifest": manifest_to_json(plan.name, spec, lock),
         "files": ship(agent, [lock.uv, *local, *lock.extras]),
         "indexes": _indexes(plan),
         "needs": sorted(needs),
         "repair": plan.action == "repair",
         "held": plan.held,
-        "verify": verification_job(agent, plan, spec),
+        "verify": recorded_checks(agent, plan, spec),
     }
-    answer = agent.call("tasks.build", job)
+    answer = agent.call(protocol.BUILD, job)
     outcome = outcome_of(plan, spec, f"{agent.host.prefix.path}/{plan.name}", answer)
     if outcome.status not in PASSED:
         raise FindingError(*outcome.findings)
@@ -76,8 +81,8 @@ def _provide_python(agent: Agent, plan: StackPlan) -> None:
     assert plan.spec
     python = plan.spec.python
     if python.standalone and python.path not in agent.host.prefix.standalone:
-        from ..lock.python import standalone_python
-        from .ship import unpack_python
+        from ..planning.python import standalone_python
+        from ..remote.ship import unpack_python
 
         agent.remote.log(f"{plan.name}: installing a standalone Python {python.version}")
         bundled = plan.lock.python if plan.lock else None

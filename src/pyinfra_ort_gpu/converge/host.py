@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..findings import LOST, Finding, FindingError, causes_first, has_error
+from ..model.findings import LOST, Finding, FindingError, causes_first, has_error
+from ..model.records import PASSED, OriginRecord
+from ..onhost import protocol
 from ..planning import plan_host, plan_repair
+from ..remote.agent import Agent
+from ..remote.connection import Remote, survey
 from ..resolve import Plan, StackPlan
-from .agent import Agent
+from ..verify.outcome import HostOutcome, StackOutcome, refused
+from ..verify.verdict import findings_of, still_proven, verify_current
 from .generation import build_generation, switch_job
-from .outcome import HostOutcome, StackOutcome, refused
-from .remote import Remote, survey
 from .system import SystemOutcome, prepare_system, settle_system
-from .verification import PASSED, findings_of, still_proven, verify_current
 
 # Faults that may lie in the stack's own files, which a new generation replaces.
 _MENDABLE = {
@@ -41,11 +43,14 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
                 replace(stack, findings=stack.findings + before.findings)
             )
         elif stack.action != "keep":
-            outcomes[stack.name] = _renew(agent, stack)
+            outcomes[stack.name] = _renew(agent, plan, stack)
         elif _mendable(outcomes[stack.name]):
             outcomes[stack.name] = _repair(agent, plan, stack, outcomes[stack.name])
         elif stack.installed and stack.installed.unfinished:
             outcomes[stack.name] = _finish(agent, stack, outcomes[stack.name])
+        outcome = outcomes[stack.name]
+        if outcome.changed or (stack.action == "keep" and outcome.status in PASSED):
+            _note_origin(agent, stack)
     return settled(agent, plan, [outcomes[stack.name] for stack in plan.stacks], before)
 
 
@@ -59,9 +64,25 @@ def settled(
     return HostOutcome(tuple(stacks), findings, before.notes + after.notes)
 
 
-def _renew(agent: Agent, stack: StackPlan) -> StackOutcome:
+def _note_origin(agent: Agent, stack: StackPlan) -> None:
+    """Record on the host which settings came from outside the inventory, if that has changed."""
+    given = agent.settings.origin
+    origin = replace(given, digest=stack.digest) if given.keywords or given.options else None
+    if origin == (stack.installed and stack.installed.origin) or not agent.host.prefix.writable:
+        return
+    record = OriginRecord(
+        deploy=given.deploy,
+        keywords=dict(given.keywords),
+        options=dict(given.options),
+        digest=stack.digest,
+    )
+    job = protocol.NoteOrigin(**agent.site, name=stack.name, origin=record if origin else None)
+    agent.call(protocol.NOTE_ORIGIN, job)
+
+
+def _renew(agent: Agent, plan: Plan, stack: StackPlan) -> StackOutcome:
     try:
-        return build_generation(agent, stack)
+        return build_generation(agent, stack, plan.system)
     except FindingError as failure:
         findings = causes_first([*stack.findings, *failure.findings])
     outcome = StackOutcome(
@@ -87,7 +108,7 @@ def _mendable(outcome: StackOutcome) -> bool:
 def _repair(agent: Agent, plan: Plan, stack: StackPlan, failed: StackOutcome) -> StackOutcome:
     agent.remote.log(f"{stack.name}: it failed its verification, and is being rebuilt")
     repair = plan_repair(plan, stack)
-    outcome = failed if repair.action == "refuse" else _renew(agent, repair)
+    outcome = failed if repair.action == "refuse" else _renew(agent, plan, repair)
     if outcome.status not in PASSED:
         return replace(outcome, findings=causes_first([*outcome.findings, *repair.findings]))
     cause = failed.findings[0]
@@ -101,7 +122,7 @@ def _finish(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutco
     if has_error(outcome.findings) or not agent.host.prefix.writable:
         return outcome
     findings = [finding for finding in outcome.findings if finding.code != "old-generation"]
-    findings += findings_of(agent.call("tasks.finish", switch_job(stack)))
+    findings += findings_of(agent.call(protocol.FINISH, switch_job(agent, stack)))
     return replace(
         outcome, note="finished a run that was cut off", changed=True, findings=tuple(findings)
     )

@@ -6,20 +6,21 @@ import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from ..catalog.jetpack import jetpack_source
 from ..catalog.platforms import driver_packages
 from ..explain.failures import explain_failure
-from ..findings import Finding, FindingError, error
+from ..model.findings import Finding, FindingError, error
+from ..onhost import protocol
+from ..remote.agent import Agent
 from ..resolve import Plan
 from ..resolve.model import platform_of
 from ..resolve.system import libraries_of
 from ..resolve.system_model import Package
 from ..resolve.system_record import read_record
-from ..text import split_login
-from .agent import Agent
-from .outcome import StackOutcome
+from ..support.text import split_login
+from ..verify.outcome import StackOutcome
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def prepare_system(agent: Agent, plan: Plan) -> SystemOutcome:
     notes: list[str] = []
     findings: list[Finding] = []
     blocked = []
-    for need in system.needs:
+    for need in (need for need in system.needs if not need.for_build):
         try:
             notes += provide_python(agent)
             notes += install_packages(agent, need.packages, need.paths)
@@ -43,8 +44,8 @@ def prepare_system(agent: Agent, plan: Plan) -> SystemOutcome:
             findings += failure.findings
             blocked.append(need.stack)
     # A host whose only Python will be a standalone one is arranged afterwards.
-    if system.strict is not None and agent.python and not blocked:
-        arranged = _attempt(lambda: _arrange(agent, strict=system.strict))
+    if (strict := system.strict) is not None and agent.python and not blocked:
+        arranged = _attempt(lambda: _arrange(agent, {"strict": strict}))
         notes += arranged.notes
         findings += arranged.findings
     return SystemOutcome(tuple(notes), tuple(findings), tuple(blocked))
@@ -56,11 +57,12 @@ def settle_system(agent: Agent, plan: Plan, stacks: Sequence[StackOutcome]) -> S
     if not host.root:
         return SystemOutcome()
     registered = read_record(host).registered
-    wishes: dict[str, object] = {}
+    wishes: protocol.Loader = {}
     current = {s.name for s in host.prefix.stacks if s.current} | {
         s.name for s in stacks if s.current
     }
-    if system.registered in ("", *(libraries_of(host, name) for name in current)):
+    possible = ("", *(libraries_of(host, name) for name in current))
+    if system.registered is not None and system.registered in possible:
         wishes["registered"] = system.registered
     elif any(stack.changed and libraries_of(host, stack.name) == registered for stack in stacks):
         wishes["registered"] = registered  # the cache holds the old generation's sonames
@@ -68,9 +70,9 @@ def settle_system(agent: Agent, plan: Plan, stacks: Sequence[StackOutcome]) -> S
         wishes["strict"] = True
 
     def settle() -> list[str]:
-        notes = _arrange(agent, **wishes) if wishes else []
+        notes = _arrange(agent, wishes) if wishes else []
         if system.restore:
-            notes += agent.call("system.tasks.restore", system_job(agent))
+            notes += agent.call(protocol.RESTORE, system_job(agent))
         return notes
 
     return _attempt(settle)
@@ -94,8 +96,12 @@ def install_packages(
     if not job["manager"] or (not job["source"] and any(each.nvidia for each in wanted)):
         message = f"No repository is known that has {names} for {agent.host.os}."
         raise FindingError(error("unsupported-os", message, "Install them by hand."))
-    job |= {"packages": list(map(asdict, wanted)), "paths": list(paths)}
-    return tuple(agent.call("system.tasks.install", job))
+    request: protocol.Packages = {**job, "packages": as_sent(wanted), "paths": list(paths)}
+    return tuple(agent.call(protocol.INSTALL_PACKAGES, request))
+
+
+def as_sent(packages: Iterable[Package]) -> list[protocol.Package]:
+    return [cast(protocol.Package, asdict(package)) for package in packages]
 
 
 def provide_python(agent: Agent) -> list[str]:
@@ -108,7 +114,7 @@ def provide_python(agent: Agent) -> list[str]:
     inputs = [system_job(agent)["manager"], str(settings.lock_timeout), settings.proxy or ""]
     script = Path(__file__).with_name("python.sh").read_text("utf-8")
     command = f"sh -c {shlex.quote(script)}"
-    output = agent.remote.run(command, inputs, silence=settings.timeout)
+    output = agent.remote.run(command, inputs, silence=settings.timeout, label="install python3")
     if not output.ok:
         failure = error(
             "package-failed", "python3 could not be installed.", "Install it, and run again."
@@ -118,17 +124,19 @@ def provide_python(agent: Agent) -> list[str]:
     return ["installed python3"]
 
 
-def system_job(agent: Agent) -> dict[str, Any]:
-    """What every task of `onhost.system` needs."""
+def system_job(agent: Agent) -> protocol.System:
     platform = platform_of(agent.host)
     return {
-        "manager": platform.manager if platform else "apt" if agent.host.jetson else None,
+        **agent.site,
+        "manager": platform.manager if platform else "apt" if agent.host.jetson else "",
         "source": _source(agent),
         "driver_packages": driver_packages(),
+        "branch": None,
+        "module": "",
     }
 
 
-def _source(agent: Agent) -> dict[str, Any] | None:
+def _source(agent: Agent) -> protocol.Source | None:
     host = agent.host
     mirror, login = split_login(agent.settings.repo_url or "")
     platform = platform_of(host)
@@ -138,7 +146,10 @@ def _source(agent: Agent) -> dict[str, Any] | None:
         source = platform.repository.source(mirror)
     else:
         return None
-    return asdict(source) | {
+    return {
+        "url": source.url,
+        "suite": source.suite,
+        "key_url": source.key_url,
         "fingerprint": agent.settings.repo_fingerprint or source.fingerprint,
         "suffix": "" if mirror else source.suffix,
         "login": login,
@@ -146,8 +157,8 @@ def _source(agent: Agent) -> dict[str, Any] | None:
     }
 
 
-def _arrange(agent: Agent, **wishes: object) -> list[str]:
-    return list(agent.call("system.tasks.arrange", system_job(agent) | {"loader": wishes}))
+def _arrange(agent: Agent, wishes: protocol.Loader) -> list[str]:
+    return agent.call(protocol.ARRANGE, protocol.Arrange(**system_job(agent), loader=wishes))
 
 
 def _attempt(step: Callable[[], list[str]]) -> SystemOutcome:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..model.records import PASSED
+from ..onhost import protocol
 from ..planning.host import local_supply
+from ..remote.agent import Agent
+from ..remote.connection import Remote
 from ..resolve import Plan, StackPlan
 from ..resolve.drift import settings_digest
-from .agent import Agent
+from ..resolve.origin import unseen_keywords
+from ..verify.job import recorded_checks
+from ..verify.outcome import HostOutcome, StackOutcome, refused
+from ..verify.verdict import outcome_of, verify_current
 from .generation import switch_job
 from .host import settled
-from .outcome import HostOutcome, StackOutcome, refused
-from .remote import Remote
-from .verification import PASSED, outcome_of, verification_job, verify_current
 
 
 def verify(remote: Remote, plan: Plan) -> HostOutcome:
@@ -41,13 +45,16 @@ def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
         return replace(verify_current(agent, [stack])[0], note="already rolled back")
     assert stack.spec
     assert stack.installed
-    job = switch_job(stack) | {
-        "hold": settings_digest(stack.settings, local_supply(agent.host, stack.settings)),
-        "verify": verification_job(agent, stack, stack.spec),
+    digests = [settings_digest(stack.settings, local_supply(agent.host, stack.settings))]
+    if stack.installed.origin and unseen_keywords(stack.installed, agent.settings):
+        digests.append(stack.installed.origin.digest)  # it must hold against its own deploy too
+    job: protocol.Rollback = {
+        **switch_job(agent, stack),
+        "hold": "\n".join(digests),
+        "verify": recorded_checks(agent, stack, stack.spec),
     }
-    outcome = outcome_of(
-        stack, stack.spec, stack.installed.folder, agent.call("tasks.rollback", job)
-    )
+    answer = agent.call(protocol.ROLLBACK, job)
+    outcome = outcome_of(stack, stack.spec, stack.installed.folder, answer)
     if outcome.status not in PASSED:
         note = f"left as it was, since generation {stack.installed.previous} did not pass"
         return replace(refused(stack), note=note, findings=outcome.findings)
@@ -61,7 +68,7 @@ def remove(remote: Remote, plan: Plan) -> HostOutcome:
     outcomes = []
     for stack in plan.stacks:
         if stack.action == "remove":
-            left = agent.call("tasks.remove", {"name": stack.name})["left"]
+            left = agent.call(protocol.REMOVE, protocol.Named(**agent.site, name=stack.name))
             note = "its folder stays, since it holds other files" if left else ""
             outcomes.append(
                 StackOutcome(stack.name, "removed", stack.spec, note=note, changed=True)

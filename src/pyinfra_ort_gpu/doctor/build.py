@@ -8,12 +8,13 @@ from dataclasses import replace
 from packaging.version import Version
 
 from ..catalog.declared import declared_build
-from ..catalog.model import Catalog, OrtBuild
-from ..tags import abi
-from ..versions import minor
+from ..model import nvidia
+from ..model.wheels import Catalog, OrtBuild
+from ..support.tags import abi
+from ..support.versions import minor
 from .environment import Environment
 
-_NVIDIA = re.compile(r"lib(cudart|cudnn|cublas|cublasLt|cufft|curand|nvrtc)\.so\.([\d.]*\d)")
+_NVIDIA = re.compile(rf"({nvidia.pattern(nvidia.CORE, 'libcudnn')})\.so\.([\d.]*\d)")
 # The releases that open cuDNN at run time, and so do not name it in their headers, all use this.
 _UNLINKED_CUDNN = 9
 
@@ -26,11 +27,11 @@ def identify(environment: Environment, catalog: Catalog) -> OrtBuild | None:
     kernels = ort.provider or ort.module  # before 1.8 the provider was a part of the module
     names = (*ort.opens, *ort.module.needed, *kernels.needed)
     linked = {match[1]: match for name in names if (match := _NVIDIA.fullmatch(name))}
-    numbered = linked.get("cudart") or linked.get("cublas")
+    numbered = linked.get(nvidia.RUNTIME.stem) or linked.get(nvidia.BLAS.stem)
     cuda = Version(numbered[2]) if numbered else ort.cuda
     if not cuda or not (kernels.sass or kernels.ptx):
         return None
-    cudnn = Version(linked["cudnn"][2]).major if "cudnn" in linked else _UNLINKED_CUDNN
+    cudnn = Version(linked["libcudnn"][2]).major if "libcudnn" in linked else _UNLINKED_CUDNN
     for build in catalog.ort:
         known = (build.version, build.arch, build.cuda.major, build.cudnn_major, build.sass)
         if known == (ort.version, kernels.machine, cuda.major, cudnn, kernels.sass):
@@ -46,7 +47,7 @@ def identify(environment: Environment, catalog: Catalog) -> OrtBuild | None:
         sass=kernels.sass,
     )
     libraries = {match[0] for match in linked.values()}
-    if "cudnn" not in linked:
+    if "libcudnn" not in linked:
         libraries |= {*declared.libraries}
     return replace(
         declared,

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..catalog.jetpack import JetPack, find_jetpack
-from ..catalog.model import Catalog, OrtBuild
-from ..host import Host, Python
+from ..model.host import Host, Python
+from ..model.stack import Spec
+from ..model.wheels import Catalog, OrtBuild
 from ..resolve import Supply, Target
 from ..resolve.choose import choose
 from ..resolve.model import Request
 from ..settings import StackSettings
-from ..stack import Spec
-from ..versions import Wanted
+from ..support.versions import Wanted
 from .build import identify
 from .environment import Binary, Environment
 from .loader import Resolution, resolve, unusable

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..catalog.cuda import cudnn_libraries, cudnn_objection
-from ..findings import Finding, error, warning
+from ..catalog.cuda import cudnn_objection
+from ..model.findings import Finding, error, warning
+from ..model.nvidia import cudnn_libraries
 from .case import Case
 from .libraries import cudnn_cuda_major, cudnn_requirement, wheel_folder
 from .loader import Found, Resolution, unusable

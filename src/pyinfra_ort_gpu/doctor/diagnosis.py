@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-from ..converge.verification import PATIENCE, findings_of, gpus_job
-from ..findings import CODES, Finding, causes_first, has_error
-from ..onhost import judge
-from ..resolve.kernels import kernels_for
+from ..model.findings import CODES, Finding, causes_first, has_error
+from ..onhost.protocol import Outcome, Subject
+from ..verify.verdict import findings_of
 from .case import Case
 from .cudnn import check_cudnn
 from .libraries import check_libraries
@@ -20,42 +18,36 @@ from .system import check_cxx, check_driver_library, check_fit, check_jetson
 # CUDA also calls the driver too old when its own libraries are the wrong ones.
 _DRIVER = {*CODES[CODES.index("secure-boot") : CODES.index("no-gpu")]} - {"driver-too-old"}
 _RESULTS = ("wrong-result", "cpu-fallback", "inference-failed", "timeout")
-# How the verification, which is made for our stacks, words its advice.
-_STACK_ADVICE = ("deploys/ort_gpu.py repairs", "`ort-gpu doctor`", "ort_cuda_source")
 
 
-def verification_job(case: Case, manifest: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    """None where there is nothing that could be verified."""
-    if has_error(check_installation(case)):
-        return None
-    kernels = kernels_for(case.build, case.target.capabilities) if case.build else "native"
+def subject_of(case: Case) -> Subject:
+    """Describe an environment that is no stack of ours, as a manifest would."""
     needs = []
     for name in case.build.libraries if case.build else ():
         found = case.libraries.get(name)
         # The probe asks as Python, and so without the search path that is in ORT's own files.
         needs.append(found.file.real if found and found.route in ("rpath", "runpath") else name)
     return {
-        "python": case.environment.python,
-        "prelude": case.prelude,
-        "gpus": gpus_job(case.target),
         "needs": needs,
-        "libraries": manifest["libraries"] if manifest else {},
+        "libraries": {},
         "cuda_major": case.build.cuda.major if case.build else None,
-        "model": None,
-        "torch": bool(manifest and case.environment.torch),
-        "patience": PATIENCE[kernels],
+        "c_api": False,
+        "tensorrt": False,
+        "torch": False,
     }
 
 
-def diagnose(case: Case, answer: dict[str, Any] | None = None) -> tuple[Finding, ...]:
-    """`answer` is the verification's."""
+def diagnose(case: Case, answer: Outcome | None = None) -> tuple[Finding, ...]:
+    """Name the causes that the files show, and whatever the verification's answer adds to them."""
     observed = findings_of(answer) if answer else []
     causes = list(_from_files(case, any(f.code == "driver-stub" for f in observed)))
     some_gpu_ran = bool(answer and any(run["errors"] for run in answer["runs"]))
     effects = [
         _reworded(case, finding, causes, some_gpu_ran)
         for finding in observed
-        if _adds_to(causes, finding) and not _harmless_mixture(case, finding, answer)
+        # One of our stacks fails here whenever it would fail deploys/verify.py.
+        if (case.redeploy and not has_error(causes))
+        or (_adds_to(causes, finding) and not _harmless_mixture(case, finding, answer))
     ]
     return causes_first([*causes, *effects])
 
@@ -75,14 +67,14 @@ def _from_files(case: Case, said_stub: bool) -> Iterator[Finding]:
 def _adds_to(causes: list[Finding], finding: Finding) -> bool:
     """Beside a known cause, guesses from ONNX Runtime's error text would only mislead."""
     errors = {cause.code for cause in causes if cause.severity == "error"}
-    if "compat" in finding.remedy and any(c.code == "compat-unsupported" for c in causes):
+    if finding.kind == "compat" and any(c.code == "compat-unsupported" for c in causes):
         return False
     return not errors or (finding.code in (*_DRIVER, *_RESULTS) and finding.code not in errors)
 
 
-def _harmless_mixture(case: Case, finding: Finding, answer: dict[str, Any] | None) -> bool:
+def _harmless_mixture(case: Case, finding: Finding, answer: Outcome | None) -> bool:
     """cuDNN came from several folders just as foreseen, and `check_cudnn` saw one release."""
-    if case.redeploy or not answer or judge.SCATTERED not in finding.message:
+    if case.redeploy or not answer or finding.kind != "scattered":
         return False
     foreseen = {f.file.folder for name, f in case.libraries.items() if f and "libcudnn" in name}
     loaded = (path for run in answer["runs"] for path in run["loaded"] if "/libcudnn" in path)
@@ -90,11 +82,11 @@ def _harmless_mixture(case: Case, finding: Finding, answer: dict[str, Any] | Non
 
 
 def _reworded(case: Case, finding: Finding, causes: list[Finding], some_gpu_ran: bool) -> Finding:
-    if finding.message.startswith(judge.HIDDEN):
+    if finding.kind == "hidden":
         # To hide some of the GPUs is what the variable is for.
-        severity = "info" if some_gpu_ran else finding.severity
+        severity = "info" if some_gpu_ran and not case.redeploy else finding.severity
         return replace(finding, severity=severity, remedy="unset CUDA_VISIBLE_DEVICES")
-    if not any(advice in finding.remedy for advice in _STACK_ADVICE):
+    if finding.kind not in ("stack", "scattered", "no-module"):
         return finding
     if has_error(causes) or finding.code == "cpu-fallback":
         return replace(finding, remedy="Mend the causes above, then run this again.")
@@ -102,8 +94,7 @@ def _reworded(case: Case, finding: Finding, causes: list[Finding], some_gpu_ran:
         stray = finding.code == "library-stray" and case.environment.variables.get("LD_PRELOAD")
         return replace(finding, remedy="unset LD_PRELOAD" if stray else case.redeploy)
     installed = ort_distributions(case)
-    if finding.code == "broken-install" and installed:
-        pins = [f"{each.name}=={each.version}" for each in installed[:1]]
-        if "No module named" in finding.message:  # installing it again brings what it requires
-            return replace(finding, remedy=pip(case, add=pins))
+    if finding.kind == "no-module" and installed:  # installing it again brings what it requires
+        pin = f"{installed[0].name}=={installed[0].version}"
+        return replace(finding, remedy=pip(case, add=[pin]))
     return replace(finding, remedy="No smaller repair is known. Deploy a stack that fits.")

@@ -9,7 +9,8 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from ..versions import find_version
+from ..onhost import protocol
+from ..support.versions import find_version
 
 
 @dataclass(frozen=True)
@@ -112,10 +113,10 @@ class Environment:
         return find_version(library.real.rpartition(".so.")[2])
 
 
-def read_environment(seen: Mapping[str, Any]) -> Environment:
+def read_environment(python: str, seen: protocol.Inside) -> Environment:
     search, ort, torch = seen["search"], seen["ort"], seen["torch"]
     return Environment(
-        python=seen["python"],
+        python=python,
         version=Version(seen["version"]),
         prefix=seen["prefix"],
         site=seen["site"],
@@ -125,25 +126,25 @@ def read_environment(seen: Mapping[str, Any]) -> Environment:
                 folder: {name: _binary(facts) for name, facts in listing.items()}
                 for folder, listing in search["folders"].items()
             },
-            tuple(map(tuple, search["path"])),
-            tuple(map(tuple, search["cache"])),
+            tuple((entry, folder) for entry, folder in search["path"]),
+            tuple((name, folder) for name, folder in search["cache"]),
             tuple(search["defaults"]),
         ),
-        ort=ort and _ort(ort),
-        torch=torch and Torch(torch["folder"], torch["version"], _version(torch["cuda"])),
+        ort=_ort(ort) if ort else None,
+        torch=Torch(torch["folder"], torch["version"], _version(torch["cuda"])) if torch else None,
         distributions=tuple(
             Distribution(row["name"], version, row["site"], row["files"], tuple(row["missing"]))
             for row in seen["distributions"]
             if (version := _version(row["version"]))
         ),
-        loaded=tuple(map(_binary, seen["loaded"].values())),
+        loaded=tuple(map(_binary, seen["loaded"])),
         conda=seen["conda"],
         tools=seen["tools"],
         variables=seen["variables"],
     )
 
 
-def _ort(seen: Mapping[str, Any]) -> Ort:
+def _ort(seen: protocol.Ort) -> Ort:
     binaries = {role: _binary(facts) for role, facts in seen["binaries"].items()}
     return Ort(
         seen["folder"],
@@ -156,7 +157,7 @@ def _ort(seen: Mapping[str, Any]) -> Ort:
     )
 
 
-def _binary(facts: Mapping[str, Any]) -> Binary:
+def _binary(facts: protocol.Binary) -> Binary:
     values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in facts.items()}
     return Binary(**values)
 

@@ -6,24 +6,14 @@ import re
 from collections.abc import Iterator
 
 from ..catalog.cuda import cudnn_objection
-from ..findings import Finding, error, warning
-from ..stack import Spec
-from ..versions import minor
+from ..model.findings import Finding, error, warning
+from ..model.nvidia import BY_STEM, cudnn_wheel, stem
+from ..model.stack import Spec
+from ..support.versions import minor
 from .case import Case
 from .environment import Binary
 from .loader import resolve, unusable
 from .remedies import pip, put_first, reinstall, switch, system_install, take_away
-
-# The extra of NVIDIA's cuda-toolkit wheel that brings each library, and its folder before CUDA 13.
-_COMPONENTS = {
-    "libcublas": ("cublas", "cublas"),
-    "libcublasLt": ("cublas", "cublas"),
-    "libcudart": ("cudart", "cuda_runtime"),
-    "libcufft": ("cufft", "cufft"),
-    "libcurand": ("curand", "curand"),
-    "libnvrtc": ("nvrtc", "cuda_nvrtc"),
-    "libnvJitLink": ("nvjitlink", "nvjitlink"),
-}
 
 
 def check_libraries(case: Case) -> Iterator[Finding]:
@@ -66,7 +56,7 @@ def cudnn_requirement(case: Case) -> str:
     """The newest cuDNN wheel for this build that serves the host's GPUs."""
     build = case.build
     assert build
-    project = f"nvidia-cudnn-cu{build.cuda.major}"
+    project = cudnn_wheel(build.cuda.major)
     versions = [
         release.version
         for release in case.catalog.cudnn_wheels(build, case.host.arch)
@@ -116,12 +106,8 @@ def _listed(names: list[str]) -> str:
     return f"{', '.join(names)} {'is' if len(names) == 1 else 'are'}"
 
 
-def _stem(name: str) -> str:
-    return name.partition(".so")[0]
-
-
 def _runtime(case: Case) -> Binary | None:
-    return next((f.file for n, f in case.libraries.items() if f and _stem(n) == "libcudart"), None)
+    return next((f.file for n, f in case.libraries.items() if f and stem(n) == "libcudart"), None)
 
 
 def _copies(case: Case) -> Iterator[tuple[str, str, Binary]]:
@@ -146,7 +132,7 @@ def _within_reach(case: Case) -> tuple[list[str], list[str]]:
             for folder, name, file in _copies(case)
             if name in absent
             and folder not in folders
-            and (_stem(name) != "libcudnn" or cudnn_cuda_major(case, file) in majors)
+            and (stem(name) != "libcudnn" or cudnn_cuda_major(case, file) in majors)
         )
         if not (folder := next(holding, None)):
             return folders, absent
@@ -155,13 +141,13 @@ def _within_reach(case: Case) -> tuple[list[str], list[str]]:
 
 def _other_major(case: Case, name: str) -> tuple[str, str] | None:
     copies = ((other, folder) for folder, other, file in _copies(case) if other == file.soname)
-    return next((copy for copy in copies if _stem(copy[0]) == _stem(name)), None)
+    return next((copy for copy in copies if stem(copy[0]) == stem(name)), None)
 
 
 def _for_what_is_there(case: Case, others: dict[str, tuple[str, str]]) -> Spec | None:
     """Another release is a far smaller download than another CUDA."""
     assert case.build
-    majors = {_stem(name): other.split(".")[2] for name, (other, _) in others.items()}
+    majors = {stem(name): other.split(".")[2] for name, (other, _) in others.items()}
     cuda = majors.get("libcudart") or majors.get("libcublas")
     if not cuda and majors.get("libcudnn") in (None, str(case.build.cudnn_major)):
         return None
@@ -174,24 +160,24 @@ def _would_break_torch(case: Case, absent: list[str]) -> bool:
     installed = any(
         each.name.startswith("nvidia-cudnn-cu") for each in case.environment.distributions
     )
-    return installed and "libcudnn" in map(_stem, absent)
+    return installed and "libcudnn" in map(stem, absent)
 
 
 def _supply(case: Case, absent: list[str], folders: list[str]) -> str:
     build = case.build
     assert build
     steps, wheels = [], []
-    stems = {_stem(name) for name in absent}
+    stems = {stem(name) for name in absent}
     if "libz" in stems:
         steps.append(system_install(case, "zlib1g", "zlib"))
     if case.tegra and stems - {"libz"}:
         steps.append(system_install(case, "nvidia-jetpack-runtime"))
     elif not case.tegra:
-        if components := sorted({_COMPONENTS[stem] for stem in stems & {*_COMPONENTS}}):
-            extras = ",".join(extra for extra, _ in components)
+        if libraries := [BY_STEM[each] for each in sorted(stems) if each in BY_STEM]:
+            extras = ",".join(sorted({library.extra for library in libraries}))
             wheels.append(f"cuda-toolkit[{extras}]=={_toolkit_minor(case)}.*")
-            shared = f"cu{build.cuda.major}" if build.cuda.major >= 13 else None
-            folders = [*folders, *(wheel_folder(case, shared or own) for _, own in components)]
+            own = (wheel_folder(case, library.folder(build.cuda.major)) for library in libraries)
+            folders = [*folders, *own]
         if "libcudnn" in stems:
             wheels.append(cudnn_requirement(case))
             folders = [*folders, wheel_folder(case, "cudnn")]

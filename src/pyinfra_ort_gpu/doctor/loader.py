@@ -7,24 +7,20 @@ and tells whether a remedy would help.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from ..catalog.cuda import cudnn_libraries
-from ..catalog.model import OrtBuild
-from ..onhost.examine.libraries import WATCHED
+from ..model.loader import CXX, WATCHED, search_order
+from ..model.nvidia import DRIVER, cudnn_libraries
+from ..model.wheels import OrtBuild
 from .environment import Binary, Environment
-
-DRIVER, CXX = "libcuda.so.1", "libstdc++.so.6"
-Route = Literal["preloaded", "rpath", "path", "runpath", "system"]
 
 
 @dataclass(frozen=True)
 class Found:
     file: Binary
     folder: str  # where the loader met it, which may hold only a link
-    route: Route
+    route: str  # "preloaded", or one of those of `search_order`
 
 
 Resolution = dict[str, Found | None]
@@ -97,16 +93,10 @@ class _Loader:
 
     def search(self, name: str, chain: tuple[Binary, ...]) -> Found | None:
         """A file for another machine is passed over. A damaged one ends the search."""
-        for route, folder in self._folders(name, chain):
+        rpath = [folder for binary in chain for folder in binary.rpath]
+        system = [*(f for cached, f in self.places.cache if cached == name), *self.places.defaults]
+        for route, folder in search_order(rpath, self.path, chain[0].runpath, system):
             file = self.places.folders.get(folder, {}).get(name)
             if file and file.machine in ("", self.machine):
                 return Found(file, folder, route)
         return None
-
-    def _folders(self, name: str, chain: tuple[Binary, ...]) -> Iterator[tuple[Route, str]]:
-        if not chain[0].runpath:
-            yield from (("rpath", folder) for binary in chain for folder in binary.rpath)
-        yield from (("path", folder) for folder in self.path)
-        yield from (("runpath", folder) for folder in chain[0].runpath)
-        yield from (("system", folder) for cached, folder in self.places.cache if cached == name)
-        yield from (("system", folder) for folder in self.places.defaults)

@@ -9,8 +9,8 @@ from shlex import join
 from packaging.requirements import Requirement
 
 from ..catalog.cuda import defects
-from ..findings import Finding, error, warning
-from ..stack import Spec
+from ..model.findings import Finding, error, warning
+from ..model.stack import Spec
 from .case import Case
 from .environment import Distribution, Ort
 from .remedies import ort_distributions, pip, switch

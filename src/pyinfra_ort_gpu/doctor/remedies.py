@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from shlex import join, quote
 
 from ..catalog.cuda import defects
-from ..stack import Spec
+from ..model.stack import Spec
 from .case import Case
 from .environment import Binary, Distribution
 from .loader import Found

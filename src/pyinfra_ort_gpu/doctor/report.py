@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from ..findings import Finding, causes_first, has_error
-from ..stack import Spec
+from ..model.findings import Finding, causes_first, has_error
+from ..model.stack import Spec
+from ..model.statuses import Status, worst
+from ..onhost.protocol import Outcome
 from .case import Case
-
-_WORST_FIRST = ("failed", "busy", "needs-preload", "staged", "verified")
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,10 @@ class Examined:
     hardware: tuple[Finding, ...] = ()  # about the driver and the GPUs that it must serve
     own: tuple[Finding, ...] = ()
     case: Case | None = None  # None: the interpreter was not run
-    answer: dict[str, Any] | None = None  # the verification's
+    answer: Outcome | None = None  # from the verification
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
         if not self.answer or not self.case:
             return "failed"
         if has_error(self.own):
@@ -81,7 +81,7 @@ class Report:
             return "unreachable"
         if has_error(self.host_findings):
             return "failed"
-        return min((e.status for e in self.environments), key=_WORST_FIRST.index, default="failed")
+        return worst(each.status for each in self.environments)
 
     def to_json(self) -> dict[str, Any]:
         proposal = self.proposal

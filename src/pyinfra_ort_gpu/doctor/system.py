@@ -9,16 +9,18 @@ from dataclasses import replace
 from packaging.version import Version
 
 from ..catalog.cuda import defects
-from ..catalog.model import Wheel
-from ..findings import Finding, error, warning
+from ..model.findings import Finding, error, warning
+from ..model.loader import CXX
+from ..model.nvidia import DRIVER
+from ..model.stack import PythonChoice
+from ..model.wheels import Wheel
 from ..resolve.fit import fit_wheel
 from ..resolve.model import Fit
 from ..resolve.reasons import clause
-from ..stack import PythonChoice
-from ..versions import find_version
+from ..support.versions import find_version
 from .build import is_published
 from .case import Case
-from .loader import CXX, DRIVER, Found
+from .loader import Found
 from .remedies import conda_install, pip, put_first, switch, system_install, take_away
 
 _FATAL = ("glibc-too-old", "exec-stack", "no-kernel-image", "driver-too-old", "ptx-too-new")

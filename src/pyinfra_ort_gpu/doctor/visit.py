@@ -6,26 +6,32 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from shlex import join
-from typing import Any
 
 from ..catalog.store import load_catalog
-from ..converge.agent import Agent
-from ..converge.remote import Remote, survey
 from ..explain.failures import explain_failure
-from ..findings import Finding, FindingError, causes_first, error, has_error
-from ..host import Host
-from ..manifest import FORMAT, newer_manifest
+from ..model.findings import Finding, FindingError, causes_first, error, has_error
+from ..model.host import Host
+from ..model.manifest import FORMAT, newer_manifest
+from ..model.stack import InstalledStack
+from ..onhost import protocol
 from ..planning import plan_host
+from ..remote.agent import Agent
+from ..remote.connection import Remote, survey
+from ..remote.ship import lent
 from ..resolve import Target, check_host, find_target
 from ..resolve.drift import drift_findings
+from ..resolve.origin import told_of_keywords, unseen_keywords
 from ..settings import HostSettings, StackSettings
-from ..text import redact
+from ..support.text import redact
+from ..verify.job import checks_for, model_files
 from .case import Case
-from .diagnosis import diagnose, verification_job
+from .diagnosis import diagnose, subject_of
 from .environment import read_environment
+from .packages import check_installation
 from .report import Examined, Proposal, Report
 
 _DEPLOY = "pyinfra_ort_gpu.deploys.ort_gpu"
+_ITS_OWN = "Run deploys/ort_gpu.py with the inventory that made this stack. That repairs it."
 
 
 @dataclass(frozen=True)
@@ -62,35 +68,46 @@ def examine(remote: Remote, settings: HostSettings, question: Question) -> Repor
 
 def _examine(agent: Agent, question: Question) -> list[Examined]:
     host, settings = agent.host, agent.settings
-    job = {
-        "pythons": [question.python] if question.python else _default_pythons(host, settings),
-        "folders": [folder for toolkit in host.toolkits for folder in toolkit.folders],
-        "patience": settings.response_timeout,
-    }
-    examined: list[Examined] = []
-    cases: dict[int, Case] = {}
-    jobs: dict[int, dict[str, Any]] = {}
-    for number, seen in enumerate(agent.call("examine.tasks.look", job)):
-        manifest = seen.get("manifest")
-        name = manifest["stack"] if manifest else None
-        own = next((s for s in settings.stacks if s.name == name), settings.chosen[0])
-        target, hardware = _target(host, own)
-        findings = [*_obstacles(seen, question), *_drift(host, seen["python"])]
-        examined.append(Examined(seen["python"], name, tuple(hardware), tuple(findings)))
-        if not has_error(findings):
-            redeploy = _redeploy(question) if manifest else None
-            case = Case(host, target, read_environment(seen), load_catalog(), redeploy)
-            cases[number] = case
-            if wanted := verification_job(case, manifest):
-                jobs[number] = wanted | {"patience": own.verify_timeout or wanted["patience"]}
+    job = protocol.Look(
+        pythons=[question.python] if question.python else _default_pythons(host, settings),
+        folders=[folder for toolkit in host.toolkits for folder in toolkit.folders],
+        patience=settings.response_timeout,
+    )
+    return [_examine_one(agent, question, seen) for seen in agent.call(protocol.LOOK, job)]
 
-    results = agent.call("examine.tasks.verify", {"environments": [*jobs.values()]}) if jobs else []
-    answers = dict(zip(jobs, results, strict=True))
-    for number, case in cases.items():
-        each, answer = examined[number], answers.get(number)
-        own_findings = causes_first([*each.own, *diagnose(case, answer)])
-        examined[number] = replace(each, own=own_findings, case=case, answer=answer)
-    return examined
+
+def _examine_one(agent: Agent, question: Question, seen: protocol.Seen) -> Examined:
+    host, settings, python = agent.host, agent.settings, seen["python"]
+    name = seen["manifest"]["stack"] if "manifest" in seen else None
+    own = next((stack for stack in settings.stacks if stack.name == name), settings.chosen[0])
+    target, hardware = _target(host, own)
+    installed = _installed(host, python)
+    findings = _obstacles(seen, question) + (drift_findings(installed) if installed else [])
+    examined = Examined(python, name, tuple(hardware))
+    if not has_error(findings):
+        # A deploy with this inventory would make the stack without its keyword arguments.
+        redeploy = _ITS_OWN if unseen_keywords(installed, settings) else _redeploy(question)
+        environment = read_environment(python, seen["inside"])
+        case = Case(host, target, environment, load_catalog(), redeploy if name else None)
+        answer = None if has_error(check_installation(case)) else _verify(agent, case, own)
+        findings += diagnose(case, answer)
+        examined = replace(examined, case=case, answer=answer)
+    told = told_of_keywords(installed, settings, findings) if installed else findings
+    return replace(examined, own=causes_first(told))
+
+
+def _verify(agent: Agent, case: Case, settings: StackSettings) -> protocol.Outcome:
+    """One of our stacks gets the very checks of deploys/verify.py, but no verdict is recorded."""
+    ours = case.redeploy is not None
+    settings = settings if ours else settings.without("model")
+    with lent(agent, model_files(settings)) as paths:
+        trial = protocol.Trial(
+            python=case.environment.python,
+            prelude=case.prelude,
+            verify=checks_for(settings, case.target, case.build, paths),
+            subject=None if ours else subject_of(case),
+        )
+        return agent.call(protocol.TRY, trial)
 
 
 def _default_pythons(host: Host, settings: HostSettings) -> list[str]:
@@ -113,7 +130,7 @@ def _target(host: Host, settings: StackSettings) -> tuple[Target, list[Finding]]
     return Target(driver, target.gpus or host.gpus or host.pci_gpus, real=False), findings
 
 
-def _obstacles(seen: Mapping[str, Any], question: Question) -> list[Finding]:
+def _obstacles(seen: protocol.Seen, question: Question) -> list[Finding]:
     python = seen["python"]
     if seen.get("absent"):
         if python.endswith("/current/bin/python") and not question.python:
@@ -128,32 +145,31 @@ def _obstacles(seen: Mapping[str, Any], question: Question) -> list[Finding]:
         )
         options = ("--python", python, "--sudo", "--data", f"_sudo_user={seen['owner']}")
         return [error("permission-denied", message, question.command("ort-gpu doctor", *options))]
-    if (manifest := seen["manifest"]) and manifest["format"] > FORMAT:
+    if (manifest := seen.get("manifest")) and manifest["format"] > FORMAT:
         return [newer_manifest(manifest["stack"], manifest["format"])]
-    if "search" in seen:
+    if "inside" in seen:
         return []
     if seen.get("hung"):
         return [error("timeout", f"{python} did not start in time.", "Raise ort_response_timeout.")]
-    remedy = _redeploy(question) if seen["manifest"] else "Name a working one with --python."
+    remedy = _redeploy(question) if manifest else "Name a working one with --python."
     fallback = error("python-unavailable", f"{python} does not run as Python 3.6 or later.", remedy)
     return explain_failure(fallback, seen["log"], trust=("glibc-too-old", "library-missing"))
 
 
-def _drift(host: Host, python: str) -> list[Finding]:
-    return [
-        finding
-        for stack in host.prefix.stacks
-        for folder in ("current", f"generations/{stack.current}")
-        if python.startswith(f"{stack.folder}/{folder}/")
-        for finding in drift_findings(stack)
-    ]
+def _installed(host: Host, python: str) -> InstalledStack | None:
+    """Find the stack whose current generation this interpreter belongs to."""
+    for stack in host.prefix.stacks:
+        folders = (f"{stack.folder}/current/", f"{stack.folder}/generations/{stack.current}/")
+        if python.startswith(folders):
+            return stack
+    return None
 
 
 def _redeploy(question: Question) -> str:
     """Without the stack's own inventory, a deploy would build it from other settings."""
     if (question.inventory or "").endswith(".py"):
         return question.command("pyinfra -y", _DEPLOY)
-    return "Run deploys/ort_gpu.py with the inventory that made this stack. That repairs it."
+    return _ITS_OWN
 
 
 def _proposal(host: Host, settings: HostSettings, question: Question) -> Proposal | None:

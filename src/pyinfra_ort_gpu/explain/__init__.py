@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import IO
 
-from ..findings import Finding
-from ..text import decode_stream
+from ..model.findings import Finding
+from ..support.text import decode_stream
 from .model import conclude
 from .rules import LOOKUPS, RULES
 from .scan import Scanner

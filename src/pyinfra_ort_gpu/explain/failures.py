@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..findings import Finding
-from ..text import redact, shown
+from ..model.findings import Finding
+from ..support.text import redact, shown
 from . import explain_text
 
 

@@ -7,8 +7,8 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..findings import Finding, Severity, causes_first
-from ..text import redact
+from ..model.findings import Finding, Kind, Severity, causes_first
+from ..support.text import redact
 from .scan import Sighting
 
 _FIELD = re.compile(r"\{([a-z]+)(?:\|([^}]*))?\}")
@@ -27,6 +27,7 @@ class Rule:
     message: str
     remedy: str
     severity: Severity = "error"
+    kind: Kind = ""
     # Phrases that show that the rule does not apply to this log.
     unless: tuple[str, ...] = ()
     # The same, where they come after its last sighting: a retry that worked.
@@ -52,7 +53,7 @@ def conclude(
 ) -> tuple[Finding, ...]:
     met = [*_met(rules, seen), *_looked_up(lookups, seen)]
     return causes_first(
-        Finding(rule.code, rule.severity, redact(rule.message), redact(rule.remedy))
+        Finding(rule.code, rule.severity, redact(rule.message), redact(rule.remedy), rule.kind)
         for rule in met
         if not any(_explains(cause, rule) for cause in met)
     )

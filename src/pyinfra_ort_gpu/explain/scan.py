@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ..text import strip_escapes
+from ..support.text import strip_escapes
 from .phrases import FOLD, Phrase, squeeze
 
 _MOST_VALUES = 32

@@ -1,4 +1,4 @@
-"""Everything that leans on pyinfra's internals."""
+"""All that depends on pyinfra's internals. Other modules use only its documented decorators."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from traceback import extract_tb
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import click
 import gevent
@@ -19,23 +20,35 @@ import pyinfra
 from paramiko import SSHException
 from pyinfra.api import Config, State, output
 from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
-from pyinfra.api.command import FunctionCommand, PyinfraCommand, StringCommand
+from pyinfra.api.command import StringCommand
 from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.host import Host as PyinfraHost
-from pyinfra.api.state import StateStage
+from pyinfra.api.operation import OperationMeta
+from pyinfra.api.state import BaseStateCallback, StateStage
 from pyinfra.connectors.local import LocalConnector
+from pyinfra.connectors.util import CommandOutput, OutputLine
 from pyinfra.context import ctx_config, ctx_host, ctx_inventory, ctx_state
 
-from ..converge.remote import Output
-from ..findings import Finding, FindingError, error, findings_in
-from ..text import redact, shown
-from ..wording import finding_lines
+from ..model.findings import Finding, FindingError, error, findings_in
+from ..remote.connection import Output
+from ..settings import HostSettings, parse_settings
+from ..support.text import redact, shown
+from ..support.wording import finding_lines
+
+__all__ = ["Operation"]
 
 T = TypeVar("T")
+Operation = OperationMeta  # what calling a pyinfra operation returns
 
 # Arguments of one command, which must not carry over to ours.
 _NOT_INHERITED = ("_stdin", "_timeout", "_get_pty", "_success_exit_codes")
-_listeners: dict[str, Callable[[str], None]] = {}
+
+
+class RunPart(BaseStateCallback):
+    """An object that pyinfra keeps for the length of a run."""
+
+
+Attachment = TypeVar("Attachment", bound=RunPart)
 
 
 class Connection:
@@ -53,6 +66,10 @@ class Connection:
             for key, value in arguments.items()
             if key in CONNECTOR_ARGUMENT_KEYS and key not in _NOT_INHERITED
         }
+        self.title: str | None = arguments.get("name")
+        self.ignores_errors = bool(arguments.get("_ignore_errors"))
+        self.conditional = bool(arguments.get("_if") or arguments.get("_run_once"))
+        self.verbosity = 2 if host.state.print_output else int(host.state.print_input)
         with suppress(AttributeError, OSError):
             line = self._transport().sock
             line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a command waits 40 ms
@@ -67,6 +84,9 @@ class Connection:
     def data(self) -> dict[str, object]:
         return dict(self.host.data.dict())
 
+    def settings(self, keywords: Mapping[str, object] = {}, deploy: str = "") -> HostSettings:
+        return parse_settings(self.data(), self.host.inventory.override_data, keywords, deploy)
+
     def log(self, message: str) -> None:
         click.echo(f"    {self.host.print_prefix}{shown(message)}", err=True)
 
@@ -77,9 +97,12 @@ class Connection:
         *,
         silence: int,
         listen: tuple[str, Callable[[str], None]] | None = None,
+        label: str = "",
     ) -> Output:
         if self.lost:
             raise FindingError(self.lost)
+        if self.verbosity:
+            self.log(f">>> {label or command}")
         quiet = 0
 
         def hear(line: str) -> None:
@@ -154,8 +177,18 @@ class Connection:
 
     def count_as_failed(self, failed: bool) -> None:
         """For the exit status alone, which `--dry` and `--no-wait` would otherwise leave at 0."""
-        hosts = self.host.state.failed_hosts
-        (hosts.add if failed else hosts.discard)(self.host)
+        state = self.host.state
+        if failed:
+            state.failed_hosts.add(self.host)
+        elif self.host in state.active_hosts:  # otherwise pyinfra itself has failed it
+            state.failed_hosts.discard(self.host)
+
+    def attached(self, kind: type[Attachment]) -> Attachment:
+        """Return this run's one object of a class, which is made on first use."""
+        state = self.host.state
+        if not any(isinstance(each, kind) for each in state.callback_handlers):
+            state.add_callback_handler(kind())
+        return next(each for each in state.callback_handlers if isinstance(each, kind))
 
     def fleet(self) -> list[tuple[str, bool]]:
         """Every host of the run, in the inventory's order, and whether it was reached."""
@@ -175,34 +208,42 @@ def _listening(token: str | None, hear: Callable[[str], None]) -> Iterator[None]
         return
     if not isinstance(output._echo, _Echo):
         output.set_echo(_Echo(output._echo))
-    _listeners[token] = hear
+    listeners = cast(_Echo, output._echo).listeners
+    listeners[token] = hear
     try:
         yield
     finally:
-        del _listeners[token]
+        del listeners[token]
 
 
 class _Echo:
     def __init__(self, echo: Callable[..., None]) -> None:
         self.echo = echo
+        self.listeners: dict[str, Callable[[str], None]] = {}
 
     def __call__(self, message: Any = None, **options: Any) -> None:
         text = str(message)
         start = text.find("@@")
         token, _, rest = text[start:].partition(" ")
-        if start >= 0 and token in _listeners:
-            _listeners[token](rest)
+        if start >= 0 and token in self.listeners:
+            self.listeners[token](rest)
         else:
             self.echo(message, **options)
 
 
-def verdict_command(ok: bool) -> PyinfraCommand:
-    """Counts as a change, or fails this host alone and without a traceback."""
+class Report(StringCommand):
+    """Stands for work that is already done. With errors it fails this host, else it is a change.
 
-    def verdict(state: State, host: PyinfraHost) -> bool:
-        return ok
+    Its lines become the `stdout` and `stderr` of the operation's result.
+    """
 
-    return FunctionCommand(verdict, (), {})
+    def __init__(self, lines: Sequence[str] = (), errors: Sequence[str] = ()) -> None:
+        super().__init__("ort-gpu")
+        self.lines = [OutputLine("stdout", line) for line in lines]
+        self.errors = [OutputLine("stderr", line) for line in errors]
+
+    def execute(self, state: State, host: PyinfraHost, connector_arguments: Any) -> Any:
+        return not self.errors, CommandOutput(self.errors or self.lines)
 
 
 def in_pyinfra_command() -> bool:
@@ -300,7 +341,9 @@ def visit_inventory(
             finally:
                 gevent.spawn(host.disconnect).join(10)
 
-    return dict(zip((host.name for host in chosen), state.pool.map(call, chosen), strict=True))
+    context = copy_context()  # a new greenlet would not see the command's `Memo`
+    results = state.pool.map(lambda host: context.copy().run(call, host), chosen)
+    return dict(zip((host.name for host in chosen), results, strict=True))
 
 
 def unreachable(reason: str = "") -> Finding:

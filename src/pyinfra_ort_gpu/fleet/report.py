@@ -3,35 +3,53 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
-from ..converge.outcome import HostOutcome, StackOutcome
-from ..findings import Finding
+from ..model.findings import Finding
+from ..model.records import PASSED
+from ..model.statuses import COLOURS
 from ..resolve import Plan
 from ..resolve.skew import fleet_skew
-from ..text import printable, shown
-from ..wording import finding_lines, tally
-
-_COLOURS = {
-    "verified": "green",
-    "staged": "yellow",
-    "busy": "yellow",
-    "failed": "red",
-    "refused": "red",
-}
+from ..support.text import printable, shown
+from ..support.wording import finding_lines, tally
+from ..verify.outcome import HostOutcome, StackOutcome
 
 
-def plan_lines(plan: Plan) -> Iterator[str]:
+def plan_lines(plan: Plan, brief: bool = False) -> Iterator[str]:
+    """Put a host's plan into words. A `brief` one leaves out findings, and why a stack stays."""
     yield from (f"system: {step}" for step in plan.system.steps)
     for stack in plan.stacks:
         if stack.action == "refuse":
             yield f"{stack.name}: refused"
         elif stack.spec:
             yield f"{stack.name}: {stack.action} {stack.spec}"
-            if stack.action != "keep":
-                yield from (f"  {reason}" for reason in stack.reasons)
+            if not (brief and stack.action == "keep"):
+                yield from (f"  {printable(reason)}" for reason in stack.reasons)
+        for finding in () if brief else stack.findings:
+            yield from (f"  {line}" for line in finding_lines(finding))
+    for finding in () if brief else plan.host_findings:
+        yield from finding_lines(finding)
+
+
+def error_lines(outcome: HostOutcome) -> list[str]:
+    errors = (finding for finding in outcome.findings if finding.severity == "error")
+    return shown("".join(f"{f.code}: {f.message}\nfix: {f.remedy}\n" for f in errors)).splitlines()
+
+
+def merged(outcomes: Sequence[HostOutcome]) -> HostOutcome:
+    """Join the outcomes of several calls on one host. A later one hides no earlier finding."""
+    if len(outcomes) == 1:
+        return outcomes[0]
+    rows = [row for each in outcomes if each.stacks or not each.ok for row in _rows(each)]
+    shown_rows = tuple(
+        row
+        for number, row in enumerate(rows, 1)
+        if row.changed or row.findings or all(later.name != row.name for later in rows[number:])
+    )
+    findings = tuple(finding for each in outcomes for finding in each.host_findings)
+    return HostOutcome(shown_rows, findings, tuple(n for each in outcomes for n in each.notes))
 
 
 def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
@@ -63,7 +81,7 @@ def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
     host_width = max(len(host) for host, _ in rows)
     name_width = max(len(stack.name) for _, stack in rows)
     for host, stack in rows:
-        status = click.style(f"{stack.status:8}", fg=_COLOURS.get(stack.status), bold=True)
+        status = click.style(f"{stack.status:8}", fg=COLOURS.get(stack.status), bold=True)
         details = shown("; ".join(_details(stack))).replace("\n", " ")
         yield f"{printable(host):{host_width}}  {stack.name:{name_width}}  {status}  {details}"
 
@@ -87,5 +105,5 @@ def _details(stack: StackOutcome) -> Iterator[str]:
         yield stack.note
     if errors := [finding.code for finding in stack.findings if finding.severity == "error"]:
         yield ", ".join(dict.fromkeys(errors))
-    if stack.status in ("verified", "staged"):
+    if stack.status in PASSED:
         yield f"use {shlex.quote(f'{stack.current}/bin/python')}"

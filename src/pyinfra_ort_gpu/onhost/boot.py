@@ -1,4 +1,4 @@
-"""The argument of `python -c` on a host. Reads this package and a job from standard input."""
+"""Lets a host import this package from text in memory. It is the argument of `python -c`."""
 
 import base64
 import importlib
@@ -6,27 +6,34 @@ import importlib.machinery
 import json
 import sys
 import zlib
-from typing import Any
+from typing import Any, Dict
+
+ROOT = "_ort_gpu_sent"  # stands for `pyinfra_ort_gpu`, which a stack may have installed too
+SERVE = "\nrun(sys.stdin.readline(), 'onhost.channel', 'serve')\n"  # appended to this file's text
 
 
 class Importer:
-    def __init__(self, packed: str) -> None:
-        self.packed = packed
-        self.sources = json.loads(zlib.decompress(base64.b64decode(packed)).decode())
+    def __init__(self, code: Any) -> None:
+        """`code` maps each module's name to its lines, or is that mapping compressed."""
+        self.code = code
+        packed = isinstance(code, str)
+        lines = json.loads(zlib.decompress(base64.b64decode(code)).decode()) if packed else code
+        self.sources: Dict[str, str] = {ROOT + "." + name: "".join(lines[name]) for name in lines}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name not in self.sources:
-            return None
         package = any(other.startswith(name + ".") for other in self.sources)
+        if not package and name not in self.sources:
+            return None
         return importlib.machinery.ModuleSpec(name, self, is_package=package)  # type: ignore[arg-type]
 
     def create_module(self, spec: Any) -> None:
         return None
 
     def exec_module(self, module: Any) -> None:
-        exec(compile(self.sources[module.__name__], module.__name__, "exec"), module.__dict__)
+        name = module.__name__
+        exec(compile(self.sources.get(name, ""), name, "exec"), module.__dict__)
 
 
-if __name__ == "__main__":
-    sys.meta_path.insert(0, Importer(sys.stdin.readline()))
-    importlib.import_module("onhost.channel").serve(json.loads(sys.stdin.readline()))
+def run(code: Any, module: str, function: str) -> None:
+    sys.meta_path.insert(0, Importer(code))
+    getattr(importlib.import_module(ROOT + "." + module), function)()

@@ -7,8 +7,8 @@ import shutil
 import tarfile
 from typing import Dict, Optional
 
-from . import files
-from .channel import Json, TaskError
+from . import files, protocol
+from .channel import TaskError
 
 _LIBRARY = re.compile(r"libonnxruntime(\.so[.\d]*|_providers_\w+\.so)$")
 # Where Microsoft's archives put the public headers of a source tree.
@@ -62,9 +62,10 @@ def public_header(path: str) -> Optional[str]:
     return rest if _NESTED.match(rest) else None
 
 
-def install(generation: str, package: str, job: Json) -> Dict[str, str]:
-    """`package` is the wheel's folder. Returns the name in `libs/` and the path of each library."""
+def install(generation: str, package: str, job: protocol.Build) -> Dict[str, str]:
+    """Lay out the C API of the wheel in `package`. Return the path for each link in `libs/`."""
     manifest = job["manifest"]
+    assert manifest["c_api"]
     headers = os.path.join(generation, "include", "onnxruntime")
     folder = os.path.join(package, "capi")
     if manifest["c_api"]["library"] == "archive":

@@ -10,24 +10,36 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any, Dict, Iterator, List
+from typing import TYPE_CHECKING, Any, Iterator, List
 
-Json = Dict[str, Any]
+from . import boot
+from .protocol import Envelope, Event, Failure, Fault, Request, Task
 
+if TYPE_CHECKING:
+    from ..model.findings import Kind, Severity
+
+CHILD = "@@child"  # the token with which a child process answers
 _PULSE = 5  # seconds
 _GRACE = 600  # seconds, for `ort_on_switch`, which a time limit does not interrupt
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM)
-_token = [""]
-_sending = threading.Lock()
-_shielded: List[List[int]] = []
 
 
-def finding(code: str, message: str, remedy: str, severity: str = "error") -> Json:
-    return {"code": code, "severity": severity, "message": message, "remedy": remedy}
+class _Output:
+    """Takes the place of standard output for events. A process serves only one request."""
+
+    token = ""
+    verbosity = 0
+    lock = threading.Lock()
+
+
+def finding(
+    code: str, message: str, remedy: str, severity: "Severity" = "error", kind: "Kind" = ""
+) -> Fault:
+    return {"code": code, "severity": severity, "message": message, "remedy": remedy, "kind": kind}
 
 
 class TaskError(Exception):
-    """`log` is the output of the program that failed, in which the controller looks for causes."""
+    """Ends a task with a finding. `log` is the output of the program that failed."""
 
     def __init__(self, code: str, message: str, remedy: str, log: str = "") -> None:
         super().__init__(message)
@@ -35,48 +47,62 @@ class TaskError(Exception):
         self.log = log
 
 
-def send(**event: Any) -> None:
-    """If the controller has gone, the task is stopped, and clears up after itself."""
-    line = "{} {}\n".format(_token[0], json.dumps(event)).encode()
+def send(event: Event) -> None:
+    """Send one line. If the controller has gone, the task is stopped and clears up after itself."""
+    line = "{} {}\n".format(_Output.token, json.dumps(event)).encode()
     try:
-        with _sending:
+        with _Output.lock:
             while line:
                 line = line[os.write(1, line) :]
     except OSError:
         os.kill(os.getpid(), signal.SIGHUP)
 
 
-def progress(text: str) -> None:
-    send(progress=text)
+def progress(text: str, verbosity: int = 0) -> None:
+    """Have the controller print a line, if its run is at least this verbose."""
+    if verbosity <= _Output.verbosity:
+        send({"progress": text})
 
 
 def source(module: str) -> str:
-    """The text of one of this package's files."""
-    return str(__spec__.loader.sources["onhost." + module])  # type: ignore[union-attr]
+    """Return the text of a module that was sent, such as "onhost.hook"."""
+    return str(__spec__.loader.sources[boot.ROOT + "." + module])  # type: ignore[union-attr]
 
 
-def for_child(job: Json) -> bytes:
-    """The standard input with which another Python, running `boot`, does this job."""
-    packed = __spec__.loader.packed  # type: ignore[union-attr]
-    return "{}\n{}\n".format(packed.strip(), json.dumps(job)).encode()
+def program(*modules: str) -> str:
+    """Return a Python file that holds these modules, and calls `main` of the first."""
+    code = json.dumps({name: source(name).splitlines(True) for name in modules}, indent=1)
+    return "{}\n\nrun({}, {!r}, 'main')\n".format(source("onhost.boot"), code, modules[0])
+
+
+def child_arguments() -> List[str]:
+    """Return the arguments with which another Python serves the task on its standard input."""
+    return ["-c", source("onhost.boot") + boot.SERVE]
+
+
+def child_input(task: Task[Request, Any], request: Request) -> bytes:
+    envelope = Envelope(
+        task=task.name, request=request, token=CHILD, limit=0, environment={}, verbosity=0
+    )
+    code = __spec__.loader.code  # type: ignore[union-attr]
+    return "{}\n{}\n".format(code.strip(), json.dumps(envelope)).encode()
 
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """For work that does harm when it is left half done. A stop takes effect after it."""
-    _shielded.append([])
+    """Put off any signal to stop until the end of work that does harm when it is half done."""
+    waiting: List[int] = []
+    earlier = [signal.signal(stop, lambda number, _: waiting.append(number)) for stop in _STOPS]
     try:
         yield
     finally:
-        waiting = _shielded.pop()
+        for stop, handler in zip(_STOPS, earlier):
+            signal.signal(stop, handler)
     if waiting:
-        _stop(waiting[0], None)
+        os.kill(os.getpid(), waiting[0])
 
 
 def _stop(number: int, frame: Any) -> None:
-    if _shielded:
-        _shielded[-1].append(number)
-        return
     for stop in _STOPS:
         signal.signal(stop, lambda *_: None)  # let the clearing up finish
     if number == signal.SIGALRM:
@@ -85,35 +111,37 @@ def _stop(number: int, frame: Any) -> None:
 
 
 def _pulse(limit: int) -> None:
-    """Ends too, since a task that is stuck in the kernel cannot act on its own time limit."""
+    """Send signs of life for a while only: a task stuck in the kernel misses its own time limit."""
     deadline = time.monotonic() + 2 * limit + _GRACE
     while time.monotonic() < deadline:
         time.sleep(_PULSE)
-        send(pulse=True)
+        send({})
 
 
-def serve(job: Json) -> None:
-    """Run the function that `job["task"]` names, as "module.function"."""
-    _token[0] = job["token"]
+def serve() -> None:
+    """Read an envelope from standard input, run its task, and send the result."""
+    envelope: Envelope = json.loads(sys.stdin.readline())
+    _Output.token, _Output.verbosity = envelope["token"], envelope["verbosity"]
     os.umask(0o022)
     os.chdir("/")
-    os.environ.update(job.get("environment", {}))
-    if job.get("limit"):
+    os.environ.update(envelope["environment"])
+    if envelope["limit"]:
         for stop in _STOPS:
             signal.signal(stop, _stop)
-        signal.alarm(job["limit"])
-        threading.Thread(target=_pulse, args=[job["limit"]], daemon=True).start()
+        signal.alarm(envelope["limit"])
+        threading.Thread(target=_pulse, args=[envelope["limit"]], daemon=True).start()
     try:
-        module, _, function = job["task"].rpartition(".")
-        send(result=getattr(importlib.import_module("onhost." + module), function)(job))
+        module, _, name = envelope["task"].rpartition(".")
+        function = getattr(importlib.import_module("." + module, __package__), name)
+        send({"result": function(envelope["request"])})
     except Exception as fault:
-        send(failure=describe(fault))
+        send({"failure": describe(fault)})
     sys.stdout.flush()
     os._exit(0)  # CUDA's own shutdown is slow, and proves nothing
 
 
-def describe(fault: Exception) -> Json:
-    """A fault as a finding and a log."""
+def describe(fault: Exception) -> Failure:
+    """Turn any exception into a finding and a log."""
     number = getattr(fault, "errno", None)
     if number in (errno.ENOSPC, errno.EDQUOT):
         fault = TaskError("disk-full", str(fault), "Free some space, or move ort_prefix.")

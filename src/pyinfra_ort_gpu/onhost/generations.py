@@ -7,8 +7,10 @@ import re
 from shlex import quote
 from typing import Dict, Iterable, List, Optional, Tuple
 
+from ..model.records import Json
 from . import files
-from .channel import Json, TaskError, finding
+from .channel import TaskError, finding
+from .protocol import Fault
 
 
 def tools(prefix: str, *parts: str) -> str:
@@ -66,7 +68,7 @@ class Stack:
 
     def clear_debris(self) -> None:
         """Completes a switch that was cut off, and discards generations that never got that far."""
-        for name in ("current", "previous", "held", "switched"):
+        for name in ("current", "previous", "held", "switched", "origin.json"):
             for partial in glob.glob(glob.escape(self.path(name)) + ".*partial"):
                 files.remove(partial)
         old = files.read_json(self.path("switched"))
@@ -92,7 +94,7 @@ class Stack:
         files.link("generations/{}".format(number), self.path("current"))
         self.clear_debris()
 
-    def prune(self, keep: int) -> Tuple[List[Json], List[Json]]:
+    def prune(self, keep: int) -> Tuple[List[Json], List[Fault]]:
         """Keeps the newest, and any that a process uses.
 
         Returns the manifests of the others, and a warning for each that cannot be deleted.

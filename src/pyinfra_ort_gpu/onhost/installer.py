@@ -11,8 +11,9 @@ import shutil
 import zipfile
 from typing import Iterable, List, Optional
 
-from . import files, process
-from .channel import Json, TaskError, progress
+from ..model.records import FileRecord, Json
+from . import files, process, protocol
+from .channel import TaskError, progress
 from .generations import stacks_in, tools
 
 _CA_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
@@ -27,7 +28,7 @@ class UvError(TaskError):
 
 
 class Installer:
-    def __init__(self, job: Json, lock: int) -> None:
+    def __init__(self, job: protocol.Install, lock: int) -> None:
         self.job = job
         self.prefix = job["prefix"]
         self.lock = lock  # uv shares it, so that an orphaned uv still keeps other runs out
@@ -68,7 +69,7 @@ class Installer:
         for package in manifest["packages"]:
             files.write(tools(self.prefix, "unpacked", package["sha256"]), "")
 
-    def _unpack_uv(self, artifact: Json) -> str:
+    def _unpack_uv(self, artifact: FileRecord) -> str:
         path = tools(self.prefix, "uv-" + artifact["version"])
         if not os.path.exists(path):
             wheel = self.job["files"][artifact["sha256"]]
@@ -84,7 +85,7 @@ class Installer:
         files.link(os.path.basename(path), tools(self.prefix, "uv"))
         return path
 
-    def _pylock(self, packages: List[Json]) -> str:
+    def _pylock(self, packages: List[FileRecord]) -> str:
         lines = ['lock-version = "1.0"', 'created-by = "pyinfra-ort-gpu"']
         for package in packages:
             path = self.job["files"].get(package["sha256"])
@@ -95,7 +96,10 @@ class Installer:
                 package["sha256"],
             )
             lines += ["", "[[packages]]"]
-            lines += ["{} = {}".format(key, _quoted(package[key])) for key in ("name", "version")]
+            lines += [
+                "name = " + _quoted(package["name"]),
+                "version = " + _quoted(package["version"]),
+            ]
             wheel = package["filename"].endswith(".whl")
             lines.append(("wheels = [{}]" if wheel else "sdist = {}").format(file))
         return "\n".join(lines) + "\n"

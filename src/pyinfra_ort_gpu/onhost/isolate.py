@@ -11,20 +11,19 @@ import re
 from shlex import quote
 from typing import Dict, List
 
-from . import c_api, channel, files
-from .channel import Json, TaskError
+from ..model import nvidia
+from ..model.records import ManifestRecord, PlannedManifest
+from . import c_api, channel, files, protocol
+from .channel import TaskError
 from .installer import site_packages
 
 # Sonames only: a toolkit's full file names change when its packages are upgraded.
 _SONAME = r"\.so\.\d+(\.\d+)?$"
-_TOOLKIT = re.compile(
-    r"lib(cu(dart|blas|fft|rand|sparse|solver)|nv(rtc|JitLink|fatbin|jpeg)|npp).*" + _SONAME
-)
-_TENSORRT = r"libnv(infer|onnxparser)\w*\.so\.{}"
+_TOOLKIT = re.compile(nvidia.pattern(nvidia.LIBRARIES, "libnpp") + ".*" + _SONAME)
 
 
-def isolate(generation: str, job: Json) -> Dict[str, str]:
-    """Returns each library's soname and path."""
+def isolate(generation: str, job: protocol.Build) -> Dict[str, str]:
+    """Write the generation's links and launchers. Return the path of each library by soname."""
     manifest = job["manifest"]
     libraries = _find(generation, manifest)
     missing = [name for name in job["needs"] if name not in libraries]
@@ -45,20 +44,20 @@ def isolate(generation: str, job: Json) -> Dict[str, str]:
         _symlink(generation, own)
         libraries.update(own)
     _write_launchers(generation, manifest)
-    preload = [name for name in job["needs"] if not re.match(_TENSORRT.format(""), name)]
+    preload = [name for name in job["needs"] if not re.match(nvidia.TENSORRT, name)]
     _write_hook(generation, preload if manifest["ort"]["build"]["rpath"] else [])
     return libraries
 
 
-def _find(generation: str, manifest: Json) -> Dict[str, str]:
+def _find(generation: str, manifest: PlannedManifest) -> Dict[str, str]:
     found: Dict[str, str] = {}
     cudnn = manifest["cudnn"]
     if cudnn["folder"]:
-        own = re.compile(r"libcudnn\w*\.so\.{}$".format(cudnn["version"].partition(".")[0]))
+        own = re.compile(nvidia.CUDNN + r"\.so\.{}$".format(cudnn["version"].partition(".")[0]))
         found.update(_matching(cudnn["folder"], own))
     tensorrt = manifest["tensorrt"]
     if tensorrt:
-        own = re.compile(_TENSORRT.format(tensorrt["major"]) + "$")
+        own = re.compile(nvidia.TENSORRT + r"\.so\.{}$".format(tensorrt["major"]))
         found.update(_matching(tensorrt["folder"], own))
     for folder in reversed(manifest["cuda"]["folders"]):
         found.update(_matching(folder, _TOOLKIT))
@@ -97,7 +96,7 @@ def _symlink(generation: str, links: Dict[str, str]) -> None:
         os.symlink(os.path.relpath(path, folder) if inside else path, os.path.join(folder, name))
 
 
-def _write_launchers(generation: str, manifest: Json) -> None:
+def _write_launchers(generation: str, manifest: PlannedManifest) -> None:
     programs, libraries = (os.path.join(generation, name) for name in ("bin", "libs"))
     # dash drops variables with names like my.setting; with -p, bash reads no start-up file.
     shebang = "#!/bin/bash -p\n" if os.path.exists("/bin/bash") else "#!/bin/sh\n"
@@ -132,12 +131,12 @@ def _write_launchers(generation: str, manifest: Json) -> None:
 
 def _write_hook(generation: str, preload: List[str]) -> None:
     module = os.path.join(site_packages(generation), "_ort_gpu.py")
-    files.write(module, channel.source("hook"))
+    files.write(module, channel.source("onhost.hook"))
     call = "import _ort_gpu; _ort_gpu.start({!a}, {!a})\n".format(generation, preload)
     files.write(os.path.join(site_packages(generation), "_ort_gpu.pth"), call)
 
 
-def write_watch(generation: str, manifest: Json) -> None:
+def write_watch(generation: str, manifest: ManifestRecord) -> None:
     """The files whose size and time the survey compares: the stack's own by relative path."""
     site = site_packages(generation)
     own = [os.path.join(site, name) for name in ("_ort_gpu.py", "_ort_gpu.pth")]

@@ -2,15 +2,19 @@
 
 import os
 import re
-import struct
-from typing import Dict, Iterator, List, Optional
+from typing import TYPE_CHECKING, Dict, Iterator, List, Optional
 
-from .channel import Json, finding
+from ..model import nvidia
+from ..model.records import Json
+from . import elf
+from .channel import finding
+from .protocol import Event, Fault, Gpu, Verification
+
+if TYPE_CHECKING:
+    from ..model.findings import Kind
 
 # TF32 arithmetic is off by about 3e-4, and a convolution with part of cuDNN missing by 0.18.
 TOLERANCE = {"ort_model": 2e-2, None: 5e-3}
-# Doctor knows these two findings by their words.
-HIDDEN, SCATTERED = "CUDA_VISIBLE_DEVICES=", "cuDNN's parts came from several folders"
 _REPAIR = "deploys/ort_gpu.py repairs the stack; `ort-gpu doctor` says more."
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|ALLOC_FAILED|Failed to allocate memory|MemoryAllocation"
@@ -18,7 +22,7 @@ _OUT_OF_MEMORY = re.compile(
 _NEARLY_FULL = 512 << 20
 _BUSY = "Try again when the GPU has room."
 _CUDA_LIBRARY = re.compile(
-    r"lib(cudart|cublas|cublasLt|cufft|curand|cudnn\w*|nvrtc|nvJitLink|nvinfer|onnxruntime)\.so"
+    nvidia.pattern(nvidia.CORE, nvidia.CUDNN, "libnvinfer", "libonnxruntime") + r"\.so"
 )
 _DRIVER_ERRORS = {
     2: ("gpu-busy", "its memory is full", _BUSY),
@@ -31,37 +35,30 @@ _DRIVER_ERRORS = {
 }
 
 
-def check_files(libraries: Dict[str, str]) -> List[Json]:
-    """The loader would fill a gap with a foreign copy, and cuDNN with wrong numbers."""
-    broken = [path for _, path in sorted(libraries.items()) if not _whole(path)]
+def check_files(libraries: Dict[str, str]) -> List[Fault]:
+    """Find the libraries that cannot load. The loader would fill such a gap with a foreign copy."""
+    broken = [path for _, path in sorted(libraries.items()) if "machine" not in elf.read(path)]
     cudnn = [path for path in broken if os.path.basename(path).startswith("libcudnn_")]
     if any(os.path.basename(path).startswith("libcudnn.") for path in broken):
         cudnn = []
     others = [path for path in broken if path not in cudnn]
     return [
-        finding(code, "Missing, empty or cut short: {}.".format(", ".join(paths)), _REPAIR)
+        _in_stack(code, "Missing, empty or cut short: {}.".format(", ".join(paths)))
         for code, paths in (("cudnn-incomplete", cudnn), ("library-missing", others))
         if paths
     ]
 
 
-def _whole(path: str) -> bool:
-    """An ELF file ends with its section table."""
-    try:
-        with open(path, "rb") as stream:
-            magic, table, entry, count = struct.unpack("<4s36xQ10xHH2x", stream.read(64))
-            return bool(
-                magic == b"\x7fELF" and table + entry * count <= stream.seek(0, os.SEEK_END)
-            )
-    except (OSError, struct.error):
-        return False
+def _in_stack(code: str, message: str, remedy: str = _REPAIR, kind: "Kind" = "stack") -> Fault:
+    """Make a finding whose remedy suits only one of our stacks. Doctor gives others their own."""
+    return finding(code, message, remedy, kind=kind)
 
 
 class Run:
     """One run of the probe."""
 
     def __init__(
-        self, gpu: Optional[Json], events: List[Json], status: Optional[int], log: str
+        self, gpu: Optional[Gpu], events: List[Event], status: Optional[int], log: str
     ) -> None:
         self.gpu = gpu
         self.where = "GPU {} ({})".format(gpu["index"], gpu["name"]) if gpu else "the CPU"
@@ -78,7 +75,7 @@ class Run:
         return {name: self.seen(name)["error"] for name in self.steps if "error" in self.seen(name)}
 
 
-def judge(run: Run, job: Json) -> List[Json]:
+def judge(run: Run, job: Verification) -> List[Fault]:
     findings = list(_driver(run))
     if not findings and _starved(run):
         findings = [finding("gpu-busy", "The memory of {} is full.".format(run.where), _BUSY)]
@@ -99,7 +96,7 @@ def _starved(run: Run) -> bool:
     return bool(run.gpu and failed and (low or _OUT_OF_MEMORY.search(run.log)))
 
 
-def _driver(run: Run) -> Iterator[Json]:
+def _driver(run: Run) -> Iterator[Fault]:
     seen = run.seen("driver")
     hiding = os.environ.get("CUDA_VISIBLE_DEVICES")
     if "raised" in run.steps.get("driver", {}):
@@ -108,9 +105,9 @@ def _driver(run: Run) -> Iterator[Json]:
             "driver-not-loaded", message, "Reinstall the driver's libraries; run ldconfig."
         )
     elif hiding is not None and (seen.get("hidden") or seen.get("status") in (100, 101)):
-        message = HIDDEN + "{!r} hides {}, so work would run on the CPU or elsewhere."
+        message = "CUDA_VISIBLE_DEVICES={!r} hides {}, so work would run on the CPU or elsewhere."
         remedy = "Unset it, or name only the visible GPUs in ort_gpus."
-        yield finding("cpu-fallback", message.format(hiding, run.where), remedy)
+        yield finding("cpu-fallback", message.format(hiding, run.where), remedy, kind="hidden")
     elif seen.get("hidden"):
         yield finding(
             "gpu-lost", "CUDA does not see {}.".format(run.where), "sudo dmesg | grep NVRM"
@@ -128,11 +125,9 @@ def _driver(run: Run) -> Iterator[Json]:
         yield finding("inference-failed", message, "Mend the driver first.")
 
 
-def _steps(run: Run, job: Json) -> Iterator[Json]:
+def _steps(run: Run, job: Verification) -> Iterator[Fault]:
     if run.seen("import") and "CUDAExecutionProvider" not in run.seen("import")["available"]:
-        yield finding(
-            "cpu-wheel-shadow", "The installed onnxruntime has no CUDA provider.", _REPAIR
-        )
+        yield _in_stack("cpu-wheel-shadow", "The installed onnxruntime has no CUDA provider.")
     for name, step in run.steps.items():
         seen = run.seen(name)
         due = "TensorrtExecutionProvider" if name == "TensorRT" else "CUDAExecutionProvider"
@@ -141,7 +136,7 @@ def _steps(run: Run, job: Json) -> Iterator[Json]:
             message = "ONNX Runtime fell back to the CPU in place of {}.".format(
                 ("TensorRT on " if name == "TensorRT" else "") + run.where
             )
-            yield finding(
+            yield _in_stack(
                 "cpu-fallback", message, "Mend the cause above; `ort-gpu doctor` says more."
             )
         elif "raised" in step and name == "reference":
@@ -155,19 +150,21 @@ def _steps(run: Run, job: Json) -> Iterator[Json]:
             message = "{} failed on {}: {}".format(
                 name, run.where, step["raised"].strip().splitlines()[-1]
             )
-            yield finding(kinds.get(name.split()[0], "inference-failed"), message[:600], _REPAIR)
+            code = kinds.get(name.split()[0], "inference-failed")
+            absent = "ModuleNotFoundError" in step["raised"]
+            yield _in_stack(code, message[:600], kind="no-module" if absent else "stack")
         elif not seen.get("error", 0) <= TOLERANCE.get(name, TOLERANCE[None]):
             message = "{} gave wrong numbers on {}: off by {:.1%}.".format(
                 name, run.where, seen["error"]
             )
-            yield finding("wrong-result", message, "Do not use this stack. " + _REPAIR)
+            yield _in_stack("wrong-result", message, "Do not use this stack. " + _REPAIR)
         elif (
             run.gpu
             and "library" in seen
             and not any("/" + seen["library"] in p for p in run.loaded)
         ):
             message = "{} ran without {}so, which is thus unproven.".format(name, seen["library"])
-            yield finding("library-missing", message, _REPAIR)
+            yield _in_stack("library-missing", message)
     last = [*run.steps][-1] if run.steps else "start-up"
     if run.status is None:
         message = "{} on {} outran {} s.".format(last, run.where, job["patience"])
@@ -177,30 +174,31 @@ def _steps(run: Run, job: Json) -> Iterator[Json]:
     elif not run.finished:
         how = "signal {}".format(-run.status) if run.status < 0 else "status {}".format(run.status)
         message = "The process ended with {} during {} on {}.".format(how, last, run.where)
-        yield finding("inference-failed" if run.steps else "broken-install", message, _REPAIR)
+        yield _in_stack("inference-failed" if run.steps else "broken-install", message)
 
 
-def _origins(run: Run, job: Json) -> Iterator[Json]:
+def _origins(run: Run, job: Verification) -> Iterator[Fault]:
     """Each library must be the very file that the manifest names, and libcuda the driver's."""
     named = [os.path.realpath(path) for path in job["libraries"].values()]
     ours = [path for path in run.loaded if _CUDA_LIBRARY.match(os.path.basename(path))]
     strays = [path for path in ours if named and os.path.realpath(path) not in named]
     cudnn = [path for path in ours if "/libcudnn" in path]
     if len({os.path.dirname(path) for path in cudnn}) > 1:
-        message = "{}: {}.".format(SCATTERED, ", ".join(cudnn))
-        yield finding("cudnn-mixed", message, _REPAIR)
+        message = "cuDNN's parts came from several folders: {}.".format(", ".join(cudnn))
+        yield _in_stack("cudnn-mixed", message, kind="scattered")
     if strays:
         message = "Loaded from outside the stack: {}.".format(", ".join(strays))
-        yield finding("library-stray", message, "Check LD_PRELOAD. " + _REPAIR)
+        yield _in_stack("library-stray", message, "Check LD_PRELOAD. " + _REPAIR)
     for path in run.loaded:
         if re.search(r"/compat/(lib\w*/)?libcuda\.so", path) or "/compat/lib.real/libcuda" in path:
             message = "libcuda came from {}, not from the driver.".format(path)
-            yield finding("library-stray", message, "Take the compat folder off the loader's path.")
+            remedy = "Take the compat folder off the loader's path."
+            yield finding("library-stray", message, remedy, kind="compat")
     built_for = run.seen("cudnn").get("cuda_major")
     if built_for and job["cuda_major"] and built_for != job["cuda_major"]:
         message = "The cuDNN is for CUDA {}, and the stack has CUDA {}.".format(
             built_for, job["cuda_major"]
         )
-        yield finding(
+        yield _in_stack(
             "cudnn-mixed", message, "Use ort_cuda_source=wheels, or install the right cuDNN."
         )

@@ -10,21 +10,25 @@ import re
 import traceback
 from typing import Any, Callable, Dict, List, Optional
 
-from .channel import Json, send
+from ..model import nvidia
+from ..model.records import Json
+from . import protocol
+from .channel import send
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 
 
-def observe(job: Json) -> None:
-    """`job["gpu"]` is the GPU to run on, or None for the CPU."""
+@protocol.OBSERVE.served_by
+def observe(job: protocol.Probe) -> None:
+    """Run every check that goes through ONNX Runtime's Python package."""
     if not _step("import", _import):
         return
     from . import models
 
     device = None
     if job["gpu"]:
-        seen = _step("driver", lambda: _driver(job["gpu"]))
+        seen = _step("driver", _driver, job["gpu"])
         device = seen.get("ordinal")
         if device is None:
             if seen.get("call", "cuInit") == "cuInit" and not seen.get("hidden"):
@@ -47,8 +51,9 @@ def observe(job: Json) -> None:
     _step("cudnn", _cudnn)
 
 
-def observe_c_api(job: Json) -> None:
-    """In a process of its own: the providers serve only one copy of ONNX Runtime at a time."""
+@protocol.OBSERVE_C_API.served_by
+def observe_c_api(job: protocol.Probe) -> None:
+    """Check the C API. It needs its own process, as the providers serve one ONNX Runtime only."""
     from . import models
 
     device = _step("driver", _driver, job["gpu"]).get("ordinal") if job["gpu"] else None
@@ -57,14 +62,14 @@ def observe_c_api(job: Json) -> None:
 
 
 def _step(name: str, action: Callable[..., Json], *arguments: Any) -> Json:
-    """Returns nothing if the step raised."""
-    send(step=name)
+    """Run one step, and report and return what it saw. A step that raises saw nothing."""
+    send({"step": name})
     try:
         seen = action(*arguments)
     except Exception:
-        send(step=name, raised=traceback.format_exc(limit=-1)[-3000:], loaded=_loaded())
+        send({"step": name, "raised": traceback.format_exc(limit=-1)[-3000:], "loaded": _loaded()})
         return {}
-    send(step=name, seen=seen, loaded=_loaded())
+    send({"step": name, "seen": seen, "loaded": _loaded()})
     return seen
 
 
@@ -94,9 +99,9 @@ def _load(soname: str) -> Json:
     return {"name": ctypes.CDLL(soname)._name}
 
 
-def _driver(gpu: Json) -> Json:
-    """Asks the driver itself, since ONNX Runtime hides its answers."""
-    cuda = ctypes.CDLL("libcuda.so.1")
+def _driver(gpu: protocol.Gpu) -> Json:
+    """Ask the driver itself for the GPU, since ONNX Runtime hides the driver's answers."""
+    cuda = ctypes.CDLL(nvidia.DRIVER)
     count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
     status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count))
     if status:

@@ -7,13 +7,11 @@ import select
 import signal
 import subprocess
 import time
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
+from shlex import quote
+from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
 
 from . import channel
-from .channel import Json
-
-_TOKEN = "@@child"
-running: Set[int] = set()
+from .protocol import Event, Request, Task
 
 
 class Result(NamedTuple):
@@ -28,8 +26,15 @@ def run(
     stdin: bytes = b"",
     on_line: Optional[Callable[[str], None]] = None,
     keep_fds: Sequence[int] = (),
+    running: Optional[Set[int]] = None,
 ) -> Result:
-    """`environment` adds to ours. Standard output and standard error come back as one."""
+    """Run a command with `environment` added to ours, and return both its outputs as one.
+
+    While it runs, its process group is in `running`, so that another thread can end it.
+    """
+    running = set() if running is None else running
+    words = (quote(word) if len(word) < 500 else "..." for word in command)
+    channel.progress("$ " + " ".join(words), verbosity=1)
     try:
         child = subprocess.Popen(
             command,
@@ -56,12 +61,17 @@ def run(
 
 
 def run_task(
-    python: Sequence[str], job: Json, limit: float, environment: Optional[Dict[str, str]] = None
-) -> Tuple[List[Json], Result]:
-    """One of this package's tasks, in another Python: what it sent, and all else that it said."""
-    stdin = channel.for_child(dict(job, token=_TOKEN))
-    result = run([*python, "-c", channel.source("boot")], limit, environment, stdin)
-    lines = [line.partition(_TOKEN) for line in result.output.splitlines()]
+    python: Sequence[str],
+    task: Task[Request, Any],
+    request: Request,
+    limit: float,
+    environment: Optional[Dict[str, str]] = None,
+    running: Optional[Set[int]] = None,
+) -> Tuple[List[Event], Result]:
+    """Run a task in another Python. Return the events that it sent, and all else that it said."""
+    command, stdin = [*python, *channel.child_arguments()], channel.child_input(task, request)
+    result = run(command, limit, environment, stdin, running=running)
+    lines = [line.partition(channel.CHILD) for line in result.output.splitlines()]
     events = [json.loads(event) for _, _, event in lines if event.endswith("}")]
     log = [said for said, _, _ in lines if said]
     log += [event["failure"]["log"] for event in events if "failure" in event]
@@ -101,6 +111,7 @@ def _converse(
             *whole, pending = (pending + block + (b"\n" if done and pending else b"")).split(b"\n")
             for line in whole:
                 lines.append(line.decode("utf-8", "replace"))
+                channel.progress(lines[-1], verbosity=2)
                 if on_line:
                     on_line(lines[-1])
             if done:

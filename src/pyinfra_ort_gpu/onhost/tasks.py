@@ -2,31 +2,34 @@
 
 import contextlib
 import os
-from typing import ContextManager, List
+from typing import ContextManager, List, Optional
 
-from . import files, process
-from .channel import Json, TaskError, describe, finding, progress, uninterrupted
+from ..model.records import PASSED, Json, ManifestRecord
+from . import files, process, protocol
+from .channel import TaskError, describe, finding, progress, uninterrupted
 from .generations import Stack, stacks_in, tools
-from .verify import now, verify_generation
+from .protocol import Fault, Outcome
+from .verify import failed, now, verify_generation
 
-_PASSED = ("verified", "staged")
 _HOOK_LIMIT = 600  # seconds
 
 
-def check(job: Json) -> List[Json]:
+@protocol.CHECK.served_by
+def check(jobs: List[protocol.Check]) -> List[Outcome]:
     """Verify the current generation of each stack."""
-    outcomes = []
-    for each in job["stacks"]:
-        stack = Stack(job["prefix"], each["name"])
+    answers = []
+    for job in jobs:
+        stack = Stack(job["prefix"], job["name"])
         try:
-            outcome = verify_generation(stack.generation(each["generation"]), each["verify"])
-            outcomes.append(dict(outcome, stragglers=_stragglers(stack)))
+            outcome = verify_generation(stack.generation(job["generation"] or 0), job["verify"])
         except (OSError, KeyError, TypeError) as fault:
-            outcomes.append({"status": "failed", "findings": [describe(fault)["finding"]]})
-    return outcomes
+            outcome = failed(describe(fault)["finding"])
+        answers.append(_answer(stack, outcome, job["generation"]))
+    return answers
 
 
-def build(job: Json) -> Json:
+@protocol.BUILD.served_by
+def build(job: protocol.Build) -> Outcome:
     """Make a generation beside the current one, verify it, and only then switch to it."""
     from .installer import Installer
     from .isolate import isolate, write_watch
@@ -44,19 +47,19 @@ def build(job: Json) -> Json:
             installer.install(generation)
             files.begin_flush(stack.prefix)
             libraries = isolate(generation, job)
-            manifest = dict(
-                job["manifest"],
-                generation=number,
-                created=now(),
-                needs=job["needs"],
-                libraries=libraries,
-            )
+            manifest: ManifestRecord = {
+                **job["manifest"],
+                "generation": number,
+                "created": now(),
+                "needs": job["needs"],
+                "libraries": libraries,
+            }
             write_watch(generation, manifest)
             files.write_json(os.path.join(generation, "manifest.json"), manifest)
             progress("verifying generation {}".format(number))
             outcome = verify_generation(generation, job["verify"])
-            if outcome["status"] not in _PASSED:
-                return outcome
+            if outcome["status"] not in PASSED:
+                return _answer(stack, outcome, current)
             with uninterrupted():
                 stack.switch(number, job["repair"])
                 if not job["held"]:
@@ -67,31 +70,46 @@ def build(job: Json) -> Json:
             _remove_if_empty(stack.path("generations"), stack.folder)
 
 
-def finish(job: Json) -> Json:
+@protocol.FINISH.served_by
+def finish(job: protocol.Switch) -> Outcome:
     """Do what a run that was cut off left undone."""
     stack = Stack(job["prefix"], job["name"])
     with _locked(job), uninterrupted():
         stack.clear_debris()
-        return _after_switch(stack, job, {"findings": []})
+        return _after_switch(stack, job, {**failed(), "status": "done"})
 
 
-def rollback(job: Json) -> Json:
+@protocol.ROLLBACK.served_by
+def rollback(job: protocol.Rollback) -> Outcome:
+    """Verify the previous generation, then switch to it and hold the stack there."""
     stack = Stack(job["prefix"], job["name"])
     with _locked(job):
         previous = stack.linked("previous")
         if previous is None or stack.linked("current") != job["generation"]:
             raise _changed(stack)
         outcome = verify_generation(stack.generation(previous), job["verify"])
-        if outcome["status"] not in _PASSED:
-            return outcome
+        if outcome["status"] not in PASSED:
+            return _answer(stack, outcome, job["generation"])
         with uninterrupted():
             files.write(stack.path("held"), job["hold"] + "\n")
             stack.switch(previous)
             return _after_switch(stack, job, outcome)
 
 
-def remove(job: Json) -> Json:
-    """Delete what we made and nothing else. Folders that hold anything more stay."""
+@protocol.NOTE_ORIGIN.served_by
+def note_origin(job: protocol.NoteOrigin) -> None:
+    """Record which of the stack's settings did not come from the inventory."""
+    path = Stack(job["prefix"], job["name"]).path("origin.json")
+    with _locked(job):
+        if job["origin"]:
+            files.write_json(path, job["origin"])
+        else:
+            files.remove(path)
+
+
+@protocol.REMOVE.served_by
+def remove(job: protocol.Named) -> bool:
+    """Delete what we made and nothing else. Return whether other files keep the folder there."""
     from .installer import forget
 
     stack = Stack(job["prefix"], job["name"])
@@ -104,7 +122,7 @@ def remove(job: Json) -> Json:
             raise TaskError("old-generation", message, "Stop them, and run again.")
         manifests = [stack.manifest(number) for number in numbers]
         stack.linked("current")  # refuses a folder that is someone else's
-        for name in ("current", "previous", "held", "switched"):
+        for name in ("current", "previous", "held", "switched", "origin.json"):
             files.remove(stack.path(name))
         for number in numbers:
             stack.discard(number)
@@ -113,21 +131,21 @@ def remove(job: Json) -> Json:
         if not stacks_in(stack.prefix):
             files.remove(tools(stack.prefix))
             _remove_if_empty(stack.prefix)
-    return {"left": os.path.exists(stack.folder)}
+    return os.path.exists(stack.folder)
 
 
-def _locked(job: Json) -> ContextManager[int]:
+def _locked(job: protocol.Site) -> ContextManager[int]:
     return files.locked(tools(job["prefix"], "lock"), job["lock_timeout"])
 
 
-def _overtaken(stack: Stack, job: Json) -> Json:
-    """Another run switched the stack while this one waited. It may have built the very same."""
+def _overtaken(stack: Stack, job: protocol.Build) -> Outcome:
+    """Accept a switch that another run made while this one waited, if it built the very same."""
     current = stack.linked("current")
-    manifest = stack.manifest(current) if current else {}
+    manifest: Json = stack.manifest(current) if current else {}
     if not current or any(manifest.get(key) != value for key, value in job["manifest"].items()):
         raise _changed(stack)
     outcome = verify_generation(stack.generation(current), job["verify"])
-    return dict(outcome, generation=current, overtaken=True)
+    return {**_answer(stack, outcome, current), "overtaken": True}
 
 
 def _changed(stack: Stack) -> TaskError:
@@ -135,7 +153,7 @@ def _changed(stack: Stack) -> TaskError:
     return TaskError("host-locked", message, "Run again.")
 
 
-def _after_switch(stack: Stack, job: Json, outcome: Json) -> Json:
+def _after_switch(stack: Stack, job: protocol.Switch, outcome: Outcome) -> Outcome:
     from .installer import forget
 
     current = stack.linked("current")
@@ -148,10 +166,10 @@ def _after_switch(stack: Stack, job: Json, outcome: Json) -> Json:
     outcome["findings"] += warnings
     with contextlib.suppress(OSError):  # it only frees room, and the switch has been made
         forget(stack.prefix, gone)
-    return dict(outcome, generation=current, stragglers=_stragglers(stack))
+    return _answer(stack, outcome, current)
 
 
-def _run_hook(stack: Stack, command: str) -> List[Json]:
+def _run_hook(stack: Stack, command: str) -> List[Fault]:
     progress("running ort_on_switch")
     environment = {"ORT_GPU_STACK": stack.name, "ORT_GPU_CURRENT": stack.path("current")}
     result = process.run(["sh", "-c", command], _HOOK_LIMIT, environment)
@@ -164,11 +182,10 @@ def _run_hook(stack: Stack, command: str) -> List[Json]:
     ]
 
 
-def _stragglers(stack: Stack) -> Json:
-    """The processes that still run on an older generation."""
-    current = stack.linked("current")
+def _answer(stack: Stack, outcome: Outcome, current: Optional[int]) -> Outcome:
     old = stack.users(number for number in stack.numbers() if number != current)
-    return {str(number): users for number, users in old.items()}
+    stragglers = {str(number): users for number, users in old.items()}
+    return {**outcome, "generation": current, "stragglers": stragglers, "overtaken": False}
 
 
 def _remove_if_empty(*folders: str) -> None:

@@ -4,50 +4,62 @@ import contextlib
 import os
 import threading
 import time
-from typing import List, Optional, Sequence
+from typing import List, Optional, Sequence, Set
 
-from . import files, process
-from .channel import Json, finding
+from ..model.records import ManifestRecord
+from . import files, process, protocol
+from .channel import finding
 from .judge import Run, check_files, judge
+from .protocol import Checks, Fault, Gpu, GpuRun, Outcome, Subject, Verification
 
 
-def verify_python(python: Sequence[str], job: Json) -> Json:
-    """`python` is the command that starts the interpreter. With no GPUs in the job, it stages."""
+def verify_python(python: Sequence[str], checks: Checks, subject: Subject) -> Outcome:
+    """Verify the interpreter that the command `python` starts."""
+    job: Verification = {**checks, **subject}
     runs: List[Run] = []
-    gpus = job["gpus"] or [None]
-    threads = [
-        threading.Thread(target=lambda gpu=gpu: runs.extend(_probes(python, gpu, job)), daemon=True)
-        for gpu in gpus
-    ]
+    running: Set[int] = set()
+    gpus: List[Optional[Gpu]] = [*job["gpus"]] or [None]
+    tasks = [protocol.OBSERVE, *([protocol.OBSERVE_C_API] if job["c_api"] else [])]
+
+    def probe(gpu: Optional[Gpu]) -> None:
+        environment = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+        # One that is already set stays, since it would hide the GPU from the application too.
+        if gpu and gpu["instance"] and "CUDA_VISIBLE_DEVICES" not in os.environ:
+            environment["CUDA_VISIBLE_DEVICES"] = gpu["instance"]
+        request: protocol.Probe = {**job, "gpu": gpu}
+        for task in tasks:  # one after the other, since a GPU may admit only one process
+            events, result = process.run_task(
+                python, task, request, job["patience"], environment, running
+            )
+            runs.append(Run(gpu, events, result.status, result.output))
+
+    threads = [threading.Thread(target=probe, args=[gpu], daemon=True) for gpu in gpus]
     try:
         for thread in threads:
             thread.start()
         for thread in threads:
             thread.join()
     finally:
-        for group in list(process.running):
+        for group in list(running):
             process.kill(group)
-    if len(runs) != len(gpus) * (2 if job.get("c_api") else 1):
+    if len(runs) != len(gpus) * len(tasks):
         raise RuntimeError("a probe could not be started")
     runs.sort(key=lambda run: run.gpu["index"] if run.gpu else 0)
     findings = check_files(job["libraries"]) + [found for run in runs for found in judge(run, job)]
+    outcome = failed(*findings)
+    outcome["runs"] = list(map(_report, runs))
+    if findings:
+        outcome["log"] = "\n".join(run.log for run in runs)[-20000:]
     if not findings:
-        status = "verified" if job["gpus"] else "staged"
-    else:
-        status = "busy" if all(found["code"] == "gpu-busy" for found in findings) else "failed"
-    return {
-        "status": status,
-        "findings": findings,
-        "log": "\n".join(run.log for run in runs)[-20000:] if findings else "",
-        "runs": [
-            {"on": run.where, "errors": _finite(run.errors()), "loaded": run.loaded} for run in runs
-        ],
-    }
+        outcome["status"] = "verified" if job["gpus"] else "staged"
+    elif all(found["code"] == "gpu-busy" for found in findings):
+        outcome["status"] = "busy"
+    return outcome
 
 
-def verify_generation(generation: str, job: Json) -> Json:
-    """Verify a generation against its manifest, and keep the verdict in it."""
-    manifest = files.read_json(os.path.join(generation, "manifest.json"))
+def verify_generation(generation: str, checks: Checks) -> Outcome:
+    """Verify a generation against its manifest, and record the verdict in it if that is asked."""
+    manifest: ManifestRecord = files.read_json(os.path.join(generation, "manifest.json"))
     libraries = manifest["libraries"]
     unsafe = files.unsafe_within(generation)
     for path in (generation, manifest["python"]["path"], *libraries.values()):
@@ -55,23 +67,23 @@ def verify_generation(generation: str, job: Json) -> Json:
     if unsafe:
         message = "Another user can change {}, so root does not run this stack.".format(unsafe)
         remedy = "Give it back to root: chown -R root: and chmod -R go-w."
-        return {"status": "failed", "findings": [finding("permission-denied", message, remedy)]}
+        return failed(finding("permission-denied", message, remedy))
 
-    # -I keeps out PYTHONPATH and the user's own packages, which are not the stack's.
-    outcome = verify_python(
-        [os.path.join(generation, "bin", "python"), "-I"],
-        dict(
-            job,
-            libraries=libraries,
-            needs=manifest["needs"],
-            cuda_major=int(manifest["cuda"]["version"].partition(".")[0]),
-            c_api=bool(manifest.get("c_api")),
-            tensorrt=bool(manifest.get("tensorrt")),
-            torch=any(package["name"] == "torch" for package in manifest["packages"]),
-        ),
+    subject = Subject(
+        libraries=libraries,
+        needs=manifest["needs"],
+        cuda_major=int(manifest["cuda"]["version"].partition(".")[0]),
+        c_api=bool(manifest.get("c_api")),
+        tensorrt=bool(manifest.get("tensorrt")),
+        torch=any(package["name"] == "torch" for package in manifest["packages"]),
     )
+    # -I keeps out PYTHONPATH and the user's own packages, which are not the stack's.
+    python = [os.path.join(generation, "bin", "python"), "-I"]
+    if not checks["circumstances"]:
+        return verify_python([*python, "-B"], checks, subject)
+    outcome = verify_python(python, checks, subject)
     path = os.path.join(generation, "verdict.json")
-    verdict = {"status": outcome["status"], "circumstances": job["circumstances"]}
+    verdict = {"status": outcome["status"], "circumstances": checks["circumstances"]}
     last = files.read_json(path) or {}
     if outcome["status"] != "busy" and any(last.get(key) != verdict[key] for key in verdict):
         with contextlib.suppress(OSError):  # anyone may verify; only the owner can write
@@ -79,27 +91,14 @@ def verify_generation(generation: str, job: Json) -> Json:
     return outcome
 
 
+def failed(*findings: Fault) -> Outcome:
+    return {"status": "failed", "findings": list(findings), "log": "", "runs": []}
+
+
 def now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
-def _probes(python: Sequence[str], gpu: Optional[Json], job: Json) -> List[Run]:
-    """One after the other, since a GPU may admit only one process."""
-    functions = ["observe", "observe_c_api"] if job.get("c_api") else ["observe"]
-    return [_probe(python, gpu, job, function) for function in functions]
-
-
-def _probe(python: Sequence[str], gpu: Optional[Json], job: Json, function: str) -> Run:
-    environment = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
-    # One that is already set stays, since it would hide the GPU from the application too.
-    if gpu and gpu["instance"] and "CUDA_VISIBLE_DEVICES" not in os.environ:
-        environment["CUDA_VISIBLE_DEVICES"] = gpu["instance"]
-    task = {key: job[key] for key in ("needs", "model", "torch")}
-    task.update(task="probe." + function, gpu=gpu, tensorrt=job.get("tensorrt"))
-    events, result = process.run_task(python, task, job["patience"], environment)
-    return Run(gpu, events, result.status, result.output)
-
-
-def _finite(errors: Json) -> Json:
-    """JSON has no infinity."""
-    return {name: error if error < float("inf") else None for name, error in errors.items()}
+def _report(run: Run) -> GpuRun:
+    errors = {name: error if error < float("inf") else None for name, error in run.errors().items()}
+    return {"on": run.where, "errors": errors, "loaded": run.loaded}

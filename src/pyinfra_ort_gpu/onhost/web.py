@@ -7,8 +7,7 @@ import shutil
 import urllib.request
 from typing import Any, Optional, Sequence
 
-from . import files
-from .channel import Json
+from . import files, protocol
 
 FAULTS = (OSError, ValueError, http.client.HTTPException)  # 3.6 has ValueError for a certificate
 
@@ -22,8 +21,9 @@ def open_url(url: str, login: Optional[Sequence[str]], patience: float) -> Any:
     return urllib.request.urlopen(request, timeout=patience)
 
 
-def fetch(job: Json) -> bool:
-    """One try. Whatever stands in its way, the controller can still send the file."""
+@protocol.FETCH.served_by
+def fetch(job: protocol.Fetch) -> bool:
+    """Try once to download a file. If that fails, the controller can still send it."""
     if os.path.exists(job["path"]):  # since the survey, for another stack
         return True
     folder = os.path.dirname(job["path"])

@@ -8,13 +8,15 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from ..findings import FindingError
-from ..lock.compile import Question, solve
-from ..lock.stack import cuda_projects
+from ..model import nvidia
+from ..model.findings import FindingError
 from ..resolve import Brought, StackPlan, Supply
-from ..versions import minor
+from ..support.versions import minor
+from .compile import Question, solve
+from .packages import cuda_projects
 
-_LIBRARY = re.compile(r"nvidia-(?:cuda-runtime|cuda-nvrtc|cublas|cudnn|cufft|curand)(?:-cu(\d+))?")
+_PROJECTS = "|".join(each.project for each in nvidia.CORE if each != nvidia.JIT_LINK)
+_LIBRARY = re.compile(rf"nvidia-(?:{_PROJECTS}|cudnn)(?:-cu(\d+))?")
 
 
 def fit_application(
@@ -29,7 +31,7 @@ def fit_application(
     while brought := attempt[0].brought:
         if resolve(attempt[0]).action != "refuse":
             return attempt
-        banned = (*cuda_projects(brought.major), f"nvidia-cudnn-cu{brought.major}")
+        banned = (*cuda_projects(brought.major), nvidia.cudnn_wheel(brought.major))
         question = replace(
             question, constraints=(*question.constraints, *(f"{n}<0" for n in banned))
         )
@@ -49,12 +51,12 @@ def _ask(question: Question, supply: Supply) -> tuple[Supply, Question]:
     if not majors:
         return supply, question
     major = max(majors)
-    runtime = found.get(cuda_projects(major)[1])
+    runtime = found.get(nvidia.RUNTIME.wheel(major))
     brought = Brought(
         f"torch {found['torch']}" if "torch" in found else "a requirement",
         major,
         runtime and minor(runtime),
-        found.get(f"nvidia-cudnn-cu{major}") if runtime else None,
+        found.get(nvidia.cudnn_wheel(major)) if runtime else None,
     )
     held = [name for name in found if name == "torch" or (runtime and _LIBRARY.fullmatch(name))]
     constraints = (*question.constraints, *(f"{name}=={found[name]}" for name in held))

@@ -9,10 +9,10 @@ import tarfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..downloads import fetch
-from ..findings import FindingError, error
-from ..local import scratch_dir
-from ..stack import Artifact
+from ..model.findings import FindingError, error
+from ..model.stack import Artifact
+from ..support.downloads import fetch
+from ..support.local import scratch_dir
 
 Member = tuple[str, bytes | Path]  # a name, and its content or the file that has it
 

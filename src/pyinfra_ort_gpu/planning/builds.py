@@ -5,31 +5,44 @@ from __future__ import annotations
 import hashlib
 import json
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..catalog.builds import needs_of, repairs
-from ..catalog.model import Wheel
-from ..downloads import fetch
-from ..findings import FindingError, error
-from ..host import Host
-from ..local import cache_dir, cached_folder, sha256_file
-from ..lock.compile import Kind, Question, pin
-from ..lock.files import system_of
-from ..lock.stack import installer
-from ..manifest import recipe_to_json
-from ..once import once
+from ..model import nvidia
+from ..model.findings import Finding, FindingError, error
+from ..model.host import Host
+from ..model.manifest import recipe_to_json
+from ..model.stack import Artifact, Lock, Spec
+from ..model.wheels import Wheel, wheel_python
 from ..resolve import StackPlan
 from ..resolve.kernels import architecture, code_for
-from ..stack import Artifact, Lock, Spec
-from ..tags import wheel_python
+from ..support.downloads import fetch
+from ..support.local import cache_dir, cached_folder, sha256_file
+from ..support.once import once
 from . import wheels
 from .archives import artifact, pack, source_members
 from .c_api import tag_archive
+from .compile import Kind, Question, pin
+from .lockfiles import system_of
+from .packages import installer
 
 # Raise it when onhost/compile makes a different wheel from the same inputs.
 _PROCEDURE = 1
-_expected: set[tuple[str, str]] = set()
+
+
+@dataclass
+class SharedBuild:
+    """What the hosts of one run tell each other about a build that they all need."""
+
+    expected: set[str] = field(default_factory=set)  # hosts that will ask for it
+    declined: set[str] = field(default_factory=set)  # hosts that cannot make it
+    failure: Finding | None = None  # what any other host would meet too
+
+
+@once
+def shared_build(key: str) -> SharedBuild:
+    return SharedBuild()
 
 
 def build_key(host: Host, plan: StackPlan) -> str:
@@ -54,15 +67,6 @@ def build_key(host: Host, plan: StackPlan) -> str:
 
 def build_folder(key: str) -> Path:
     return cache_dir() / "builds" / key
-
-
-def expect(host: Host, plan: StackPlan) -> None:
-    """Notes that this host is in the run, and will ask for this build."""
-    _expected.add((build_key(host, plan), host.name))
-
-
-def is_expected(key: str, name: str) -> bool:
-    return (key, name) in _expected
 
 
 def cached_build(host: Host, plan: StackPlan) -> Wheel | None:
@@ -139,8 +143,8 @@ def build_tools(host: Host, spec: Spec, index: str | None) -> Lock:
         *("ninja", "packaging", "setuptools", "wheel"),
     ]
     if not spec.cudnn.folder:
-        requirements.append(f"nvidia-cudnn-cu{major}=={spec.cudnn.version}")
-    libraries = ("nvidia-cublas", f"nvidia-cublas-cu{major}", f"nvidia-cuda-nvrtc-cu{major}")
+        requirements.append(f"{nvidia.cudnn_wheel(major)}=={spec.cudnn.version}")
+    libraries = (nvidia.BLAS.wheel(major), nvidia.RTC.wheel(major))
     kind = Kind(spec.python.version, host.arch, host.glibc)
     question = Question(kind, index, tuple(requirements), excludes=libraries)
     return Lock(pin(question), installer(question))

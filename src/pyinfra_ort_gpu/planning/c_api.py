@@ -12,14 +12,14 @@ from packaging.version import Version
 
 from ..catalog.feeds import c_archive
 from ..catalog.tables import table
-from ..downloads import fetch
-from ..findings import FindingError, error
-from ..local import cache_dir
-from ..once import once
+from ..model.findings import FindingError, error
+from ..model.stack import Artifact
 from ..onhost.c_api import public_header
 from ..resolve import StackPlan
 from ..settings.sources import Headers
-from ..stack import Artifact
+from ..support.downloads import fetch
+from ..support.local import cache_dir
+from ..support.once import once
 from .archives import Member, artifact, pack
 
 NAME = "onnxruntime-c-api"

@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from ..catalog.model import Wheel
 from ..catalog.store import load_catalog
-from ..findings import FindingError, causes_first, error, has_error
-from ..host import Host
+from ..model.findings import FindingError, causes_first, error, has_error
+from ..model.host import Host
+from ..model.stack import Lock
+from ..model.wheels import Wheel
 from ..resolve import Plan, StackPlan, Supply, check_host, resolve_stack
 from ..resolve.drift import added_by_hand
+from ..resolve.origin import with_origin
 from ..resolve.system import plan_system
 from ..settings import HostSettings, StackSettings
-from ..stack import Lock
-from ..versions import minor
+from ..support.versions import minor
 from .locked import lock_files, plan_by_lock, plan_by_new_lock
 
 
@@ -33,7 +34,7 @@ def plan_host(
     if has_error(findings):
         return Plan(host, settings, (), tuple(findings))
     planner = _Planner(host, settings, thorough, use_locks)
-    stacks = tuple(map(planner.plan, settings.chosen))
+    stacks = tuple(with_origin(planner.plan(stack), settings) for stack in settings.chosen)
     return plan_system(Plan(host, settings, stacks, tuple(findings)))
 
 
@@ -46,7 +47,7 @@ def local_supply(host: Host, settings: StackSettings, known: Iterable[Wheel] = (
     """What is known without asking an index. A `known` wheel need not be fetched to be known."""
     supply = Supply(load_catalog())
     if settings.requirements:
-        from ..lock.requirements import read_application
+        from .requirements import read_application
 
         python = _likely_python(host, settings)
         application = read_application(settings.requirements, host.arch, python)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from ..catalog.model import Catalog
-from ..findings import Finding, causes_first, warning
-from ..host import Host
-from ..lock.files import LockFile, gpus_of, read_folder, system_of
-from ..once import once
+from ..model.findings import Finding, causes_first, warning
+from ..model.host import Host
+from ..model.stack import Spec
+from ..model.wheels import Catalog
 from ..resolve import StackPlan, Supply, find_target, resolve_stack
 from ..resolve.drift import added_by_hand, changes
 from ..settings import HostSettings, StackSettings
-from ..stack import Spec
+from ..support.once import once
+from .lockfiles import LockFile, gpus_of, read_folder, system_of
 
 _read_once = once(read_folder)
 
@@ -66,10 +66,9 @@ def plan_by_new_lock(
     """For a stack that was rolled back: a lock for other files than those it left ends the hold."""
     installed = host.prefix.stack(settings.name)
     assert installed
-    free = replace(host, prefix=replace(host.prefix, stacks=(replace(installed, held=None),)))
     if any((f.stack, f.lock.hashes) == (settings.name, installed.previous_hashes) for f in files):
         return None
-    plan = plan_by_lock(free, settings, supply, files)
+    plan = plan_by_lock(host.without_holds(), settings, supply, files)
     return plan if isinstance(plan, StackPlan) and plan.action == "install" else None
 
 

@@ -7,13 +7,13 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from ..findings import FindingError, error
-from ..lock.files import LockFile, file_name, gpus_of, read_folder, system_of
-from ..lock.gather import gather_built
+from ..model.findings import FindingError, error
+from ..model.stack import Lock
 from ..resolve import Plan, StackPlan
-from ..stack import Lock
+from .gather import gather_built
 from .host import plan_repair
 from .locked import lock_folder, portable
+from .lockfiles import LockFile, file_name, gpus_of, read_folder, system_of
 from .repository import system_versions
 
 

@@ -11,20 +11,20 @@ from collections.abc import Collection
 
 from packaging.version import Version
 
-from ..catalog.cuda import cuda_libraries
 from ..catalog.jetpack import jetpack_source
 from ..catalog.platforms import cuda_package
-from ..downloads import failure, session
-from ..findings import Finding, FindingError, error, warning
-from ..host import Host
-from ..once import once
+from ..model.findings import Finding, FindingError, error, warning
+from ..model.host import Host
+from ..model.nvidia import cuda_libraries
+from ..model.stack import Spec
 from ..resolve import StackPlan
 from ..resolve.cuda import cuda_sonames
 from ..resolve.model import platform_of
 from ..resolve.system_packages import spec_packages
 from ..settings import HostSettings
-from ..stack import Spec
-from ..text import redact
+from ..support.downloads import failure, session
+from ..support.once import once
+from ..support.text import redact
 
 _REPOMD = "repodata/repomd.xml"
 _TIMEOUT = (5.0, 30.0)  # seconds to connect, and of silence; a plan can do without the answer

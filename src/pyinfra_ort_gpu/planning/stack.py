@@ -6,21 +6,21 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from ..catalog.model import Catalog, Wheel
-from ..catalog.refresh import refresh, with_release
+from ..catalog.measure.refresh import refresh, with_release
 from ..catalog.store import load_catalog
-from ..findings import Finding, FindingError, causes_first, warning
-from ..host import Host
-from ..lock.compile import Kind, Question
-from ..lock.stack import application_question, lock_stack
-from ..once import once
+from ..model.findings import Finding, FindingError, causes_first, warning
+from ..model.host import Host
+from ..model.stack import Lock
+from ..model.wheels import Catalog, Wheel
 from ..resolve import StackPlan, Supply, resolve_stack
 from ..resolve.drift import added_by_hand
 from ..settings import HostSettings, StackSettings
-from ..stack import Lock
+from ..support.once import once
 from . import builds, wheels
 from .application import fit_application
 from .c_api import c_api_files
+from .compile import Kind, Question
+from .packages import application_question, lock_stack
 from .repository import carried_minors
 
 
@@ -66,7 +66,7 @@ class StackPlanner:
         if plan.spec.wheel.recipe and not (
             plan.spec.wheel.measured and wheels.cached_file(plan.spec.wheel)
         ):
-            builds.expect(self.host, plan)
+            builds.shared_build(builds.build_key(self.host, plan)).expected.add(self.host.name)
             return plan  # it is locked once the controller has the wheel
         return self._locked(plan, supply, question)
 

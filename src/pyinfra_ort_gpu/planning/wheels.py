@@ -10,15 +10,14 @@ from pathlib import Path
 
 from ..catalog.feeds import feed_index
 from ..catalog.index import IndexFile, list_wheels
-from ..catalog.inspect import inspect_wheel
-from ..catalog.model import OrtBuild, Wheel
+from ..catalog.measure.inspect import inspect_wheel
 from ..catalog.store import load_inspection, save_inspection
-from ..downloads import fetch
-from ..findings import FindingError
-from ..local import cached_folder, local_path, sha256_file
-from ..once import once
-from ..tags import wheel_python
-from ..text import redact
+from ..model.findings import FindingError
+from ..model.wheels import OrtBuild, Wheel, wheel_python
+from ..support.downloads import fetch
+from ..support.local import cached_folder, local_path, sha256_file
+from ..support.once import once
+from ..support.text import redact
 
 
 @once

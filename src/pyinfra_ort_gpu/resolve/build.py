@@ -12,11 +12,11 @@ from packaging.version import Version
 from ..catalog.builds import Needs, compilers, compiles_against, gcc_range, needs_of, tags
 from ..catalog.cuda import cuda_minors, gpu_family
 from ..catalog.declared import declared_build
-from ..catalog.model import Recipe, Wheel
-from ..host import Host, Toolkit
+from ..model.host import Host, Toolkit
+from ..model.wheels import Recipe, Wheel
 from ..settings import StackSettings
-from ..tags import abi
-from ..text import redact
+from ..support.tags import abi
+from ..support.text import redact
 from .kernels import architecture
 from .model import Blocker, Request
 

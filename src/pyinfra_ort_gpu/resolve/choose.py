@@ -9,9 +9,8 @@ from packaging.version import Version
 
 from ..catalog.feeds import feed_wheels
 from ..catalog.jetpack import jetson_wheels
-from ..catalog.model import Wheel
-from ..stack import PythonChoice
-from ..tags import wheel_python
+from ..model.stack import PythonChoice
+from ..model.wheels import Wheel, wheel_python
 from .build import build_candidates, recipe_holds
 from .fit import cuda_allowed, fit_wheel, python_for, same_release
 from .model import Blocker, Fit, Request

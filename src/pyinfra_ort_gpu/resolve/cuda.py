@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 from packaging.version import Version
 
-from ..catalog.cuda import cuda_libraries, gpu_family
-from ..catalog.model import OrtBuild
-from ..host import Host, Toolkit
-from ..stack import CudaChoice, CudaSource
-from ..versions import minor
+from ..catalog.cuda import gpu_family
+from ..model.host import Host, Toolkit
+from ..model.nvidia import cuda_libraries
+from ..model.stack import CudaChoice, CudaSource
+from ..model.wheels import OrtBuild
+from ..support.versions import minor
 from .model import Blocker, Request
 
 

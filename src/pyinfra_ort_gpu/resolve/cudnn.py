@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from packaging.version import Version
 
-from ..catalog.cuda import cudnn_libraries, cudnn_objection
+from ..catalog.cuda import cudnn_objection
 from ..catalog.jetpack import JetPack
-from ..catalog.model import OrtBuild
-from ..stack import CudaSource, CudnnChoice
+from ..model.nvidia import cudnn_libraries
+from ..model.stack import CudaSource, CudnnChoice
+from ..model.wheels import OrtBuild
 from .model import Blocker, Request
 
 

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from ..findings import Finding, warning
+from ..model.findings import Finding, warning
+from ..model.stack import InstalledStack, Spec
 from ..settings import StackSettings
-from ..stack import InstalledStack, Spec
+from ..support.versions import Wanted
 from .model import Supply
+
+# What the first release digested for a `held` file, in its order. Such files must still hold.
+_FIRST_DIGEST = (
+    *("version", "cuda", "cudnn", "python", "cuda_source", "system_site_packages", "requirements"),
+    *("wheel", "build", "build_source", "build_options", "tensorrt", "c_api"),
+)
 
 
 def damage(installed: InstalledStack) -> list[str]:
@@ -86,37 +94,40 @@ def changes(old: Spec, new: Spec) -> list[str]:
 
 
 def settings_digest(settings: StackSettings, supply: Supply) -> str:
-    """Of the settings that choose a stack. A rollback holds for as long as this stays the same.
+    """Digest the settings that shape a stack. A rollback holds while this stays the same.
 
-    Hosts store it, so the same settings must give the same digest in every later release.
+    Hosts store it. Settings at their defaults are left out, so that adding one changes no digest.
     """
-    own = supply.own_wheel and supply.own_wheel.build.files[0].sha256
-    source = settings.build_source and settings.build_source.location
-    parts = (
-        *(settings.version, settings.cuda, settings.cudnn, settings.python, settings.cuda_source),
-        *(settings.system_site_packages, supply.application.digest, own),
-        *(settings.build, source, settings.build_options, settings.tensorrt),
-        *(getattr(settings.c_api, "digest", settings.c_api), supply.application.ort),
-    )
-    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()
+    values = _as_digested(settings, supply)
+    parts = [(name, str(values[name])) for name in sorted(settings.shaping())]
+    return hashlib.sha256(json.dumps([parts, str(supply.application.ort)]).encode()).hexdigest()
+
+
+def is_held(installed: InstalledStack, settings: StackSettings, supply: Supply) -> bool:
+    """Say whether the stack was rolled back under these settings, by any release of this tool."""
+    if not installed.held:
+        return False
+    values = _as_digested(settings, supply)
+    first = "\0".join(map(str, [*map(values.get, _FIRST_DIGEST), supply.application.ort]))
+    digests = {settings_digest(settings, supply), hashlib.sha256(first.encode()).hexdigest()}
+    return not digests.isdisjoint(installed.held.split())
+
+
+def _as_digested(settings: StackSettings, supply: Supply) -> dict[str, object]:
+    """A setting that names files counts by their content, wherever they lie."""
+    return vars(settings) | {
+        "requirements": supply.application.digest,
+        "wheel": supply.own_wheel and supply.own_wheel.build.files[0].sha256,
+        "build_source": settings.build_source and settings.build_source.location,
+        "c_api": getattr(settings.c_api, "digest", settings.c_api),
+    }
 
 
 def held_to(spec: Spec, settings: StackSettings, supply: Supply) -> tuple[StackSettings, Supply]:
-    """Settings under which a stack that was rolled back stays as it is."""
-    free = StackSettings()
-    settings = replace(
-        settings,
-        version=free.version,
-        cuda=free.cuda,
-        cudnn=free.cudnn,
-        python=free.python,
-        cuda_source=None,
-        cuda_home=None,
-        upgrade=False,
-        build=False,
-        system_site_packages=spec.system_site_packages,
-    )
-    application = replace(supply.application, digest=spec.application, ort=free.version)
+    """Return settings and a supply under which a stack that is made of `spec` stays as it is."""
+    settings = settings.without("upgrade", *settings.shaping())
+    settings = replace(settings, system_site_packages=spec.system_site_packages)
+    application = replace(supply.application, digest=spec.application, ort=Wanted())
     own = spec.wheel if spec.wheel.source != "index" else None
     return settings, replace(
         supply, application=application, own_wheel=own, brought=None, locked=None, held=spec

@@ -7,8 +7,8 @@ from typing import Any
 
 from ..catalog.cuda import gpu_family
 from ..catalog.tables import table
-from ..findings import FindingError, error
-from ..host import Host
+from ..model.findings import FindingError, error
+from ..model.host import Host
 from ..settings import HostSettings
 from .model import Plan, platform_of
 from .system_model import DriverPlan, Package, SystemPlan

@@ -7,8 +7,8 @@ from fnmatch import fnmatch
 from packaging.version import Version
 
 from ..catalog.feeds import FIRST_WITH_C_LIBRARY, c_archive, tensorrt_libraries, tensorrt_releases
-from ..catalog.model import OrtBuild, Wheel
-from ..stack import CApiChoice, Spec, TensorRtChoice
+from ..model.stack import CApiChoice, Spec, TensorRtChoice
+from ..model.wheels import OrtBuild, Wheel
 from .model import Blocker, Request
 from .system_model import Package
 

@@ -9,10 +9,10 @@ from functools import cache
 from packaging.version import Version
 
 from ..catalog.cuda import defects, driver_floor, gpu_family, ptx_driver
-from ..catalog.model import OrtBuild, Wheel
-from ..findings import Finding, warning
-from ..stack import CudaChoice, CudnnChoice, PythonChoice, Spec
-from ..tags import wheel_glibc, wheel_python
+from ..model.findings import Finding, warning
+from ..model.stack import CudaChoice, CudnnChoice, PythonChoice, Spec
+from ..model.wheels import OrtBuild, Wheel, wheel_python
+from ..support.tags import wheel_glibc
 from .build import build_blockers
 from .cuda import choose_cuda
 from .cudnn import choose_cudnn

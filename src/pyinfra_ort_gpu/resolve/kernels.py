@@ -7,7 +7,7 @@ from functools import cache
 
 from packaging.version import Version
 
-from ..catalog.model import OrtBuild
+from ..model.wheels import OrtBuild
 from .model import Kernels
 
 

@@ -10,13 +10,13 @@ from typing import Literal, TypeVar, cast
 from packaging.version import Version
 
 from ..catalog.jetpack import JetPack, find_jetpack
-from ..catalog.model import Catalog, Wheel
 from ..catalog.platforms import Platform, find_platform
-from ..findings import Finding, HostFindings
-from ..host import Gpu, Host
+from ..model.findings import Finding, HostFindings
+from ..model.host import Gpu, Host
+from ..model.stack import InstalledStack, Lock, Spec
+from ..model.wheels import Catalog, Wheel
 from ..settings import HostSettings, StackSettings
-from ..stack import InstalledStack, Lock, Spec
-from ..versions import Wanted
+from ..support.versions import Wanted
 from .system_model import SystemPlan
 
 T = TypeVar("T")
@@ -133,6 +133,7 @@ class StackPlan:
     installed: InstalledStack | None = None
     application: Application = Application()
     settled: bool = False  # a refusal that no further wheel could change
+    digest: str = ""  # of the settings that shape the stack
     held: bool = False  # it was rolled back
     lock: Lock | None = None  # added after the resolver, which downloads nothing
 

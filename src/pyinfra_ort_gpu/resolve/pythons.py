@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from packaging.version import Version
 
-from ..host import Host
-from ..stack import PythonChoice
+from ..model.host import Host
+from ..model.stack import PythonChoice
 from .model import Request
 
 # What python-build-standalone publishes, newest first. Only those with an ORT wheel are chosen.

@@ -7,15 +7,13 @@ from dataclasses import replace
 from packaging.version import Version
 
 from ..catalog.cuda import cudnn_objection, defects
-from ..findings import Finding, error
-from ..settings import StackSettings
+from ..model.findings import Finding, error
 from .choose import Choice, Lost, choose, choose_build
 from .model import Blocker, Fit, Request
 
 _SINGULAR = {"need": "needs", "lack": "lacks", "have": "has"}
 # A release that the settings rule out is furthest from fitting, then one that no upgrade can help.
 _DISTANCE = {"no-wheel": 100, "no-kernel-image": 10}
-_PINS = ("version", "cuda", "cudnn", "python", "cuda_source", "c_api", "tensorrt")
 
 
 def why_others_lost(choice: Choice) -> list[str]:
@@ -138,10 +136,8 @@ def _ways_out(request: Request) -> str:
 
 
 def _way_out(request: Request) -> str:
-    defaults = StackSettings()
-    pinned = [pin for pin in _PINS if getattr(request.settings, pin)]
+    pinned = request.settings.shaping("pin")
     for pins in [*([pin] for pin in pinned), *([pinned] if len(pinned) > 1 else [])]:
-        settings = replace(request.settings, **{pin: getattr(defaults, pin) for pin in pins})
-        if best := choose(replace(request, settings=settings)).best:
+        if best := choose(replace(request, settings=request.settings.without(*pins))).best:
             return f"Without {' and '.join(f'ort_{pin}' for pin in pins)}, this fits: {best.spec}."
     return "Remove the causes above, or give a wheel that fits in ort_wheel."

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ..findings import Finding, warning
-from ..wording import some
+from ..model.findings import Finding, warning
+from ..support.wording import some
 
 
 def fleet_skew(releases: Mapping[str, Mapping[str, object]]) -> list[Finding]:

@@ -6,11 +6,11 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..findings import Finding, causes_first, error, has_error, warning
-from ..host import Host
-from ..manifest import newer_manifest
+from ..model.findings import Finding, causes_first, error, has_error, warning
+from ..model.host import Host
+from ..model.manifest import newer_manifest
+from ..model.stack import Spec
 from ..settings import StackSettings
-from ..stack import Spec
 from . import drift, reasons
 from .choose import choose
 from .fit import fit_wheel
@@ -25,12 +25,17 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
     target, findings = find_target(host, settings)
     findings += _obstacles(host, settings)
     plan = StackPlan(
-        settings, "refuse", target=target, installed=installed, application=supply.application
+        settings,
+        "refuse",
+        target=target,
+        installed=installed,
+        application=supply.application,
+        digest=drift.settings_digest(settings, supply),
     )
     if has_error(findings):
         return replace(plan, findings=causes_first(findings), settled=True)
 
-    if installed and current and installed.held == drift.settings_digest(settings, supply):
+    if installed and current and drift.is_held(installed, settings, supply):
         settings, supply = drift.held_to(current, settings, supply)
         plan = replace(plan, held=True)
         findings.append(

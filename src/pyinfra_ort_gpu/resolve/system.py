@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ..findings import Finding, causes_first, error, warning
-from ..host import Host
+from ..model.findings import Finding, causes_first, error, warning
+from ..model.host import Host
+from ..model.loader import must_hide
+from ..model.nvidia import RUNTIME, stem
+from .build_packages import build_need
 from .cuda import cuda_sonames
 from .model import Plan, StackPlan, platform_of
 from .system_model import Need, SystemPlan
 from .system_packages import find_need
 from .system_record import SystemRecord, read_record
 
-_SHARED_FOLDER = re.compile(r"(/usr(/local)?)?/lib(64|/\w+-linux-gnu)?")
-
 
 def plan_system(plan: Plan) -> Plan:
     """The plan with its `system` part, for the main job. Also called for described hosts."""
     host, record = plan.host, read_record(plan.host)
-    stacks, needs = [], []
+    stacks: list[StackPlan] = []
+    needs: list[Need] = []
     for stack in plan.stacks:
         if stack.spec and stack.action != "refuse":
             stack = _with_toolkit_warning(stack)
             if need := find_need(host, stack, record):
-                if obstacle := record.fault or _cannot_install(host, need):
+                if obstacle := record.fault or _cannot_install(host, need) or _clash(need, needs):
                     findings = causes_first([*stack.findings, obstacle])
                     stack = replace(stack, action="refuse", findings=findings)
                 else:
                     needs.append(need)
+            if stack.action != "refuse" and (tools := build_need(host, stack)):
+                needs.append(tools)
         stacks.append(stack)
     plan = replace(plan, stacks=tuple(stacks))
     if all(stack.action == "refuse" for stack in stacks):
@@ -69,7 +74,23 @@ def libraries_of(host: Host, stack: str) -> str:
 
 
 def _install_step(need: Need) -> str:
-    return f"install {', '.join(package.name for package in need.packages)}"
+    names = ", ".join(package.name for package in need.packages)
+    return f"install {names}" + (", if this host makes the build" if need.for_build else "")
+
+
+def _clash(need: Need, earlier: list[Need]) -> Finding | None:
+    """Find a package, such as TensorRT's, that an earlier stack needs in another version."""
+    for other in (each for each in earlier if not each.for_build):
+        versions = {package.name: package.version for package in other.packages}
+        for package in need.packages:
+            if (version := versions.get(package.name, package.version)) != package.version:
+                return error(
+                    "cuda-unavailable",
+                    f"Stack {need.stack} needs {package.name} {package.version}, "
+                    f"and {other.stack} {version}.",
+                    "A host can hold only one: give both the same CUDA major and ort_tensorrt.",
+                )
+    return None
 
 
 def _cannot_install(host: Host, need: Need) -> Finding | None:
@@ -111,7 +132,7 @@ def _plan_loader(plan: Plan, record: SystemRecord) -> SystemPlan:
     steps = []
     if record.installing:
         steps.append("finish an installation that was cut off")
-    if strict and (not record.strict or _cached_toolkits(host, record)):
+    if strict and (not record.strict or _exposes(host, record, strict=True)):
         steps.append("take every toolkit out of the loader's cache")
     elif record.strict and not strict:
         steps.append("put the host's own toolkits back in the loader's cache")
@@ -141,17 +162,14 @@ def _is_registered(plan: Plan, record: SystemRecord, folder: str) -> bool:
     return listed and cuda_sonames(installed.manifest.spec.wheel.build) <= cached
 
 
-def _cached_toolkits(host: Host, record: SystemRecord) -> dict[str, str]:
-    """Each folder that gives the cache a CUDA runtime and may be taken out, and the file for it."""
-    holding = [(name, path.rpartition("/")[0]) for name, path in host.loader.cached]
-    runtimes = {folder for name, folder in holding if name.startswith("libcudart.")}
-    runtimes -= {folder for name, folder in holding if name == "libcuda.so.1"}
-    return {
-        folder: file
-        for file, folders in host.loader.files
-        for folder in (each.rstrip("/") for each in folders)
-        if folder in runtimes - {record.registered} and not _SHARED_FOLDER.fullmatch(folder)
-    }
+def _exposes(host: Host, record: SystemRecord, strict: bool, homes: Sequence[str] = ()) -> bool:
+    """Say whether the cache holds a CUDA runtime from a folder that must be kept out of it."""
+    for file, folders in host.loader.files:
+        for folder in {each.rstrip("/") for each in folders} - {record.registered}:
+            names = [name for name, path in host.loader.cached if path == f"{folder}/{name}"]
+            if RUNTIME.stem in map(stem, names) and must_hide(file, folder, names, strict, homes):
+                return True
+    return False
 
 
 def _has_escaped(host: Host, record: SystemRecord) -> bool:
@@ -162,8 +180,4 @@ def _has_escaped(host: Host, record: SystemRecord) -> bool:
     others = {each.version.major for each in host.toolkits if each.home not in record.toolkits}
     ours = {each.version.major for each in host.toolkits if each.home in record.toolkits}
     homes = [*record.toolkits, *(f"/usr/local/cuda-{major}" for major in ours - others)]
-    return any(
-        re.search(r"/(\d{3}_cuda|gds-\d|cuda-\d)[^/]*$", file) and folder.startswith(f"{home}/")
-        for folder, file in _cached_toolkits(host, record).items()
-        for home in homes
-    )
+    return _exposes(host, record, strict=False, homes=homes)

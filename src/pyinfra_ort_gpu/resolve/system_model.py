@@ -22,6 +22,7 @@ class Need:
     stack: str
     packages: tuple[Package, ...]
     paths: tuple[str, ...] = ()  # missing files; an installed package that owns one is reinstalled
+    for_build: bool = False  # only the one host of its kind that compiles the wheel gets these
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from ..catalog.cuda import cudnn_libraries
 from ..catalog.platforms import companion_libraries, cuda_package
-from ..host import Host
-from ..stack import Spec
+from ..model.host import Host
+from ..model.nvidia import cudnn_libraries
+from ..model.stack import Spec
 from .cuda import cuda_sonames
-from .extras import tensorrt_packages
+from .extras import tensorrt_packages, tensorrt_sonames
 from .model import StackPlan, platform_of
 from .system_model import Need, Package
 from .system_record import SystemRecord
@@ -42,6 +42,7 @@ def toolkit_package(cuda: Version) -> Package:
 def find_need(host: Host, stack: StackPlan, record: SystemRecord) -> Need | None:
     assert stack.spec
     parts = [*_python(host, stack), *_cuda(host, stack, record), *_cudnn(host, stack.spec)]
+    parts += _tensorrt(host, stack)
     packages = {package.name: package for package, _ in parts}
     paths = tuple(path for _, paths in parts for path in paths)
     return Need(stack.name, as_locked(packages.values(), stack), paths) if packages else None
@@ -110,3 +111,19 @@ def _cudnn(host: Host, spec: Spec) -> Iterator[_Part]:
     }
     if missing := [n for n in cudnn_libraries(spec.cudnn.version.major) if n not in present]:
         yield _cudnn_package(spec), [f"{spec.cudnn.folder}/{name}" for name in missing]
+
+
+def _tensorrt(host: Host, stack: StackPlan) -> Iterator[_Part]:
+    """TensorRT's files do not tell which CUDA they are for, but a stack that uses them does."""
+    spec = stack.spec
+    if not spec or not spec.tensorrt or stack.action == "keep":
+        return
+    packages, folder, sonames = (
+        tensorrt_packages(spec),
+        spec.tensorrt.folder,
+        tensorrt_sonames(spec),
+    )
+    there = any(each.folder == folder and each.libraries >= {*sonames} for each in host.tensorrts)
+    used = [tensorrt_packages(s.manifest.spec) for s in host.prefix.stacks if s.manifest]
+    if not (there and (spec.tensorrt.source == "jetpack" or packages in used)):
+        yield from zip(packages, ([f"{folder}/{name}"] for name in sonames), strict=False)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
-from ..findings import Finding, error, newer_format
-from ..host import Host
+from ..model.findings import Finding, error, newer_format
+from ..model.host import Host
 
 FORMAT = 1
 _PATH = "/var/lib/ort-gpu/system.json"

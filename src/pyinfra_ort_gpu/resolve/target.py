@@ -7,8 +7,8 @@ import shlex
 
 from ..catalog.cuda import gpu_family
 from ..catalog.jetpack import find_board, find_jetpack
-from ..findings import Finding, error, warning
-from ..host import Gpu, Host, Jetson
+from ..model.findings import Finding, error, warning
+from ..model.host import Gpu, Host, Jetson
 from ..settings import StackSettings
 from .model import Target
 

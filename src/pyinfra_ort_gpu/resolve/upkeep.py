@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..findings import FindingError, causes_first, error, has_error
-from ..host import Host
-from ..manifest import newer_manifest
+from ..model.findings import FindingError, causes_first, error, has_error
+from ..model.host import Host
+from ..model.manifest import newer_manifest
 from ..settings import HostSettings, StackSettings
 from .drift import drift_findings
 from .model import Plan, StackPlan

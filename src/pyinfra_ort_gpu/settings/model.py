@@ -1,64 +1,97 @@
-"""Every setting, with its reader and its default. `version` is written `ort_version`."""
+"""Every setting, declared once. The field `version` is written `ort_version`.
+
+Parsing, the digest that keeps a rollback in force and the advice on pins all follow from these
+declarations, and a test holds the manual's table to them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from ..stack import CudaSource
-from ..versions import Wanted
+from ..model.stack import CudaSource, Origin
+from ..support.versions import Wanted
 from . import sources, values
 from .sources import BuildSource, Headers
-from .values import Assumed
+from .values import Assumed, count, flag, one_of
 
 T = TypeVar("T")
+# How a setting shapes a stack. A "pin" rules out releases; "content" changes the stack otherwise.
+Shapes = Literal["pin", "content", None]
 
 
-def setting(read: Callable[[object], object], default: T) -> T:
-    return field(default=default, metadata={"read": read})
+@dataclass(frozen=True)
+class Setting:
+    read: Callable[[object], object]  # raises ValueError with what it takes instead
+    default: Any
+    meaning: str
+    shapes: Shapes
+
+
+def setting(read: Callable[[object], object], default: T, meaning: str, shapes: Shapes = None) -> T:
+    return field(default=default, metadata={"setting": Setting(read, default, meaning, shapes)})
 
 
 @dataclass(frozen=True)
 class StackSettings:
-    """Given in `ort_stacks` for one stack, or beside it for all."""
+    """The settings of one stack: its own in `ort_stacks`, or else those given for all."""
 
     name: str = "default"
 
-    version: Wanted = setting(values.ort_version, Wanted())
-    cuda: Wanted = setting(values.cuda_version, Wanted())
-    cudnn: Wanted = setting(values.cudnn_version, Wanted())
-    python: Wanted | str = setting(values.python, Wanted())
+    version: Wanted = setting(values.ort_version, Wanted(), "The ONNX Runtime release", "pin")
+    cuda: Wanted = setting(values.cuda_version, Wanted(), "The CUDA version", "pin")
+    cudnn: Wanted = setting(values.cudnn_version, Wanted(), "The cuDNN version", "pin")
+    python: Wanted | str = setting(values.python, Wanted(), "The Python version", "pin")
     cuda_source: CudaSource | None = setting(
-        values.one_of("packages", "jetpack", "wheels", "existing"), None
+        values.cuda_source, None, "Where CUDA's libraries come from", "pin"
     )
-    cuda_home: str | None = setting(values.host_path, None)
-    cuda_toolkit: bool = setting(values.flag, False)
-    upgrade: bool = setting(values.flag, False)
-    wheel: str | None = setting(values.wheel, None)
-    index_url: str | None = setting(values.url_or_folder, None)
+    cuda_home: str | None = setting(values.host_path, None, "The host's toolkit to use", "pin")
+    cuda_toolkit: bool = setting(flag, False, "Install the whole toolkit")
+    upgrade: bool = setting(flag, False, "Move to the best fit")
+    wheel: str | None = setting(values.wheel, None, "Your own wheel", "content")
+    index_url: str | None = setting(values.url_or_folder, None, "A package index")
 
-    build: bool = setting(values.flag, False)
-    build_source: BuildSource | None = setting(sources.build_source, None)
-    build_options: tuple[str, ...] = setting(sources.build_options, ())
-    build_jobs: int | None = setting(values.count, None)
-    build_timeout: int = setting(values.count, 86400)
-    c_api: bool | Headers = setting(sources.c_api, False)
-    tensorrt: bool | str = setting(sources.tensorrt, False)
+    build: bool = setting(flag, False, "Build from source", "content")
+    build_source: BuildSource | None = setting(
+        sources.build_source, None, "The source to build", "content"
+    )
+    build_options: tuple[str, ...] = setting(
+        sources.build_options, (), "Further CMake definitions", "content"
+    )
+    build_jobs: int | None = setting(count, None, "Compilers at once")
+    build_timeout: int = setting(count, 86400, "Seconds that a run waits for a build")
+    c_api: bool | Headers = setting(sources.c_api, False, "The C library and headers", "pin")
+    tensorrt: bool | str = setting(sources.tensorrt, False, "TensorRT", "pin")
 
-    gpus: tuple[str, ...] = setting(values.gpus, ())
-    require_gpu: bool = setting(values.flag, True)
-    assume: Assumed | None = setting(values.assumed, None)
+    gpus: tuple[str, ...] = setting(values.gpus, (), "The GPUs that the stack must serve")
+    require_gpu: bool = setting(flag, True, "False allows a host with no GPU")
+    assume: Assumed | None = setting(values.assumed, None, "What to plan for on such a host")
 
-    requirements: tuple[str, ...] | Path = setting(values.requirements, ())
-    system_site_packages: bool = setting(values.flag, False)
-    on_switch: str | None = setting(values.text, None)
-    keep: int = setting(values.count, 2)
+    requirements: tuple[str, ...] | Path = setting(
+        values.requirements, (), "The application's packages", "content"
+    )
+    system_site_packages: bool = setting(
+        flag, False, "Expose the distribution's modules", "content"
+    )
+    on_switch: str | None = setting(values.text, None, "A shell command to run after a switch")
+    keep: int = setting(count, 2, "How many generations to keep")
 
-    verify: Literal["always", "changed"] = setting(values.one_of("always", "changed"), "always")
-    verify_timeout: int | None = setting(values.count, None)
-    model: Path | None = setting(values.controller_file, None)
+    verify: Literal["always", "changed"] = setting(
+        one_of("always", "changed"), "always", "When to run the inference"
+    )
+    verify_timeout: int | None = setting(count, None, "Seconds for the inference")
+    model: Path | None = setting(values.controller_file, None, "An ONNX file")
+
+    def shaping(self, *kinds: Shapes) -> list[str]:
+        """Name the settings of these kinds that shape the stack and are not at their defaults."""
+        declared = STACK_SETTINGS.items()
+        chosen = (name for name, each in declared if each.shapes in (kinds or ("pin", "content")))
+        return [name for name in chosen if getattr(self, name) != STACK_SETTINGS[name].default]
+
+    def without(self, *names: str) -> StackSettings:
+        return replace(self, **{name: STACK_SETTINGS[name].default for name in names})
 
 
 @dataclass(frozen=True)
@@ -67,22 +100,24 @@ class HostSettings:
 
     stacks: tuple[StackSettings, ...] = (StackSettings(),)
     shared: StackSettings = StackSettings()  # what is given beside ort_stacks
+    given: frozenset[tuple[str, str]] = frozenset()  # each key, and a digest of its value
+    origin: Origin = Origin()
 
-    stack: tuple[str, ...] = setting(values.stack_names, ())
-    prefix: str | None = setting(values.host_path, None)
-    ld_so: str = setting(values.stack_name, "isolated")
-    repo_url: str | None = setting(values.url, None)
-    repo_fingerprint: str | None = setting(values.fingerprint, None)
-    driver: str | None = setting(values.driver_branch, None)
-    driver_module: str | None = setting(values.one_of("open", "proprietary"), None)
-    driver_reboot: bool = setting(values.flag, False)
-    wheel_mirror: str | None = setting(values.url_or_folder, None)
-    proxy: str | None = setting(values.url, None)
-    locks: Path | None = setting(values.controller_path, None)
-    bundle: Path | None = setting(values.controller_folder, None)
-    timeout: int = setting(values.count, 3600)
-    response_timeout: int = setting(values.count, 60)
-    lock_timeout: int = setting(values.count, 600)
+    stack: tuple[str, ...] = setting(values.stack_names, (), "Limit this run to these stacks")
+    prefix: str | None = setting(values.host_path, None, "Where stacks live")
+    ld_so: str = setting(values.stack_name, "isolated", "What the loader's global cache holds")
+    repo_url: str | None = setting(values.url, None, "A mirror of NVIDIA's package repository")
+    repo_fingerprint: str | None = setting(values.fingerprint, None, "That mirror's key")
+    driver: str | None = setting(values.driver_branch, None, "The branch for the driver deploy")
+    driver_module: str | None = setting(one_of("open", "proprietary"), None, "The kernel module")
+    driver_reboot: bool = setting(flag, False, "Let the driver deploy reboot the host")
+    wheel_mirror: str | None = setting(values.url_or_folder, None, "Files that no index has")
+    proxy: str | None = setting(values.url, None, "The proxy through which hosts download")
+    locks: Path | None = setting(values.controller_path, None, "The folder of lock files")
+    bundle: Path | None = setting(values.controller_folder, None, "An offline bundle's folder")
+    timeout: int = setting(count, 3600, "Seconds for one step")
+    response_timeout: int = setting(count, 60, "Seconds of silence")
+    lock_timeout: int = setting(count, 600, "Seconds to wait for another run")
 
     @property
     def chosen(self) -> tuple[StackSettings, ...]:
@@ -90,3 +125,10 @@ class HostSettings:
         named = {stack.name: stack for stack in self.stacks}
         chosen = (named.get(name) or replace(self.shared, name=name) for name in self.stack)
         return tuple(chosen) or self.stacks
+
+
+STACK_SETTINGS: dict[str, Setting]
+STACK_SETTINGS, HOST_SETTINGS = (
+    {each.name: each.metadata["setting"] for each in fields(group) if each.metadata}
+    for group in (StackSettings, HostSettings)
+)

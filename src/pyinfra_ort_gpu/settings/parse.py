@@ -2,30 +2,43 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import fields
+from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from ..findings import Finding, FindingError, error
-from ..text import redact
+from ..model.findings import Finding, FindingError, error
+from ..model.stack import Origin
+from ..support.text import redact
 from . import values
-from .model import HostSettings, StackSettings
+from .model import HOST_SETTINGS, STACK_SETTINGS, HostSettings, Setting, StackSettings
 
-_Readers = dict[str, Callable[[object], object]]
-STACK_KEYS: _Readers = {
-    f"ort_{f.name}": f.metadata["read"] for f in fields(StackSettings) if f.metadata
-}
-HOST_KEYS: _Readers = {
-    f"ort_{f.name}": f.metadata["read"] for f in fields(HostSettings) if f.metadata
-}
+STACK_KEYS = {f"ort_{name}": each for name, each in STACK_SETTINGS.items()}
+HOST_KEYS = {f"ort_{name}": each for name, each in HOST_SETTINGS.items()}
 KEYS = ("ort_stacks", *STACK_KEYS, *HOST_KEYS)
+_SHAPING = ("ort_stacks", *(key for key, each in STACK_KEYS.items() if each.shapes))
+_LASTING = {"ort_stacks", *STACK_KEYS} - {"ort_upgrade"}
 
 
-def parse_settings(data: Mapping[str, object]) -> HostSettings:
-    """Keys that do not start with `ort_` belong to others. None means the default."""
-    given = {key: value for key, value in data.items() if key.startswith("ort_")}
+def parse_settings(
+    data: Mapping[str, object],
+    options: Collection[str] = (),
+    keywords: Mapping[str, object] = {},
+    deploy: str = "",
+) -> HostSettings:
+    """Check and type the `ort_*` keys of a host's data. A value of None means the default.
+
+    `options` are the keys that came from `--data`. `keywords` outrank the data, and are the
+    keyword arguments of a call in the file `deploy`.
+    """
+    given = {key: value for key, value in {**data, **keywords}.items() if key.startswith("ort_")}
+    digests = sorted((key, _digest(value)) for key, value in given.items() if key in _LASTING)
+    origin = Origin(
+        deploy,
+        tuple(pair for pair in digests if pair[0] in keywords),
+        tuple(pair for pair in digests if pair[0] in {*options} & {*_SHAPING} - {*keywords}),
+    )
     problems = [_unknown(key, KEYS, "") for key in given if key not in KEYS]
     shared = _read(given, STACK_KEYS, "", problems)
     host = _read(given, HOST_KEYS, "", problems)
@@ -39,8 +52,14 @@ def parse_settings(data: Mapping[str, object]) -> HostSettings:
     return HostSettings(
         stacks=tuple(StackSettings(name, **own) for name, own in stacks.items()),
         shared=StackSettings(**shared),
+        given=frozenset(digests),
+        origin=origin,
         **host,
     )
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(redact(repr(value)).encode()).hexdigest()[:16]
 
 
 def _stacks(
@@ -73,13 +92,13 @@ def _stacks(
 
 
 def _read(
-    given: Mapping[str, object], readers: _Readers, where: str, problems: list[Finding]
+    given: Mapping[str, object], readers: Mapping[str, Setting], where: str, problems: list[Finding]
 ) -> dict[str, Any]:
     read = {}
     for key, value in given.items():
         if key in readers and value is not None:
             try:
-                read[key.removeprefix("ort_")] = readers[key](value)
+                read[key.removeprefix("ort_")] = readers[key].read(value)
             except ValueError as expected:
                 problems.append(_wrong(key + where, value, str(expected)))
     return read
@@ -94,7 +113,8 @@ def _unknown(key: str, known: tuple[str, ...], where: str) -> Finding:
     if key in KEYS:
         remedy = "It holds for the whole host: move it out of ort_stacks."
     elif close := get_close_matches(key, known, n=1, cutoff=0.7):
-        remedy = f"Did you mean {close[0]}?"
+        about = {**STACK_KEYS, **HOST_KEYS}.get(close[0])
+        remedy = f"Did you mean {close[0]}?" + (f" ({about.meaning}.)" if about else "")
     else:
         remedy = f"Remove it. The settings are {', '.join(known)}."
     return error("bad-setting", f"{key}{where} is not a setting.", remedy)

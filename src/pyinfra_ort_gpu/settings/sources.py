@@ -9,8 +9,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ..text import read_text
-from ..versions import find_version
+from ..support.text import read_text
+from ..support.versions import find_version
 from . import values
 
 _MAIN_HEADER = "onnxruntime_c_api.h"

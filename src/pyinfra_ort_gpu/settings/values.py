@@ -7,13 +7,15 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 from urllib.parse import urlsplit
 
 from packaging.version import InvalidVersion, Version
 
 from ..catalog.cuda import cuda_minors
 from ..catalog.store import load_catalog
-from ..versions import Wanted
+from ..model.stack import CudaSource
+from ..support.versions import Wanted
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 # The loader splits its search path at these, or expands them.
@@ -55,6 +57,9 @@ def one_of(*choices: str) -> Callable[[object], str]:
         return value
 
     return read
+
+
+cuda_source = one_of(*get_args(CudaSource))
 
 
 def stack_name(value: object) -> str:

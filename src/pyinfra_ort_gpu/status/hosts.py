@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from ..converge.remote import Remote, survey
-from ..findings import Finding, FindingError, findings_in, has_error, info
-from ..host import Host
+from ..model.findings import Finding, FindingError, findings_in, has_error, info
+from ..model.host import Host
+from ..remote.connection import Remote, survey
 from ..resolve import check_host
+from ..resolve.origin import unseen_keywords
 from ..resolve.target import driver_findings
 from ..settings import HostSettings, parse_settings
 from .model import HostStatus, StackStatus
@@ -34,10 +35,17 @@ def assess_host(host: Host, settings: HostSettings) -> HostStatus:
     usable = not has_error(findings)
     # A login that may only read the prefix still learns what a deploy would do.
     seen = replace(host, prefix=replace(host.prefix, writable=True))
-    stacks = [managed_stack(seen, stack, usable) for stack in settings.stacks]
+    unseen = {stack.name: unseen_keywords(stack, settings) for stack in host.prefix.stacks}
+    # Where a deploy file names the stacks, the inventory's stack "default" was never asked for.
+    named_there = any("ort_stacks" in keys for keys in unseen.values())
+    stacks = [
+        managed_stack(seen, stack, settings, usable)
+        for stack in settings.stacks
+        if not unseen.get(stack.name, named_there and stack.name == "default")
+    ]
     named = {stack.name for stack in stacks}
     stacks += [
-        unmanaged_stack(seen, stack, usable)
+        unmanaged_stack(seen, stack, settings, usable)
         for stack in host.prefix.stacks
         if stack.name not in named and stack.current is not None
     ]

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 from packaging.version import Version
 
-from ..findings import LOST, Finding, HostFindings
-from ..host import Gpu, Host
+from ..model.findings import LOST, Finding, HostFindings
+from ..model.host import Gpu, Host
+from ..model.stack import Spec, Verdict
+from ..model.statuses import Status
 from ..resolve.skew import fleet_skew
-from ..stack import Spec, Verdict
 
-State = Literal["verified", "staged", "failed", "stale", "unverified", "absent", "unreadable"]
 HEALTH = ("unreachable", "error", "warning", "ok")  # the worst first
 
 
@@ -26,7 +26,7 @@ class Upgrade:
 @dataclass(frozen=True)
 class StackStatus:
     name: str
-    status: State
+    status: Status
     managed: bool = True  # the settings name it
     spec: Spec | None = None
     generation: int | None = None

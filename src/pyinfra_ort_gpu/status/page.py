@@ -11,12 +11,11 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from ..findings import causes_first
-from ..text import shown
+from ..model.findings import causes_first
+from ..model.statuses import WORST_FIRST
+from ..support.text import shown
 from . import phrases
 from .model import HEALTH, FleetStatus, HostStatus
-
-_STATES = ("failed", "unreadable", "absent", "unverified", "stale", "staged", "verified")
 
 
 def render_page(fleet: FleetStatus, title: str, at: datetime) -> str:
@@ -75,6 +74,6 @@ def _sort_keys(status: HostStatus) -> dict[str, object]:
         "stack": min((stack.name for stack in status.stacks), default=""),
         "ort": min((spec.wheel.build.version for spec in specs), default=""),
         "cuda": min((spec.cuda.version for spec in specs), default=""),
-        "verdict": min((_STATES.index(stack.status) for stack in status.stacks), default=""),
+        "verdict": min((WORST_FIRST.index(stack.status) for stack in status.stacks), default=""),
         "upgrade": min((spec.wheel.build.version for spec in upgrades), default=""),
     }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..wording import tally
+from ..support.wording import tally
 from .model import HostStatus, StackStatus
 
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import cast
 
-from ..converge.verification import circumstances
-from ..findings import Finding, FindingError, causes_first, error, info, warning
-from ..host import Host
+from ..model.findings import Finding, FindingError, causes_first, error, info, warning
+from ..model.host import Host
+from ..model.records import PASSED
+from ..model.stack import InstalledStack
 from ..planning.host import local_supply
 from ..resolve import StackPlan, Supply, resolve_stack
-from ..resolve.drift import added_by_hand, changes, damage, held_to, settings_digest
+from ..resolve.drift import added_by_hand, changes, damage, held_to, is_held
+from ..resolve.origin import told_of_keywords, unseen_keywords, with_origin
 from ..resolve.upkeep import as_installed
-from ..settings import StackSettings
-from ..stack import InstalledStack
-from .model import StackStatus, State
+from ..settings import HostSettings, StackSettings
+from ..verify.job import circumstances
+from .model import StackStatus
 from .supply import needs_index, offline_supply
 from .upgrades import find_upgrade
 
@@ -22,8 +23,10 @@ _VERIFY = "Run deploys/verify.py."
 _UNKNOWN = "not known without a download; ort-gpu plan tells"
 
 
-def managed_stack(host: Host, settings: StackSettings, usable: bool) -> StackStatus:
-    """`usable` is false on a host that can take no stack at all."""
+def managed_stack(
+    host: Host, settings: StackSettings, shared: HostSettings, usable: bool
+) -> StackStatus:
+    """Judge a stack by its settings. `usable` is false on a host that can take no stack at all."""
     status = _as_found(host, settings)
     if not usable:
         return status
@@ -33,10 +36,10 @@ def managed_stack(host: Host, settings: StackSettings, usable: bool) -> StackSta
         return _with(status, *refusal.findings)
     if not supply:
         return replace(status, pending=_UNKNOWN)
-    plan = resolve_stack(host, settings, supply)
+    plan = with_origin(resolve_stack(host, settings, supply), shared)
     if needs_index(plan, supply):
         return replace(status, pending=_UNKNOWN)
-    held = plan.installed and plan.installed.held == settings_digest(settings, supply)
+    held = plan.installed and is_held(plan.installed, settings, supply)
     status = replace(status, rolled_back=bool(held), pending=_pending(status, plan))
     if any(finding.code == "other-prefix" for finding in plan.findings):
         status = replace(status, findings=())  # "not installed" would mislead
@@ -45,24 +48,26 @@ def managed_stack(host: Host, settings: StackSettings, usable: bool) -> StackSta
     return _planned(status, host, plan, supply)
 
 
-def unmanaged_stack(host: Host, installed: InstalledStack, usable: bool) -> StackStatus:
-    """One that the settings do not name. It is judged by what it is made of."""
+def unmanaged_stack(
+    host: Host, installed: InstalledStack, shared: HostSettings, usable: bool
+) -> StackStatus:
+    """Judge a stack by what it is made of, since its settings are not known here."""
     staged = installed.verdict is not None and installed.verdict.status == "staged"
-    settings = StackSettings(installed.name, require_gpu=not staged)
-    status = _with(
-        replace(_as_found(host, settings), managed=False),
-        info(
-            "unmanaged",
-            f"Stack {installed.name} is installed, and the settings do not name it.",
-            "Add it to ort_stacks; or name it in ort_stack, and run deploys/remove.py.",
-        ),
-    )
-    if not usable or not status.spec:
-        return status
-    supply = local_supply(host, settings)
-    plan = resolve_stack(host, *held_to(status.spec, settings, supply))
-    findings = tuple(finding for finding in plan.findings if finding.code != "rolled-back")
-    return _planned(status, host, replace(plan, findings=findings), supply)
+    named = [stack for stack in shared.stacks if stack.name == installed.name]
+    given = named[0] if named else StackSettings(installed.name)
+    settings = replace(given.without(*given.shaping()), require_gpu=not staged)
+    status = replace(_as_found(host, settings), managed=bool(named))
+    if usable and status.spec:
+        supply = local_supply(host, settings)
+        plan = resolve_stack(host, *held_to(status.spec, settings, supply))
+        findings = tuple(finding for finding in plan.findings if finding.code != "rolled-back")
+        status = _planned(status, host, replace(plan, findings=findings), supply)
+    if unseen_keywords(installed, shared):
+        findings = causes_first(told_of_keywords(installed, shared, status.findings))
+        return replace(status, upgrade=None, findings=findings)
+    message = f"Stack {installed.name} is installed, and the settings do not name it."
+    remedy = "Add it to ort_stacks; or name it in ort_stack, and run deploys/remove.py."
+    return _with(status, info("unmanaged", message, remedy))
 
 
 def _as_found(host: Host, settings: StackSettings) -> StackStatus:
@@ -92,13 +97,13 @@ def _judged(
     status: StackStatus, host: Host, plan: StackPlan, installed: InstalledStack
 ) -> StackStatus:
     verdict, name = installed.verdict, status.name
-    if not verdict or verdict.status not in ("verified", "staged", "failed"):
+    if not verdict or verdict.status not in (*PASSED, "failed"):
         finding = warning("unverified", f"Stack {name} has no verdict on record.", _VERIFY)
         return _with(replace(status, status="unverified"), finding)
     now = circumstances(host, plan, installed.replaced)
     status = replace(
         status,
-        status=cast(State, verdict.status),
+        status=verdict.status,
         verdict=replace(verdict, at=str(verdict.at)),
         changed=verdict.circumstances != now or bool(damage(installed)),
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..host import Host
+from ..model.host import Host
 from ..planning.host import local_supply
 from ..resolve import StackPlan, Supply
 from ..settings import StackSettings

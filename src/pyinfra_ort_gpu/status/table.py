@@ -10,20 +10,16 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ..findings import Finding, causes_first
-from ..text import shown
-from ..wording import some
+from ..model.findings import Finding, causes_first
+from ..model.statuses import COLOURS
+from ..support.text import shown
+from ..support.wording import SEVERITY_COLOURS, some
 from . import phrases
 from .model import FleetStatus, HostStatus, StackStatus
 
 WIDTH = 80
 _MOST_NAMES = 12
-_STYLES = {
-    **dict.fromkeys(("ok", "verified"), "green"),
-    **dict.fromkeys(("warning", "staged", "stale", "unverified"), "yellow"),
-    **dict.fromkeys(("error", "unreachable", "failed", "absent", "unreadable"), "red"),
-    "info": "cyan",
-}
+_STYLES = {**COLOURS, **SEVERITY_COLOURS, "ok": "green", "unreachable": "red"}
 
 
 def print_table(fleet: FleetStatus) -> None:

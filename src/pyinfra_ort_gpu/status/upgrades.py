@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from ..host import Host
+from ..model.host import Host
 from ..resolve import StackPlan, Supply
 from ..resolve.choose import choose
 from ..resolve.model import Request
 from ..resolve.reasons import why_others_lost
-from ..versions import Wanted
+from ..support.versions import Wanted
 from .model import Upgrade
 
 

@@ -12,10 +12,10 @@ from packaging.version import Version
 
 from ..catalog.jetpack import boards
 from ..catalog.platforms import find_platform
-from ..host import Driver, Gpu, Host, Jetson, Os, Prefix, Python
+from ..model.host import Driver, Gpu, Host, Jetson, Os, Prefix, Python
 from ..settings import values
-from ..text import read_text
-from ..versions import minor
+from ..support.text import read_text
+from ..support.versions import minor
 
 T = TypeVar("T")
 

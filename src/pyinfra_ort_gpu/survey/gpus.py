@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from ..catalog.cuda import pci_capability
 from ..catalog.jetpack import find_board
-from ..host import Driver, Gpu, Jetson, SmiState
+from ..model.host import Driver, Gpu, Jetson, SmiState
 from .sections import Sections
 
 _BUS_ID = r"([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d)"

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from ..host import Cudnn, Loader, TensorRt, Toolkit
-from ..versions import find_version, minor
+from ..model import nvidia
+from ..model.host import Cudnn, Loader, TensorRt, Toolkit
+from ..model.loader import read_cache
+from ..support.versions import find_version, minor
 from .sections import Sections
 
 _SYSTEM_FOLDER = re.compile(r"/usr/lib/\w+-linux-gnu|/usr/lib64")
-_TOOLKIT_LIBRARY = re.compile(r"lib(cudart|cublas|cufft|curand|nvrtc|nvJitLink)")
+_TOOLKIT_LIBRARY = re.compile(nvidia.pattern(nvidia.LIBRARIES))
 
 
 def read_toolkits(sections: Sections) -> tuple[Toolkit, ...]:
@@ -51,7 +53,7 @@ def read_cudnns(sections: Sections) -> tuple[Cudnn, ...]:
 
 def read_tensorrts(sections: Sections) -> tuple[TensorRt, ...]:
     return tuple(
-        TensorRt(version, folder, frozenset(f for f in files if re.match("libnv(infer|onnx)", f)))
+        TensorRt(version, folder, frozenset(f for f in files if re.match(nvidia.TENSORRT, f)))
         for folder, files, version in _holding(sections, "libnvinfer")
     )
 
@@ -71,7 +73,7 @@ def read_loader(sections: Sections) -> Loader:
             (path, tuple(line.strip() for line in lines if line.strip().startswith("/")))
             for path, lines in sections.each("ld.so")
         ),
-        cached=tuple(re.findall(r"(lib(?:cu|nv)\S+) \(.*\) => (.*)", sections.text("ld.so.cache"))),
+        cached=tuple(read_cache(sections.text("ld.so.cache"))),
         cuda_link=sections.text("cuda-link") or None,
     )
 

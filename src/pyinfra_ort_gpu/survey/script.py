@@ -10,13 +10,15 @@ import shlex
 from functools import cache
 from pathlib import Path
 
-from ..findings import FindingError, error
-from ..host import Host
+from ..model import nvidia
+from ..model.findings import FindingError, error
+from ..model.host import Host
 from ..settings import HostSettings
 from . import gpus, libraries, stacks, system
 from .sections import Sections
 
 MARK = f"@@{secrets.token_hex(8)}"
+_OTHER_LIBRARIES = ("libcuda", "libcudnn", "libnvinfer", "libnvonnx", r"libstdc\+\+")
 _CIRCUMSTANCES = ("boot", "environment", "module", "smi", "smi-list", "ld.so.cache", "id")
 
 
@@ -33,6 +35,8 @@ def survey_script(settings: HostSettings) -> str:
         "PATIENCE": [str(max(1, settings.response_timeout // 3))],
         "PYTHONS": sorted({stack.python for stack in stacks if isinstance(stack.python, str)}),
         "HOMES": sorted({stack.cuda_home for stack in stacks if stack.cuda_home}),
+        "WATCHED": ["|".join([*nvidia.BY_STEM, *_OTHER_LIBRARIES])],
+        "BUILDING": ["yes" for stack in stacks if stack.build],
     }
     lines = [f"{name}={shlex.quote(chr(10).join(value))}\n" for name, value in inputs.items()]
     return "".join(lines) + _source()
@@ -78,6 +82,7 @@ def read_survey(name: str, output: list[str]) -> Host:
         cudnns=libraries.read_cudnns(sections),
         tensorrts=libraries.read_tensorrts(sections),
         loader=libraries.read_loader(sections),
+        build_tools=frozenset(sections.lines("build-tools")),
         system_record=sections.text("system-record"),
         circumstances=hashlib.sha256(circumstances.encode()).hexdigest(),
     )

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 from packaging.utils import canonicalize_name
 
-from ..host import Prefix
-from ..manifest import FORMAT, manifest_from_json
-from ..stack import InstalledStack, Manifest, Verdict
+from ..model.host import Prefix
+from ..model.manifest import FORMAT, manifest_from_json
+from ..model.records import OriginRecord
+from ..model.stack import InstalledStack, Manifest, Origin, Verdict
 from .sections import Sections
 
 _DAMAGE = (KeyError, TypeError, ValueError)
@@ -43,6 +44,11 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
     with suppress(*_DAMAGE):
         data = json.loads(sections.text("verdict", name))
         verdict = Verdict(data["status"], data["circumstances"], data["at"])
+    origin = None
+    with suppress(*_DAMAGE, AttributeError):
+        record: OriginRecord = json.loads(sections.text("origin", name))
+        pairs = (tuple(record["keywords"].items()), tuple(record["options"].items()))
+        origin = Origin(str(record["deploy"]), *pairs, str(record["digest"]))
     return InstalledStack(
         name=name,
         folder=f"{prefix}/{name}",
@@ -63,6 +69,7 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
             if (match := re.fullmatch(r"(.+)-([^-]+)\.dist-info", line))
         ),
         held=sections.text("held", name) or None,
+        origin=origin,
         unfinished=any(line == "switched" or line.endswith(".unfinished") for line in found),
     )
 

@@ -6,6 +6,8 @@
 #                 PATIENCE seconds to wait for a program that may hang
 #                 PYTHONS  interpreters that the settings name, one a line
 #                 HOMES    CUDA folders that the settings name, one a line
+#                 WATCHED  an extended regular expression for the names of the libraries that matter
+#                 BUILDING not empty if a stack may be built from source
 
 NL='
 '
@@ -130,7 +132,7 @@ gpus() {
 loader() {
     for file in /etc/ld.so.conf /etc/ld.so.conf.d/*.conf; do show "ld.so $file" "$file"; done
     section ld.so.cache
-    cached=$(ldconfig -p | grep -E '^.lib(cu(da|dnn|blas|fft|rand|file|solver|sparse)|nv(rtc|Jit|infer|onnx)|stdc\+\+)')
+    cached=$(ldconfig -p | grep -E "^.($WATCHED)")
     printf '%s\n' "$cached"
     [ -e /usr/local/cuda ] && section cuda-link && readlink -f /usr/local/cuda
 }
@@ -212,6 +214,18 @@ pythons() {
     done
 }
 
+build_tools() {
+    section build-tools
+    for program in git patch; do command -v $program >/dev/null && echo $program; done
+    for file in g++ /usr/bin/g++-* /usr/bin/gcc*-g++ /opt/rh/*/root/usr/bin/g++; do
+        version=$("$file" -dumpversion) && echo "g++ ${version%%.*}"
+    done
+    for file in /usr/include/python3*/Python.h /usr/include/cudnn.h /usr/include/*-gnu/cudnn.h \
+        /usr/include/NvOnnxParser.h /usr/include/*-gnu/NvOnnxParser.h; do
+        [ -e "$file" ] && echo "$file"
+    done
+}
+
 stack() {
     name=${1##*/}
     section stack "$name"
@@ -221,6 +235,7 @@ stack() {
         [ -L "$1/$file" ] && cd -P "$1/$file" && printf '%s %s\n' "$file" "${PWD##*/}"
     done
     show "held $name" "$1/held"
+    show "origin $name" "$1/origin.json"
     show "previous $name" "$1/previous/manifest.json" cat
     cd -P "$1/current" || return
     show "manifest $name" manifest.json cat
@@ -282,6 +297,7 @@ stacks() {
     loader
     libraries
     pythons
+    [ -n "$BUILDING" ] && build_tools
     stacks
     section end
 } </dev/null 2>/dev/null | base64

@@ -6,8 +6,8 @@ import re
 
 from packaging.version import Version
 
-from ..host import Jetson, Os, Python
-from ..versions import find_version
+from ..model.host import Jetson, Os, Python
+from ..support.versions import find_version
 from .sections import Sections
 
 # For containers, which hide the device tree but are often given the model's name.

@@ -6,6 +6,7 @@ from .common import FETCH_FAULTS
 RULES = (
     Rule(
         code="build-failed",
+        kind="memory",
         phrases=(
             "died due to signal 9",
             "Killed signal terminated program",

@@ -210,9 +210,11 @@ _ERRORS: dict[tuple[int, ...], Rule] = {
         "driver was upgraded without a reboot, or a `compat` copy comes first.",
         remedy="Compare `cat /proc/driver/nvidia/version` with `ldconfig -p | grep libcuda.so`. "
         "Take any `compat` folder off the library path; after an upgrade, `sudo reboot`.",
+        kind="compat",
     ),
     (804,): Rule(
         code="compat-unsupported",
+        kind="compat",
         phrases=(
             *_names("CompatNotSupportedOnDevice"),
             "forward compatibility was attempted on non supported HW",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ...model import nvidia
 from ..model import Lookup, Rule
 from .common import (
     DOCTOR,
@@ -14,14 +15,7 @@ from .common import (
 )
 from .cudnn import INCOMPLETE
 
-_NUMBERED_AS_CUDA = ("cudart", "cublas", "cublaslt", "nvrtc", "nvjitlink", "cupti", "nvfatbin")
-# The CUDA majors that ship each soname of the libraries with numbers of their own.
-_NUMBERED_APART = {
-    "cufft": {"10": ("10", "11"), "11": ("12",), "12": ("13",)},
-    "curand": {},
-    "cusolver": {"10": ("10", "11"), "11": ("11", "12"), "12": ("13",)},
-    "cusparse": {"10": ("10",), "11": ("11",), "12": ("12", "13")},
-}
+_LIBRARIES = {library.stem.lower(): library for library in nvidia.LIBRARIES}
 _FIRST_CUDA_IN_WHEELS = 11
 
 
@@ -52,10 +46,8 @@ def _missing(values: Mapping[str, str]) -> Rule:
             "Deploy with `--data ort_tensorrt=true`, or leave TensorrtExecutionProvider out of "
             "the session's providers."
         )
-    elif name in _NUMBERED_AS_CUDA:
-        need, remedy = _cuda((major,) if major else ())
-    elif name in _NUMBERED_APART:
-        need, remedy = _cuda(_NUMBERED_APART[name].get(major, ()))
+    elif library := _LIBRARIES.get(f"lib{name}"):
+        need, remedy = _cuda(tuple(map(str, library.majors(version.strip(".")))))
     elif name == "z":
         need = "cuDNN and other libraries need zlib"
         remedy = "Run `sudo apt-get install zlib1g` or `sudo dnf install zlib`."
@@ -69,7 +61,7 @@ def _missing(values: Mapping[str, str]) -> Rule:
         message=f"{{library}} is not installed, or not where the loader looks: {need}.",
         remedy=remedy,
         # A program that lacks TensorRT goes on to CUDA, and may then fail for another reason.
-        weak=name not in (*_NUMBERED_AS_CUDA, *_NUMBERED_APART, "cudnn", "z"),
+        weak=f"lib{name}" not in (*_LIBRARIES, "libcudnn", "libz"),
     )
 
 
@@ -82,7 +74,7 @@ def _cuda(majors: tuple[str, ...]) -> tuple[str, str]:
             "On JetPack 4 run `sudo apt-get install nvidia-cuda`. Elsewhere move to a release "
             f"that fits the host with {NEW_STACK}."
         )
-    extras = "cublas,cudart,cufft,curand,nvrtc"
+    extras = ",".join(nvidia.toolkit_extras(_FIRST_CUDA_IN_WHEELS))
     return need, (
         f"For CUDA {majors[-1]} run `python -m pip install 'cuda-toolkit[{extras}]=="
         f"{majors[-1]}.*'` and {EXPORT_WHEELS}. Or deploy a stack that fits with {NEW_STACK}."

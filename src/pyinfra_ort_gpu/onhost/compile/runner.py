@@ -9,8 +9,8 @@ import sys
 from typing import Dict, List, Optional, Sequence, Tuple
 from urllib.parse import unquote, urlsplit
 
-from .. import files
-from ..channel import Json, TaskError, describe
+from .. import files, protocol
+from ..channel import TaskError, describe
 from ..installer import site_packages
 from . import toolchain, wheel
 from .tasks import STEP, build_folder
@@ -24,19 +24,23 @@ _WHERE_KNOWN = (
 )
 
 
-def run(job: Json) -> None:
+@protocol.RUN_BUILD.served_by
+def run(job: protocol.RunCompile) -> None:
     folder = build_folder(job)
     os.nice(10)  # the host may be serving meanwhile
     try:
         result = _Build(folder, job).make()
     except Exception as fault:
-        result = describe(fault)
-        print(result.pop("log"), flush=True)
+        failure = describe(fault)
+        result = {"finding": failure["finding"]}
+        print(failure["log"], flush=True)
     files.write_json(os.path.join(folder, "result.json"), result)
     os._exit(0)
 
 
-def script_arguments(job: Json, build: str, cudnn: str, jobs: int) -> List[Tuple[str, ...]]:
+def script_arguments(
+    job: protocol.Compile, build: str, cudnn: str, jobs: int
+) -> List[Tuple[str, ...]]:
     """Each flag of tools/ci_build/build.py with its values."""
     defines = [
         "CMAKE_CUDA_ARCHITECTURES=" + ";".join(job["architectures"]),
@@ -66,14 +70,14 @@ def script_arguments(job: Json, build: str, cudnn: str, jobs: int) -> List[Tuple
 
 
 class _Build:
-    def __init__(self, folder: str, job: Json) -> None:
+    def __init__(self, folder: str, job: protocol.RunCompile) -> None:
         self.folder = folder
         self.job = job
         self.source, self.tools, self.build = (
             os.path.join(folder, name) for name in ("source", "tools", "build")
         )
 
-    def make(self) -> Json:
+    def make(self) -> protocol.Compiled:
         if not os.path.isdir(self.source):
             self._fetch()
         self._compile()
@@ -169,7 +173,7 @@ def _step(name: str) -> None:
     sys.stdout.flush()
 
 
-def _repair(path: str, repair: Json) -> None:
+def _repair(path: str, repair: Dict[str, str]) -> None:
     if os.path.exists(path):
         with open(path, encoding="utf-8") as stream:
             text, count = re.subn(repair["find"], repair["put"], stream.read(), flags=re.M)

@@ -14,8 +14,8 @@ import sys
 import time
 from typing import List
 
-from .. import channel, files
-from ..channel import Json, TaskError, progress
+from .. import channel, files, protocol
+from ..channel import TaskError, progress
 from ..generations import tools
 from ..installer import Installer
 from . import toolchain
@@ -28,12 +28,13 @@ _ERROR = re.compile(
 _REPORT_EVERY = 30  # seconds
 
 
-def build_folder(job: Json) -> str:
+def build_folder(job: protocol.Compile) -> str:
     return tools(job["prefix"], "builds", job["key"])
 
 
-def examine(job: Json) -> Json:
-    """Raises if the host has no room for a build that is yet to be made."""
+@protocol.EXAMINE_BUILD.served_by
+def examine(job: protocol.Compile) -> protocol.Readiness:
+    """Say whether the build has begun. If it has not, fail unless the host has room for it."""
     folder = build_folder(job)
     if _running(folder) or _wheel(folder):
         return {"begun": True, "missing": []}
@@ -50,7 +51,8 @@ def _clear_superseded(folder: str, stack: str) -> None:
             files.remove(other)
 
 
-def start(job: Json) -> None:
+@protocol.START_BUILD.served_by
+def start(job: protocol.StartCompile) -> None:
     folder = build_folder(job)
     with files.locked(tools(job["prefix"], "lock"), job["lock_timeout"]) as lock:
         if _running(folder) or _wheel(folder):  # another controller was quicker
@@ -64,14 +66,14 @@ def start(job: Json) -> None:
             files.write(ready, "")
         files.remove(os.path.join(folder, "result.json"))
         with files.locked(os.path.join(folder, "running"), 10) as running, channel.uninterrupted():
-            _detach(folder, dict(job, task="compile.runner.run", limit=0, running=running))
+            _detach(folder, {**job, "running": running})
 
 
-def _detach(folder: str, job: Json) -> None:
+def _detach(folder: str, job: protocol.RunCompile) -> None:
     """The child inherits the lock on `running`, and nothing of the connection."""
     with open(os.path.join(folder, "log"), "wb") as log:
         child = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-B", "-c", channel.source("boot")],
+            [sys.executable, "-I", "-S", "-B", *channel.child_arguments()],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
@@ -80,10 +82,11 @@ def _detach(folder: str, job: Json) -> None:
         )
     assert child.stdin
     with child.stdin:
-        child.stdin.write(channel.for_child(job))
+        child.stdin.write(channel.child_input(protocol.RUN_BUILD, job))
 
 
-def follow(job: Json) -> Json:
+@protocol.FOLLOW_BUILD.served_by
+def follow(job: protocol.Compile) -> protocol.Compiled:
     """Waits for the end, and returns the wheel's path, size and hash."""
     folder = build_folder(job)
     log = os.path.join(folder, "log")
@@ -95,11 +98,11 @@ def follow(job: Json) -> Json:
             progress(state)
             said, at = state, time.monotonic()
         time.sleep(0.5)
-    result = files.read_json(os.path.join(folder, "result.json"))
+    result: protocol.Compiled = files.read_json(os.path.join(folder, "result.json"))
     if not result:
         message = "The build was stopped before its end, as by a reboot. Its log is {}.".format(log)
         raise TaskError("build-failed", message, "Run again: finished objects are kept.")
-    return dict(result, log=log, lines=[] if _wheel(folder) else _what_matters(log))
+    return {**result, "log": log, "lines": [] if _wheel(folder) else _what_matters(log)}
 
 
 def _running(folder: str) -> bool:

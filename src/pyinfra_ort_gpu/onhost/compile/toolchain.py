@@ -7,14 +7,14 @@ import re
 import shutil
 from typing import Dict, List, Optional
 
-from .. import process
-from ..channel import Json, TaskError
+from .. import process, protocol
+from ..channel import TaskError
 
 _GB = 1 << 30
 _COMPILERS = ("/usr/bin/g++-*", "/usr/bin/gcc*-g++", "/opt/rh/*/root/usr/bin/g++")
 
 
-def check_room(folder: str, job: Json) -> None:
+def check_room(folder: str, job: protocol.Compile) -> None:
     """A build that is taken up again already has most of the room that it needs."""
     needed = 1 if os.path.isdir(os.path.join(folder, "build")) else job["disk_gb"]
     existing = folder
@@ -31,7 +31,7 @@ def check_room(folder: str, job: Json) -> None:
         raise TaskError("build-failed", message.format(job["least_memory_gb"], free), remedy)
 
 
-def parallelism(job: Json) -> int:
+def parallelism(job: protocol.Compile) -> int:
     affordable = _memory()["MemAvailable"] // (job["job_memory_gb"] * _GB)
     return int(job["jobs"] or max(1, min(affordable, len(os.sched_getaffinity(0)))))
 
@@ -46,22 +46,26 @@ def _memory() -> Dict[str, int]:
     return free
 
 
-def missing(job: Json) -> List[str]:
-    """The names by which the controller knows what to install."""
+def missing(job: protocol.Compile) -> List[str]:
+    """Name each tool that the build needs and the host lacks."""
+    nvcc, cudnn, tensorrt = (
+        job["cuda_home"] + "/bin/nvcc",
+        job["cudnn_folder"],
+        job["tensorrt_folder"],
+    )
     there = {
-        "compiler": compiler(job),
-        "toolkit": os.access(os.path.join(job["cuda_home"], "bin", "nvcc"), os.X_OK),
-        "python": _has_python_headers(job["python"]),
+        "a GCC from {} to {}".format(min(job["gcc"]), max(job["gcc"])): compiler(job),
+        "nvcc in " + job["cuda_home"]: os.access(nvcc, os.X_OK),
+        "Python's headers": _has_python_headers(job["python"]),
         "git": shutil.which("git"),  # the dependencies are fetched and patched with these
         "patch": shutil.which("patch"),
-        "cudnn": not job["cudnn_folder"] or header_home(job["cudnn_folder"], "cudnn.h"),
-        "tensorrt": not job["tensorrt_folder"]
-        or header_home(job["tensorrt_folder"], "NvOnnxParser.h"),
+        "cuDNN's headers": not cudnn or header_home(cudnn, "cudnn.h"),
+        "TensorRT's headers": not tensorrt or header_home(tensorrt, "NvOnnxParser.h"),
     }
     return [name for name in there if not there[name]]
 
 
-def compiler(job: Json) -> Optional[str]:
+def compiler(job: protocol.Compile) -> Optional[str]:
     """The g++ of the first major in `job["gcc"]` that the host has."""
     paths = [shutil.which("g++") or "g++", *(p for each in _COMPILERS for p in glob.glob(each))]
     majors = {

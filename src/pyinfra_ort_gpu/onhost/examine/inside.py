@@ -9,11 +9,12 @@ import re
 import shutil
 import sys
 import sysconfig
-from typing import Iterator, List, Optional
+from typing import Dict, Iterator, List, Optional
 
-from .. import files
-from ..channel import Json, send
-from . import elf, libraries
+from ...model.loader import WATCHED
+from .. import elf, files, protocol
+from ..channel import send
+from . import libraries
 
 _DISTRIBUTION = re.compile(
     r"((?:onnxruntime|ort_nightly|nvidia_)\w*|numpy|torch)-(\d[\w.+!]*)(?:-.*)?\.(?:dist|egg)-info$"
@@ -25,7 +26,8 @@ _VITAL = re.compile(
 _VARIABLES = ("LD_PRELOAD", "PYTHONPATH", "GLIBC_TUNABLES")
 
 
-def observe(job: Json) -> None:
+@protocol.LOOK_INSIDE.served_by
+def observe(more_folders: List[str]) -> None:
     sites = [os.path.realpath(path) for path in sys.path if path and os.path.isdir(path)]
     sites = sorted(set(sites), key=sites.index)
     ort, torch = _onnxruntime(), _torch()
@@ -38,10 +40,10 @@ def observe(job: Json) -> None:
     folders += [os.path.join(torch["folder"], "lib")] if torch else []
     for binary in (program, *(ort["binaries"].values() if ort else ())):
         folders += binary.get("rpath", []) + binary.get("runpath", [])
-    folders += [os.path.join(sys.prefix, "lib"), *job["folders"]]
+    folders += [os.path.join(sys.prefix, "lib"), *more_folders]
     loaded = libraries.loaded()
-    folders += map(os.path.dirname, loaded)
-    seen = {
+    folders += [os.path.dirname(binary["real"]) for binary in loaded]
+    seen: protocol.Inside = {
         "version": "{}.{}".format(*sys.version_info),
         "prefix": os.path.realpath(sys.prefix),
         "site": os.path.realpath(sysconfig.get_path("platlib")),
@@ -55,12 +57,12 @@ def observe(job: Json) -> None:
         "search": libraries.search_paths(folders),
         "loaded": loaded,
     }
-    send(seen=seen)
+    send({"seen": dict(seen)})
     if ort:
         try:
             importlib.import_module("onnxruntime")  # start-up hooks may load libraries for it
         finally:
-            send(seen={"loaded": libraries.loaded()})
+            send({"seen": {**seen, "loaded": libraries.loaded()}})
 
 
 def _package(name: str) -> Optional[str]:
@@ -82,14 +84,14 @@ def _assigned(name: str, text: str) -> str:
     return match.group(1) if match else ""
 
 
-def _onnxruntime() -> Optional[Json]:
+def _onnxruntime() -> Optional[protocol.Ort]:
     folder = _package("onnxruntime")
     if not folder:
         return None
     capi = os.path.join(folder, "capi")
     patterns = {"module": "onnxruntime_pybind11_state*.so", "provider": "*_providers_cuda.so"}
-    binaries = {
-        role: dict(elf.read(path, fully=True), size=os.path.getsize(path))
+    binaries: Dict[str, protocol.Binary] = {
+        role: {**elf.read(path, fully=True), "size": os.path.getsize(path)}
         for role, pattern in patterns.items()
         for path in glob.glob(os.path.join(glob.escape(capi), pattern))
         if os.path.exists(path)
@@ -106,7 +108,7 @@ def _onnxruntime() -> Optional[Json]:
     }
 
 
-def _torch() -> Optional[Json]:
+def _torch() -> Optional[protocol.Imported]:
     folder = _package("torch")
     if not folder:
         return None
@@ -118,7 +120,7 @@ def _torch() -> Optional[Json]:
     }
 
 
-def _distributions(site: str) -> Iterator[Json]:
+def _distributions(site: str) -> Iterator[protocol.Distribution]:
     for entry in sorted(os.listdir(site)) if os.access(site, os.R_OK) else ():
         match = _DISTRIBUTION.match(entry)
         if not match:
@@ -135,25 +137,23 @@ def _distributions(site: str) -> Iterator[Json]:
         }
 
 
-def _conda_packages() -> Json:
+def _conda_packages() -> Dict[str, str]:
     """The package of each of NVIDIA's libraries, which channels split and name differently."""
     owners = {}
     for pattern in ("cud*.json", "libcu*.json", "libnv*.json"):
         for path in glob.glob(os.path.join(glob.escape(sys.prefix), "conda-meta", pattern)):
             record = files.read_json(path) or {}
             for file in record.get("files", ()):
-                if re.match(libraries.WATCHED + r"\.", os.path.basename(file)):
+                if re.match(WATCHED + r"\.", os.path.basename(file)):
                     owners[os.path.join(os.path.realpath(sys.prefix), file)] = record["name"]
     return owners
 
 
-def _tools() -> Json:
+def _tools() -> Dict[str, str]:
     """What could repair this environment."""
     places: List[str] = [os.environ.get("PATH", ""), os.path.dirname(sys.executable)]
     search = ":".join([*places, os.path.expanduser("~/.local/bin"), "/usr/bin"])
-    tools: Json = {
-        name: shutil.which(name, path=search) for name in ("uv", "pip3", "apt-get", "dnf")
-    }
+    tools = {name: shutil.which(name, path=search) for name in ("uv", "pip3", "apt-get", "dnf")}
     if os.path.isdir(os.path.join(sys.prefix, "conda-meta")):
         found = (shutil.which(name, path=search) for name in ("conda", "mamba", "micromamba"))
         tools["conda"] = next(filter(None, found), None) or os.environ.get("CONDA_EXE", "conda")

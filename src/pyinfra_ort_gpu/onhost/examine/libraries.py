@@ -5,12 +5,10 @@ import os
 import re
 from typing import Dict, Iterable, List
 
-from .. import process
-from ..channel import Json
-from . import elf
+from ...model.loader import WATCHED, default_folders, read_cache
+from .. import elf, process
+from ..protocol import Binary, Search
 
-# The controller's `doctor.loader` follows the same names.
-WATCHED = r"lib(cu(da|dart|dnn\w*|blas\w*|fft|rand|sparse|solver)|nvrtc|nvJitLink|stdc\+\+|z)\.so"
 _NAME = re.compile(WATCHED + r"[.\d]+$")
 _USUAL = (
     "/usr/local/cuda*/lib64",
@@ -29,29 +27,21 @@ def started_with(name: str) -> str:
         return next((value for key, _, value in pairs if key == name), "")
 
 
-def loaded() -> Json:
+def loaded() -> List[Binary]:
     with open("/proc/self/maps", "rb") as maps:
         paths = set(re.findall(r" (/.*)$", os.fsdecode(maps.read()), re.M))
     watched = (path for path in sorted(paths) if re.match(WATCHED, os.path.basename(path)))
-    return {path: _read(path) for path in watched}
+    return list(map(_read, watched))
 
 
-def search_paths(more: Iterable[str]) -> Json:
+def search_paths(more: Iterable[str]) -> Search:
     entries = [entry for entry in re.split("[:;]", started_with("LD_LIBRARY_PATH")) if entry]
     path = [[entry, os.path.realpath(entry)] for entry in entries]
-    triplet = "{}-linux-gnu".format(os.uname().machine)
-    defaults = [
-        "/lib/" + triplet,
-        "/usr/lib/" + triplet,
-        "/lib64",
-        "/usr/lib64",
-        "/lib",
-        "/usr/lib",
-    ]
+    defaults = default_folders(os.uname().machine)
     cache = _cache()
     waiting = [*more, *entries, *defaults, *(folder for _, folder in cache)]
     waiting += [folder for pattern in _USUAL for folder in sorted(glob.glob(pattern))]
-    folders: Dict[str, Json] = {}
+    folders: Dict[str, Dict[str, Binary]] = {}
     while waiting:
         folder = os.path.realpath(waiting.pop(0))
         if folder not in folders:
@@ -67,11 +57,11 @@ def search_paths(more: Iterable[str]) -> Json:
     }
 
 
-def _read(path: str) -> Json:
+def _read(path: str) -> Binary:
     return elf.read(path, fully="libstdc++" in path)
 
 
-def _listing(folder: str) -> Json:
+def _listing(folder: str) -> Dict[str, Binary]:
     try:
         names = sorted(filter(_NAME.match, os.listdir(folder)))
     except OSError:
@@ -82,7 +72,5 @@ def _listing(folder: str) -> Json:
 
 def _cache() -> List[List[str]]:
     search = {"PATH": os.environ.get("PATH", "") + ":/usr/sbin:/sbin", "LC_ALL": "C"}
-    listed = re.findall(
-        r"^\t(\S+) .* => (.*)/", process.run(["ldconfig", "-p"], 20, search)[1], re.M
-    )
-    return [[name, os.path.realpath(folder)] for name, folder in listed if _NAME.match(name)]
+    listed = read_cache(process.run(["ldconfig", "-p"], 20, search).output)
+    return [[name, os.path.realpath(os.path.dirname(p))] for name, p in listed if _NAME.match(name)]

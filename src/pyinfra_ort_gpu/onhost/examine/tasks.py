@@ -3,11 +3,11 @@
 import os
 import pwd
 import shutil
-from typing import List, Optional
+from typing import List, Optional, cast
 
-from .. import files, process
-from ..channel import Json
-from ..verify import verify_python
+from ...model.records import ManifestRecord
+from .. import files, process, protocol
+from ..verify import verify_generation, verify_python
 from .trust import unsafe_part
 
 # Python, the driver and ONNX Runtime would each leave files in the home folder or beside their own.
@@ -20,43 +20,46 @@ _NO_TRACE = {
 _AFTER_PRELUDE = "import sys\ntry: {}\nexcept Exception as e: print(repr(e))\nexec(sys.argv[-1])"
 
 
-def look(job: Json) -> List[Json]:
+@protocol.LOOK.served_by
+def look(job: protocol.Look) -> List[protocol.Seen]:
     os.environ.update(_NO_TRACE)
     return [_look(name, job) for name in job["pythons"]]
 
 
-def verify(job: Json) -> List[Json]:
-    """A `prelude` is what the application does before it makes a session."""
+@protocol.TRY.served_by
+def verify(trial: protocol.Trial) -> protocol.Outcome:
     os.environ.update(_NO_TRACE)
-    outcomes = []
-    for each in job["environments"]:
-        python = [each["python"], "-B"]
-        if each["prelude"]:
-            python += ["-c", _AFTER_PRELUDE.format(each["prelude"])]
-        outcomes.append(verify_python(python, each))
-    return outcomes
+    if not trial["subject"]:
+        return verify_generation(_generation(trial["python"]), trial["verify"])
+    prelude = ["-c", _AFTER_PRELUDE.format(trial["prelude"])] if trial["prelude"] else []
+    return verify_python([trial["python"], "-B", *prelude], trial["verify"], trial["subject"])
 
 
-def _look(name: str, job: Json) -> Json:
+def _generation(python: str) -> str:
+    return os.path.realpath(os.path.join(os.path.dirname(python), ".."))
+
+
+def _look(name: str, job: protocol.Look) -> protocol.Seen:
     python = _find(name)
     if not python:
         return {"python": name, "absent": True}
-    manifest = files.read_json(os.path.join(os.path.dirname(python), "..", "manifest.json"))
-    if not isinstance(manifest, dict) or not {"format", "stack"} <= set(manifest):
-        manifest = None
-    seen = {"python": python, "manifest": manifest}
-    unsafe = unsafe_part(python, list((manifest or {}).get("libraries", {}).values()))
+    seen, libraries = protocol.Seen(python=python), {}
+    manifest = files.read_json(os.path.join(_generation(python), "manifest.json"))
+    if isinstance(manifest, dict) and {"format", "stack"} <= set(manifest):
+        seen["manifest"], libraries = cast(ManifestRecord, manifest), manifest.get("libraries", {})
+    unsafe = unsafe_part(python, list(libraries.values()))
     if unsafe:
-        return dict(seen, unsafe=unsafe, owner=_owner(unsafe))
-
-    task = {"task": "examine.inside.observe", "folders": job["folders"]}
+        return {**seen, "unsafe": unsafe, "owner": _owner(unsafe)}
     try:
-        events, result = process.run_task([python, "-B"], task, job["patience"])
+        events, result = process.run_task(
+            [python, "-B"], protocol.LOOK_INSIDE, job["folders"], job["patience"]
+        )
     except OSError as fault:  # such as a program for another architecture
-        return dict(seen, log=str(fault))
+        return {**seen, "log": str(fault)}
     for event in events:
-        seen.update(event.get("seen", {}))
-    return dict(seen, log=result.output[-20000:], hung=result.status is None)
+        if "seen" in event:
+            seen["inside"] = cast(protocol.Inside, event["seen"])
+    return {**seen, "log": result.output[-20000:], "hung": result.status is None}
 
 
 def _find(name: str) -> Optional[str]:

@@ -5,8 +5,8 @@ import os
 import re
 from typing import Dict, List, Optional, Sequence
 
-from .. import files
-from ..channel import Json, TaskError
+from .. import files, protocol
+from ..channel import TaskError
 from . import apt_sources, keys
 from .manager import Manager, Transaction, bare, is_source, read_text
 
@@ -143,7 +143,7 @@ class Apt(Manager):
         pins = ""
         if self.source and self.source["jetson"]:  # the servers' packages have the same names
             pins += _LABELLED.format("*", -1)
-        if self.job.get("branch"):  # apt takes a dependency's newest version, or fails
+        if self.job["branch"]:  # apt takes a dependency's newest version, or fails
             pin = "Package: /nv|cuda/\nPin: version {}.*\nPin-Priority: 1001\n\n"
             pins += pin.format(self.job["branch"]) if self.source else ""
         if not pins:
@@ -151,7 +151,7 @@ class Apt(Manager):
         files.write(_PREFERENCES, pins + read_text("/etc/apt/preferences"))
         return ["-oDir::Etc::Preferences=" + _PREFERENCES]
 
-    def _add_source(self, source: Json) -> str:
+    def _add_source(self, source: protocol.Source) -> str:
         """Returns the address in use: that of an entry that is there, or else of ours."""
         for entry in apt_sources.entries():
             same = is_source(source, entry.url) and entry.suite == source["suite"]
@@ -175,7 +175,7 @@ class Apt(Manager):
         self.put(_LIST, line.encode())
         return bare(source["url"])
 
-    def _keyring(self, source: Json, key: bytes) -> str:
+    def _keyring(self, source: protocol.Source, key: bytes) -> str:
         ours = _CUDA_KEYRING in self.record.names("sources") and not self.owner(_CUDA_KEYRING)
         if ours or not os.path.exists(_CUDA_KEYRING):
             self.put(_CUDA_KEYRING, key)

@@ -6,8 +6,7 @@ import os
 import re
 from typing import Dict, List, Optional, Sequence
 
-from .. import files
-from ..channel import Json
+from .. import files, protocol
 from . import keys
 from .manager import Manager, Transaction, is_source, read_text
 from .record import Record
@@ -21,7 +20,7 @@ _UNITS = {"": 0, "k": 10, "M": 20, "G": 30}
 class Dnf(Manager):
     busy = r"already locked by|another copy is running|can't create transaction lock|lock; exiting"
 
-    def __init__(self, job: Json, record: Record) -> None:
+    def __init__(self, job: protocol.System, record: Record) -> None:
         super().__init__(job, record)
         self.program = job["manager"]
         self._command = [self.program, "--setopt=exit_on_lock=1", "--color=never"]
@@ -44,7 +43,7 @@ class Dnf(Manager):
             return
         name = _existing(self.source) or self._add_source(self.source)
         self._command += ["--enablerepo=" + name, "--setopt={}.skip_if_unavailable=0".format(name)]
-        if self.job.get("branch"):  # the branch is chosen by version, whichever stream is on
+        if self.job["branch"]:  # the branch is chosen by version, whichever stream is on
             self._command.append("--setopt={}.module_hotfixes=1".format(name))
         self.run(*self._command, "--disablerepo=*", "--enablerepo=" + name, "clean", "expire-cache")
 
@@ -131,7 +130,7 @@ class Dnf(Manager):
             options.append("--allowerasing")
         return [*self._command, *options, "reinstall" if again else "install"]
 
-    def _add_source(self, source: Json) -> str:
+    def _add_source(self, source: protocol.Source) -> str:
         self.put(_KEY, keys.armor(keys.fetch_key(source)).encode())
         name = "gpg-pubkey-" + source["fingerprint"][-8:].lower()
         if not self.installed([name]):
@@ -145,7 +144,7 @@ class Dnf(Manager):
             ("priority", "200"),  # behind the distribution's packages of the same name
             ("skip_if_unavailable", "1"),
         ]
-        if not self.job.get("branch"):
+        if not self.job["branch"]:
             fields.append(("exclude", " ".join(self.job["driver_packages"])))
         if source["login"]:
             self.transient = True
@@ -177,7 +176,7 @@ def read_transaction(output: str) -> Transaction:
     return Transaction(found["new"], found["changed"], found["removed"], download, installed)
 
 
-def _existing(source: Json) -> Optional[str]:
+def _existing(source: protocol.Source) -> Optional[str]:
     """The id of an entry for the repository that is not ours, even if it is switched off."""
     for path in sorted(set(glob.glob("/etc/yum.repos.d/*.repo")) - {_REPO}):
         parser = configparser.RawConfigParser(strict=False)

@@ -3,10 +3,10 @@
 import glob
 import os
 import re
-from typing import List
+from typing import Dict, List
 
-from .. import files, process
-from ..channel import Json, TaskError, uninterrupted
+from .. import files, process, protocol
+from ..channel import TaskError, uninterrupted
 from .guard import PATH
 from .manager import Manager, read_text
 from .packages import is_driver, manager_for, provide
@@ -18,8 +18,9 @@ _FABRIC = "nvidia-fabricmanager"
 _PATIENCE = 600  # seconds, for a command that builds nothing
 
 
-def install(job: Json) -> List[str]:
-    """Returns notes of what it changed."""
+@protocol.INSTALL_DRIVER.served_by
+def install(job: protocol.Driver) -> List[str]:
+    """Install the driver's packages, check that its module was built, and hold them."""
     with opened(job) as record:
         manager = manager_for(job, record)
         if os.path.exists("/usr/bin/nvidia-uninstall"):
@@ -36,7 +37,7 @@ def install(job: Json) -> List[str]:
             done += provide(manager, packages)
             manager.replacing = False
             held = [*held, *(each["name"] for each in packages), *done]
-            about = {key: job[key] for key in ("branch", "module")}
+            about: Dict[str, object] = {"branch": job["branch"], "module": job["module"]}
             about.update(pending=True, repository=any(each["nvidia"] for each in packages))
             record.set("driver", about)
             version = _prove_module(manager, job)
@@ -44,7 +45,7 @@ def install(job: Json) -> List[str]:
                 renamed = [n for n in held if "fabric" in n and n != job["fabric"]["name"]]
                 for name in manager.installed(renamed):
                     manager.remove_unneeded([name])
-                fabric = provide(manager, [dict(job["fabric"], version=version + "*")])
+                fabric = provide(manager, [{**job["fabric"], "version": version + "*"}])
                 done += fabric
                 held += [job["fabric"]["name"], *fabric]
         finally:
@@ -55,8 +56,9 @@ def install(job: Json) -> List[str]:
     return ["installed and held driver {}: {}".format(version, ", ".join(done))] if done else []
 
 
-def activate(job: Json) -> Json:
-    """Load the module. "reboot" in the answer says why that must wait for one."""
+@protocol.ACTIVATE_DRIVER.served_by
+def activate(job: protocol.Driver) -> protocol.Activation:
+    """Load the module, or say why that must wait for a reboot."""
     os.environ["PATH"] += ":" + PATH
     notes: List[str] = []
     loaded = read_text("/proc/driver/nvidia/version").partition("\n")[0]
@@ -79,7 +81,7 @@ def activate(job: Json) -> Json:
     return {"notes": notes, "reboot": None}
 
 
-def _must_be_signed(job: Json) -> bool:
+def _must_be_signed(job: protocol.Driver) -> bool:
     """Under Secure Boot, a module that DKMS builds loads only if the firmware knows its key."""
     states = glob.glob("/sys/firmware/efi/efivars/SecureBoot-*")
     if not any(read_text(path).endswith("\x01") for path in states):
@@ -99,7 +101,7 @@ def _must_be_signed(job: Json) -> bool:
     )
 
 
-def _prove_module(manager: Manager, job: Json) -> str:
+def _prove_module(manager: Manager, job: protocol.Driver) -> str:
     """The module's version. Packages install without an error even when DKMS has failed."""
 
     def is_right() -> bool:

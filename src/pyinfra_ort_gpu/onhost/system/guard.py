@@ -1,6 +1,6 @@
 """Keeps toolkits out of the loader's cache, and away from /usr/local/cuda.
 
-pyinfra-ort-gpu leaves a copy of this file on the host. The package manager runs it before and
+pyinfra-ort-gpu leaves a copy of this module on the host. The package manager runs it before and
 after each transaction, since every upgrade of NVIDIA's packages registers their toolkit again.
 """
 
@@ -13,14 +13,14 @@ import subprocess
 import sys
 from typing import Any, Dict, List
 
+from ...model.loader import must_hide
+
 FOLDER = "/var/lib/ort-gpu"
 RECORD = FOLDER + "/system.json"
 MARK = "#ort-gpu# "  # before a line of ld.so.conf that is switched off
 PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 _LINKS = FOLDER + "/links.json"
-_NVIDIAS_FILE = re.compile(r"(\d{3}_cuda(-\d+)?|(gds|cuda)-\d+-\d+)\.conf$")
-_SHARED_FOLDER = re.compile(r"(/usr(/local)?)?/lib(64|/\w+-linux-gnu)?$")
 
 
 def before() -> None:
@@ -115,18 +115,11 @@ def _filter(path: str, record: Dict[str, Any]) -> List[str]:
 
 
 def _is_hidden(path: str, folder: str, record: Dict[str, Any]) -> bool:
-    def holds(pattern: str) -> bool:
-        return bool(glob.glob(os.path.join(glob.escape(folder), pattern)))
-
-    if not folder or _SHARED_FOLDER.match(folder) or holds("libcuda.so.1"):
+    if not folder or folder == folder_of(record.get("registered", "")):
         return False
-    if folder == folder_of(record.get("registered", "")):
-        return False
-    if record.get("strict") and holds("libcudart.so.*"):
-        return True
+    names = os.listdir(folder) if os.path.isdir(folder) else []
     homes = record.get("toolkits", []) + record.get("bystanders", [])
-    within = any(folder.startswith(home + "/") for home in homes)
-    return within and bool(_NVIDIAS_FILE.match(os.path.basename(path)))
+    return must_hide(path, folder, names, bool(record.get("strict")), homes)
 
 
 def _write(path: str, text: str) -> None:
@@ -142,7 +135,7 @@ def _call(*command: str) -> bool:
     return subprocess.call(command, stdout=subprocess.DEVNULL, env=environment) == 0
 
 
-if __name__ == "__main__":
+def main() -> None:
     if sys.argv[1] == "before":
         before()
     else:

@@ -9,15 +9,15 @@ import re
 import time
 from typing import Iterator, List, Tuple
 
-from .. import web
-from ..channel import Json, TaskError
+from .. import protocol, web
+from ..channel import TaskError
 
 _PRIMARY = 6
 _PARTS = (2, _PRIMARY, 13, 14, 17)  # signature, user id, subkey, user attribute
 _BEGIN, _END = ("-----{} PGP PUBLIC KEY BLOCK-----".format(word) for word in ("BEGIN", "END"))
 
 
-def fetch_key(source: Json) -> bytes:
+def fetch_key(source: protocol.Source) -> bytes:
     """The key's packets, if the file holds the pinned key and no other."""
     text = _download(source)
     try:
@@ -86,7 +86,7 @@ def _split(data: bytes) -> Iterator[Tuple[int, bytes]]:
         data = data[start + size :]
 
 
-def _download(source: Json) -> bytes:
+def _download(source: protocol.Source) -> bytes:
     for pause in (1, 3, 0):
         try:
             with web.open_url(source["key_url"], source["login"], 30) as response:

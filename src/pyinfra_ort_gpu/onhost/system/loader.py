@@ -139,7 +139,8 @@ def _hooks() -> Dict[str, str]:
         '    [ -x "$python" ] && exec "$python" -I -S {}/guard.py "$1"\n'
         "done\n"
     ).format(" ".join(map(quote, pythons)), guard.FOLDER)
-    hooks = {guard.FOLDER + "/guard.py": channel.source("system.guard"), _LAUNCHER: launcher}
+    program = channel.program("onhost.system.guard", "model.loader", "model.nvidia")
+    hooks = {guard.FOLDER + "/guard.py": program, _LAUNCHER: launcher}
     if os.path.exists("/usr/bin/dpkg"):
         hooks["/etc/dpkg/dpkg.cfg.d/ort-gpu"] = _DPKG_HOOK.format(_LAUNCHER)
     if os.path.exists("/usr/bin/rpm"):

@@ -6,8 +6,8 @@ import re
 import time
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
-from .. import files, process
-from ..channel import Json, TaskError, progress, uninterrupted
+from .. import files, process, protocol
+from ..channel import TaskError, progress, uninterrupted
 from .guard import PATH, read_lines
 from .record import Record
 
@@ -26,10 +26,10 @@ class Manager(abc.ABC):
     program = ""
     busy = ""  # a pattern for the output of a command that found the lock taken
 
-    def __init__(self, job: Json, record: Record) -> None:
+    def __init__(self, job: protocol.System, record: Record) -> None:
         self.job = job
         self.record = record
-        self.source: Optional[Json] = job.get("source")
+        self.source = job["source"]
         self.transient = False  # our entry for the repository must not outlast this run
         self.replacing = False  # installing removes the packages of any other driver
         self._replaced: Dict[str, Optional[bytes]] = {}
@@ -155,7 +155,7 @@ def read_text(path: str) -> str:
     return "".join(read_lines(path))
 
 
-def is_source(source: Json, url: str) -> bool:
+def is_source(source: protocol.Source, url: str) -> bool:
     """Whether an entry's address is the repository's. Without a mirror set, any copy of it is."""
     if source["suffix"]:
         return bare(url).endswith(source["suffix"])

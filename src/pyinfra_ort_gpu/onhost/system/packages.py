@@ -7,7 +7,8 @@ import shutil
 from fnmatch import fnmatchcase
 from typing import Dict, List, Optional, Sequence
 
-from ..channel import Json, TaskError, progress, uninterrupted
+from .. import protocol
+from ..channel import TaskError, progress, uninterrupted
 from . import loader
 from .apt import Apt
 from .dnf import Dnf
@@ -17,7 +18,7 @@ from .record import Record
 _SPARE = 50 << 20  # bytes that an installation leaves free
 
 
-def manager_for(job: Json, record: Record) -> Manager:
+def manager_for(job: protocol.System, record: Record) -> Manager:
     manager = (Apt if job["manager"] == "apt" else Dnf)(job, record)
     program = "apt-get" if job["manager"] == "apt" else job["manager"]
     if not shutil.which(program):
@@ -26,7 +27,9 @@ def manager_for(job: Json, record: Record) -> Manager:
     return manager
 
 
-def provide(manager: Manager, packages: Sequence[Json], paths: Sequence[str] = ()) -> List[str]:
+def provide(
+    manager: Manager, packages: Sequence[protocol.Package], paths: Sequence[str] = ()
+) -> List[str]:
     """Install the packages that are missing, and reinstall those that have lost one of `paths`.
 
     Returns the names of all that were installed or changed.
@@ -58,17 +61,17 @@ def provide(manager: Manager, packages: Sequence[Json], paths: Sequence[str] = (
     return done
 
 
-def is_driver(job: Json, name: str) -> bool:
+def is_driver(job: protocol.System, name: str) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in job["driver_packages"])
 
 
-def _satisfied(manager: Manager, package: Json, have: Dict[str, str]) -> bool:
+def _satisfied(manager: Manager, package: protocol.Package, have: Dict[str, str]) -> bool:
     name = package["name"]
     if name not in have:
         return False
     if _matches(manager, package, have[name]):
         return True
-    if name in manager.record.names("packages") or manager.job.get("branch"):
+    if name in manager.record.names("packages") or manager.job["branch"]:
         return False
     raise TaskError(
         "package-failed",
@@ -77,13 +80,13 @@ def _satisfied(manager: Manager, package: Json, have: Dict[str, str]) -> bool:
     )
 
 
-def _matches(manager: Manager, package: Json, version: str) -> bool:
+def _matches(manager: Manager, package: protocol.Package, version: str) -> bool:
     return fnmatchcase(version.split(":")[-1], manager.pattern(package["version"]) or "*")
 
 
-def _choose(manager: Manager, package: Json) -> Optional[str]:
+def _choose(manager: Manager, package: protocol.Package) -> Optional[str]:
     name = str(package["name"])
-    package = dict(package, version=package["locked"] or package["version"])
+    package = {**package, "version": package["locked"] or package["version"]}
     if not package["version"]:
         return name
     offered = manager.offered(name)
@@ -110,7 +113,7 @@ def _carry_out(manager: Manager, packages: List[str], again: bool) -> List[str]:
         _check_toolkits(manager, transaction)
         _check_room(transaction)
         progress("installing {}, {} MB".format(" ".join(packages), transaction.download >> 20))
-        ours = [] if job.get("branch") else transaction.new  # a driver outlasts the stacks
+        ours = [] if job["branch"] else transaction.new  # a driver outlasts the stacks
         record.add("packages", ours)
         if not (manager.source and manager.source["jetson"]):
             loader.expect(record, transaction.new)
@@ -131,12 +134,12 @@ def _carry_out(manager: Manager, packages: List[str], again: bool) -> List[str]:
     return transaction.new + transaction.changed
 
 
-def _check_harmless(job: Json, transaction: Transaction) -> None:
+def _check_harmless(job: protocol.System, transaction: Transaction) -> None:
     """Only the driver's own deploy, which names a branch, may touch the driver."""
     touched = transaction.new + transaction.changed + transaction.removed
     drivers = [name for name in touched if is_driver(job, name)]
     harm = []
-    if drivers and not job.get("branch"):
+    if drivers and not job["branch"]:
         harm.append("change the driver's packages ({})".format(", ".join(drivers)))
     others = [name for name in transaction.removed if name not in drivers]
     if others:

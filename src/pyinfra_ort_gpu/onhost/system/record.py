@@ -20,8 +20,9 @@ import contextlib
 import os
 from typing import Iterable, Iterator, List
 
-from .. import files
-from ..channel import Json, TaskError
+from ...model.records import Json
+from .. import files, protocol
+from ..channel import TaskError
 from .guard import FOLDER, RECORD
 
 FORMAT = 1
@@ -58,7 +59,7 @@ class Record:
 
 
 @contextlib.contextmanager
-def opened(job: Json) -> Iterator[Record]:
+def opened(job: protocol.Site) -> Iterator[Record]:
     """Under the host's one lock. A record that ends with nothing to undo is deleted."""
     with files.locked(_LOCK, job["lock_timeout"]):
         record = Record()

@@ -4,26 +4,32 @@ import os
 import sys
 from typing import List
 
-from ..channel import Json, uninterrupted
+from .. import protocol
+from ..channel import uninterrupted
 from ..generations import stacks_in
 from . import loader
 from .packages import manager_for, provide
 from .record import Record, opened
 
 
-def install(job: Json) -> List[str]:
+@protocol.INSTALL_PACKAGES.served_by
+def install(job: protocol.Packages) -> List[str]:
     with opened(job) as record:
         manager = manager_for(job, record)
         record.add("prefixes", [job["prefix"]])
         done = provide(manager, job["packages"], job["paths"])
-        notes = ["added the repository " + job["source"]["url"]] if manager.source_changed else []
+        source = job["source"]
+        notes = (
+            ["added the repository " + source["url"]] if source and manager.source_changed else []
+        )
         notes += ["installed " + ", ".join(sorted(done))] if done else []
         held = manager.hold([each["name"] for each in job["packages"] if each["hold"]], True)
         record.add("held", held)
         return notes + (["held " + ", ".join(held)] if held else [])
 
 
-def arrange(job: Json) -> List[str]:
+@protocol.ARRANGE.served_by
+def arrange(job: protocol.Arrange) -> List[str]:
     """Set those of "strict" and "registered" that `job["loader"]` holds, and mend any drift."""
     with opened(job) as record:
         notes = []
@@ -44,7 +50,8 @@ def arrange(job: Json) -> List[str]:
         return notes
 
 
-def restore(job: Json) -> List[str]:
+@protocol.RESTORE.served_by
+def restore(job: protocol.System) -> List[str]:
     """Undo all that was done for stacks, unless another prefix still has some."""
     with opened(job) as record:
         record.set("prefixes", [prefix for prefix in record.names("prefixes") if _in_use(prefix)])
@@ -64,7 +71,7 @@ def _in_use(prefix: str) -> bool:
     return os.path.isdir(prefix) and bool(stacks_in(prefix))
 
 
-def _remove_packages(job: Json, record: Record) -> List[str]:
+def _remove_packages(job: protocol.System, record: Record) -> List[str]:
     if not {"packages", "held", "sources", "keys", "installing"} & set(record.data):
         return []
     manager = manager_for(job, record)

@@ -1,0 +1,1 @@
+"""Measures wheels from the binaries inside them, and adds the results to the catalogue."""

@@ -1,0 +1,181 @@
+"""A finding says what was found, what is needed and what to do. Every command reports in them."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, Protocol
+
+Severity = Literal["error", "warning", "info"]
+# Tells apart findings that code must treat differently, so that no code depends on their wording.
+Kind = Literal[
+    "",
+    "stack",  # its remedy suits only one of our stacks, as do those of the next two
+    "scattered",  # cuDNN's parts came from several folders
+    "no-module",  # a Python module is not installed
+    "hidden",  # CUDA_VISIBLE_DEVICES hides the GPU
+    "compat",  # the forward-compatibility libcuda may be at fault
+    "memory",  # the compiler ran out of memory
+]
+
+# Every code, causes before their effects: a stub driver explains a CPU fallback, never the reverse.
+CODES = (
+    # Set-up
+    "bad-setting",
+    "unreachable",
+    "timeout",
+    "unsupported-os",
+    "disk-full",
+    "permission-denied",
+    "host-locked",
+    "newer-format",
+    "repo-conflict",
+    "repo-untrusted",
+    "package-failed",
+    "download-failed",
+    # Driver
+    "secure-boot",
+    "module-build-failed",
+    "module-flavour",
+    "driver-mismatch",
+    "driver-not-loaded",
+    "driver-stub",
+    "compat-unsupported",
+    "driver-too-old",
+    "driver-fault",
+    "fabric-manager",
+    "gpu-permission",
+    "gpu-lost",
+    "gpu-busy",
+    "gpu-unknown",
+    "no-gpu",
+    # Wheel
+    "cpu-wheel-shadow",
+    "glibc-too-old",
+    "libstdcxx-too-old",
+    "python-unavailable",
+    "exec-stack",
+    "numpy-abi",
+    "wheel-defect",
+    "jetpack-mismatch",
+    "no-kernel-image",
+    "ptx-too-new",
+    # Libraries
+    "cuda-unavailable",
+    "cudnn-unsupported-gpu",
+    "cudnn-incomplete",
+    "library-missing",
+    "cudnn-mixed",
+    "library-stray",
+    "cuda-older",
+    # Stack
+    "build-failed",
+    "no-wheel",
+    "unresolvable",
+    "broken-install",
+    "not-installed",
+    "other-prefix",
+    "other-settings",
+    "drift",
+    "added-by-hand",
+    "unverified",
+    "unmanaged",
+    "lock-stale",
+    "rolled-back",
+    "old-generation",
+    "hook-failed",
+    "fleet-skew",
+    # Result
+    "wrong-result",
+    "cpu-fallback",
+    "inference-failed",
+    "internal-error",
+)
+LOST = frozenset({"unreachable", "timeout"})  # nothing more can be asked of the host
+_SEVERITIES = ("error", "warning", "info")
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    severity: Severity
+    message: str
+    remedy: str  # either sentences, or a command that can be pasted
+    kind: Kind = field(default="", compare=False)
+
+    def __post_init__(self) -> None:
+        if self.code not in CODES:
+            raise ValueError(f"{self.code!r} is not in findings.CODES")
+
+    def to_json(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in ("code", "severity", "message", "remedy")}
+
+
+def error(code: str, message: str, remedy: str) -> Finding:
+    return Finding(code, "error", message, remedy)
+
+
+def warning(code: str, message: str, remedy: str) -> Finding:
+    return Finding(code, "warning", message, remedy)
+
+
+def info(code: str, message: str, remedy: str) -> Finding:
+    return Finding(code, "info", message, remedy)
+
+
+def newer_format(what: object, number: int) -> Finding:
+    message = f"{what} has format {number}, which a newer pyinfra-ort-gpu wrote. It is left alone."
+    return error("newer-format", message, "Upgrade pyinfra-ort-gpu on the controller.")
+
+
+def findings_in(fault: Exception) -> tuple[Finding, ...]:
+    """For whatever went wrong with one host, which must stop no other."""
+    if isinstance(fault, FindingError):
+        return fault.findings
+    place = traceback.extract_tb(fault.__traceback__)[-1]
+    message = f"Unexpected fault on the controller: {fault!r}, at {place.filename}:{place.lineno}."
+    return (error("internal-error", message, "Please report it."),)
+
+
+def has_error(findings: Iterable[Finding]) -> bool:
+    return any(finding.severity == "error" for finding in findings)
+
+
+def causes_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """The findings without repeats: errors before warnings, and root causes before effects."""
+    return tuple(
+        sorted(
+            dict.fromkeys(findings),
+            key=lambda finding: (_SEVERITIES.index(finding.severity), CODES.index(finding.code)),
+        )
+    )
+
+
+class _HasFindings(Protocol):
+    @property
+    def findings(self) -> tuple[Finding, ...]: ...
+
+
+class HostFindings:
+    """For a host's plan, outcome or status, which has findings of its own and of its stacks."""
+
+    host_findings: tuple[Finding, ...]
+    stacks: tuple[_HasFindings, ...]
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        return causes_first([*self.host_findings, *(f for s in self.stacks for f in s.findings)])
+
+    @property
+    def ok(self) -> bool:
+        return not has_error(self.findings)
+
+
+class FindingError(Exception):
+    """Work that cannot go on. Users get its findings, never a traceback."""
+
+    def __init__(self, *findings: Finding) -> None:
+        super().__init__("; ".join(finding.message for finding in findings))
+        self.findings = findings

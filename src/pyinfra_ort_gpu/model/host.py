@@ -1,0 +1,153 @@
+"""What is known about a host: the survey's result and the resolver's input."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from packaging.version import Version
+
+from .stack import InstalledStack
+
+# How nvidia-smi answered.
+SmiState = Literal[
+    "ok", "absent", "hung", "mismatch", "not-loaded", "no-devices", "denied", "failed"
+]
+
+
+@dataclass(frozen=True)
+class Os:
+    id: str
+    version: str
+    like: tuple[str, ...] = ()
+    codename: str = ""  # of the Ubuntu or Debian release that it is, or derives from
+
+    def __str__(self) -> str:
+        return f"{self.id} {self.version}".strip()
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    name: str
+    capability: Version | None
+    uuid: str = ""
+    bus_id: str = ""  # as in sysfs: 0000:3b:00.0
+    mig: tuple[str, ...] | None = None  # the instances' UUIDs; None when MIG is off
+    lost: bool = False
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: str | None = None  # of the loaded module; text, since 535.183.01 keeps its zero
+    flavour: Literal["open", "proprietary"] | None = None
+    smi: SmiState = "absent"
+    smi_text: str = ""  # what nvidia-smi said when it failed
+    libcuda: tuple[str, ...] = ()  # every copy of the driver's library
+
+
+@dataclass(frozen=True)
+class Jetson:
+    l4t: Version
+    soc: str | None  # such as "tegra234"
+    model: str = ""
+
+
+@dataclass(frozen=True)
+class Python:
+    version: Version  # major.minor
+    path: str
+    default: bool = False  # what `python3` runs
+    asked: str = ""  # the `ort_python` path that led to it
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    """CUDA libraries of one minor that are on the host."""
+
+    version: Version
+    folders: tuple[str, ...]
+    libraries: frozenset[str]  # sonames
+    nvcc: bool = False
+    asked: tuple[str, ...] = ()  # the `ort_cuda_home` paths that lead to it
+
+    @property
+    def home(self) -> str:
+        return self.folders[0].partition("/targets/")[0].removesuffix("/lib64").removesuffix("/lib")
+
+
+@dataclass(frozen=True)
+class Cudnn:
+    version: Version  # only as exact as its file name: 9.14.0, or just 9
+    folder: str
+    cuda_major: int | None
+    libraries: frozenset[str]
+
+
+@dataclass(frozen=True)
+class TensorRt:
+    version: Version
+    folder: str
+    libraries: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Loader:
+    """The dynamic loader's global configuration."""
+
+    files: tuple[tuple[str, tuple[str, ...]], ...] = ()  # each ld.so.conf file and its folders
+    cached: tuple[tuple[str, str], ...] = ()  # soname and path of NVIDIA's libraries in the cache
+    cuda_link: str | None = None  # where /usr/local/cuda leads
+
+
+@dataclass(frozen=True)
+class Prefix:
+    """The folder that holds the stacks."""
+
+    path: str
+    free: int | None = None  # bytes
+    writable: bool = True
+    unsafe: str | None = None  # a path on the way to it that a user other than root can write
+    stacks: tuple[InstalledStack, ...] = ()
+    elsewhere: tuple[str, ...] = ()  # folders of stacks under the other default prefix
+    shipped: frozenset[str] = frozenset()  # hashes of the files that the controller sent earlier
+    unpacked: frozenset[str] = frozenset()  # hashes of the wheels in uv's cache
+    standalone: tuple[str, ...] = ()  # the interpreters that this tool put there
+
+    def stack(self, name: str) -> InstalledStack | None:
+        return next((stack for stack in self.stacks if stack.name == name), None)
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    os: Os
+    arch: str
+    glibc: Version | None  # None: another C library
+    prefix: Prefix
+    glibcxx: Version | None = None  # None: not known
+    root: bool = True
+    user: str = "root"  # who logged in, before any sudo
+    groups: tuple[str, ...] = ()  # that user's
+    kernel: str = ""
+    container: bool = False
+    wsl: bool = False
+    jetson: Jetson | None = None
+    pythons: tuple[Python, ...] = ()
+    unsafe_pythons: tuple[str, ...] = ()  # left out, because root must not run them
+    driver: Driver = Driver()
+    gpus: tuple[Gpu, ...] = ()  # those that the driver serves
+    pci_gpus: tuple[Gpu, ...] = ()  # those on the bus
+    nvswitch: bool = False
+    toolkits: tuple[Toolkit, ...] = ()
+    cudnns: tuple[Cudnn, ...] = ()
+    tensorrts: tuple[TensorRt, ...] = ()
+    loader: Loader = Loader()
+    build_tools: frozenset[str] = frozenset()  # such as "git", "g++ 12", or a header's path
+    system_record: str = ""  # JSON: what this tool has changed outside the prefix
+    circumstances: str = ""  # changes whenever something that an inference depends on may have
+
+    def without_holds(self) -> Host:
+        """Return the host as if no stack had been rolled back, for a plan that may move them."""
+        stacks = tuple(replace(stack, held=None) for stack in self.prefix.stacks)
+        return replace(self, prefix=replace(self.prefix, stacks=stacks))

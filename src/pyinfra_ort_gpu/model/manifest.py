@@ -1,0 +1,142 @@
+"""manifest.json, a generation's record. Every later release must be able to read this format."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict
+from typing import Any, cast
+
+from packaging.version import Version
+
+from .findings import Finding, newer_format
+from .records import FileRecord, ManifestRecord, PlannedManifest, SpecRecord
+from .stack import (
+    Artifact,
+    CApiChoice,
+    CudaChoice,
+    CudnnChoice,
+    Lock,
+    Manifest,
+    PythonChoice,
+    Spec,
+    TensorRtChoice,
+)
+from .wheels import OrtBuild, Recipe, Wheel, WheelFile
+
+FORMAT = 1
+
+
+def newer_manifest(stack: str, number: int) -> Finding:
+    return newer_format(f"The manifest of stack {stack}", number)
+
+
+def build_to_json(build: OrtBuild) -> dict[str, Any]:
+    row: dict[str, Any] = json.loads(json.dumps(asdict(build), default=str))
+    row["files"] = row.pop("files")  # the long part goes last
+    return row
+
+
+def build_from_json(row: dict[str, Any]) -> OrtBuild:
+    values: dict[str, Any] = {
+        key: tuple(value) if isinstance(value, list) else value for key, value in dict(row).items()
+    }
+    values |= {key: Version(row[key]) for key in ("version", "cuda", "glibc", "glibcxx")}
+    values["files"] = tuple(WheelFile(**file) for file in row["files"])
+    return OrtBuild(**values)
+
+
+def spec_to_json(spec: Spec) -> SpecRecord:
+    return {
+        "ort": {
+            "version": str(spec.wheel.build.version),
+            "source": spec.wheel.source,
+            "origin": spec.wheel.origin,
+            "build": build_to_json(spec.wheel.build),
+            "feed": spec.wheel.feed,
+            "recipe": spec.wheel.recipe and recipe_to_json(spec.wheel.recipe),
+        },
+        "python": {
+            "version": str(spec.python.version),
+            "path": spec.python.path,
+            "standalone": spec.python.standalone,
+        },
+        "cuda": {
+            "version": str(spec.cuda.version),
+            "source": spec.cuda.source,
+            "folders": list(spec.cuda.folders),
+            "release": spec.cuda.release and str(spec.cuda.release),
+        },
+        "cudnn": {"version": str(spec.cudnn.version), "folder": spec.cudnn.folder},
+        "application": spec.application,
+        "system_site_packages": spec.system_site_packages,
+        "c_api": asdict(spec.c_api) if spec.c_api else None,
+        "tensorrt": asdict(spec.tensorrt) if spec.tensorrt else None,
+    }
+
+
+def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
+    return {
+        "architectures": list(recipe.architectures),
+        "cuda": str(recipe.cuda),
+        "source": recipe.source,
+        "options": list(recipe.options),
+    }
+
+
+def _recipe_from_json(data: dict[str, Any]) -> Recipe:
+    return Recipe(
+        tuple(data["architectures"]), Version(data["cuda"]), data["source"], tuple(data["options"])
+    )
+
+
+def spec_from_json(data: SpecRecord) -> Spec:
+    ort, python, cuda, cudnn = data["ort"], data["python"], data["cuda"], data["cudnn"]
+    c_api, tensorrt = data.get("c_api"), data.get("tensorrt")
+    return Spec(
+        wheel=Wheel(
+            build_from_json(ort["build"]),
+            ort["source"],
+            ort["origin"],
+            feed=ort.get("feed", ""),
+            recipe=_recipe_from_json(ort["recipe"]) if ort.get("recipe") else None,
+        ),
+        python=PythonChoice(Version(python["version"]), python["path"], python["standalone"]),
+        cuda=CudaChoice(
+            Version(cuda["version"]),
+            cuda["source"],
+            tuple(cuda["folders"]),
+            Version(cuda["release"]) if cuda["release"] else None,
+        ),
+        cudnn=CudnnChoice(Version(cudnn["version"]), cudnn["folder"]),
+        application=data["application"],
+        system_site_packages=data["system_site_packages"],
+        c_api=CApiChoice(**c_api) if c_api else None,
+        tensorrt=TensorRtChoice(**tensorrt) if tensorrt else None,
+    )
+
+
+def manifest_to_json(stack: str, spec: Spec, lock: Lock) -> PlannedManifest:
+    return {
+        "format": FORMAT,
+        "stack": stack,
+        **spec_to_json(spec),
+        "packages": list(map(_file_to_json, lock.packages)),
+        "installer": _file_to_json(lock.uv),
+        "by_hand": list(lock.by_hand),
+        "extras": list(map(_file_to_json, lock.extras)),
+    }
+
+
+def _file_to_json(file: Artifact) -> FileRecord:
+    return cast(FileRecord, asdict(file))
+
+
+def manifest_from_json(data: ManifestRecord) -> Manifest:
+    """Raises KeyError, TypeError or ValueError for a damaged one."""
+    lock = Lock(
+        tuple(Artifact(**package) for package in data["packages"]),
+        Artifact(**data["installer"]),
+        tuple(data["by_hand"]),
+        tuple(Artifact(**extra) for extra in data.get("extras", ())),
+    )
+    return Manifest(data["generation"], spec_from_json(data), lock)

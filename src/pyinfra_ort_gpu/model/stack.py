@@ -1,0 +1,154 @@
+"""A stack: what it is made of (`Spec`), and what a host holds of it (`InstalledStack`)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from urllib.parse import unquote, urlsplit
+
+from packaging.version import Version
+
+from .statuses import Status
+from .wheels import Wheel
+
+CudaSource = Literal["packages", "jetpack", "wheels", "existing"]
+
+
+@dataclass(frozen=True)
+class PythonChoice:
+    version: Version
+    path: str
+    standalone: bool = False
+
+
+@dataclass(frozen=True)
+class CudaChoice:
+    version: Version  # major.minor
+    source: CudaSource
+    folders: tuple[str, ...] = ()  # on the host; none for wheels
+    release: Version | None = None  # one release of the wheels, where a setting names it
+
+
+@dataclass(frozen=True)
+class CudnnChoice:
+    version: Version
+    folder: str | None = None  # None: NVIDIA's wheel, inside the stack
+
+
+@dataclass(frozen=True)
+class CApiChoice:
+    library: Literal["wheel", "archive", "build"]  # the last two bring their own headers
+    headers: str = ""  # a digest of the folder in `ort_c_api`; empty for those of the tag
+
+
+@dataclass(frozen=True)
+class TensorRtChoice:
+    major: int
+    releases: str  # a pattern for the start of its version, such as "10" or "10.[0-4]"
+    source: Literal["packages", "jetpack", "existing"]
+    folder: str
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that makes one generation differ from another."""
+
+    wheel: Wheel  # with the one file for `python`
+    python: PythonChoice
+    cuda: CudaChoice
+    cudnn: CudnnChoice
+    application: str = ""  # a digest of `ort_requirements`
+    system_site_packages: bool = False
+    c_api: CApiChoice | None = None
+    tensorrt: TensorRtChoice | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"ORT {self.wheel.build.version}, Python {self.python.version}, "
+            f"CUDA {self.cuda.version} ({self.cuda.source}), cuDNN {self.cudnn.version}"
+            + (f", TensorRT {self.tensorrt.major}" if self.tensorrt else "")
+            + (", C API" if self.c_api else "")
+        )
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """One file to install, pinned by its hash."""
+
+    name: str
+    version: str
+    filename: str
+    sha256: str
+    size: int
+    url: str  # never with credentials; `file:` for one that the controller sends to the host
+
+    @property
+    def local(self) -> bool:
+        return self.url.startswith("file:")
+
+    @property
+    def path(self) -> Path:
+        """Of a local file."""
+        return Path(unquote(urlsplit(self.url).path))
+
+
+@dataclass(frozen=True)
+class Lock:
+    packages: tuple[Artifact, ...]
+    uv: Artifact  # the installer
+    by_hand: tuple[str, ...] = ()  # names that someone added to an earlier generation
+    extras: tuple[Artifact, ...] = ()  # further files that the controller sends
+    # Only lock files and bundles hold these.
+    system: tuple[tuple[str, str], ...] = ()  # names and versions of system packages
+    python: Artifact | None = None  # a standalone one
+
+    @property
+    def hashes(self) -> frozenset[str]:
+        return frozenset(package.sha256 for package in self.packages)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    generation: int
+    spec: Spec
+    lock: Lock
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The last verification that came to a result."""
+
+    status: Status
+    circumstances: str
+    at: str
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The settings of a run that did not come from its inventory, with digests of their values."""
+
+    deploy: str = ""  # the file that passed the keyword arguments
+    keywords: tuple[tuple[str, str], ...] = ()
+    options: tuple[tuple[str, str], ...] = ()  # given with `--data`
+    digest: str = ""  # on a host: of all the settings that shaped the stack
+
+
+@dataclass(frozen=True)
+class InstalledStack:
+    name: str
+    folder: str
+    current: int | None = None  # the generation that `current` links to
+    manifest: Manifest | None = None  # None: there is none, or it cannot be read
+    newer_format: int | None = None  # the manifest's format, if this release does not know it
+    verdict: Verdict | None = None
+    previous: int | None = None
+    previous_spec: Spec | None = None
+    previous_hashes: frozenset[str] = frozenset()
+    damaged: tuple[str, ...] = ()  # the stack's own files that are missing or changed
+    gone: tuple[str, ...] = ()  # the host's files that it uses and that are missing
+    replaced: tuple[str, ...] = ()  # size, time and path of each file that has changed
+    distributions: tuple[tuple[str, str], ...] = ()  # name and version, as found
+    held: str | None = None  # after a rollback: a digest of the settings that it overrules
+    origin: Origin | None = None
+    unfinished: bool = False  # a run was cut off, and left something to clear up or to do

@@ -1,0 +1,110 @@
+"""ONNX Runtime's wheels and NVIDIA's, as the catalogue knows them."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Literal
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+
+@cache
+def wheel_python(filename: str) -> Version | None:
+    """Return the CPython that a wheel is for, or None for a free-threaded one."""
+    for tag in parse_wheel_filename(filename)[3]:
+        if match := re.fullmatch(r"cp3(\d+)m?", tag.abi):
+            return Version(f"3.{match[1]}")
+    return None
+
+
+@dataclass(frozen=True)
+class WheelFile:
+    """One downloadable file. Its name holds the Python and platform tags."""
+
+    filename: str
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True)
+class OrtBuild:
+    """One onnxruntime-gpu release for one architecture, as read from its binaries."""
+
+    version: Version
+    arch: str  # "x86_64" or "aarch64"
+    files: tuple[WheelFile, ...]  # one for each Python; they share the measurements below
+    cuda: Version  # the major.minor that it was built with
+    cudnn_major: int
+    tensorrt_major: int | None  # None: it has no TensorRT provider
+    libraries: tuple[str, ...]  # CUDA and cuDNN sonames that it links or opens, without libcuda
+    rpath: tuple[str, ...]  # absolute DT_RPATH folders, which outrank LD_LIBRARY_PATH
+    sass: tuple[str, ...]  # native GPU code, such as "75", "90a", "100f"
+    ptx: tuple[str, ...]  # code that the driver compiles, spelled the same way
+    glibc: Version  # the highest symbol version that it asks for
+    glibcxx: Version
+    exec_stack: bool
+    c_library: bool  # whether it ships libonnxruntime.so
+    requires: tuple[str, ...]  # Requires-Dist, without the extras
+    unpacked_size: int
+
+    @cached_property
+    def by_python(self) -> dict[Version | None, OrtBuild]:
+        """For each Python, this build with only the file for it. None is a free-threaded one."""
+        return {wheel_python(file.filename): replace(self, files=(file,)) for file in self.files}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a wheel is compiled."""
+
+    architectures: tuple[str, ...]  # such as "75"
+    cuda: Version  # nvcc's minor
+    source: str = ""  # `ort_build_source`, without credentials; empty for the release's tag
+    options: tuple[str, ...] = ()  # further CMake definitions
+
+
+@dataclass(frozen=True)
+class Wheel:
+    """An onnxruntime-gpu build and where it comes from."""
+
+    build: OrtBuild
+    source: Literal["index", "url", "build"] = "index"
+    origin: str = ""  # a file's URL, or the index that lists it; never with credentials
+    measured: bool = True  # False: `build` is what its maker says, until the file is inspected
+    feed: str = ""  # the one of Microsoft's feeds that has it
+    recipe: Recipe | None = None  # for a build
+
+
+@dataclass(frozen=True)
+class NvidiaRelease:
+    """A release of NVIDIA's CUDA libraries or of cuDNN, as wheels for one architecture."""
+
+    project: str  # "cuda-toolkit" or "nvidia-cudnn-cuN"
+    version: Version
+    cuda_major: int
+    arch: str
+    glibc: Version  # the oldest on which all its wheels install
+    size: int  # of the download; for cuda-toolkit, of all the components that a stack takes
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Each list is sorted from the oldest release to the newest."""
+
+    ort: tuple[OrtBuild, ...]
+    cuda: tuple[NvidiaRelease, ...]
+    cudnn: tuple[NvidiaRelease, ...]
+
+    def cudnn_wheels(self, build: OrtBuild, arch: str) -> list[NvidiaRelease]:
+        """Those of the build's cuDNN major for its CUDA major, the newest first."""
+        return self._cudnn_by_kind.get((build.cuda.major, build.cudnn_major, arch), [])
+
+    @cached_property
+    def _cudnn_by_kind(self) -> dict[tuple[int, int, str], list[NvidiaRelease]]:
+        kinds: dict[tuple[int, int, str], list[NvidiaRelease]] = {}
+        for each in reversed(self.cudnn):
+            kinds.setdefault((each.cuda_major, each.version.major, each.arch), []).append(each)
+        return kinds

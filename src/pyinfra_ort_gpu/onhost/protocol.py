@@ -1,0 +1,399 @@
+"""Every request that the controller makes of a host, and every answer.
+
+Both sides import these declarations, so mypy checks both. They travel as JSON.
+"""
+
+from typing import TYPE_CHECKING, Any, Callable, Dict, Generic, List, Optional, Sequence, TypeVar
+
+from ..model.records import Json, ManifestRecord, OriginRecord, PlannedManifest, TypedDict
+
+if TYPE_CHECKING:
+    from ..model.findings import Kind, Severity
+    from ..model.statuses import Status
+
+Request = TypeVar("Request")
+Answer = TypeVar("Answer")
+
+
+class Task(Generic[Request, Answer]):
+    """A function of this package, named as "module.function", that another process may call."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def served_by(self, function: Callable[[Request], Answer]) -> Callable[[Request], Answer]:
+        """Decorate the function with this, so that its signature is held to the declaration."""
+        assert "{}.{}".format(function.__module__, function.__name__).endswith("." + self.name)
+        return function
+
+
+class Envelope(TypedDict):
+    task: str
+    request: Any
+    token: str  # starts each line of the answer, since a login script may print too
+    limit: int  # seconds; 0 for a child process, whose parent keeps the time
+    environment: Dict[str, str]
+    verbosity: int  # 1 reports each command that the host runs, and 2 its output too
+
+
+class Fault(TypedDict):
+    """A `Finding` that the host made."""
+
+    code: str
+    severity: "Severity"
+    message: str
+    remedy: str
+    kind: "Kind"
+
+
+class Failure(TypedDict):
+    finding: Fault
+    log: str  # the output of the program that failed, in which the controller looks for causes
+
+
+class Event(TypedDict, total=False):
+    """One line from a running task. An empty one is only a sign of life."""
+
+    progress: str
+    result: Any
+    failure: Failure
+    # A probe reports to its parent before and after each step.
+    step: str
+    seen: Json
+    raised: str
+    loaded: List[str]
+
+
+class Site(TypedDict):
+    """What most requests begin with."""
+
+    prefix: str
+    lock_timeout: int
+    limit: int
+
+
+# The verification
+
+
+class Gpu(TypedDict):
+    index: int
+    name: str
+    uuid: str
+    instance: str  # what CUDA_VISIBLE_DEVICES must hold to select it
+
+
+class Checks(TypedDict):
+    """How to verify. With no GPUs, the stack is only staged."""
+
+    gpus: List[Gpu]
+    model: Optional[str]
+    patience: int  # seconds
+    circumstances: str  # recorded with the verdict; empty where no verdict may be recorded
+
+
+class Subject(TypedDict):
+    """What is verified. A generation's manifest says this, and doctor works it out for others."""
+
+    needs: List[str]
+    libraries: Dict[str, str]
+    cuda_major: Optional[int]
+    c_api: bool
+    tensorrt: bool
+    torch: bool
+
+
+class Verification(Checks, Subject):
+    pass
+
+
+class Probe(Verification):
+    gpu: Optional[Gpu]  # None stands for the CPU
+
+
+class GpuRun(TypedDict):
+    on: str
+    errors: Dict[str, Optional[float]]  # the relative error of each model; None if it is infinite
+    loaded: List[str]
+
+
+class _OfStack(TypedDict, total=False):
+    generation: Optional[int]  # the one that is current now
+    stragglers: Dict[str, List[str]]  # the processes that still run on each older generation
+    overtaken: bool  # another run had made the very same switch
+
+
+class Outcome(_OfStack):
+    status: "Status"
+    findings: List[Fault]
+    log: str
+    runs: List[GpuRun]
+
+
+OBSERVE: Task[Probe, None] = Task("probe.observe")
+OBSERVE_C_API: Task[Probe, None] = Task("probe.observe_c_api")
+
+
+# Stacks
+
+
+class Named(Site):
+    name: str
+
+
+class Current(Named):
+    generation: Optional[int]  # the one that was current when the controller planned
+
+
+class Check(Current):
+    verify: Checks
+
+
+class Switch(Current):
+    on_switch: Optional[str]
+    keep: int
+
+
+class Install(Site):
+    manifest: PlannedManifest
+    files: Dict[str, str]  # by hash, the path of each file that the controller has sent
+    indexes: Dict[str, str]  # uv's variables, which may hold logins
+    repair: bool
+
+
+class Build(Switch, Check, Install):
+    needs: List[str]
+    held: bool
+
+
+class Rollback(Switch, Check):
+    hold: str  # the content of the `held` file
+
+
+class NoteOrigin(Named):
+    origin: Optional[OriginRecord]
+
+
+class Fetch(TypedDict):
+    url: str
+    login: Optional[List[str]]
+    sha256: str
+    path: str
+
+
+CHECK: Task[List[Check], List[Outcome]] = Task("tasks.check")
+BUILD: Task[Build, Outcome] = Task("tasks.build")
+FINISH: Task[Switch, Outcome] = Task("tasks.finish")
+ROLLBACK: Task[Rollback, Outcome] = Task("tasks.rollback")
+NOTE_ORIGIN: Task[NoteOrigin, None] = Task("tasks.note_origin")
+REMOVE: Task[Named, bool] = Task("tasks.remove")
+FETCH: Task[Fetch, bool] = Task("web.fetch")
+
+
+# The system. A list of strings answers with notes of what was changed.
+
+
+class Package(TypedDict):
+    """The fields of `resolve.system_model.Package`."""
+
+    name: str
+    version: str
+    hold: bool
+    nvidia: bool
+    locked: str
+    optional: bool
+
+
+class Source(TypedDict):
+    """NVIDIA's repository, or its mirror."""
+
+    url: str
+    suite: str
+    key_url: str
+    fingerprint: str
+    suffix: str  # how the address of any copy of it ends; empty if only `url` will do
+    login: Optional[List[str]]
+    jetson: bool
+
+
+class System(Site):
+    manager: str  # empty on a distribution that the tool does not know
+    source: Optional[Source]
+    driver_packages: List[str]  # patterns for the names of the packages that make up a driver
+    branch: Optional[int]  # only the driver's own deploy names a branch, and may touch the driver
+    module: str
+
+
+class Packages(System):
+    packages: List[Package]
+    paths: List[str]  # an installed package that has lost one of these is reinstalled
+
+
+class Loader(TypedDict, total=False):
+    strict: bool
+    registered: str
+
+
+class Arrange(System):
+    loader: Loader
+
+
+class Driver(System):
+    kernel: str
+    packages: List[Package]
+    signed: List[Package]
+    headers: List[Package]
+    fabric: Optional[Package]
+
+
+class Activation(TypedDict):
+    notes: List[str]
+    reboot: Optional[str]  # why the module cannot be loaded before a reboot
+
+
+INSTALL_PACKAGES: Task[Packages, List[str]] = Task("system.tasks.install")
+ARRANGE: Task[Arrange, List[str]] = Task("system.tasks.arrange")
+RESTORE: Task[System, List[str]] = Task("system.tasks.restore")
+INSTALL_DRIVER: Task[Driver, List[str]] = Task("system.driver.install")
+ACTIVATE_DRIVER: Task[Driver, Activation] = Task("system.driver.activate")
+
+
+# Builds from source
+
+
+class Compile(Named):
+    key: str
+    version: str
+    architectures: Sequence[str]
+    options: Sequence[str]
+    repairs: List[Dict[str, str]]  # rows of builds.toml
+    gcc: List[int]  # the majors that will do, best first
+    cuda_home: str
+    cudnn_folder: Optional[str]
+    tensorrt_folder: Optional[str]
+    python: str
+    jobs: Optional[int]
+    disk_gb: int
+    job_memory_gb: int
+    least_memory_gb: int
+
+
+class StartCompile(Compile, Install):
+    archive: Optional[str]  # without one, the tag is cloned from `repository`
+    repository: str
+
+
+class RunCompile(StartCompile):
+    running: int  # the descriptor of the lock that the build holds
+
+
+class Readiness(TypedDict):
+    begun: bool
+    missing: List[str]  # the tools that the host lacks, in words
+
+
+class Compiled(TypedDict, total=False):
+    """A build ends with a wheel, or with a finding and the lines of the log that explain it."""
+
+    wheel: str
+    size: int
+    sha256: str
+    finding: Fault
+    lines: List[str]
+    log: str  # its path
+
+
+EXAMINE_BUILD: Task[Compile, Readiness] = Task("compile.tasks.examine")
+START_BUILD: Task[StartCompile, None] = Task("compile.tasks.start")
+RUN_BUILD: Task[RunCompile, None] = Task("compile.runner.run")
+FOLLOW_BUILD: Task[Compile, Compiled] = Task("compile.tasks.follow")
+
+
+# Doctor. The classes of `doctor.environment` explain the fields.
+
+
+class Binary(TypedDict, total=False):
+    real: str
+    machine: str
+    soname: str
+    needed: List[str]
+    rpath: List[str]
+    runpath: List[str]
+    glibc: str
+    glibcxx: str
+    exec_stack: bool
+    sass: List[str]
+    ptx: List[str]
+    size: int
+
+
+class Distribution(TypedDict):
+    name: str
+    version: str
+    site: str
+    files: Dict[str, int]
+    missing: List[str]
+
+
+class Imported(TypedDict):
+    folder: str
+    version: str
+    cuda: str
+
+
+class Ort(Imported):
+    binaries: Dict[str, Binary]
+    opens: List[str]
+    preload_dlls: bool
+
+
+class Search(TypedDict):
+    folders: Dict[str, Dict[str, Binary]]
+    path: List[List[str]]
+    cache: List[List[str]]
+    defaults: List[str]
+
+
+class Inside(TypedDict):
+    version: str
+    prefix: str
+    site: str
+    program: Binary
+    search: Search
+    ort: Optional[Ort]
+    torch: Optional[Imported]
+    distributions: List[Distribution]
+    loaded: List[Binary]
+    conda: Dict[str, str]
+    tools: Dict[str, str]
+    variables: Dict[str, str]
+
+
+class Look(TypedDict):
+    pythons: List[str]
+    folders: List[str]  # further places in which libraries may lie
+    patience: int
+
+
+class Seen(TypedDict, total=False):
+    """What became of the look at one interpreter. Only one that ran has `inside`."""
+
+    python: str
+    absent: bool
+    manifest: ManifestRecord
+    unsafe: str  # a file that root would run, and that `owner` can change
+    owner: str
+    inside: Inside
+    hung: bool
+    log: str
+
+
+class Trial(TypedDict):
+    python: str
+    prelude: Optional[str]  # what the application runs before it makes a session
+    verify: Checks
+    subject: Optional[Subject]  # None for one of our generations, whose manifest says it
+
+
+LOOK: Task[Look, List[Seen]] = Task("examine.tasks.look")
+LOOK_INSIDE: Task[List[str], None] = Task("examine.inside.observe")
+TRY: Task[Trial, Outcome] = Task("examine.tasks.verify")

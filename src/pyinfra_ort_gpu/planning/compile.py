@@ -1,0 +1,168 @@
+"""Requirements to one file for each package, for a kind of host."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import tomli_w
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from ..catalog.index import IndexFile, size_of
+from ..catalog.tables import parse_toml
+from ..model.findings import FindingError, error
+from ..model.stack import Artifact
+from ..support.downloads import fetch, with_login
+from ..support.local import local_path, scratch_dir
+from ..support.once import once
+from ..support.tags import supported_tags
+from ..support.text import redact
+from .sources import build_project, build_sdist, check_out, local_artifact
+from .uv import run_uv
+
+# uv resolves for these glibc minors only.
+_UV_GLIBC = (17, 28, *range(31, 41))
+# Building these takes a host hours, where an older release has a wheel.
+_NEVER_BUILT = ("onnxruntime-gpu", "numpy", "protobuf", "ml-dtypes")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """All that a set of files depends on."""
+
+    python: Version
+    arch: str
+    glibc: Version
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: Kind
+    index: str | None
+    requirements: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+    excludes: tuple[str, ...] = ()
+    preferred: tuple[tuple[str, str], ...] = ()  # names and versions to keep where they still do
+    sources: bool = False  # whether source packages may be used
+
+
+@once
+def solve(question: Question) -> tuple[dict[str, Any], ...]:
+    """The `packages` of uv's pylock.toml, each with a file that installs on the host."""
+    too_new: list[str] = []
+    while True:
+        packages = _compile(question, too_new)
+        # For glibc 2.27 uv must be asked about 2.28, so some of its choices may not install.
+        unfit = [
+            f"{package['name']}!={package['version']}"
+            for package in packages
+            if "wheels" in package
+            and not _best_wheel(package, question.kind)
+            and not (
+                "sdist" in package and question.sources and package["name"] not in _NEVER_BUILT
+            )
+        ]
+        if not unfit:
+            return packages
+        too_new += unfit
+
+
+@once
+def pin(question: Question) -> tuple[Artifact, ...]:
+    return tuple(_artifact(package, question) for package in solve(question))
+
+
+def _compile(question: Question, too_new: list[str]) -> tuple[dict[str, Any], ...]:
+    kind = question.kind
+    known = [minor for minor in _UV_GLIBC if minor <= max(kind.glibc.minor, 17)]
+    glibc = 28 if 24 <= kind.glibc.minor < 28 else known[-1]
+    inputs = {
+        "requirements.in": question.requirements,
+        "constraints.txt": (*question.constraints, *too_new),
+        "excludes.txt": question.excludes,
+    }
+    failure = error(
+        "unresolvable",
+        f"No set of packages serves Python {kind.python} on {kind.arch} with glibc {kind.glibc}.",
+        "Loosen the pins that uv names, or add what it misses to the index.",
+    )
+    with scratch_dir() as folder:
+        for name, lines in inputs.items():
+            (folder / name).write_text("\n".join(lines) + "\n", "utf-8")
+        output = folder / "pylock.toml"
+        if question.preferred:  # uv prefers what its output file already holds
+            rows = [{"name": name, "version": version} for name, version in question.preferred]
+            earlier = {"lock-version": "1.0", "created-by": "uv", "packages": rows}
+            output.write_text(tomli_w.dumps(earlier), "utf-8")
+        arguments = [
+            *("pip", "compile", "requirements.in", "--quiet", "--output-file", output.name),
+            *("--constraints", "constraints.txt", "--excludes", "excludes.txt"),
+            *("--python", sys.executable, "--no-python-downloads"),
+            *("--python-version", str(kind.python)),
+            *("--python-platform", f"{kind.arch}-manylinux_2_{glibc}"),
+            *(
+                f"--only-binary={name}"
+                for name in (_NEVER_BUILT if question.sources else [":all:"])
+            ),
+        ]
+        run_uv(arguments, failure, folder, question.index)
+        packages = parse_toml(output.read_text("utf-8")).get("packages", [])
+        for package in packages:
+            files = [package[key] for key in ("archive", "sdist", "directory") if key in package]
+            for file in (*files, *package.get("wheels", ())):
+                if "path" in file:
+                    file["url"] = (folder / file["path"]).resolve().as_uri()
+        return tuple(packages)
+
+
+def _filename(file: dict[str, Any]) -> str:
+    return str(file.get("name") or unquote(urlsplit(file["url"]).path).rpartition("/")[2])
+
+
+def _best_wheel(package: dict[str, Any], kind: Kind) -> dict[str, Any] | None:
+    offered = {
+        tag: wheel
+        for wheel in package.get("wheels", ())
+        for tag in parse_wheel_filename(_filename(wheel))[3]
+    }
+    tags = supported_tags(kind.python, kind.arch, kind.glibc)
+    return next((offered[tag] for tag in tags if tag in offered), None)
+
+
+def _artifact(package: dict[str, Any], question: Question) -> Artifact:
+    if source := package.get("vcs") or package.get("directory"):
+        root = (
+            check_out(source, question.requirements)
+            if "vcs" in package
+            else local_path(source["url"])
+        )
+        assert root
+        return build_project(root / source.get("subdirectory", ""), question.index)
+
+    file = _best_wheel(package, question.kind) or package.get("archive") or package.get("sdist")
+    if not file:
+        message = f"{package['name']} has no file for this host."
+        raise FindingError(error("unresolvable", message, "Pin a release that has one."))
+    url, filename, sha256 = file["url"], _filename(file), file.get("hashes", {}).get("sha256")
+    if path := local_path(url):
+        return _from_controller(path, question)
+    # A host gets no address that holds a secret, and no file without a hash.
+    private = next((word for word in _urls(question) if redact(word) == redact(url) != word), None)
+    if private or redact(url) != url or not sha256 or not filename.endswith(".whl"):
+        path = fetch(private or with_login(url, _urls(question)), sha256, filename)
+        return _from_controller(path, question)
+    listed = IndexFile(filename, with_login(url, _urls(question)), sha256, file.get("size"), False)
+    return Artifact(package["name"], package["version"], filename, sha256, size_of(listed), url)
+
+
+def _from_controller(path: Path, question: Question) -> Artifact:
+    return local_artifact(path) if path.suffix == ".whl" else build_sdist(path, question.index)
+
+
+def _urls(question: Question) -> list[str]:
+    words = " ".join([question.index or "", *question.requirements]).split()
+    return [word.partition("#")[0] for word in words if "://" in word]

@@ -1,0 +1,157 @@
+"""Lock files (PEP 751), one for each stack and kind of host. A bundle is a folder of them too.
+
+`packages` is standard, and any installer can use it. `tool.ort-gpu` holds the rest of the stack.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.pylock import Package, PackageSdist, PackageWheel, Pylock
+from packaging.specifiers import SpecifierSet
+from packaging.utils import NormalizedName
+from packaging.version import Version
+
+from ..catalog.tables import parse_toml
+from ..model.findings import FindingError, error, newer_format
+from ..model.host import Host
+from ..model.manifest import spec_from_json, spec_to_json
+from ..model.stack import Artifact, Lock, Spec
+from ..resolve import Target
+from ..support.text import read_text
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class LockFile:
+    path: Path
+    stack: str
+    system: str  # the hosts that it may serve
+    gpus: str  # those that it was made for
+    spec: Spec
+    lock: Lock
+    made_for: str = ""  # the inventory or the file of hosts, from the lock file's folder
+
+    @property
+    def kind(self) -> tuple[str, str, str]:
+        return self.stack, self.system, self.gpus
+
+
+def system_of(host: Host) -> str:
+    l4t = f" l4t {host.jetson.l4t.major}.{host.jetson.l4t.minor}" if host.jetson else ""
+    # Point releases of RHEL and its kin share one glibc.
+    version = host.os.version if host.os.id == "ubuntu" else host.os.version.partition(".")[0]
+    return f"{host.os.id} {version} {host.arch}{l4t}"
+
+
+def gpus_of(target: Target) -> str:
+    return " ".join(f"sm{cc.major}{cc.minor}" for cc in target.capabilities)
+
+
+def file_name(stack: str, system: str, gpus: str, number: int) -> str:
+    words = [stack, *system.replace(".", "").split(), *gpus.split(), *[str(number)] * (number > 1)]
+    return "pylock.{}.toml".format(re.sub(r"[^\w-]", "_", "-".join(words)))
+
+
+def read_folder(folder: Path) -> list[LockFile]:
+    """Other tools' lock files are passed over."""
+    found = map(_read, sorted(folder.glob("pylock.*.toml")))
+    return [lock for lock in found if lock]
+
+
+def _read(path: Path) -> LockFile | None:
+    try:
+        data = parse_toml(read_text(path))
+        if "lock-version" not in data:
+            raise ValueError("it has no lock-version")
+        if not (ours := data.get("tool", {}).get("ort-gpu")):
+            return None
+        if ours["format"] > FORMAT:
+            raise FindingError(newer_format(path, ours["format"]))
+        lock = Lock(
+            packages=tuple(_artifact(package, path.parent) for package in data["packages"]),
+            uv=_artifact(ours["installer"], path.parent),
+            extras=tuple(_artifact(extra, path.parent) for extra in ours.get("extras", ())),
+            system=tuple(ours.get("system-packages", {}).items()),
+            python=_artifact(ours["python"], path.parent) if "python" in ours else None,
+        )
+        spec = spec_from_json(json.loads(ours["spec"]))
+        kind = (ours["stack"], ours["system"], ours["gpus"])
+        return LockFile(path, *kind, spec, lock, str(ours.get("made-for", "")))
+    except (OSError, KeyError, IndexError, TypeError, ValueError, AttributeError) as fault:
+        message = f"{path} cannot be read as a lock file: {fault!r}."
+        raise FindingError(
+            error("bad-setting", message, "Delete it, and run `ort-gpu lock`.")
+        ) from None
+
+
+def write(file: LockFile) -> bool:
+    """Returns whether the file changed."""
+    import tomli_w
+
+    folder, lock = file.path.parent, file.lock
+
+    def document(files: Iterable[Artifact], tool: dict[str, Any] | None) -> Mapping[str, Any]:
+        return Pylock(
+            lock_version=Version("1.0"),
+            created_by="ort-gpu",
+            requires_python=SpecifierSet(f"=={file.spec.python.version}.*"),
+            packages=[_package(each, folder) for each in files],
+            tool=tool,
+        ).to_dict()
+
+    def tables(*files: Artifact) -> Any:
+        return document(files, None)["packages"]
+
+    ours: dict[str, Any] = {
+        "format": FORMAT,
+        "stack": file.stack,
+        "system": file.system,
+        "gpus": file.gpus,
+        "made-for": file.made_for,
+        "spec": json.dumps(spec_to_json(file.spec)),  # as in a manifest; TOML has no null
+        "system-packages": dict(lock.system),
+        "installer": tables(lock.uv)[0],
+        "extras": tables(*lock.extras),
+        **({"python": tables(lock.python)[0]} if lock.python else {}),
+    }
+    text = tomli_w.dumps(document(lock.packages, {"ort-gpu": ours}))
+    if file.path.exists() and parse_toml(read_text(file.path)) == parse_toml(text):
+        return False
+    text = f"# {file.stack}: {file.spec}\n{text}"
+    folder.mkdir(parents=True, exist_ok=True)
+    partial = file.path.with_suffix(".partial")
+    partial.write_text(text, "utf-8")
+    partial.replace(file.path)
+    return True
+
+
+def _package(artifact: Artifact, folder: Path) -> Package:
+    file: dict[str, Any] = {"name": artifact.filename, "hashes": {"sha256": artifact.sha256}}
+    file["size"] = artifact.size or None
+    if artifact.local:
+        file["path"] = os.path.relpath(artifact.path, folder.resolve())
+    else:
+        file["url"] = artifact.url
+    name, version = NormalizedName(artifact.name), Version(artifact.version)
+    if artifact.filename.endswith(".whl"):
+        return Package(name=name, version=version, wheels=[PackageWheel(**file)])
+    return Package(name=name, version=version, sdist=PackageSdist(**file))
+
+
+def _artifact(package: dict[str, Any], folder: Path) -> Artifact:
+    """Read by hand: `Pylock.from_dict` refuses released locks that name a .tar.bz2 archive."""
+    file = package["wheels"][0] if "wheels" in package else package["sdist"]
+    name, sha256 = file["name"], file["hashes"]["sha256"]
+    # Both become parts of paths on hosts.
+    if not re.fullmatch(r"\w[\w.+!-]*", name) or not re.fullmatch(r"[0-9a-f]{64}", sha256):
+        raise ValueError(f"bad name or hash of {name!r}")
+    url = file.get("url") or Path(os.path.normpath(folder.resolve() / file["path"])).as_uri()
+    return Artifact(package["name"], package["version"], name, sha256, file.get("size", 0), url)

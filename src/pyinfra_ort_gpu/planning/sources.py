@@ -1,0 +1,112 @@
+"""Local projects, git commits and source packages, made into files that a host can install.
+
+Pure Python becomes a wheel here. Anything with compiled code stays a source package, since only
+the host can build it for itself.
+"""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import tarfile
+import zipfile
+from email.parser import BytesHeaderParser
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from ..model.findings import FindingError, error
+from ..model.stack import Artifact
+from ..support.downloads import fetch
+from ..support.local import cache_dir, scratch_dir, sha256_file
+from ..support.once import once
+from ..support.text import redact
+from .uv import run_program, run_uv
+
+
+def local_artifact(path: Path) -> Artifact:
+    if path.suffix == ".whl":
+        name, version = map(str, parse_wheel_filename(path.name)[:2])
+    else:
+        name, version = _sdist_identity(path)
+    return Artifact(name, version, path.name, sha256_file(path), path.stat().st_size, path.as_uri())
+
+
+@once
+def build_project(folder: Path, index: str | None) -> Artifact:
+    return build_sdist(_build(folder, "--sdist", index), index)
+
+
+@once
+def build_sdist(sdist: Path, index: str | None) -> Artifact:
+    try:
+        wheel = _build(sdist, "--wheel", index)
+    except FindingError:  # the controller lacks a compiler, say; the host may have one
+        return local_artifact(sdist)
+    return local_artifact(wheel if wheel.name.endswith("-none-any.whl") else sdist)
+
+
+def check_out(vcs: dict[str, Any], requirements: tuple[str, ...]) -> Path:
+    """uv reports the repository without its credentials, which the requirement has."""
+    url = vcs["url"]
+    for word in " ".join(requirements).split():
+        address = word.partition("git+")[2]
+        if address and redact(address).startswith(redact(url)) and "@" in address.split("/")[2]:
+            scheme, _, login, _ = address.split("/", 3)
+            url = f"{scheme}//{login}/{url.split('/', 3)[3]}"
+    return _check_out(url, vcs["commit-id"])
+
+
+@once
+def _check_out(url: str, commit: str) -> Path:
+    target = cache_dir() / "checkouts" / commit
+    if not target.exists():
+        failure = error("download-failed", f"Could not clone {redact(url)}.", "Check the address.")
+        # By configuration, which keeps the address out of git's arguments.
+        hidden = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": f"url.{url}.insteadOf"}
+        hidden["GIT_CONFIG_VALUE_0"] = "source:"
+        with scratch_dir() as scratch:
+            run_program(["git", "clone", "--quiet", "source:", "tree"], failure, scratch, hidden)
+            for step in (
+                ["checkout", "--quiet", commit],
+                ["submodule", "update", "--init", "--recursive"],
+            ):
+                run_program(["git", *step], failure, scratch / "tree", hidden)
+            target.parent.mkdir(exist_ok=True)
+            shutil.move(scratch / "tree", target)
+    return target
+
+
+def _build(source: Path, kind: str, index: str | None) -> Path:
+    failure = error("unresolvable", f"{source} does not build.", "Mend the project.")
+    with scratch_dir() as scratch:
+        arguments = [
+            "build",
+            kind,
+            str(source),
+            "--out-dir",
+            str(scratch),
+            "--python",
+            sys.executable,
+        ]
+        run_uv(arguments, failure, scratch, index)
+        return fetch(next(path for path in scratch.iterdir() if path.name[0] != "."), None)
+
+
+def _sdist_identity(path: Path) -> tuple[str, str]:
+    def top(name: str) -> bool:
+        return name.count("/") == 1 and name.endswith("/PKG-INFO")
+
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            data = b"".join(map(zipped.read, filter(top, zipped.namelist())))
+    else:
+        with tarfile.open(path) as tarred:
+            streams = map(tarred.extractfile, filter(top, tarred.getnames()))
+            data = b"".join(stream.read() for stream in streams if stream)
+    metadata = BytesHeaderParser().parsebytes(data)
+    if not metadata["Name"]:
+        message = f"{path.name} is no source package: it has no PKG-INFO."
+        raise FindingError(error("unresolvable", message, "Give its folder, or a git URL."))
+    return canonicalize_name(metadata["Name"]), metadata["Version"]

@@ -1,0 +1,49 @@
+"""Runs the controller's uv."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from ..explain.failures import explain_failure
+from ..model.findings import Finding, FindingError, error
+from ..support.local import local_path
+
+TIME_LIMIT = 1800  # seconds; a source package may have to be built to learn what it needs
+
+
+def run_program(
+    command: Sequence[str], failure: Finding, cwd: Path, environment: Mapping[str, str] = {}
+) -> None:
+    try:
+        result = subprocess.run(
+            command,
+            cwd=cwd,
+            env={**os.environ, "NO_COLOR": "1", "GIT_TERMINAL_PROMPT": "0", **environment},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=TIME_LIMIT,
+        )
+    except subprocess.TimeoutExpired:
+        message = f"{Path(command[0]).name} did not end within {TIME_LIMIT} s on the controller."
+        raise FindingError(error("timeout", message, "Check the network, and run again.")) from None
+    except OSError as fault:
+        raise FindingError(*explain_failure(failure, str(fault))) from None
+    if result.returncode:
+        output = result.stdout.decode("utf-8", "replace")
+        raise FindingError(*explain_failure(failure, output, ("download-failed", "disk-full")))
+
+
+def run_uv(arguments: Sequence[str], failure: Finding, cwd: Path, index: str | None = None) -> None:
+    """The index goes in a variable, so that its password is in no process list."""
+    environment = {}
+    if index and (folder := local_path(index)):
+        arguments = [*arguments, "--no-index", "--find-links", str(folder)]
+    elif index:
+        environment["UV_DEFAULT_INDEX"] = index
+    run_program([find_uv_bin(), *arguments], failure, cwd, environment)

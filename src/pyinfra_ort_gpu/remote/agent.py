@@ -1,0 +1,115 @@
+"""Sends a request to the `onhost` package on a host, and returns its answer."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import secrets
+import shlex
+import zlib
+from functools import cache
+from pathlib import Path
+
+from ..explain.failures import explain_failure
+from ..model.findings import Finding, FindingError, error
+from ..model.host import Host
+from ..onhost import boot
+from ..onhost.protocol import Answer, Envelope, Event, Request, Site, Task
+from ..settings import HostSettings
+from .connection import Remote
+
+_PACKAGE = Path(__file__).parent.parent
+SENT = ("onhost/**/*.py", "model/loader.py", "model/nvidia.py", "model/records.py")
+
+
+@cache
+def _sources() -> bytes:
+    paths = sorted(path for pattern in SENT for path in _PACKAGE.glob(pattern))
+    modules = {
+        ".".join(path.relative_to(_PACKAGE).with_suffix("").parts): [path.read_text("utf-8")]
+        for path in paths
+        if path.stem != "__init__"
+    }
+    return json.dumps(modules).encode()
+
+
+@cache
+def code_digest() -> str:
+    """Digest the code that hosts run. Its compressed bytes would depend on this machine's zlib."""
+    return hashlib.sha256(_sources()).hexdigest()
+
+
+@cache
+def _program() -> tuple[str, str]:
+    """Return the argument of `python -c`, and the compressed code that it reads first."""
+    text = Path(boot.__file__).read_text("utf-8") + boot.SERVE
+    return text, base64.b64encode(zlib.compress(_sources())).decode()
+
+
+def invocation(python: str, envelope: Envelope) -> tuple[str, list[str]]:
+    """Return the command and its standard input, which holds the request and so any secret."""
+    text, code = _program()
+    command = shlex.join([python, "-I", "-S", "-B", "-c", text])
+    return f"LC_ALL=C.UTF-8 {command}", [code, json.dumps(envelope)]
+
+
+class Agent:
+    """A surveyed host that can be asked to do the tasks of `onhost.protocol`."""
+
+    def __init__(self, remote: Remote, host: Host, settings: HostSettings) -> None:
+        self.remote = remote
+        self.host = host
+        self.settings = settings
+        usable = [python.path for python in host.pythons if python.version.minor >= 6]
+        self.python = next(iter([*usable, *host.prefix.standalone]), None)
+        self.site = Site(
+            prefix=host.prefix.path, lock_timeout=settings.lock_timeout, limit=settings.timeout
+        )
+
+    def call(self, task: Task[Request, Answer], request: Request, limit: int = 0) -> Answer:
+        """Raises FindingError if the task fails, or takes over `limit` or `ort_timeout` seconds."""
+        if not self.python:
+            message = "The host has no Python 3.6 or later."
+            raise FindingError(
+                error("python-unavailable", message, "deploys/ort_gpu.py brings one.")
+            )
+        proxy, token = self.settings.proxy, f"@@{secrets.token_hex(8)}"
+        envelope = Envelope(
+            task=task.name,
+            request=request,
+            token=token,
+            limit=limit or self.settings.timeout,
+            environment=dict.fromkeys(("http_proxy", "https_proxy"), proxy) if proxy else {},
+            verbosity=self.remote.verbosity,
+        )
+
+        def show(line: str) -> None:
+            if text := _event(line).get("progress"):
+                self.remote.log(text)
+
+        output = self.remote.run(
+            *invocation(self.python, envelope),
+            silence=self.settings.response_timeout,
+            listen=(token, show),
+            label=f"{task.name} ({self.python})",
+        )
+        for line in reversed(output.stdout):
+            event = _event(line.partition(token)[2])
+            if "result" in event:
+                answer: Answer = event["result"]
+                return answer
+            if failure := event.get("failure"):
+                raise FindingError(*explain_failure(Finding(**failure["finding"]), failure["log"]))
+        lost = error(
+            "unreachable", "The host stopped in the middle of a step.", "Check it, and run again."
+        )
+        raise FindingError(*explain_failure(lost, output.stderr))
+
+
+def _event(text: str) -> Event:
+    try:
+        event: Event = json.loads(text)
+    except ValueError:  # cut off with the connection
+        return {}
+    return event

@@ -1,0 +1,52 @@
+"""The one thing that this tool needs of a connection."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..model.findings import FindingError, error
+from ..model.host import Host
+from ..settings import HostSettings
+from ..survey import read_survey, survey_script
+
+
+@dataclass(frozen=True)
+class Output:
+    ok: bool
+    stdout: list[str]
+    stderr: str
+
+
+class Remote(Protocol):
+    name: str
+    is_local: bool  # the host is the controller, and needs no file sent
+    verbosity: int  # 1 shows each command, and 2 what the programs on the host print
+
+    def run(
+        self,
+        command: str,
+        stdin: Sequence[str] = (),
+        *,
+        silence: int,
+        listen: tuple[str, Callable[[str], None]] | None = None,
+        label: str = "",
+    ) -> Output:
+        """Raises FindingError when the host is lost, or silent for `silence` seconds.
+
+        `listen` is a token, and a function that at once gets the rest of each line that holds it.
+        Only such lines break the silence. A verbose run shows `label` in place of the command.
+        """
+
+    def log(self, message: str) -> None: ...
+
+
+def survey(remote: Remote, settings: HostSettings) -> Host:
+    script, silence = survey_script(settings), settings.response_timeout
+    output = remote.run("sh -s", [script], silence=silence, label="the survey (sh -s)")
+    if not output.ok and not output.stdout and output.stderr:
+        code = "permission-denied" if "sudo" in output.stderr else "unreachable"
+        message = f"The host did not run the survey: {output.stderr[-500:]}"
+        raise FindingError(error(code, message, "Check the login, and sudo if it is used."))
+    return read_survey(remote.name, output.stdout)

@@ -1,0 +1,58 @@
+"""Fetches a file from a host into the controller's cache, in pieces and from where it got to."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import time
+from pathlib import Path
+from shlex import quote
+
+from ..explain.failures import explain_failure
+from ..model.findings import FindingError, error
+from ..support.downloads import fetch
+from ..support.local import cache_dir, sha256_file
+from .agent import Agent
+
+_BLOCK = 1 << 18
+_MOST_BLOCKS = 64
+_MARK = "@data "  # a login script may print too
+
+
+def pull(agent: Agent, source: str, sha256: str, size: int) -> Path:
+    name = source.rpartition("/")[2]
+    if agent.remote.is_local:
+        return fetch(source, sha256, name)
+    partial = cache_dir() / "builds" / f"{sha256}.partial"
+    partial.parent.mkdir(parents=True, exist_ok=True)
+    blocks = 4
+    with partial.open("ab") as stream:
+        while (offset := stream.seek(0, 2)) < size:
+            agent.remote.log(f"fetching {name} from the host: {offset >> 20} of {size >> 20} MB")
+            started = time.monotonic()
+            stream.write(_piece(agent, source, offset, blocks))
+            if time.monotonic() - started < agent.settings.response_timeout / 16:
+                blocks = min(blocks * 4, _MOST_BLOCKS)
+    try:
+        if sha256_file(partial) != sha256:
+            message = f"{source} did not arrive with the hash that it had on the host."
+            raise FindingError(error("download-failed", message, "Run again."))
+        return fetch(partial, sha256, name)
+    finally:
+        partial.unlink()
+
+
+def _piece(agent: Agent, source: str, offset: int, blocks: int) -> bytes:
+    read = f"dd if={quote(source)} bs={_BLOCK} skip={offset} count={blocks} iflag=skip_bytes"
+    output = agent.remote.run(
+        f"{read} status=none | base64 -w 16384 | sed 's/^/{_MARK}/'; echo",
+        silence=agent.settings.response_timeout,
+    )
+    text = "".join(line.partition(_MARK)[2] for line in output.stdout)
+    try:
+        if output.ok and (data := base64.b64decode(text)):
+            return data
+    except binascii.Error:
+        pass
+    failure = error("unreachable", "A transfer from the host broke off.", "Run again; it resumes.")
+    raise FindingError(*explain_failure(failure, output.stderr))

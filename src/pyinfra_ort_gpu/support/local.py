@@ -1,0 +1,91 @@
+"""Files on the controller: the cache's place, hashes, scratch folders and locks."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from ..model.findings import FindingError, error
+
+LOCAL_REMEDY = "Check the path, the free space and the permissions; ORT_GPU_CACHE moves the cache."
+
+
+def cache_dir() -> Path:
+    """Where downloads and measurements are kept. It may not exist yet."""
+    if chosen := os.environ.get("ORT_GPU_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (base if base.is_absolute() else Path.home() / ".cache") / "ort-gpu"
+
+
+def cached_folder(sha256: str) -> Path:
+    """Where the file with this hash is kept, under its own name."""
+    return cache_dir() / "files" / sha256
+
+
+def local_path(source: str | Path) -> Path | None:
+    """What a path or a file: URL names, or None for any other URL."""
+    text = str(source)
+    if text.startswith("file:"):
+        return Path(unquote(urlsplit(text).path))
+    return None if "://" in text else Path(text).expanduser()
+
+
+def sha256_file(path: str | Path) -> str:
+    """The file's digest, which is remembered for as long as the file is unchanged."""
+    stat = os.stat(path)
+    return _digest(os.path.abspath(path), (stat.st_ino, stat.st_size, stat.st_ctime_ns))
+
+
+@cache
+def _digest(path: str, _identity: tuple[int, ...]) -> str:
+    return sha256_now(path)
+
+
+def sha256_now(path: str | Path) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+@contextmanager
+def scratch_dir() -> Iterator[Path]:
+    """A temporary folder in the cache, since /tmp is often too small for a wheel's libraries."""
+    try:
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(prefix="scratch-", dir=cache_dir())
+    except OSError as fault:
+        message = f"Cannot write to the cache: {fault}."
+        raise FindingError(error("permission-denied", message, LOCAL_REMEDY)) from None
+    with folder as name:
+        yield Path(name)
+
+
+@contextmanager
+def locked(path: Path, on_wait: Callable[[float], None]) -> Iterator[None]:
+    """Keeps out other hosts' greenlets and other runs. `on_wait` gets the seconds waited so far.
+
+    It polls, because a blocking lock would also stop the greenlet that holds it.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    waited = 0.0
+    with open(path, "w") as lock:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                on_wait(waited)
+                time.sleep(0.1)
+                waited += 0.1
+        yield

@@ -1,0 +1,1 @@
+"""Builds the one verification job that every command uses, and reads its verdict."""

@@ -1,0 +1,88 @@
+"""Has a host verify its stacks, and says what its answers mean."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..explain import explain_text
+from ..model.findings import Finding, causes_first, warning
+from ..model.host import Host
+from ..model.records import PASSED
+from ..model.stack import Spec
+from ..onhost import protocol
+from ..remote.agent import Agent
+from ..resolve import StackPlan
+from .job import circumstances, recorded_checks
+from .outcome import StackOutcome
+
+
+def verify_current(agent: Agent, plans: Sequence[StackPlan]) -> list[StackOutcome]:
+    """Verify the current generation of each stack, all in one command."""
+    jobs: list[protocol.Check] = []
+    for plan in plans:
+        installed = plan.installed
+        assert installed
+        assert installed.manifest
+        checks = recorded_checks(agent, plan, installed.manifest.spec, installed.replaced)
+        jobs.append(
+            {**agent.site, "name": plan.name, "generation": installed.current, "verify": checks}
+        )
+    answers = agent.call(protocol.CHECK, jobs) if jobs else []
+    return [current_outcome(plan, answer) for plan, answer in zip(plans, answers, strict=True)]
+
+
+def still_proven(host: Host, plan: StackPlan) -> StackOutcome | None:
+    """For `ort_verify=changed`, return the last verdict if it passed and nothing has changed."""
+    installed = plan.installed
+    if plan.settings.verify == "always" or not installed or not (verdict := installed.verdict):
+        return None
+    now = circumstances(host, plan, installed.replaced)
+    if verdict.status not in PASSED or verdict.circumstances != now:
+        return None
+    answer = protocol.Outcome(status=verdict.status, findings=[], log="", runs=[])
+    return replace(current_outcome(plan, answer), note=f"unchanged since its check at {verdict.at}")
+
+
+def current_outcome(plan: StackPlan, answer: protocol.Outcome) -> StackOutcome:
+    """A busy GPU proves nothing either way, so the stack then keeps its last verdict."""
+    installed = plan.installed
+    assert installed
+    assert installed.manifest
+    outcome = outcome_of(plan, installed.manifest.spec, installed.folder, answer)
+    if outcome.status != "busy" or not (verdict := installed.verdict):
+        return outcome
+    findings = tuple(
+        replace(f, severity="warning") if f.code == "gpu-busy" and verdict.status in PASSED else f
+        for f in outcome.findings
+    )
+    note = f"as of {verdict.at}; the GPU is busy now"
+    return replace(outcome, status=verdict.status, note=note, findings=findings)
+
+
+def outcome_of(plan: StackPlan, spec: Spec, folder: str, answer: protocol.Outcome) -> StackOutcome:
+    return StackOutcome(
+        plan.name,
+        answer["status"],
+        spec,
+        f"{folder}/current",
+        tuple(gpu.name for gpu in plan.target.gpus if plan.target.real),
+        "unchanged",
+        findings=causes_first([*plan.findings, *findings_of(answer)]),
+        runs=tuple(answer.get("runs", ())),
+    )
+
+
+def findings_of(answer: protocol.Outcome) -> list[Finding]:
+    """Return the host's findings, and any further causes that its log shows."""
+    findings = [Finding(**found) for found in answer["findings"]]
+    codes = {finding.code for finding in findings}
+    if codes & {"inference-failed", "broken-install", "cpu-fallback"}:
+        explained = explain_text(answer["log"])
+        findings += [f for f in explained if f.severity == "error" and f.code not in codes]
+    for number, users in answer.get("stragglers", {}).items():
+        message = f"Still on generation {number}: {', '.join(users)}."
+        findings.append(
+            warning("old-generation", message, "Restart them; ort_on_switch can do that.")
+        )
+    return findings
