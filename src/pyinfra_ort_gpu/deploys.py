@@ -3,8 +3,6 @@
 Keyword arguments such as `ort_version="1.26"` outrank the host's data.
 """
 
-from __future__ import annotations
-
 from pyinfra.api import deploy
 
 from .converge import upkeep

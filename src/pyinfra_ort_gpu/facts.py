@@ -1,7 +1,5 @@
 """The facts. Both read the host's `ort_*` data, and change no stack."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from typing import Any
@@ -22,7 +20,7 @@ __all__ = ["GpuHost", "GpuInference"]
 
 
 class GpuHost(FactBase[dict[str, Any]]):
-    """The survey: `{"os": {...}, "arch": "x86_64", "driver": {...}, "gpus": [...], ...}`."""
+    """The host's survey: `{"os": {...}, "arch": "x86_64", "driver": {...}, "gpus": [...], ...}`."""
 
     def command(self) -> str:
         self.connection = Connection.current()
@@ -54,7 +52,7 @@ class GpuInference(FactBase[dict[str, Any]]):
     """
 
     def command(self, stack: str | None = None) -> str:
-        """A fact's command cannot have standard input, so the work is done here and not by it."""
+        """Do the work here, because a fact's own command cannot be given standard input."""
         connection = Connection.current()
         try:
             settings = connection.settings({"ort_stack": stack} if stack else {})

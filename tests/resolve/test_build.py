@@ -15,6 +15,7 @@ from pyinfra_ort_gpu.model.host import TensorRt, Toolkit
 from pyinfra_ort_gpu.model.manifest import manifest_from_json, manifest_to_json
 from pyinfra_ort_gpu.model.stack import Artifact, InstalledStack, Lock, Manifest
 from pyinfra_ort_gpu.onhost.compile import toolchain
+from pyinfra_ort_gpu.planning import plan_host
 from pyinfra_ort_gpu.planning.builds import build_key
 from pyinfra_ort_gpu.resolve.build_packages import header_packages
 from pyinfra_ort_gpu.resolve.extras import tensorrt_packages
@@ -255,3 +256,35 @@ def test_a_builds_headers_are_those_of_the_libraries_that_the_host_has():
     wanted = {p.name: p.version for p in header_packages(host, replace(spec, cudnn=cudnn), "dev")}
     assert wanted["libnvinfer-dev"] == wanted["libnvinfer-headers-dev"] == "10.13.2.*+cuda13.*"
     assert wanted["libcudnn9-dev-cuda-13"] == wanted["libcudnn9-headers-cuda-13"] == "9.14.0.*"
+
+
+def steps(host, **settings):
+    data = {f"ort_{key}": value for key, value in settings.items()}
+    return plan_host(host, parse_settings(data), thorough=False).system.steps
+
+
+def test_the_plan_lists_what_tensorrt_installs():
+    (step,) = steps(described(), tensorrt=True, cuda_source="wheels")
+    assert step.startswith("install libnvinfer10, ")
+
+
+def test_two_stacks_that_need_different_tensorrts_are_refused_in_the_plan():
+    stacks = {"a": {"cuda": "12"}, "b": {"cuda": "13"}}
+    settings = parse_settings({"ort_tensorrt": True, "ort_stacks": stacks})
+    first, second = plan_host(described(), settings, thorough=False).stacks
+    assert (first.action, second.action, errors(second)) == (
+        "install",
+        "refuse",
+        {"cuda-unavailable"},
+    )
+
+
+def test_the_plan_lists_the_tools_that_a_build_lacks():
+    bare = described(arch="aarch64", gpus=["7.5"])
+    assert steps(bare, build=True)[-1] == (
+        "install git, patch, g++, python3-dev, cuda-toolkit-13-0, if this host makes the build"
+    )
+    tools = frozenset({"git", "patch", "g++ 13", "/usr/include/python3.12/Python.h"})
+    assert steps(replace(bare, build_tools=tools), build=True)[-1].startswith(
+        "install cuda-toolkit"
+    )

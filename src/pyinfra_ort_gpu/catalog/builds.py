@@ -1,7 +1,5 @@
 """What each release needs in order to be built from source."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -30,7 +28,7 @@ def tags() -> tuple[Version, ...]:
 
 @cache
 def needs_of(version: Version) -> Needs | None:
-    """None for a release that is older than any in the table."""
+    """Return what a release needs to be built, or None if it is older than any in the table."""
     for row in reversed(table("builds")["release"]):
         if minor(Version(row["tags"][0])) <= minor(version):
             return Needs(
@@ -59,7 +57,7 @@ def _nvcc(cuda: Version) -> dict[str, Any]:
 
 
 def gcc_range(needs: Needs, cuda: Version) -> range:
-    """The GCC majors that both the release and nvcc accept."""
+    """Return the GCC majors that both the release and nvcc accept."""
     return range(needs.gcc, _nvcc(cuda)["gcc"] + 1)
 
 

@@ -1,7 +1,5 @@
 """What CUDA releases ask of drivers and GPUs, and the known defects."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -50,14 +48,14 @@ def pci_capability(device_id: int) -> Version | None:
 
 @cache
 def driver_floor(cuda_major: int) -> str | None:
-    """The oldest driver that runs this major; None for a major that the table lacks."""
+    """Return the oldest driver that runs this major; None for a major that the table lacks."""
     floor: str | None = table("cuda")["driver"].get(str(cuda_major))
     return floor
 
 
 @cache
 def ptx_driver(cuda: Version) -> str:
-    """The oldest driver that compiles this minor's PTX."""
+    """Return the oldest driver that compiles this minor's PTX."""
     drivers: dict[str, str] = table("cuda")["ptx_driver"]
     later = [driver for known, driver in drivers.items() if Version(known) >= cuda]
     return later[0] if later else str(max(map(int, drivers.values())) + 1)
@@ -83,7 +81,7 @@ def _defects(version: Version, arch: str) -> tuple[Defect, ...]:
 
 @cache
 def cudnn_objection(cudnn: Version, capability: Version) -> str | None:
-    """Why this cuDNN cannot serve this GPU, if it cannot."""
+    """Say why this cuDNN cannot serve this GPU, or return None if it can."""
     for row in table("defects")["cudnn"]:
         if Wanted(row["versions"]).allows(cudnn) and capability < Version(row["below"]):
             return str(row["reason"])

@@ -1,7 +1,5 @@
 """Builds that nobody has measured yet, described well enough to plan with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from packaging.version import Version

@@ -1,7 +1,5 @@
 """What is published beside the index's wheels: other feeds, C archives and TensorRT."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cache
 
@@ -19,7 +17,7 @@ FIRST_WITH_C_LIBRARY = Version("1.19")  # in its wheel
 
 @cache
 def feed_wheels(arch: str) -> tuple[Wheel, ...]:
-    """One for each release and Python, since each file is listed and inspected by itself."""
+    """List the feeds' wheels, one for each release and Python, as each is inspected alone."""
     return tuple(
         Wheel(
             replace(
@@ -52,7 +50,7 @@ def feed_index(name: str) -> str:
 
 
 def c_archive(build: OrtBuild) -> str | None:
-    """The address of Microsoft's archive of the C library that matches one of its wheels."""
+    """Return the address of Microsoft's archive of the C library that matches one of its wheels."""
     for row in table("feeds")["archive"] if build.arch == "x86_64" else ():
         if Wanted(row["versions"]).allows(build.version) and row["cuda"] == build.cuda.major:
             return str(table("feeds")["c_archive"].format(version=build.version, kind=row["kind"]))
@@ -60,13 +58,13 @@ def c_archive(build: OrtBuild) -> str | None:
 
 
 def tensorrt_libraries(major: int) -> dict[str, str]:
-    """Each soname and its package; none for a major that the table lacks."""
+    """Map each soname of a TensorRT major to its package. An unknown major has none."""
     parts = table("feeds")["tensorrt"].get(str(major), {})
     return {f"{stem}.so.{major}": package for stem, package in parts.items()}
 
 
 def tensorrt_releases(major: int, capabilities: tuple[Version, ...]) -> str:
-    """A pattern for the releases of this major that serve these GPUs; empty if none does."""
+    """Return a pattern for this major's releases that serve the GPUs, or "" if none does."""
     for row in table("feeds")["tensorrt_limit"]:
         if row["major"] == major and any(cc < Version(row["below"]) for cc in capabilities):
             return str(row["releases"])

@@ -1,7 +1,5 @@
 """List a project's files on a package index (PEP 691 or 503), or in a folder of wheels."""
 
-from __future__ import annotations
-
 import re
 import subprocess
 from dataclasses import dataclass
@@ -49,7 +47,7 @@ class IndexWheel:
 
 
 def list_files(project: str, index: str | None) -> list[IndexFile]:
-    """The project's files; none if the index does not have it. None means uv's default index."""
+    """List a project's files, if the index has it. An index of None means uv's default."""
     index = index or default_index()
     name = canonicalize_name(project)
     if folder := local_path(index):
@@ -73,7 +71,7 @@ def list_wheels(project: str, index: str | None) -> list[IndexWheel]:
 
 
 def size_of(file: IndexFile) -> int:
-    """The file's size, from its server if the listing has none; 0 if neither tells."""
+    """Return the file's size, from its server if the listing has none; 0 if neither tells."""
     if file.size is not None:
         return file.size
     response = retrying(
@@ -126,7 +124,7 @@ def _list_remote(name: str, index: str) -> list[IndexFile]:
 
 
 def _rows(response: requests.Response) -> tuple[str, list[dict[str, Any]]]:
-    """The address that links are relative to, and the files in the JSON form."""
+    """Return the address that links are relative to, and the files in the JSON form."""
     if "json" in response.headers.get("Content-Type", ""):
         return response.url, response.json()["files"]
     page = _Links()

@@ -1,7 +1,5 @@
 """Jetson boards, JetPack releases and the wheels built for them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar
@@ -35,7 +33,7 @@ class JetPack:
 
     @property
     def sbsa(self) -> bool:
-        """From JetPack 7 a Jetson runs the same libraries as an Arm server; before, never."""
+        """Whether this JetPack runs the same libraries as an Arm server, as 7 and later do."""
         return self.version.major >= 7
 
     @property
@@ -72,7 +70,7 @@ def find_jetpack(l4t: Version) -> JetPack | None:
 
 
 def jetpack_source(l4t: Version, mirror: str | None = None) -> Source:
-    """The repository of one release's CUDA, cuDNN and TensorRT.
+    """Return the repository of one release's CUDA, cuDNN and TensorRT.
 
     The board's own repository is never added: it holds the driver and the bootloader.
     """

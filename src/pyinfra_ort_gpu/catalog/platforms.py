@@ -1,7 +1,5 @@
 """Distributions: their package managers, Pythons and NVIDIA repositories."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -65,7 +63,7 @@ class Platform:
 def find_platform(
     os_id: str, version: str, like: tuple[str, ...], codename: str, arch: str
 ) -> Platform | None:
-    """None for a distribution that only `wheels` and `existing` serve."""
+    """Look up a distribution. Only `wheels` and `existing` serve one that is not found."""
     data = table("platforms")
     base = next((name for name, ids in data["same_as"].items() if os_id in ids), os_id)
     if base not in {row["id"] for row in data["platform"]} and "rhel" in like:
@@ -106,7 +104,7 @@ def _platform(row: dict[str, Any], version: str, arch: str) -> Platform:
 
 
 def cuda_package(soname: str, cuda: Version) -> str:
-    """NVIDIA's deb or rpm that holds this library of a CUDA minor."""
+    """Name NVIDIA's deb or rpm that holds this library of a CUDA minor."""
     # CUDA 10 names its parts differently from one JetPack to the next, and the whole alike.
     library = nvidia.BY_STEM.get(nvidia.stem(soname)) if cuda.major > 10 else None
     return f"{library.package if library else 'cuda-libraries'}-{cuda.major}-{cuda.minor}"
@@ -120,5 +118,5 @@ def companion_libraries(cuda: Version) -> tuple[str, ...]:
 
 
 def driver_packages() -> list[str]:
-    """Patterns for the names of the packages that make up a driver, whoever packaged it."""
+    """Return patterns for the names of a driver's packages, whoever packaged it."""
     return list(table("platforms")["driver_packages"])

@@ -1,7 +1,5 @@
 """The catalogue on disk: the package's data, and what this user has measured since."""
 
-from __future__ import annotations
-
 import json
 import uuid
 from collections.abc import Iterable
@@ -31,7 +29,7 @@ def user_data() -> Path:
 
 
 def load_catalog() -> Catalog:
-    """The package's catalogue, with the releases that this user has added."""
+    """Return the package's catalogue, with the releases that this user has added."""
     return _load(user_data())
 
 
@@ -53,7 +51,7 @@ def _load(overlay: Path) -> Catalog:
 
 
 def read_catalog(folder: Path) -> Catalog:
-    """The catalogue in a folder; an empty one if the folder holds none."""
+    """Return the catalogue in a folder; an empty one if the folder holds none."""
     try:
         builds = _read(folder / "ort.json", [])
         nvidia = _read(folder / "nvidia.json", {"cuda": [], "cudnn": []})
@@ -110,7 +108,7 @@ def load_inspection(key: str) -> OrtBuild | None:
 
 
 def merged(first: Catalog, second: Catalog) -> Catalog:
-    """Everything in either catalogue. Where both describe one thing, the first is believed."""
+    """Join two catalogues. Where both describe one thing, the first is believed."""
     return Catalog(
         ort=merged_builds(first.ort + second.ort),
         cuda=merged_releases(first.cuda + second.cuda),
@@ -119,7 +117,7 @@ def merged(first: Catalog, second: Catalog) -> Catalog:
 
 
 def merged_builds(builds: Iterable[OrtBuild]) -> tuple[OrtBuild, ...]:
-    """Sorted, each file once, and files that measure the same gathered into one build."""
+    """Sort the builds, drop repeated files, and join files that measure the same."""
     gathered: dict[OrtBuild, OrtBuild] = {}
     seen: set[str] = set()
     for build in builds:
@@ -144,7 +142,7 @@ def _release_from_json(row: dict[str, Any]) -> NvidiaRelease:
 
 
 def _measurements(build: OrtBuild) -> OrtBuild:
-    """What a release's files have in common. Their lowest NumPy differs with the Python."""
+    """Return what a release's files have in common. Their lowest NumPy differs with the Python."""
     return replace(build, files=(), requires=(), unpacked_size=0)
 
 

@@ -1,7 +1,5 @@
 """Reads the hand-kept TOML tables in `data/`."""
 
-from __future__ import annotations
-
 import sys
 from functools import cache
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The `ort-gpu` command. Each subcommand is imported only when it runs, to start quickly."""
 
-from __future__ import annotations
-
 import sys
 from importlib import import_module
 

@@ -1,7 +1,5 @@
 """ort-gpu bundle."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 

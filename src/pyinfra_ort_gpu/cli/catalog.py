@@ -1,7 +1,5 @@
 """`ort-gpu catalog`: show the measured wheels, and measure new ones."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`ort-gpu explain`: the cause of the errors in a log."""
 
-from __future__ import annotations
-
 import sys
 from typing import IO
 

@@ -37,7 +37,7 @@ class Fleet:
         connect: bool = True,
         only: Collection[str] = (),
     ) -> dict[str, T | FindingError]:
-        """Each host's result, in the inventory's order. Call it before anything imports `ssl`."""
+        """Call `visit` for each host, and return the results. Nothing may have imported `ssl`."""
         from ..fleet import patch_for_gevent
 
         patch_for_gevent()
@@ -52,7 +52,7 @@ class Fleet:
 
 
 def _check_group_data(inventory: Path, given: tuple[str, ...]) -> None:
-    """pyinfra reads group_data/ in the working folder and beside the inventory, not above it."""
+    """Stop if pyinfra would miss the group_data/ that lies above the inventory's folder."""
     above = inventory.parent.parent / "group_data"
     read = {Path(folder).resolve() for folder in ("group_data", *given)}
     if inventory.is_file() and (above / inventory.name).is_file() and above.resolve() not in read:
@@ -61,7 +61,7 @@ def _check_group_data(inventory: Path, given: tuple[str, ...]) -> None:
 
 
 def fleet_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options, and passes them to the command as `fleet`."""
+    """Add the options that select hosts to a command, which receives them as `fleet`."""
 
     @click.option(
         "--data", multiple=True, metavar="KEY=VALUE", help="Override host data, as pyinfra does."
@@ -81,7 +81,7 @@ def fleet_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _pair(text: str) -> tuple[str, object]:
-    """By pyinfra's rules, so that a plan shows what a deploy with the same options would do."""
+    """Read one `--data` option by pyinfra's rules, so that a plan agrees with a deploy."""
     key, equals, value = text.partition("=")
     if not equals:
         raise click.BadParameter(f"{text!r} is not KEY=VALUE", param_hint="--data")

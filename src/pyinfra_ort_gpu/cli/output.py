@@ -1,7 +1,5 @@
 """How the commands print."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable
 

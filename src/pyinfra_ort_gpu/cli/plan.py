@@ -1,7 +1,5 @@
 """ort-gpu plan."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 from typing import Any

@@ -30,7 +30,7 @@ def plan_fleet(
     locking: bool = False,
     use_locks: bool = True,
 ) -> Plans:
-    """Real hosts are planned as a deploy would plan them; described ones only for `locking`."""
+    """Plan each host. Described hosts get a forecast only, unless `locking` is set."""
     if bool(inventory) == bool(hosts):
         raise click.UsageError("Give either an INVENTORY or --hosts FILE.")
 

@@ -1,7 +1,5 @@
 """ort-gpu status."""
 
-from __future__ import annotations
-
 import os
 import sys
 from contextlib import redirect_stdout
@@ -56,7 +54,7 @@ def _print(report: FleetStatus, as_json: bool) -> None:
 
 
 def _check_target(path: Path, inventory: str) -> None:
-    """Before the survey, which may take minutes."""
+    """Refuse a bad --html path now, rather than after a survey that may take minutes."""
     if not os.path.isdir(path.parent):
         raise click.BadParameter(f"there is no folder {path.parent}", param_hint="--html")
     if os.path.exists(path) and os.path.exists(inventory) and path.samefile(inventory):

@@ -1,7 +1,5 @@
 """One build for all hosts of a kind: the first makes it, and the others wait and share it."""
 
-from __future__ import annotations
-
 import time
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -44,7 +42,7 @@ def with_wheel(
 
 
 def _recover(agent: Agent, plan: StackPlan) -> None:
-    """A controller with an empty cache takes the installed build back from the host."""
+    """Fetch the installed build back from the host, for a controller whose cache lacks it."""
     assert plan.spec
     file = plan.spec.wheel.build.files[0]
     with _turn(agent, builds.build_folder(file.sha256)):
@@ -100,7 +98,7 @@ def _build(builder: Builder) -> tuple[Finding, ...]:
 
 
 def _yield_to_earlier_builder(agent: Agent, plan: StackPlan, key: str) -> None:
-    """The host on which an earlier run began the build has hours of it done: it goes first."""
+    """Wait for the host on which an earlier run began this build, as it may be hours ahead."""
     note = builds.build_folder(key) / "builder"
     earlier = note.read_text() if note.exists() else agent.host.name
     shared = builds.shared_build(key)

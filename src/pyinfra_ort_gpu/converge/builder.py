@@ -1,7 +1,5 @@
 """Has one host compile a wheel, or takes up the build that it already has under way."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ..catalog.builds import repairs

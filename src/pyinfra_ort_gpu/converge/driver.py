@@ -1,7 +1,5 @@
 """Has a host install and load its driver, and reboots it if it must and may."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 from typing import Protocol, cast

@@ -1,7 +1,5 @@
 """Has a host build, verify and switch to a new generation."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 
@@ -31,7 +29,7 @@ def switch_job(agent: Agent, plan: StackPlan) -> protocol.Switch:
 
 
 def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> StackOutcome:
-    """Raises FindingError if the stack was not switched."""
+    """Install, verify and switch to a generation. Raises FindingError if nothing was switched."""
     from ..remote.ship import ship
 
     _provide_python(agent, plan)
@@ -91,7 +89,7 @@ def _provide_python(agent: Agent, plan: StackPlan) -> None:
 
 
 def _indexes(plan: StackPlan) -> dict[str, str]:
-    """For uv on the host: logins for the locked addresses, and where build tools come from."""
+    """Return the variables that give the host's uv its indexes, with their logins."""
     variables = {}
     index = plan.settings.index_url
     if index and not index.startswith("file:"):

@@ -1,7 +1,5 @@
 """The main job on one host: carry out its plan, and prove every stack."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ..model.findings import LOST, Finding, FindingError, causes_first, has_error
@@ -57,7 +55,7 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
 def settled(
     agent: Agent, plan: Plan, stacks: list[StackOutcome], before: SystemOutcome | None = None
 ) -> HostOutcome:
-    """The host's outcome, once the system has followed what became of the stacks."""
+    """Bring the system into line with what became of the stacks, and return the host's outcome."""
     before = before or SystemOutcome()
     after = settle_system(agent, plan, stacks)
     findings = (*plan.host_findings, *before.findings, *after.findings)

@@ -1,7 +1,5 @@
 """Carries out the part of a plan that lies outside the prefix."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -31,7 +29,7 @@ class SystemOutcome:
 
 
 def prepare_system(agent: Agent, plan: Plan) -> SystemOutcome:
-    """Before any stack is built or verified. `agent.python` is None on a host without Python."""
+    """Install packages and arrange the loader, before any stack is built or verified."""
     system = plan.system
     notes: list[str] = []
     findings: list[Finding] = []
@@ -52,7 +50,7 @@ def prepare_system(agent: Agent, plan: Plan) -> SystemOutcome:
 
 
 def settle_system(agent: Agent, plan: Plan, stacks: Sequence[StackOutcome]) -> SystemOutcome:
-    """After the stacks were switched, rolled back or removed."""
+    """Update the system after the stacks were switched, rolled back or removed."""
     host, system = plan.host, plan.system
     if not host.root:
         return SystemOutcome()
@@ -81,7 +79,7 @@ def settle_system(agent: Agent, plan: Plan, stacks: Sequence[StackOutcome]) -> S
 def install_packages(
     agent: Agent, packages: Iterable[Package], paths: Iterable[str] = ()
 ) -> tuple[str, ...]:
-    """Returns notes of what it changed. What is installed here goes with the host's last stack.
+    """Install system packages, which go with the host's last stack. Return notes of the changes.
 
     Name each package of a set whose versions must agree, since apt takes the newest of a
     dependency. One that someone else installed at another version is never replaced. An installed
@@ -105,7 +103,7 @@ def as_sent(packages: Iterable[Package]) -> list[protocol.Package]:
 
 
 def provide_python(agent: Agent) -> list[str]:
-    """Gives a host without Python its distribution's, which all further steps run on."""
+    """Install the distribution's Python on a host that has none, as later steps need it."""
     if agent.python:
         return []
     settings = agent.settings

@@ -1,7 +1,5 @@
 """Carries out the jobs on installed stacks: verify, roll back, remove."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ..model.records import PASSED

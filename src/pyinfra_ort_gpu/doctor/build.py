@@ -1,7 +1,5 @@
 """Which build of ONNX Runtime is installed. A version does not say: Jetson's wheels share them."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 
@@ -20,7 +18,7 @@ _UNLINKED_CUDNN = 9
 
 
 def identify(environment: Environment, catalog: Catalog) -> OrtBuild | None:
-    """The catalogue's entry if the binaries agree with it, or else what the binaries say."""
+    """Return the catalogue's entry if the binaries agree with it, or else what the binaries say."""
     ort = environment.ort
     if not ort or not ort.version or not ort.module or not ort.module.machine:
         return None

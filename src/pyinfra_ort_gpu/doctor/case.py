@@ -1,7 +1,5 @@
 """One environment on one host, and what follows from the two."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -39,7 +37,7 @@ class Case:
 
     @cached_property
     def plain(self) -> Resolution:
-        """What a program gets that only imports onnxruntime."""
+        """The libraries that a program gets if it only imports onnxruntime."""
         return resolve(self.environment, self.build) if self.build else {}
 
     @cached_property
@@ -84,7 +82,7 @@ class Case:
         return "/sbsa-linux/" in file.real or bool(self.environment.owners(file))
 
     def request(self, cuda: str = "", cudnn: str = "") -> Request:
-        """The resolver's question, with this environment's Python as the only one."""
+        """Make a request for the resolver in which this environment's Python is the only one."""
         python = Python(self.environment.version, self.environment.python, asked="examined")
         settings = StackSettings(
             cuda=Wanted(cuda),

@@ -1,7 +1,5 @@
 """cuDNN is many files that find each other at run time. With wrong ones it still gives answers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from ..catalog.cuda import cudnn_objection
@@ -39,7 +37,7 @@ def check_cudnn(case: Case) -> Iterator[Finding]:
 
 
 def _lacking(case: Case, main: Found, parts: list[str]) -> list[str]:
-    """Later releases have more parts than the catalogue names; their packages list them."""
+    """List cuDNN's missing parts. Its package may name more parts than the catalogue does."""
     beside = case.environment.search.folders.get(main.file.folder, {})
     owners = case.environment.owners(main.file)
     listed = [path.rpartition("/")[2] for owner in owners[:1] for path in owner.files]
@@ -50,7 +48,7 @@ def _lacking(case: Case, main: Found, parts: list[str]) -> list[str]:
 
 
 def _foreign_parts(case: Case, resolution: Resolution, main: Found) -> list[Found]:
-    """Another copy of the very same release does no harm."""
+    """List the parts that come from another folder and also from another release."""
 
     def release(found: Found) -> tuple[int, ...] | str:
         version = case.environment.version_of(found.file)
@@ -72,7 +70,7 @@ def _one_folder(case: Case, main: Found) -> str:
 
 
 def _mixed_by_preloading(case: Case, name: str) -> Iterator[Finding]:
-    """A prelude loads only the wheel's main library, which then asks the loader for the rest."""
+    """Warn if a prelude loads a wheel's main library, and the loader gives it foreign parts."""
     for prelude in case.preludes[:1]:
         resolution = case.after(prelude)
         main = resolution[name]

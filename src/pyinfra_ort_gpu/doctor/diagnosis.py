@@ -1,7 +1,5 @@
 """Joins what the files say with what the verification saw, and keeps one finding for one cause."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -65,7 +63,7 @@ def _from_files(case: Case, said_stub: bool) -> Iterator[Finding]:
 
 
 def _adds_to(causes: list[Finding], finding: Finding) -> bool:
-    """Beside a known cause, guesses from ONNX Runtime's error text would only mislead."""
+    """Say whether a finding is worth showing. Beside a known cause, guesses would mislead."""
     errors = {cause.code for cause in causes if cause.severity == "error"}
     if finding.kind == "compat" and any(c.code == "compat-unsupported" for c in causes):
         return False
@@ -73,7 +71,7 @@ def _adds_to(causes: list[Finding], finding: Finding) -> bool:
 
 
 def _harmless_mixture(case: Case, finding: Finding, answer: Outcome | None) -> bool:
-    """cuDNN came from several folders just as foreseen, and `check_cudnn` saw one release."""
+    """Say whether cuDNN came from several folders that all hold the same release."""
     if case.redeploy or not answer or finding.kind != "scattered":
         return False
     foreseen = {f.file.folder for name, f in case.libraries.items() if f and "libcudnn" in name}

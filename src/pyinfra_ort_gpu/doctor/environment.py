@@ -1,7 +1,5 @@
 """What `onhost.examine` saw of one Python environment."""
 
-from __future__ import annotations
-
 import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -107,7 +105,7 @@ class Environment:
         ]
 
     def version_of(self, library: Binary) -> Version | None:
-        """A wheel's file names hold only the major, so there the wheel tells."""
+        """Return a library's version. A wheel's metadata says more than its file names."""
         if owners := self.owners(library):
             return owners[0].version if len(owners) == 1 else None
         return find_version(library.real.rpartition(".so.")[2])

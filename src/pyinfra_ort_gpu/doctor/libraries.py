@@ -1,7 +1,5 @@
 """CUDA's and cuDNN's libraries that the build does not get, and why not."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 
@@ -45,7 +43,7 @@ def check_libraries(case: Case) -> Iterator[Finding]:
 
 
 def cudnn_cuda_major(case: Case, file: Binary) -> int | None:
-    """The CUDA that a cuDNN was built for, where its package tells."""
+    """Return the CUDA that a cuDNN was built for, where its package tells."""
     if owners := case.environment.owners(file):
         named = re.search(r"-cu(\d+)$", owners[0].name)
         return int(named[1]) if named and len(owners) == 1 else None
@@ -53,7 +51,7 @@ def cudnn_cuda_major(case: Case, file: Binary) -> int | None:
 
 
 def cudnn_requirement(case: Case) -> str:
-    """The newest cuDNN wheel for this build that serves the host's GPUs."""
+    """Return the newest cuDNN wheel for this build that serves the host's GPUs."""
     build = case.build
     assert build
     project = cudnn_wheel(build.cuda.major)
@@ -111,7 +109,7 @@ def _runtime(case: Case) -> Binary | None:
 
 
 def _copies(case: Case) -> Iterator[tuple[str, str, Binary]]:
-    """Folder, name and file of each library that could be put to use."""
+    """Yield the folder, name and file of each library that could be put to use."""
     for folder, listing in case.environment.search.folders.items():
         for name, file in listing.items():
             fits = file.machine == case.environment.program.machine and "/stubs/" not in file.real
@@ -120,7 +118,7 @@ def _copies(case: Case) -> Iterator[tuple[str, str, Binary]]:
 
 
 def _within_reach(case: Case) -> tuple[list[str], list[str]]:
-    """The folders to put on the path, and the libraries that would still be missing then."""
+    """Return the folders to put on the path, and the libraries that would still be missing then."""
     assert case.build
     majors = (None, case.build.cuda.major)
     folders: list[str] = []
@@ -145,7 +143,7 @@ def _other_major(case: Case, name: str) -> tuple[str, str] | None:
 
 
 def _for_what_is_there(case: Case, others: dict[str, tuple[str, str]]) -> Spec | None:
-    """Another release is a far smaller download than another CUDA."""
+    """Find an ORT release for the CUDA that is there, which is the smaller download."""
     assert case.build
     majors = {stem(name): other.split(".")[2] for name, (other, _) in others.items()}
     cuda = majors.get("libcudart") or majors.get("libcublas")
@@ -156,7 +154,7 @@ def _for_what_is_there(case: Case, others: dict[str, tuple[str, str]]) -> Spec |
 
 
 def _would_break_torch(case: Case, absent: list[str]) -> bool:
-    """All of cuDNN's wheels write to one folder."""
+    """Say whether a new cuDNN wheel would overwrite torch's, as they all share one folder."""
     installed = any(
         each.name.startswith("nvidia-cudnn-cu") for each in case.environment.distributions
     )
@@ -187,7 +185,7 @@ def _supply(case: Case, absent: list[str], folders: list[str]) -> str:
 
 
 def _toolkit_minor(case: Case) -> str:
-    """That of the runtime in use, so that the libraries stay of one release."""
+    """Choose the CUDA minor to install: that of the runtime in use, if there is one."""
     assert case.build
     runtime = _runtime(case)
     version = case.environment.version_of(runtime) if runtime else None

@@ -4,8 +4,6 @@ Working it out, instead of loading, also covers what is opened only in the middl
 and tells whether a remedy would help.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -32,7 +30,7 @@ def resolve(
     first: Sequence[str] = (),
     preloaded: Iterable[Binary] = (),
 ) -> Resolution:
-    """All that the build loads. `first` are folders put at the front of LD_LIBRARY_PATH."""
+    """Work out all that the build loads, with the folders `first` ahead of LD_LIBRARY_PATH."""
     ort = environment.ort
     assert ort
     chain = tuple(filter(None, (ort.provider, ort.module, environment.program)))
@@ -55,7 +53,7 @@ def resolve(
 
 
 def unusable(resolution: Resolution) -> list[str]:
-    """Of CUDA's and cuDNN's main libraries. The driver, C++ and cuDNN's parts have own checks."""
+    """List CUDA's and cuDNN's main libraries that cannot load. The others have their own checks."""
     return [
         name
         for name, found in resolution.items()
@@ -66,7 +64,7 @@ def unusable(resolution: Resolution) -> list[str]:
 
 
 def _origin(environment: Environment, file: Binary, chain: tuple[Binary, ...]) -> Found:
-    """A library that is loaded already either came the usual way, or was put there first."""
+    """Tell whether a loaded library came by the usual search, or was preloaded."""
     usual = _Loader(environment, ()).search(file.soname, chain)
     return (
         usual if usual and usual.file.real == file.real else Found(file, file.folder, "preloaded")
@@ -92,7 +90,7 @@ class _Loader:
                 self.load(needed, [needed], (found.file, *chain))
 
     def search(self, name: str, chain: tuple[Binary, ...]) -> Found | None:
-        """A file for another machine is passed over. A damaged one ends the search."""
+        """Search for a name. Another machine's file is passed over; a damaged one is not."""
         rpath = [folder for binary in chain for folder in binary.rpath]
         system = [*(f for cached, f in self.places.cache if cached == name), *self.places.defaults]
         for route, folder in search_order(rpath, self.path, chain[0].runpath, system):

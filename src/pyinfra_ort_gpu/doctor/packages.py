@@ -1,7 +1,5 @@
 """What is wrong with the Python packages: ONNX Runtime's own, and NumPy."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from shlex import join
@@ -17,7 +15,7 @@ from .remedies import ort_distributions, pip, switch
 
 
 def check_installation(case: Case) -> Iterator[Finding]:
-    """After an error here, nothing else about the environment can be told."""
+    """Check ONNX Runtime's own files. After an error here, nothing else can be told."""
     environment, ort = case.environment, case.environment.ort
     installed = ort_distributions(case)
     if not ort and not installed:
@@ -105,7 +103,7 @@ def _unhide(case: Case, ort: Ort, here: list[Distribution]) -> str:
 
 
 def _afresh(case: Case, installed: list[Distribution]) -> str:
-    """The same GPU release where the index has it, since the application may depend on that."""
+    """Advise reinstalling, in the same GPU release if the index has it."""
     published = {build.version for build in case.catalog.ort if build.arch == case.host.arch}
     for each in installed:
         if each.name == "onnxruntime-gpu" and each.version in published and not case.tegra:
@@ -115,7 +113,7 @@ def _afresh(case: Case, installed: list[Distribution]) -> str:
 
 
 def _fitting(case: Case) -> Spec | None:
-    """For the CUDA that torch or the host has already, if a release fits that."""
+    """Choose a release, for the CUDA that torch or the host already has if one fits that."""
     torch = case.environment.torch
     present = [torch.cuda] if torch and torch.cuda else []
     present += sorted((toolkit.version for toolkit in case.host.toolkits), reverse=True)

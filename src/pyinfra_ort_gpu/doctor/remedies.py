@@ -1,7 +1,5 @@
 """Commands that repair an environment when they are pasted into a shell on its host."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from shlex import join, quote
 
@@ -21,7 +19,7 @@ def sudo(case: Case) -> str:
 def pip(
     case: Case, remove: Sequence[str] = (), add: Sequence[str] = (), again: bool = False
 ) -> str:
-    """With whichever installer the environment has. `again` rewrites files of the same version."""
+    """Write a command for the environment's installer. `again` reinstalls the same version."""
     if case.redeploy:
         return case.redeploy
     tools, python = case.environment.tools, case.environment.python
@@ -58,7 +56,7 @@ def conda_install(case: Case, *arguments: str) -> str:
 
 
 def ort_distributions(case: Case) -> list[Distribution]:
-    """All that write the package `onnxruntime`."""
+    """List the installed distributions that write the package `onnxruntime`."""
     return [
         each
         for each in case.environment.distributions
@@ -68,7 +66,7 @@ def ort_distributions(case: Case) -> list[Distribution]:
 
 
 def switch(case: Case, spec: Spec | None) -> str:
-    """To another release. Uninstalling comes first, as the packages share their files."""
+    """Write a command that moves to another release. It uninstalls first, as they share files."""
     if not spec:
         return case.redeploy or NO_RELEASE
     build = spec.wheel.build
@@ -79,7 +77,7 @@ def switch(case: Case, spec: Spec | None) -> str:
 
 
 def reinstall(case: Case, file: Binary) -> str | None:
-    """The package that a library came from, if it came from one."""
+    """Write a command that reinstalls the package of a library, if it came from one."""
     environment = case.environment
     if case.redeploy:
         return case.redeploy
@@ -101,7 +99,7 @@ def put_first(folders: Sequence[str]) -> str:
 
 
 def take_away(case: Case, found: Found) -> str:
-    """Stops the loader from giving this file."""
+    """Write a command that stops the loader from finding this file."""
     if found.route == "path":
         rest = [entry for entry, folder in case.environment.search.path if folder != found.folder]
         return (

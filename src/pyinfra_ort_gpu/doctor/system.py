@@ -1,7 +1,5 @@
 """Whether the installed build can run on this driver, these GPUs and this system."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -28,7 +26,7 @@ _COMPAT = re.compile(r"/compat(/|$)")
 
 
 def check_driver_library(case: Case, said_stub: bool) -> Iterator[Finding]:
-    """`said_stub`: the library gave the stub's answer, which also betrays a copy of it."""
+    """Check the libcuda that is found. `said_stub` means that it answered as the stub does."""
     found = case.libraries.get(DRIVER)
     if found and (said_stub or "/stubs/" in found.file.real):
         message = (
@@ -66,7 +64,7 @@ def _driver_version(found: Found) -> Version | None:
 
 
 def check_fit(case: Case) -> Iterator[Finding]:
-    """The resolver's own objections to this build."""
+    """Report the resolver's objections to this build on this host."""
     build, environment = case.build, case.environment
     assert build
     request = case.request()
@@ -89,7 +87,7 @@ def check_fit(case: Case) -> Iterator[Finding]:
 
 
 def check_cxx(case: Case) -> Iterator[Finding]:
-    """The copy that this interpreter gets, which need not be the system's."""
+    """Check the libstdc++ that this interpreter gets, which need not be the system's."""
     build, found = case.build, case.libraries.get(CXX)
     assert build
     if found and Version(found.file.glibcxx) >= build.glibcxx:

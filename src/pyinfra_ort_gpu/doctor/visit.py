@@ -1,7 +1,5 @@
 """Examines one host: a survey, a look at each environment, and their verification."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -97,7 +95,7 @@ def _examine_one(agent: Agent, question: Question, seen: protocol.Seen) -> Exami
 
 
 def _verify(agent: Agent, case: Case, settings: StackSettings) -> protocol.Outcome:
-    """One of our stacks gets the very checks of deploys/verify.py, but no verdict is recorded."""
+    """Run the verification. A stack gets that of deploys/verify.py, but records no verdict."""
     ours = case.redeploy is not None
     settings = settings if ours else settings.without("model")
     with lent(agent, model_files(settings)) as paths:
@@ -120,7 +118,7 @@ def _default_pythons(host: Host, settings: HostSettings) -> list[str]:
 
 
 def _target(host: Host, settings: StackSettings) -> tuple[Target, list[Finding]]:
-    """GPUs that cannot be used now are still checked against the build's code."""
+    """Find the GPUs to check against. Those that cannot be used now are included."""
     target, findings = find_target(host, replace(settings, require_gpu=True))
     if not has_error(findings):
         return target, findings
@@ -166,14 +164,14 @@ def _installed(host: Host, python: str) -> InstalledStack | None:
 
 
 def _redeploy(question: Question) -> str:
-    """Without the stack's own inventory, a deploy would build it from other settings."""
+    """Advise a deploy, with a command only if the inventory that made the stack may be known."""
     if (question.inventory or "").endswith(".py"):
         return question.command("pyinfra -y", _DEPLOY)
     return _ITS_OWN
 
 
 def _proposal(host: Host, settings: HostSettings, question: Question) -> Proposal | None:
-    """From the catalogue alone: the settings that need an index are left out."""
+    """Propose a stack from the catalogue alone, leaving out settings that need an index."""
     has_gpu = bool(host.gpus or host.pci_gpus)
     stack = replace(settings.chosen[0], index_url=None, requirements=(), wheel=None)
     stack = replace(stack, require_gpu=stack.require_gpu and has_gpu)

@@ -1,7 +1,5 @@
 """Turns error text into findings, the root cause first. It reads no host and imports no pyinfra."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import IO
 
@@ -21,7 +19,7 @@ _SCANNER = Scanner(
 
 
 def explain_text(text: str) -> tuple[Finding, ...]:
-    """What the errors in a log or in a command's output mean; nothing when none is recognised.
+    """Return findings for the errors that are recognised in a log or a command's output.
 
     >>> [finding.code for finding in explain_text("CUDA failure 35")]
     ['driver-too-old']
@@ -31,7 +29,7 @@ def explain_text(text: str) -> tuple[Finding, ...]:
 
 
 def explain_stream(binary_file: IO[bytes]) -> tuple[Finding, ...]:
-    """The same for a log of any size and any Unicode encoding, in bounded memory."""
+    """Explain a log of any size and any Unicode encoding, in bounded memory."""
     return _explain(decode_stream(binary_file))
 
 

@@ -1,7 +1,5 @@
 """A failed program's output, as findings."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ..model.findings import Finding
@@ -10,7 +8,7 @@ from . import explain_text
 
 
 def explain_failure(fallback: Finding, output: str, trust: tuple[str, ...] = ()) -> list[Finding]:
-    """The cause, with the end of the output as evidence. `fallback` serves where none is known.
+    """Name the cause, or else `fallback`, and attach the end of the output as evidence.
 
     With `trust`, only causes of those codes are believed.
     """

@@ -1,7 +1,5 @@
 """What a rule is, and how the rules that a log meets become its findings."""
 
-from __future__ import annotations
-
 import re
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -66,7 +64,7 @@ def _explains(cause: Rule, effect: Rule) -> bool:
 
 
 def _met(rules: Sequence[Rule], seen: Mapping[str, Sighting]) -> Iterator[Rule]:
-    """Each rule that applies, once, with the first value that the log gave for each slot."""
+    """Yield each rule that applies, filled with the first value that the log gave for each slot."""
     for rule in rules:
         sightings = [seen[phrase] for phrase in rule.phrases if phrase in seen]
         if not sightings or any(phrase in seen for phrase in rule.unless):

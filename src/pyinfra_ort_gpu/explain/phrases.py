@@ -4,8 +4,6 @@ Case, quotes and white space do not count, so a phrase is found however its line
 " ... " skips a little text, and "{name}" is a slot that takes a value.
 """
 
-from __future__ import annotations
-
 import re
 import string
 from functools import cached_property
@@ -62,7 +60,7 @@ class Phrase:
 
     @cached_property
     def pattern(self) -> re.Pattern[bytes]:
-        """Compiled on demand: a log needs a few of the several hundred."""
+        """The regular expression, compiled on demand since a log needs few of the hundreds."""
         source = _spaced(self._literals[0])
         for token, literal in zip(self._tokens, self._literals[1:], strict=True):
             name = token[1:-1]

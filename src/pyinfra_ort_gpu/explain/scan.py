@@ -1,7 +1,5 @@
 """Finds phrases in a log of any size, whatever the terminal and the log collector added to it."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections import defaultdict
@@ -45,7 +43,7 @@ class Sighting:
 
 
 class Scanner:
-    """Searching a gigabyte once for each phrase would take minutes, so an index picks candidates.
+    """Finds phrases through an index, since a search for each would take minutes on a large log.
 
     Wherever a needle of 15 bytes or more lies, one of its first eight runs of eight bytes starts
     at a multiple of eight. So one pass over the text, read as 64-bit words, finds them all.
@@ -65,7 +63,7 @@ class Scanner:
         self._words = frozenset(self._index)
 
     def scan(self, pieces: Iterable[str]) -> dict[str, Sighting]:
-        """The phrases that the text holds."""
+        """Return the phrases that the text holds."""
         seen: dict[str, Sighting] = {}
         for number, (window, start, stop) in enumerate(_windows(pieces)):
             folded = window.translate(FOLD)
@@ -94,7 +92,7 @@ class Scanner:
 
 
 def _windows(pieces: Iterable[str]) -> Iterator[tuple[bytes, int, int]]:
-    """Overlapping stretches of the cleaned log, each with the range in which a match may start."""
+    """Yield overlapping stretches of the log, each with the range in which a match may start."""
     window, start = b"", 0
     for lines in _whole_lines(pieces):
         if len(window) > 2 * _OVERLAP:
@@ -105,7 +103,7 @@ def _windows(pieces: Iterable[str]) -> Iterator[tuple[bytes, int, int]]:
 
 
 def _whole_lines(pieces: Iterable[str]) -> Iterator[str]:
-    """The text cut before newlines, so that no prefix is split. Endless lines are cut anywhere."""
+    """Cut the text before newlines, so that no prefix is split. Endless lines are cut anywhere."""
     rest = "\n"
     for piece in pieces:
         text = rest + piece

@@ -135,7 +135,7 @@ class Connection:
         raise self._lose(error("unreachable", message, "Check the host, and run again."))
 
     def reconnect(self) -> bool:
-        """After the connection was lost, or the host rebooted."""
+        """Connect again after a lost connection or a reboot, and say whether that worked."""
         self._close()
         self.host.connected = False
         self.host.connector_data.clear()
@@ -176,7 +176,7 @@ class Connection:
         return bool(self.host.state.ops[self.host])
 
     def count_as_failed(self, failed: bool) -> None:
-        """For the exit status alone, which `--dry` and `--no-wait` would otherwise leave at 0."""
+        """Set the host's part in the exit status, which `--dry` and `--no-wait` leave at 0."""
         state = self.host.state
         if failed:
             state.failed_hosts.add(self.host)
@@ -191,7 +191,7 @@ class Connection:
         return next(each for each in state.callback_handlers if isinstance(each, kind))
 
     def fleet(self) -> list[tuple[str, bool]]:
-        """Every host of the run, in the inventory's order, and whether it was reached."""
+        """List the run's hosts in the inventory's order, each with whether it was reached."""
         state = self.host.state
         return [
             (h.name, h in state.activated_hosts)
@@ -202,7 +202,7 @@ class Connection:
 
 @contextmanager
 def _listening(token: str | None, hear: Callable[[str], None]) -> Iterator[None]:
-    """pyinfra hands out a command's output while it runs only by printing it."""
+    """Pass lines that hold the token to `hear`. pyinfra streams output only by printing it."""
     if token is None:
         yield
         return
@@ -251,7 +251,7 @@ def in_pyinfra_command() -> bool:
 
 
 def exit_on_interrupt() -> None:
-    """pyinfra exits 0 on Ctrl-C. Hosts notice that we have gone, and clear up by themselves."""
+    """Exit 130 on Ctrl-C, where pyinfra exits 0. Hosts notice, and clear up by themselves."""
 
     def interrupted(number: int, frame: object) -> None:
         os.write(sys.stderr.fileno(), b"\nInterrupted. No stack is switched without its check.\n")
@@ -262,7 +262,7 @@ def exit_on_interrupt() -> None:
 
 
 def mend_exit_status() -> None:
-    """For config.py, which is the only code of ours that runs when there is no host to run on."""
+    """Fail a run that reaches no host. Call it in config.py, as no deploy runs in that case."""
 
     def check() -> None:
         state = ctx_state.get()

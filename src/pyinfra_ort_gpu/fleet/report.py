@@ -1,7 +1,5 @@
 """What a run prints: each host's plan, and at the end one line for each host and stack."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -53,8 +51,7 @@ def merged(outcomes: Sequence[HostOutcome]) -> HostOutcome:
 
 
 def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
-    """Findings come first, each once for all the hosts that have it, so that the run ends with
-    its results."""
+    """Yield each finding once for all its hosts, and then a line for each host and stack."""
     sufferers: dict[Finding, list[str]] = {}
     for host, outcome in outcomes.items():
         for finding in outcome.findings:

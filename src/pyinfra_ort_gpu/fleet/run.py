@@ -3,8 +3,6 @@
 One operation holds all of a host's work, so that no host waits for a slower one between steps.
 """
 
-from __future__ import annotations
-
 import atexit
 import os
 import traceback
@@ -84,7 +82,7 @@ class _Call:
 
     @property
     def fails_host(self) -> bool:
-        """A refused plan counts before it is carried out too, unless it may never be."""
+        """Whether this call fails its host. A refusal counts at once, unless there is an `_if`."""
         counts = self.acted or not self.connection.conditional
         return counts and not self.outcome.ok and not self.connection.ignores_errors
 

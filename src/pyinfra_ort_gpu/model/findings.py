@@ -1,7 +1,5 @@
 """A finding says what was found, what is needed and what to do. Every command reports in them."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -131,7 +129,7 @@ def newer_format(what: object, number: int) -> Finding:
 
 
 def findings_in(fault: Exception) -> tuple[Finding, ...]:
-    """For whatever went wrong with one host, which must stop no other."""
+    """Turn any exception into findings, so that one host's fault stops no other."""
     if isinstance(fault, FindingError):
         return fault.findings
     place = traceback.extract_tb(fault.__traceback__)[-1]
@@ -144,7 +142,7 @@ def has_error(findings: Iterable[Finding]) -> bool:
 
 
 def causes_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """The findings without repeats: errors before warnings, and root causes before effects."""
+    """Drop repeats, and put errors before warnings and root causes before their effects."""
     return tuple(
         sorted(
             dict.fromkeys(findings),
@@ -159,7 +157,7 @@ class _HasFindings(Protocol):
 
 
 class HostFindings:
-    """For a host's plan, outcome or status, which has findings of its own and of its stacks."""
+    """Joins a host's own findings with those of its stacks, in a plan, an outcome or a status."""
 
     host_findings: tuple[Finding, ...]
     stacks: tuple[_HasFindings, ...]
@@ -174,7 +172,7 @@ class HostFindings:
 
 
 class FindingError(Exception):
-    """Work that cannot go on. Users get its findings, never a traceback."""
+    """Stops work that cannot go on. Users get its findings, never a traceback."""
 
     def __init__(self, *findings: Finding) -> None:
         super().__init__("; ".join(finding.message for finding in findings))

@@ -1,7 +1,5 @@
 """manifest.json, a generation's record. Every later release must be able to read this format."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from typing import Any, cast
@@ -132,7 +130,7 @@ def _file_to_json(file: Artifact) -> FileRecord:
 
 
 def manifest_from_json(data: ManifestRecord) -> Manifest:
-    """Raises KeyError, TypeError or ValueError for a damaged one."""
+    """Read a manifest. Raises KeyError, TypeError or ValueError for a damaged one."""
     lock = Lock(
         tuple(Artifact(**package) for package in data["packages"]),
         Artifact(**data["installer"]),

@@ -1,7 +1,5 @@
 """A stack: what it is made of (`Spec`), and what a host holds of it (`InstalledStack`)."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -89,7 +87,7 @@ class Artifact:
 
     @property
     def path(self) -> Path:
-        """Of a local file."""
+        """Where a local file lies on the controller."""
         return Path(unquote(urlsplit(self.url).path))
 
 

@@ -1,7 +1,5 @@
 """The words for the state of a stack, which deploys, `status` and `doctor` share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Literal, get_args
 

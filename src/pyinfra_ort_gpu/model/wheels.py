@@ -52,7 +52,7 @@ class OrtBuild:
 
     @cached_property
     def by_python(self) -> dict[Version | None, OrtBuild]:
-        """For each Python, this build with only the file for it. None is a free-threaded one."""
+        """Maps each Python to this build with only that file. None means a free-threaded one."""
         return {wheel_python(file.filename): replace(self, files=(file,)) for file in self.files}
 
 
@@ -92,14 +92,14 @@ class NvidiaRelease:
 
 @dataclass(frozen=True)
 class Catalog:
-    """Each list is sorted from the oldest release to the newest."""
+    """The known releases of ONNX Runtime, CUDA and cuDNN, each sorted from oldest to newest."""
 
     ort: tuple[OrtBuild, ...]
     cuda: tuple[NvidiaRelease, ...]
     cudnn: tuple[NvidiaRelease, ...]
 
     def cudnn_wheels(self, build: OrtBuild, arch: str) -> list[NvidiaRelease]:
-        """Those of the build's cuDNN major for its CUDA major, the newest first."""
+        """List the cuDNN wheels for the build's cuDNN and CUDA majors, the newest first."""
         return self._cudnn_by_kind.get((build.cuda.major, build.cudnn_major, arch), [])
 
     @cached_property

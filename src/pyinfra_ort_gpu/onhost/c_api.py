@@ -53,7 +53,7 @@ endif()
 
 
 def public_header(path: str) -> Optional[str]:
-    """For a path in a source tree: its name among the C API's headers, if it is one."""
+    """Return the name that a source tree's file has among the C API's headers, if it is one."""
     top, _, rest = path.partition("include/onnxruntime/")
     if top or not rest:
         return None
@@ -101,7 +101,7 @@ def install(generation: str, package: str, job: protocol.Build) -> Dict[str, str
 
 
 def _unpack(path: str, sha256: str, headers: str, libraries: str) -> None:
-    """Only plain files are taken, so no member can lead outside the generation."""
+    """Unpack headers and libraries. Only plain files are taken, so none can lead outside."""
     if files.sha256(path).hex() != sha256:
         raise TaskError("download-failed", path + " is damaged.", "Delete it and run again.")
     try:

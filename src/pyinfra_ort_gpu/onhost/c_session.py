@@ -37,7 +37,7 @@ class CApi:
         self.environment = self._make("CreateEnv", c_int(_WARNING), c_char_p(b"ort-gpu"))
 
     def infer(self, model: bytes, given: Dict[str, Any], device: Optional[int]) -> Any:
-        """The output `y`, flattened. Nothing is released: the process is about to end."""
+        """Run a model and return its output `y`, flattened. The process's end frees the memory."""
         session = self._make(
             "CreateSessionFromArray",
             self.environment,

@@ -43,7 +43,7 @@ class Elf(NamedTuple):
 
 
 def read_elf(path: str, fully: bool = True) -> Elf:
-    """Raises ValueError, with the reason, for a file that is damaged or is no ELF file."""
+    """Read a file. Raises ValueError, with the reason, if it is damaged or is no ELF file."""
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             return _read(data, fully)

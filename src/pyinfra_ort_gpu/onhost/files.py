@@ -15,7 +15,7 @@ from .channel import TaskError, progress
 
 
 def write(path: str, text: str, mode: int = 0o644) -> None:
-    """By a rename, which also keeps the change out of any file that this one is hard-linked to."""
+    """Replace a file by a rename, which also spares any file that it is hard-linked to."""
     partial = "{}.{}.partial".format(path, os.getpid())
     try:
         with open(partial, "w", encoding="utf-8") as stream:
@@ -34,7 +34,7 @@ def link(target: str, path: str) -> None:
 
 
 def remove(path: str) -> None:
-    """A file, a link or a whole folder, if it is there. Links are never followed."""
+    """Delete a file, a link or a whole folder, if it is there. Links are never followed."""
     if os.path.isdir(path) and not os.path.islink(path):
         shutil.rmtree(path)
     else:
@@ -43,7 +43,7 @@ def remove(path: str) -> None:
 
 
 def read_json(path: str) -> Any:
-    """None for a file that is missing or damaged."""
+    """Read a JSON file, or return None if it is missing or damaged."""
     try:
         with open(path, encoding="utf-8") as stream:
             return json.load(stream)
@@ -56,7 +56,7 @@ def write_json(path: str, data: Any) -> None:
 
 
 def flush(folder: str) -> None:
-    """Its file system alone: a plain sync would also wait for every network mount."""
+    """Write this folder's file system to disk. A plain sync would wait for network mounts too."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         import ctypes
@@ -69,7 +69,7 @@ def flush(folder: str) -> None:
 
 
 def begin_flush(folder: str) -> None:
-    """A switch waits for the disk. Begun early, that overlaps downloads and the verification."""
+    """Start writing to disk in the background, so that the switch need not wait for it."""
     threading.Thread(target=flush, args=[folder], daemon=True).start()
 
 
@@ -83,7 +83,7 @@ def sha256(path: str) -> bytes:
 
 @contextlib.contextmanager
 def locked(path: str, patience: float) -> Iterator[int]:
-    """Keeps runs on one host apart. Yields the descriptor, for children that must share it."""
+    """Keep other runs on this host out. Yields the lock's descriptor, for children to share."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
@@ -116,7 +116,7 @@ def _open_to_others(status: os.stat_result) -> bool:
 
 
 def unsafe_within(folder: str) -> Optional[str]:
-    """For root: a file in the folder that another user can change, and root must not run."""
+    """As root, find a file in the folder that another user can change."""
     if os.geteuid() != 0:
         return None
     for entry in os.scandir(folder):
@@ -130,7 +130,7 @@ def unsafe_within(folder: str) -> Optional[str]:
 
 
 def unsafe_above(path: str) -> Optional[str]:
-    """The same for a file and the folders that lead to it."""
+    """As root, find a file, or a folder above it, that another user can change."""
     path = os.path.realpath(path)
     while os.geteuid() == 0 and path != "/":
         with contextlib.suppress(FileNotFoundError):

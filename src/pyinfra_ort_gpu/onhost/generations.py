@@ -14,7 +14,7 @@ from .protocol import Fault
 
 
 def tools(prefix: str, *parts: str) -> str:
-    """What a prefix's stacks share: uv, its cache, sent files, standalone Pythons, the lock."""
+    """Return a path in the folder that a prefix's stacks share, which holds uv and its cache."""
     return os.path.join(prefix, ".ort-gpu", *parts)
 
 
@@ -35,7 +35,7 @@ class Stack:
         return manifest if isinstance(manifest, dict) else {}
 
     def linked(self, name: str) -> Optional[int]:
-        """The generation that `current` or `previous` leads to."""
+        """Return the generation that `current` or `previous` leads to."""
         path = self.path(name)
         if not os.path.lexists(path):
             return None
@@ -51,7 +51,7 @@ class Stack:
         return sorted(int(stem) for stem in stems if stem.isdigit())
 
     def begin(self) -> int:
-        """A new generation's number. Until `finish`, the next run takes its folder for debris."""
+        """Reserve a new generation's number. Until `finish`, its folder counts as debris."""
         os.makedirs(self.path("generations"), exist_ok=True)
         number = max([0, *self.numbers()]) + 1
         open(self._marker(number), "w").close()
@@ -67,7 +67,7 @@ class Stack:
         self.finish(number)
 
     def clear_debris(self) -> None:
-        """Completes a switch that was cut off, and discards generations that never got that far."""
+        """Complete a switch that was cut off, and discard generations that never got that far."""
         for name in ("current", "previous", "held", "switched", "origin.json"):
             for partial in glob.glob(glob.escape(self.path(name)) + ".*partial"):
                 files.remove(partial)
@@ -85,7 +85,7 @@ class Stack:
         return any(os.path.exists(os.path.join(self.generation(number), name)) for name in own)
 
     def switch(self, number: int, repair: bool = False) -> None:
-        """`switched` names what becomes `previous`, and stays until `ort_on_switch` has run.
+        """Make a generation current. `switched` names the old one until `ort_on_switch` has run.
 
         A damaged generation is nothing to roll back to, so a repair leaves `previous` alone.
         """
@@ -95,7 +95,7 @@ class Stack:
         self.clear_debris()
 
     def prune(self, keep: int) -> Tuple[List[Json], List[Fault]]:
-        """Keeps the newest, and any that a process uses.
+        """Delete old generations, but keep the newest and any that a process uses.
 
         Returns the manifests of the others, and a warning for each that cannot be deleted.
         """
@@ -119,7 +119,7 @@ class Stack:
         return gone, warnings
 
     def users(self, numbers: Iterable[int]) -> Dict[int, List[str]]:
-        """The processes on each of these generations, as "pid (name)"."""
+        """Return the processes on each of these generations, as "pid (name)"."""
         marks = {
             number: {
                 os.fsencode(form(self.generation(number))) + b"/"

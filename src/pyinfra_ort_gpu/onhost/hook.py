@@ -5,7 +5,7 @@ import sys
 
 
 class Preloader:
-    """Some wheels search a toolkit's folder before LD_LIBRARY_PATH. What is loaded already wins."""
+    """Loads the stack's libraries before ORT, whose wheel may search a toolkit's folder first."""
 
     def __init__(self, paths: "list[str]") -> None:
         self.paths = paths

@@ -123,7 +123,7 @@ class Installer:
             )
 
     def _hear(self, line: str) -> None:
-        """uv tells only of the large files."""
+        """Pass on uv's progress, which names only the large files."""
         said = line.strip()
         if said.startswith(("Downloading ", "Downloaded ", "Building ")):
             progress(said[0].lower() + said[1:])
@@ -184,7 +184,7 @@ def _dist_info(package: Json) -> str:
 
 
 def _intact(site: str, row: List[str], hash_if_after: Optional[float]) -> bool:
-    """Sizes are always compared; hashes where the file was touched after it entered the cache."""
+    """Compare a file with its RECORD row: by size, and by hash if it was touched since caching."""
     name, digest, size = row
     try:
         status = os.stat(os.path.join(site, name))

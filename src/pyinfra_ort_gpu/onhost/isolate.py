@@ -137,7 +137,7 @@ def _write_hook(generation: str, preload: List[str]) -> None:
 
 
 def write_watch(generation: str, manifest: ManifestRecord) -> None:
-    """The files whose size and time the survey compares: the stack's own by relative path."""
+    """List the files whose size and time the survey compares, our own by relative path."""
     site = site_packages(generation)
     own = [os.path.join(site, name) for name in ("_ort_gpu.py", "_ort_gpu.pth")]
     own += [os.path.join(generation, name) for name in ("bin/python", "bin/ort-run", "env.sh")]

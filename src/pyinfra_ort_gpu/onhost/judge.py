@@ -178,7 +178,7 @@ def _steps(run: Run, job: Verification) -> Iterator[Fault]:
 
 
 def _origins(run: Run, job: Verification) -> Iterator[Fault]:
-    """Each library must be the very file that the manifest names, and libcuda the driver's."""
+    """Check that each library is the file that the manifest names, and libcuda the driver's."""
     named = [os.path.realpath(path) for path in job["libraries"].values()]
     ours = [path for path in run.loaded if _CUDA_LIBRARY.match(os.path.basename(path))]
     strays = [path for path in ours if named and os.path.realpath(path) not in named]

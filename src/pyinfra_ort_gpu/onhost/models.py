@@ -50,7 +50,7 @@ def _field(number: int, value: Union[int, str, bytes]) -> bytes:
 
 
 def _tensor(name: str, shape: Sequence[int]) -> bytes:
-    """A float tensor. Without a shape, ONNX Runtime works it out."""
+    """Encode a tensor's declaration. Without a shape, ONNX Runtime works it out."""
     dimensions = _field(2, b"".join(_field(1, _field(1, size)) for size in shape)) if shape else b""
     return _field(1, name) + _field(2, _field(1, _field(1, 1) + dimensions))
 
@@ -72,7 +72,7 @@ def _transform(signal: Any) -> Any:
 
 
 def relative_error(found: Any, expected: Any) -> float:
-    """Infinite for another shape, and where only one side is not a number."""
+    """Measure how far off a result is. Another shape, or a stray NaN, is infinitely far off."""
     found, expected = (numpy.asarray(array, dtype="float64") for array in (found, expected))
     finite = numpy.isfinite(expected)
     if found.shape != expected.shape or (numpy.isfinite(found) != finite).any():

@@ -150,7 +150,7 @@ def _session(model: Any, device: Optional[int], every_node: bool, provider: str 
 
 
 def _fall_back(model: Any) -> Json:
-    """Where an application would run, now that the driver has refused."""
+    """See where an application would run, now that the driver has refused the GPU."""
     import onnxruntime
 
     session = onnxruntime.InferenceSession(model.encode(), providers=[CUDA, CPU])
@@ -245,7 +245,7 @@ def _torch(device: Optional[int]) -> Json:
 
 
 def _cudnn() -> Json:
-    """The CUDA that the loaded cuDNN was built for, which its file names do not tell."""
+    """Ask the loaded cuDNN which CUDA it was built for, since its file names do not tell."""
     paths = [path for path in _loaded() if "/libcudnn.so" in path]
     ask = getattr(ctypes.CDLL(paths[0]), "cudnnGetCudartVersion", None) if paths else None
     return {"cuda_major": ask() // 1000 if ask else None}

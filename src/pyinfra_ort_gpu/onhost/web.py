@@ -13,7 +13,7 @@ FAULTS = (OSError, ValueError, http.client.HTTPException)  # 3.6 has ValueError 
 
 
 def open_url(url: str, login: Optional[Sequence[str]], patience: float) -> Any:
-    """The login, a user and a password, does not follow a redirect."""
+    """Open a URL. The login, a user and a password, is not passed on to a redirect."""
     request = urllib.request.Request(url)
     if login:
         token = base64.b64encode(":".join(login).encode()).decode()

@@ -1,7 +1,5 @@
 """Fits the stack around an application that brings NVIDIA's wheels, as torch does."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import replace

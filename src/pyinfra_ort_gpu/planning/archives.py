@@ -1,7 +1,5 @@
 """Archives that the controller packs for hosts. The same files always give the same bytes."""
 
-from __future__ import annotations
-
 import gzip
 import io
 import os
@@ -18,7 +16,7 @@ Member = tuple[str, bytes | Path]  # a name, and its content or the file that ha
 
 
 def pack(filename: str, members: Iterable[Member]) -> Path:
-    """The archive's place in the cache."""
+    """Pack the members into an archive, and return its place in the cache."""
     with scratch_dir() as scratch:
         try:
             with (
@@ -45,7 +43,7 @@ def _add(archive: tarfile.TarFile, entry: tarfile.TarInfo, content: bytes | Path
 
 
 def source_members(top: Path) -> Iterator[Member]:
-    """A source tree, without its history and its earlier builds."""
+    """Yield the files of a source tree, without its history and its earlier builds."""
     for folder, folders, files in os.walk(top):
         skipped = (".git", "__pycache__", *(["build"] if Path(folder) == top else []))
         links = [name for name in folders if Path(folder, name).is_symlink()]
@@ -55,6 +53,6 @@ def source_members(top: Path) -> Iterator[Member]:
 
 
 def artifact(name: str, version: object, path: Path) -> Artifact:
-    """Of a file in the cache, whose folder is named by its hash."""
+    """Describe a file in the cache, whose folder is named by its hash."""
     size = path.stat().st_size
     return Artifact(name, str(version), path.name, path.parent.name, size, path.as_uri())

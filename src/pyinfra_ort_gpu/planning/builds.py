@@ -1,7 +1,5 @@
 """The controller's cache of builds, keyed by all that affects one."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from contextlib import suppress
@@ -46,7 +44,7 @@ def shared_build(key: str) -> SharedBuild:
 
 
 def build_key(host: Host, plan: StackPlan) -> str:
-    """The system stands for the compiler and the C library, and JetPack's libraries."""
+    """Digest all that affects a build. The distribution stands for its compiler and libraries."""
     spec, source = plan.spec, plan.settings.build_source
     assert spec
     assert spec.wheel.recipe
@@ -79,7 +77,7 @@ def cached_build(host: Host, plan: StackPlan) -> Wheel | None:
 
 
 def accept_build(host: Host, plan: StackPlan, path: Path, log: str) -> None:
-    """Inspects a new wheel. Only one that is all that was asked for enters the cache."""
+    """Inspect a new wheel, and cache it only if it is all that was asked for."""
     spec = plan.spec
     assert spec
     build, asked = _as_built(plan, path).build, spec.wheel.build
@@ -116,7 +114,7 @@ def _as_built(plan: StackPlan, path: Path) -> Wheel:
 
 
 def source_archive(plan: StackPlan, mirror: str | None) -> Artifact | None:
-    """None where the host clones the tag."""
+    """Return the source to send to the host, or None if the host is to clone the tag."""
     assert plan.spec
     source, version = plan.settings.build_source, plan.spec.wheel.build.version
     if source and source.version:
@@ -132,7 +130,7 @@ def _packed(folder: str) -> Path:
 
 
 def build_tools(host: Host, spec: Spec, index: str | None) -> Lock:
-    """What the build's own environment holds. NVIDIA's cuDNN wheel has the headers."""
+    """Lock the packages of the build's own environment. NVIDIA's cuDNN wheel has the headers."""
     version, major = spec.wheel.build.version, spec.wheel.build.cuda.major
     needs = needs_of(version)
     assert needs

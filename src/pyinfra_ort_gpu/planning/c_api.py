@@ -1,7 +1,5 @@
 """The files that the C API needs beside the wheel: an official archive, or only headers."""
 
-from __future__ import annotations
-
 import tarfile
 import zlib
 from collections.abc import Iterator
@@ -47,7 +45,7 @@ def c_api_files(plan: StackPlan, mirror: str | None) -> tuple[Artifact, ...]:
 
 @once
 def fetch_published(url: str, filename: str, mirror: str | None) -> Path:
-    """No hash is published for these, so the first copy is the one that is kept and pinned."""
+    """Fetch a file that has no published hash. The first copy is kept and pinned."""
     url = f"{mirror.rstrip('/')}/{filename}" if mirror else url
     if not mirror and (earlier := next(cache_dir().glob(f"files/*/{filename}"), None)):
         return fetch(url, earlier.parent.name, filename)

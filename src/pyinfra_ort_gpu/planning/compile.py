@@ -1,7 +1,5 @@
 """Requirements to one file for each package, for a kind of host."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +30,7 @@ _NEVER_BUILT = ("onnxruntime-gpu", "numpy", "protobuf", "ml-dtypes")
 
 @dataclass(frozen=True)
 class Kind:
-    """All that a set of files depends on."""
+    """The traits of a host that decide which files it can install."""
 
     python: Version
     arch: str
@@ -52,7 +50,7 @@ class Question:
 
 @once
 def solve(question: Question) -> tuple[dict[str, Any], ...]:
-    """The `packages` of uv's pylock.toml, each with a file that installs on the host."""
+    """Return the `packages` of uv's pylock.toml, each with a file that installs on the host."""
     too_new: list[str] = []
     while True:
         packages = _compile(question, too_new)

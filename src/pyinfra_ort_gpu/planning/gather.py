@@ -1,7 +1,5 @@
 """Copies a lock's files into a folder: for a bundle, all of them."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from collections.abc import Callable, Iterable
@@ -14,7 +12,7 @@ from ..support.local import cache_dir, sha256_file
 
 
 def gather_built(lock: Lock, folder: Path) -> Lock:
-    """What exists only in this controller's cache must live with the lock file that names it."""
+    """Copy beside a lock file those of its files that exist only in this controller's cache."""
 
     def keep(file: Artifact) -> Artifact:
         return _copy(file, folder, ()) if file.local and cache_dir() in file.path.parents else file
@@ -25,7 +23,7 @@ def gather_built(lock: Lock, folder: Path) -> Lock:
 def gather_all(
     lock: Lock, folder: Path, indexes: Iterable[str], log: Callable[[str], None]
 ) -> Lock:
-    """`indexes` supplies the credentials, which no lock holds."""
+    """Copy all of a lock's files into a folder. `indexes` has the logins, which no lock holds."""
 
     def keep(file: Artifact) -> Artifact:
         if not _place(file, folder).exists():
@@ -36,7 +34,7 @@ def gather_all(
 
 
 def drop_unused(folder: Path, locks: Iterable[Lock]) -> None:
-    """Only folders named by a hash, which are ours."""
+    """Delete the files that no lock names. Only folders named by a hash are ours to delete."""
     used = {file.sha256 for lock in locks for file in files_of(lock)}
     for place in (folder / "files").glob("[0-9a-f]" * 64):
         if place.name not in used:

@@ -1,7 +1,5 @@
 """Plans one host. A stack that stays as it is costs no request to any index."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -24,7 +22,7 @@ from .locked import lock_files, plan_by_lock, plan_by_new_lock
 def plan_host(
     host: Host, settings: HostSettings, thorough: bool = True, use_locks: bool = True
 ) -> Plan:
-    """`thorough` is for a deploy: it inspects and locks. Without it, the plan is a forecast."""
+    """Plan a host's stacks and system. Unless `thorough`, no wheel is inspected or locked."""
     findings = check_host(host)
     known = [stack.name for stack in settings.stacks]
     for name in set(settings.stack) - set(known):
@@ -39,12 +37,12 @@ def plan_host(
 
 
 def plan_repair(plan: Plan, stack: StackPlan) -> StackPlan:
-    """For a stack that looked whole, and then failed its verification."""
+    """Plan a new generation for a stack that looked whole, and then failed its verification."""
     return _Planner(plan.host, plan.settings, broken=True).plan(stack.settings)
 
 
 def local_supply(host: Host, settings: StackSettings, known: Iterable[Wheel] = ()) -> Supply:
-    """What is known without asking an index. A `known` wheel need not be fetched to be known."""
+    """Gather what is known without asking an index. `known` wheels need not be fetched."""
     supply = Supply(load_catalog())
     if settings.requirements:
         from .requirements import read_application
@@ -63,7 +61,7 @@ def local_supply(host: Host, settings: StackSettings, known: Iterable[Wheel] = (
 
 
 def _likely_python(host: Host, settings: StackSettings) -> Version:
-    """For the markers on a pin of ONNX Runtime, which must be read before a Python is chosen."""
+    """Guess the Python, since markers on a pin of ONNX Runtime are read before it is chosen."""
     wanted = settings.python
     if isinstance(wanted, str):
         fitting = [python for python in host.pythons if python.asked == wanted]
@@ -128,7 +126,7 @@ class _Planner:
 
 
 def _reusable_lock(host: Host, plan: StackPlan) -> Lock | None:
-    """A repair installs the very same files, if they can all still be had."""
+    """Return the installed lock for a repair, if all of its files can still be had."""
     if not plan.installed or not plan.installed.manifest:
         return None
     lock = plan.installed.manifest.lock
@@ -142,7 +140,7 @@ def _reusable_lock(host: Host, plan: StackPlan) -> Lock | None:
 
 
 def _with_room(host: Host, plan: StackPlan) -> StackPlan:
-    """Refuses before anything is fetched. Wheels unpack to about twice their size."""
+    """Refuse a plan that the disk has no room for. Wheels unpack to about twice their size."""
     prefix = host.prefix
     if plan.action not in ("install", "repair") or not plan.lock or prefix.free is None:
         return plan

@@ -1,7 +1,5 @@
 """Plans a stack from its lock file, or from a bundle. This needs no network."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,7 +27,7 @@ def lock_files(settings: HostSettings) -> list[LockFile]:
 def plan_by_lock(
     host: Host, settings: StackSettings, supply: Supply, files: list[LockFile]
 ) -> StackPlan | Finding:
-    """The plan from the best lock that fits, or why none does."""
+    """Return the plan from the best lock that fits, or why none does."""
     installed = host.prefix.stack(settings.name)
     in_use = installed.manifest.lock.hashes if installed and installed.manifest else None
     gpus = gpus_of(find_target(host, settings)[0])
@@ -63,7 +61,7 @@ def plan_by_lock(
 def plan_by_new_lock(
     host: Host, settings: StackSettings, supply: Supply, files: list[LockFile]
 ) -> StackPlan | None:
-    """For a stack that was rolled back: a lock for other files than those it left ends the hold."""
+    """Move a stack that was rolled back, if it is now locked to other files than those it left."""
     installed = host.prefix.stack(settings.name)
     assert installed
     if any((f.stack, f.lock.hashes) == (settings.name, installed.previous_hashes) for f in files):
@@ -73,7 +71,7 @@ def plan_by_new_lock(
 
 
 def portable(spec: Spec) -> Spec:
-    """Without the paths, in which hosts of one kind may differ."""
+    """Strip a spec of its paths, in which hosts of one kind may differ."""
     return replace(
         spec,
         python=replace(spec.python, path=""),

@@ -3,8 +3,6 @@
 `packages` is standard, and any installer can use it. `tool.ort-gpu` holds the rest of the stack.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -61,7 +59,7 @@ def file_name(stack: str, system: str, gpus: str, number: int) -> str:
 
 
 def read_folder(folder: Path) -> list[LockFile]:
-    """Other tools' lock files are passed over."""
+    """Read our lock files in a folder, and pass over those of other tools."""
     found = map(_read, sorted(folder.glob("pylock.*.toml")))
     return [lock for lock in found if lock]
 
@@ -93,7 +91,7 @@ def _read(path: Path) -> LockFile | None:
 
 
 def write(file: LockFile) -> bool:
-    """Returns whether the file changed."""
+    """Write a lock file, and return whether that changed it."""
     import tomli_w
 
     folder, lock = file.path.parent, file.lock

@@ -1,7 +1,5 @@
 """Turns a fleet's plans into lock files, and finds their places among those that are there."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from itertools import count
@@ -18,14 +16,14 @@ from .repository import system_versions
 
 
 def other_owner(folder: Path, source: Path | None) -> Path | None:
-    """The inventory or file of hosts, other than `source`, whose locks the folder holds."""
+    """Return the inventory or file of hosts, other than `source`, whose locks the folder holds."""
     owners = (folder.resolve() / file.made_for for file in read_folder(folder) if file.made_for)
     others = (owner.resolve() for owner in owners if owner.is_file())
     return next((owner for owner in others if not source or owner != source.resolve()), None)
 
 
 def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[LockFile]:
-    """Unless the plans are for `everyone`, a new lock takes no file that other hosts may need."""
+    """Make the plans' lock files. Unless they cover `everyone`, no existing file is replaced."""
     files: dict[tuple[Path, object], LockFile] = {}
     for plan in plans:
         folder = lock_folder(plan.settings)

@@ -1,7 +1,5 @@
 """The files of one stack."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
@@ -22,7 +20,7 @@ def cuda_projects(major: int) -> tuple[str, ...]:
 
 
 def application_question(application: Application, kind: Kind, index: str | None) -> Question:
-    """The GPU wheel stands in for the CPU one, which would overwrite it."""
+    """Ask for the application's packages, without the CPU wheel that would overwrite ours."""
     return Question(
         kind,
         index,
@@ -41,7 +39,7 @@ def lock_stack(
     ort_url: str | None,
     by_hand: Mapping[str, str],
 ) -> Lock:
-    """`question` is the application's. `ort_url` is the wheel's file, if no index has it."""
+    """Pin the application's packages with the stack's. `ort_url` is a wheel that no index has."""
     build, major = spec.wheel.build, spec.cuda.version.major
     own = [f"onnxruntime-gpu @ {ort_url}" if ort_url else f"onnxruntime-gpu=={build.version}"]
     excludes = question.excludes

@@ -1,7 +1,5 @@
 """A standalone CPython, which uv fetches and checks here, packed for a host."""
 
-from __future__ import annotations
-
 import tarfile
 
 from packaging.version import Version
@@ -15,7 +13,7 @@ from .uv import run_uv
 
 @once
 def standalone_python(version: Version, arch: str) -> Artifact:
-    """UV_PYTHON_INSTALL_MIRROR and uv's other settings apply. The controller keeps the result."""
+    """Fetch a Python with uv, whose settings apply, and keep it packed in the cache."""
     key = f"cpython-{version}-linux-{arch}-gnu"
     packed = cache_dir() / "pythons" / f"{key}.tar.gz"
     if not packed.exists():

@@ -1,7 +1,5 @@
 """What NVIDIA's repository really carries."""
 
-from __future__ import annotations
-
 import fnmatch
 import gzip
 import lzma
@@ -33,7 +31,7 @@ _TIMEOUT = (5.0, 30.0)  # seconds to connect, and of silence; a plan can do with
 def carried_minors(
     host: Host, settings: HostSettings, plan: StackPlan
 ) -> tuple[tuple[Version, ...] | None, list[Finding]]:
-    """Asked once for each stack that needs a new generation, with a first plan from the table.
+    """Ask the repository for its CUDA minors, if this first plan could install from it.
 
     None leaves the table's word standing.
     """
@@ -98,7 +96,7 @@ def _index_url(host: Host, settings: HostSettings) -> str | None:
 
 @once
 def _index(url: str) -> dict[str, list[str]]:
-    """The versions of each package."""
+    """Return the versions of each package."""
     text = _read(url)
     if not url.endswith(_REPOMD):
         rows = re.findall(r"^Package: (\S+)\n(?:.+\n)*?Version: (\S+)", text, re.M)
@@ -115,7 +113,7 @@ def _index(url: str) -> dict[str, list[str]]:
 
 
 def _minors(names: Collection[str]) -> tuple[Version, ...]:
-    """Those with every runtime library."""
+    """List the CUDA minors for which the repository has every runtime library."""
     runtimes = (re.fullmatch(r"cuda-cudart-(\d+)-(\d+)", name) for name in names)
     minors = sorted(Version(f"{match[1]}.{match[2]}") for match in runtimes if match)
     return tuple(

@@ -1,7 +1,5 @@
 """Reads `ort_requirements`, in the format of pip's requirements files."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
@@ -36,7 +34,7 @@ _BUILT = ("build", "dist", "venv")
 
 @once
 def read_application(given: tuple[str, ...] | Path, arch: str, python: Version) -> Application:
-    """`arch` and `python` decide the markers on a pin of ONNX Runtime."""
+    """Read the requirements. `arch` and `python` decide the markers on a pin of ONNX Runtime."""
     lines: list[str] = []
     constraints: list[str] = []
     hashes: list[tuple[str, str]] = []
@@ -72,7 +70,7 @@ def _file(path: Path, within: tuple[Path, ...]) -> Iterator[tuple[str, Path, boo
 
 
 def _lines(text: str, folder: Path, within: tuple[Path, ...]) -> Iterator[tuple[str, Path, bool]]:
-    """Each line, the folder that its paths start from, and whether it is only a constraint."""
+    """Yield each line, the folder that its paths start from, and whether it is a constraint."""
     for raw in re.sub(r"\\[ \t]*\n", " ", text).splitlines():
         line = " ".join(re.sub(r"(^|\s)#.*", "", raw).split())
         line = re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], match[0]), line)
@@ -92,7 +90,7 @@ def _lines(text: str, folder: Path, within: tuple[Path, ...]) -> Iterator[tuple[
 
 
 def _anchored(line: str, folder: Path) -> tuple[str, str | None]:
-    """A line that names a local file or project: with its full address, and its content's hash."""
+    """If a line names a local file or project, give it a full address and hash its content."""
     match = _PATH.fullmatch(line)
     assert match
     text = match["path"]
@@ -125,7 +123,7 @@ def _content_hash(path: Path) -> str:
 
 
 def _listed_by_git(folder: Path) -> list[Path]:
-    """The project's own word on what is source, where it has one."""
+    """List the files that git takes for the project's source, if it is in a repository."""
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     try:
         listing = subprocess.run(command, cwd=folder, capture_output=True, timeout=60).stdout
@@ -145,7 +143,7 @@ def _is_debris(file: Path) -> bool:
 
 
 def _parsed(line: str) -> Requirement | None:
-    """None for an option, or an address without a name."""
+    """Parse a requirement, or return None for an option or an address without a name."""
     if line[0] == "-" or re.match(r"[\w+]+://", line):
         return None
     try:

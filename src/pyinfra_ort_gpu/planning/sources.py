@@ -4,8 +4,6 @@ Pure Python becomes a wheel here. Anything with compiled code stays a source pac
 the host can build it for itself.
 """
 
-from __future__ import annotations
-
 import shutil
 import sys
 import tarfile
@@ -48,7 +46,7 @@ def build_sdist(sdist: Path, index: str | None) -> Artifact:
 
 
 def check_out(vcs: dict[str, Any], requirements: tuple[str, ...]) -> Path:
-    """uv reports the repository without its credentials, which the requirement has."""
+    """Check out a commit that uv chose, with the credentials that the requirement holds."""
     url = vcs["url"]
     for word in " ".join(requirements).split():
         address = word.partition("git+")[2]

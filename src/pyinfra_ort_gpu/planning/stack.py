@@ -1,7 +1,5 @@
 """Plans a stack that needs a new generation: the part of planning that uses the network."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from packaging.version import Version
@@ -25,7 +23,7 @@ from .repository import carried_minors
 
 
 class StackPlanner:
-    """Unless `thorough`, it fetches no file that the settings do not name, and locks nothing."""
+    """Plans a new generation. Unless `thorough`, it fetches little and locks nothing."""
 
     def __init__(
         self, host: Host, shared: HostSettings, settings: StackSettings, thorough: bool
@@ -71,7 +69,7 @@ class StackPlanner:
         return self._locked(plan, supply, question)
 
     def _resolve(self, supply: Supply) -> StackPlan:
-        """Resolves again each time that the choice rests on something that can be looked at."""
+        """Resolve, and again whenever the choice rests on a wheel that has yet to be inspected."""
         while True:
             plan = resolve_stack(self.host, self.settings, supply)
             if not plan.spec or not self.thorough:
@@ -91,7 +89,7 @@ class StackPlanner:
                 supply = replace(supply, absent=(*supply.absent, wheel))
 
     def _gone(self, wheel: Wheel) -> bool:
-        """A build of ours that neither the controller nor the host still has."""
+        """Say whether this is a build of ours that the controller and the host have lost."""
         on_host = wheel.build.files[0].sha256 in self.host.prefix.shipped
         return bool(wheel.recipe) and not on_host and not wheels.cached_file(wheel)
 
@@ -108,7 +106,7 @@ class StackPlanner:
         return question
 
     def _locked(self, plan: StackPlan, supply: Supply, question: Question) -> StackPlan:
-        """Packages that were added by hand come along, if they can."""
+        """Add the lock to a plan. Packages that were added by hand come along, if they can."""
         by_hand = added_by_hand(plan.installed) if plan.installed else {}
         lock = self._lock(plan, supply, question, {})
         asked_for = {package.name for package in lock.packages}

@@ -1,7 +1,5 @@
 """Runs the controller's uv."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -40,7 +38,7 @@ def run_program(
 
 
 def run_uv(arguments: Sequence[str], failure: Finding, cwd: Path, index: str | None = None) -> None:
-    """The index goes in a variable, so that its password is in no process list."""
+    """Run uv. The index goes in a variable, so that its password is in no process list."""
     environment = {}
     if index and (folder := local_path(index)):
         arguments = [*arguments, "--no-index", "--find-links", str(folder)]

@@ -1,7 +1,5 @@
 """Wheels that the index lacks: `ort_wheel`, the feeds' and JetPack's. Inspected before use."""
 
-from __future__ import annotations
-
 import re
 import zipfile
 from contextlib import suppress
@@ -22,7 +20,7 @@ from ..support.text import redact
 
 @once
 def own_wheel(source: str, installed: Wheel | None) -> Wheel:
-    """The installed one is not fetched or inspected again."""
+    """Fetch and inspect `ort_wheel`, unless it is the wheel that is installed."""
     path = local_path(source)
     sha256 = sha256_file(path) if path else source.rpartition("#sha256=")[2].lower()
     if installed and installed.build.files[0].sha256 == sha256:
@@ -32,7 +30,7 @@ def own_wheel(source: str, installed: Wheel | None) -> Wheel:
 
 @once
 def inspected(declared: Wheel, mirror: str | None) -> Wheel | None:
-    """None if its feed does not have it after all."""
+    """Fetch and measure a declared wheel. Return None if its feed does not have it after all."""
     if not declared.feed:
         return replace(declared, build=measured(_fetch_listed(declared, mirror)), measured=True)
     if not (file := _on_feed(declared, mirror)):
@@ -58,7 +56,7 @@ def wheel_file(wheel: Wheel, own: str | None, mirror: str | None) -> Path:
 
 
 def _on_feed(wheel: Wheel, mirror: str | None) -> IndexFile | None:
-    """The feed is only listed. As an extra index, it could lose to the file of the same name."""
+    """Look a wheel up on its feed. As an extra index, it could lose to a file of that name."""
     build = wheel.build
     offered = list_wheels("onnxruntime-gpu", mirror or feed_index(wheel.feed))
     if mirror and not offered and not local_path(mirror):
@@ -75,7 +73,7 @@ def _on_feed(wheel: Wheel, mirror: str | None) -> IndexFile | None:
 
 
 def _fetch_own(source: str, sha256: str) -> Path:
-    """Some hosts serve a wheel under a name that says nothing, so the name is taken from inside."""
+    """Fetch a wheel and name it from its content, as some servers give it a meaningless name."""
     path = fetch(source.partition("#sha256=")[0], sha256)
     with suppress(zipfile.BadZipFile, StopIteration), zipfile.ZipFile(path) as archive:
         record = next(name for name in archive.namelist() if name.endswith(".dist-info/WHEEL"))

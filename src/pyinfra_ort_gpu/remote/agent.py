@@ -1,7 +1,5 @@
 """Sends a request to the `onhost` package on a host, and returns its answer."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import json
@@ -68,7 +66,7 @@ class Agent:
         )
 
     def call(self, task: Task[Request, Answer], request: Request, limit: int = 0) -> Answer:
-        """Raises FindingError if the task fails, or takes over `limit` or `ort_timeout` seconds."""
+        """Run a task within `limit` or `ort_timeout` seconds. A failure raises FindingError."""
         if not self.python:
             message = "The host has no Python 3.6 or later."
             raise FindingError(

@@ -1,7 +1,5 @@
 """The one thing that this tool needs of a connection."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -33,7 +31,7 @@ class Remote(Protocol):
         listen: tuple[str, Callable[[str], None]] | None = None,
         label: str = "",
     ) -> Output:
-        """Raises FindingError when the host is lost, or silent for `silence` seconds.
+        """Run a command. Raises FindingError if the host is lost, or silent for `silence` seconds.
 
         `listen` is a token, and a function that at once gets the rest of each line that holds it.
         Only such lines break the silence. A verbose run shows `label` in place of the command.

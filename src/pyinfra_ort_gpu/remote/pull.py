@@ -1,7 +1,5 @@
 """Fetches a file from a host into the controller's cache, in pieces and from where it got to."""
 
-from __future__ import annotations
-
 import base64
 import binascii
 import time

@@ -4,8 +4,6 @@ Those that it cannot download go in pieces through the shell's standard input, w
 every connector and with sudo, and leaves nothing in /tmp.
 """
 
-from __future__ import annotations
-
 import base64
 import time
 from collections.abc import Iterable, Iterator
@@ -76,7 +74,7 @@ def unpack_python(agent: Agent, archive: Artifact, interpreter: str) -> None:
 
 
 def _host_fetches(agent: Agent, file: Artifact, url: str, path: str) -> bool:
-    """It spares the controller's uplink, which a whole fleet would share."""
+    """Have the host download a file itself, which spares the controller's uplink."""
     address, login = split_login(url)
     job = protocol.Fetch(url=address, login=login, sha256=file.sha256, path=path)
     return bool(agent.python and agent.call(protocol.FETCH, job))
@@ -121,7 +119,7 @@ def _send(agent: Agent, file: Artifact, source: Path, folder: str) -> None:
 
 
 def _timed(agent: Agent, command: str, lines: list[str], piece: int) -> tuple[str, int]:
-    """Sizes the next piece to take a fraction of the time after which a host counts as lost."""
+    """Send a piece, and size the next to take well under `ort_response_timeout`."""
     started = time.monotonic()
     answer = _shell(agent, command, lines)
     rate = piece / max(time.monotonic() - started, 0.001)

@@ -1,7 +1,5 @@
 """The builds from source that a host could make."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,7 +20,7 @@ from .model import Blocker, Request
 
 
 def build_candidates(request: Request) -> list[Wheel]:
-    """For each release, one for each CUDA major and cuDNN major; the newest first."""
+    """List possible builds, newest first: one for each release, CUDA major and cuDNN major."""
     wheels, jetpack = [], request.jetpack
     # The minor that a published wheel was built with is known to compile its release.
     built_with: defaultdict[Version, frozenset[Version]] = defaultdict(frozenset)
@@ -39,7 +37,7 @@ def build_candidates(request: Request) -> list[Wheel]:
 
 
 def recipe_holds(wheel: Wheel, settings: StackSettings) -> bool:
-    """Whether the settings still describe the way in which a wheel was built."""
+    """Say whether the settings still describe the way in which a wheel was built."""
     recipe = wheel.recipe
     if not recipe or not settings.build:
         return True
@@ -47,7 +45,7 @@ def recipe_holds(wheel: Wheel, settings: StackSettings) -> bool:
 
 
 def build_blockers(request: Request, wheel: Wheel) -> Iterator[Blocker]:
-    """What keeps a host from compiling a wheel that is yet to be built."""
+    """Yield what keeps a host from compiling a wheel that is yet to be built."""
     host, cuda = request.host, wheel.build.cuda
     needs = needs_of(wheel.build.version)
     assert needs
@@ -71,7 +69,7 @@ def build_blockers(request: Request, wheel: Wheel) -> Iterator[Blocker]:
 
 
 def toolkit_for(host: Host, settings: StackSettings, cuda: Version) -> Toolkit | None:
-    """The host's toolkit of this minor, if it has one with nvcc."""
+    """Return the host's toolkit of this minor, if it has one with nvcc."""
     return next((t for t in _toolkits(host, settings) if t.version == cuda), None)
 
 
@@ -103,7 +101,7 @@ def _obtainable(request: Request) -> list[Version]:
 
 
 def _minors(request: Request, needs: Needs, proven: frozenset[Version]) -> list[Version]:
-    """The best minor of each major. Where none will do, one that shows what is lacking."""
+    """Pick the best CUDA minor of each major. If none will do, pick one that shows the lack."""
     usable = [cuda for cuda in _obtainable(request) if needs.cuda.allows(cuda)]
     usable.sort(
         key=lambda cuda: (
@@ -119,7 +117,7 @@ def _minors(request: Request, needs: Needs, proven: frozenset[Version]) -> list[
 
 
 def _has_compiler(request: Request, needs: Needs, cuda: Version) -> bool:
-    """On a distribution that the table lacks, the host is asked before the build starts."""
+    """Say whether the distribution has a GCC for the build. An unknown one is asked later."""
     known = compilers(request.platform)
     return not known or any(major in known for major in gcc_range(needs, cuda))
 

@@ -1,7 +1,5 @@
 """The system packages that a host must install before it can compile ONNX Runtime."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatch
@@ -17,7 +15,7 @@ from .system_packages import toolkit_package
 
 
 def build_need(host: Host, stack: StackPlan) -> Need | None:
-    """Without root nothing can be installed, and the build itself will name what it lacks."""
+    """List what a build needs installed. Without root, the build itself names what it lacks."""
     spec, platform = stack.spec, platform_of(host)
     if not spec or not spec.wheel.recipe or spec.wheel.measured or not (host.root and platform):
         return None
@@ -49,7 +47,7 @@ def gcc_majors(host: Host, spec: Spec) -> list[int]:
 
 
 def header_packages(host: Host, spec: Spec, dev: str) -> Iterator[Package]:
-    """The headers must be those of the installed libraries, which may not be the newest."""
+    """Yield the missing headers' packages, in the versions of the installed libraries."""
     cudnn, cuda = spec.cudnn.version, spec.cuda.version.major
     if (spec.cudnn.folder or "").startswith("/usr/lib") and not _has_header(host, "*cudnn.h"):
         variant = f"+cuda{cuda}.*" if cudnn.major == 8 and not host.jetson else ""

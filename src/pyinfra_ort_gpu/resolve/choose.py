@@ -1,7 +1,5 @@
 """The best of the wheels that fit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -27,7 +25,7 @@ class Choice:
 
 
 def choose(request: Request) -> Choice:
-    """A build is tried only when no published wheel fits."""
+    """Choose the best wheel. A build is tried only when no published wheel fits."""
     published = _with_any_python(request, candidates(request))
     if published.best or not request.settings.build or request.supply.own_wheel:
         return published
@@ -40,7 +38,7 @@ def choose_build(request: Request) -> Choice:
 
 
 def _with_any_python(request: Request, wheels: list[Wheel]) -> Choice:
-    """A standalone Python is tried only when nothing fits without one."""
+    """Choose among the wheels. A standalone Python is tried only if nothing fits without one."""
     own = python_options(request, standalone=False)
     choice = _choose(request, wheels, own, {})
     if choice.best:
@@ -51,7 +49,7 @@ def _with_any_python(request: Request, wheels: list[Wheel]) -> Choice:
 
 
 def candidates(request: Request) -> list[Wheel]:
-    """The wheels that the settings allow, newest first."""
+    """Return the wheels that the settings allow, newest first."""
     supply, jetpack = request.supply, request.jetpack
     if supply.own_wheel:
         wheels = [supply.own_wheel]
@@ -76,7 +74,7 @@ def _as_known(request: Request, wheels: list[Wheel]) -> list[Wheel]:
 
 
 def _identity(wheel: Wheel) -> object:
-    """What stays the same when an unmeasured wheel is inspected."""
+    """Return what stays the same when an unmeasured wheel is inspected."""
     build = wheel.build
     if wheel.recipe:
         return wheel.recipe, build.version, build.cudnn_major
@@ -86,7 +84,7 @@ def _identity(wheel: Wheel) -> object:
 
 
 def _as_pinned(request: Request, wheel: Wheel) -> bool:
-    """Whether it is a release for a CUDA and a cuDNN that the settings call for."""
+    """Say whether a wheel is for a CUDA and a cuDNN that the settings call for."""
     cudnn, major = request.settings.cudnn, wheel.build.cudnn_major
     releases = (r.version for r in request.supply.catalog.cudnn if r.version.major == major)
     fits_cudnn = cudnn.allows(Version(str(major))) or any(map(cudnn.allows, releases))
@@ -139,7 +137,7 @@ def _choose(
 
 
 def _installed_release(request: Request, wheels: list[Wheel]) -> list[Wheel]:
-    """The installed file, which the catalogue need not know; then its twins for other Pythons."""
+    """List the installed wheel, and then the same release's wheels for other Pythons."""
     if not request.kept or not allowed(request, kept := request.kept.wheel):
         return []
     if own := request.supply.own_wheel:

@@ -1,7 +1,5 @@
 """Where a wheel's CUDA libraries come from, and which minor."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from packaging.version import Version
@@ -18,7 +16,7 @@ from .model import Blocker, Request
 def choose_cuda(
     request: Request, build: OrtBuild, kept: CudaChoice | None
 ) -> tuple[CudaChoice, list[str]] | Blocker:
-    """The choice, and why any source before it was passed over."""
+    """Choose a wheel's CUDA, with notes on why any earlier source was passed over."""
     passed: list[Blocker] = []
     if (brought := request.supply.brought) and _sources(request, kept) != ["wheels"]:
         found = f"{brought.by} brings NVIDIA's wheels, and one process cannot hold both"
@@ -60,7 +58,7 @@ def _sources(request: Request, kept: CudaChoice | None) -> list[CudaSource]:
 
 
 def _suits(request: Request, build: OrtBuild, cuda: Version) -> bool:
-    """Whether a minor would do, leaving aside that it may be older than the wheel's."""
+    """Say whether a minor would do, leaving aside that it may be older than the wheel's."""
     return (
         cuda.major == build.cuda.major
         and request.settings.cuda.allows(cuda)

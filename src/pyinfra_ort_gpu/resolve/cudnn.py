@@ -1,7 +1,5 @@
 """Which cuDNN a stack gets: JetPack's, one that the host has, or NVIDIA's wheel."""
 
-from __future__ import annotations
-
 from packaging.version import Version
 
 from ..catalog.cuda import cudnn_objection

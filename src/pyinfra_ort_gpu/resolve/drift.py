@@ -1,7 +1,5 @@
 """How an installed stack differs from what was built."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from dataclasses import replace
@@ -22,7 +20,7 @@ _FIRST_DIGEST = (
 
 
 def damage(installed: InstalledStack) -> list[str]:
-    """What only a new generation can mend."""
+    """List the harm to a stack that only a new generation can mend."""
     if not installed.manifest:
         return ["its manifest cannot be read"] if installed.current else []
     found = dict(installed.distributions)
@@ -41,7 +39,7 @@ def damage(installed: InstalledStack) -> list[str]:
 
 
 def added_by_hand(installed: InstalledStack) -> dict[str, str]:
-    """Names and versions of the packages that the settings did not ask for."""
+    """Return the name and version of each installed package that the settings did not ask for."""
     if not installed.manifest:
         return {}
     lock = installed.manifest.lock
@@ -114,7 +112,7 @@ def is_held(installed: InstalledStack, settings: StackSettings, supply: Supply) 
 
 
 def _as_digested(settings: StackSettings, supply: Supply) -> dict[str, object]:
-    """A setting that names files counts by their content, wherever they lie."""
+    """Return the settings' values. One that names files counts by their content."""
     return vars(settings) | {
         "requirements": supply.application.digest,
         "wheel": supply.own_wheel and supply.own_wheel.build.files[0].sha256,

@@ -1,7 +1,5 @@
 """Which driver a host gets from deploys/driver.py, if any."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
@@ -17,7 +15,7 @@ from .target import driver_findings
 
 
 def plan_driver(host: Host, settings: HostSettings) -> Plan:
-    """Raises FindingError for a host that cannot be given one."""
+    """Plan the host's driver. Raises FindingError for a host that cannot be given one."""
     _check_kind(host)
     record, trouble = read_record(host), driver_findings(host)
     causes = {finding.code for finding in trouble if finding.severity == "error"}
@@ -64,7 +62,7 @@ def _check_kind(host: Host) -> None:
 
 
 def _present_branch(host: Host) -> int | None:
-    """Of the libraries, which after an upgrade are ahead of the loaded module."""
+    """Return the branch of the installed libraries, which an upgrade puts ahead of the module's."""
     names = (re.search(r"\.so\.(\d{3})\.", path) for path in host.driver.libcuda)
     on_disk = [int(match[1]) for match in names if match]
     loaded = int(host.driver.version.partition(".")[0]) if host.driver.version else None
@@ -74,7 +72,7 @@ def _present_branch(host: Host) -> int | None:
 def _choose(
     host: Host, settings: HostSettings, branch: int | None, module: str | None
 ) -> DriverPlan:
-    """`branch` and `module` are what the host has, which holds where the settings say nothing."""
+    """Choose the packages. The host's `branch` and `module` hold where the settings are silent."""
     recipe, default = _recipe(host)
     families = [gpu_family(gpu.capability) for gpu in host.pci_gpus if gpu.capability]
     lasts = [family.last_driver for family in families if family.last_driver]
@@ -114,7 +112,7 @@ def _choose(
 
 
 def _recipe(host: Host) -> tuple[dict[str, Any], int]:
-    """With its default branch."""
+    """Return the distribution's row of driver.toml, and its default branch."""
     if platform := platform_of(host):
         for row in table("driver")["recipe"]:
             if row["id"] == platform.id and platform.version in row.get(

@@ -1,7 +1,5 @@
 """What a stack may hold beside the wheel: the C API, and TensorRT."""
 
-from __future__ import annotations
-
 from fnmatch import fnmatch
 
 from packaging.version import Version
@@ -68,7 +66,7 @@ def choose_tensorrt(
 
 
 def _rival(request: Request, choice: TensorRtChoice, cuda_major: int) -> str | None:
-    """Another stack whose TensorRT these packages would replace."""
+    """Find another stack whose TensorRT these packages would replace."""
     for stack in request.host.prefix.stacks:
         spec = stack.manifest.spec if stack.manifest else None
         if not spec or not spec.tensorrt or stack.name == request.settings.name:
@@ -86,7 +84,7 @@ def _rival(request: Request, choice: TensorRtChoice, cuda_major: int) -> str | N
 def _on_server(
     request: Request, major: int, releases: str, kept: TensorRtChoice | None
 ) -> TensorRtChoice | Blocker:
-    """Root takes NVIDIA's packages, since only their names tell which CUDA they are for."""
+    """Choose a server's TensorRT. Root takes packages, as only their versions name the CUDA."""
     host, platform = request.host, request.platform
     options = [
         TensorRtChoice(major, releases, "existing", found.folder)
@@ -114,7 +112,7 @@ def tensorrt_sonames(spec: Spec) -> list[str]:
 
 
 def tensorrt_packages(spec: Spec) -> list[Package]:
-    """One name serves every CUDA, and an upgrade would move to the newest: so they are held."""
+    """List TensorRT's packages. They are held, since an upgrade would move to the newest CUDA."""
     tensorrt = spec.tensorrt
     if not tensorrt or tensorrt.source == "existing":
         return []

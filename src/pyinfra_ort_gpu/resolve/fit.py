@@ -1,7 +1,5 @@
 """Whether one wheel fits one host, and with which Python, CUDA and cuDNN."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -24,7 +22,7 @@ _NO_EXEC_STACK = Version("2.41")  # from here, dlopen refuses a library that ask
 
 
 def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fit | list[Blocker]:
-    """The stack that the wheel would make, or everything that stands in its way."""
+    """Return the stack that the wheel would make, or everything that stands in its way."""
     unbuilt = wheel.recipe and not wheel.measured
     if unbuilt and (unbuildable := list(build_blockers(request, wheel))):
         return unbuildable
@@ -67,7 +65,7 @@ def python_for(wheel: Wheel, pythons: list[PythonChoice]) -> PythonChoice | None
 def _libraries(
     request: Request, build: OrtBuild, kept: Spec | None
 ) -> tuple[CudaChoice, CudnnChoice, tuple[str, ...]] | list[Blocker]:
-    """CUDA and cuDNN, with notes on why any source was passed over."""
+    """Choose CUDA and cuDNN, with notes on why any source was passed over."""
     if not cuda_allowed(request, build):
         found = f"ort_cuda is {request.settings.cuda}"
         return [Blocker("no-wheel", "need", f"CUDA {build.cuda.major}", found=found)]
@@ -158,7 +156,7 @@ def cuda_allowed(request: Request, build: OrtBuild) -> bool:
 
 
 def _unserved(request: Request, build: OrtBuild) -> Blocker | None:
-    """A GPU for which no cuBLAS of the wheel's CUDA major has code."""
+    """Object if no cuBLAS of the wheel's CUDA major has code for one of the GPUs."""
     for capability in request.target.capabilities:
         family = gpu_family(capability)
         if not family.cuda.allows(build.cuda) and not any(

@@ -1,7 +1,5 @@
 """Whether a binary has code for a GPU, by NVIDIA's compatibility rules."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cache
 
@@ -15,8 +13,11 @@ from .model import Kernels
 def code_for(
     sass: tuple[str, ...], ptx: tuple[str, ...], capability: Version, tegra: bool = False
 ) -> Kernels | None:
-    """Plain or `f` SASS serves later minors of its major, `a` serves one architecture only, and
-    plain PTX serves all later GPUs. On Tegra, only code for that very GPU counts."""
+    """Say whether a binary has native code for a GPU, code that the driver compiles, or none.
+
+    Plain or `f` SASS serves later minors of its major, `a` serves one architecture only, and plain
+    PTX serves all later GPUs. On Tegra, only code for that very GPU counts.
+    """
     gpu = (capability.major, capability.minor)
 
     def serves(target: str, forward: bool) -> bool:
@@ -31,11 +32,11 @@ def code_for(
 
 
 def kernels_for(build: OrtBuild, capabilities: Iterable[Version], tegra: bool = False) -> Kernels:
-    """Whether the driver must compile for any of these GPUs."""
+    """Say whether the driver must compile for any of these GPUs."""
     kinds = {code_for(build.sass, build.ptx, capability, tegra) for capability in capabilities}
     return "jit" if "jit" in kinds else "native"
 
 
 def architecture(capability: Version) -> str:
-    """8.7 is "87"."""
+    """Spell a compute capability as nvcc does: 8.7 becomes "87"."""
     return f"{capability.major}{capability.minor}"

@@ -1,7 +1,5 @@
 """The resolver's inputs and results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,7 +23,7 @@ Kernels = Literal["native", "jit"]
 
 @dataclass(frozen=True)
 class Application:
-    """`ort_requirements`, read."""
+    """The user's packages, as read from `ort_requirements`."""
 
     lines: tuple[str, ...] = ()  # in the format of a requirements file, without ORT
     digest: str = ""  # of the lines and of the local files that they name
@@ -46,7 +44,7 @@ class Brought:
 
 @dataclass(frozen=True)
 class Supply:
-    """What can be had for one stack."""
+    """The wheels, requirements and repositories from which one stack can be made."""
 
     catalog: Catalog
     application: Application = Application()
@@ -91,8 +89,10 @@ class Request:
         return find_jetpack(self.host.jetson.l4t) if self.host.jetson else None
 
     def recall(self, question: Hashable, work_out: Callable[[], T]) -> T:
-        """Dozens of releases ask the same few questions of a host. `question` holds all that the
-        answer depends on, besides this request."""
+        """Remember an answer, since dozens of releases ask the same few questions of a host.
+
+        `question` must hold all that the answer depends on, besides this request.
+        """
         if (answer := self._answers.get(question, self)) is self:
             answer = self._answers[question] = work_out()
         return cast(T, answer)
@@ -144,7 +144,7 @@ class StackPlan:
 
 @dataclass(frozen=True)
 class Plan(HostFindings):
-    """One host's."""
+    """What a run will do on one host: to each of its stacks, and to its system."""
 
     host: Host
     settings: HostSettings

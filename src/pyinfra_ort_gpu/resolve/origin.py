@@ -1,7 +1,5 @@
 """Settings that made a stack and that this command cannot see, such as keyword arguments."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 

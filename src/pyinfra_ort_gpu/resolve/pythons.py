@@ -1,7 +1,5 @@
 """The interpreters that a stack may use."""
 
-from __future__ import annotations
-
 from packaging.version import Version
 
 from ..model.host import Host
@@ -13,7 +11,7 @@ _STANDALONE = tuple(Version(f"3.{number}") for number in range(20, 7, -1))
 
 
 def python_options(request: Request, standalone: bool) -> list[PythonChoice]:
-    """Best first: the installed stack's, the host's, the distribution's, then standalone ones."""
+    """List interpreters, best first: the stack's, the host's, packaged and standalone ones."""
     host, wanted = request.host, request.settings.python
     if isinstance(wanted, str):
         return [PythonChoice(p.version, p.path) for p in host.pythons if p.asked == wanted]

@@ -1,7 +1,5 @@
 """Puts a choice, or the lack of one, into words."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from packaging.version import Version
@@ -17,7 +15,7 @@ _DISTANCE = {"no-wheel": 100, "no-kernel-image": 10}
 
 
 def why_others_lost(choice: Choice) -> list[str]:
-    """One sentence for each blocker, with the releases that it stops."""
+    """Write one sentence for each blocker, with the releases that it stops."""
     return [*_sentences(choice.lost), *(f"From source, {s}" for s in _sentences(choice.unbuilt))]
 
 
@@ -86,7 +84,7 @@ def why_this(request: Request, fit: Fit) -> list[str]:
 
 
 def refusal(request: Request, choice: Choice) -> list[Finding]:
-    """Every blocker of the release that comes nearest, and what would work."""
+    """Explain a refusal by every blocker of the nearest release, and say what would work."""
     findings = []
     if lost := choice.unbuilt or choice.lost:
         wheel, blockers = min(

@@ -1,7 +1,5 @@
 """The one finding that concerns a fleet rather than a host."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from ..model.findings import Finding, warning
@@ -9,7 +7,7 @@ from ..support.wording import some
 
 
 def fleet_skew(releases: Mapping[str, Mapping[str, object]]) -> list[Finding]:
-    """`releases` gives each host's ORT release by stack name."""
+    """Warn of stacks whose release differs between hosts. `releases` is by host, then by stack."""
     hosts: dict[str, dict[str, list[str]]] = {}
     for host, stacks in releases.items():
         for name, release in stacks.items():

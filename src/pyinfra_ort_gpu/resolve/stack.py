@@ -1,7 +1,5 @@
 """The plan for one stack on one host."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator
 from dataclasses import replace
@@ -99,7 +97,7 @@ def _obstacles(host: Host, settings: StackSettings) -> Iterator[Finding]:
 
 
 def _no_longer_fits(request: Request, current: Spec) -> list[Finding]:
-    """What has changed on the host, as opposed to in the settings."""
+    """Report a change of the host, as opposed to the settings, that forces a new generation."""
     settings, supply = drift.held_to(current, request.settings, request.supply)
     request = replace(request, settings=settings, supply=supply, kept=current)
     fit = fit_wheel(request, current.wheel, python_options(request, standalone=True))

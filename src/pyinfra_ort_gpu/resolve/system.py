@@ -1,7 +1,5 @@
 """What must change outside the prefix: packages, their repository, and the loader's settings."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +17,7 @@ from .system_record import SystemRecord, read_record
 
 
 def plan_system(plan: Plan) -> Plan:
-    """The plan with its `system` part, for the main job. Also called for described hosts."""
+    """Add to a plan of the main job the system packages and loader settings that it needs."""
     host, record = plan.host, read_record(plan.host)
     stacks: list[StackPlan] = []
     needs: list[Need] = []
@@ -51,7 +49,7 @@ def plan_system(plan: Plan) -> Plan:
 
 
 def plan_restore(plan: Plan) -> Plan:
-    """The same for a removal: the plan's stacks with action "remove" are about to go."""
+    """Add to a removal's plan the changes to the system that it undoes."""
     host, record = plan.host, read_record(plan.host)
     going = {stack.name for stack in plan.stacks if stack.action == "remove"}
     if not host.root:
@@ -117,7 +115,7 @@ def _with_toolkit_warning(stack: StackPlan) -> StackPlan:
 
 
 def _without_loader(plan: Plan, record: SystemRecord) -> Plan:
-    """`isolated` asks nothing of a run that may change nothing outside its prefix."""
+    """Leave the loader alone, which is an error unless `ort_ld_so` is `isolated`."""
     mode = plan.settings.ld_so
     if mode == "isolated":
         return replace(plan, system=SystemPlan())
@@ -173,7 +171,7 @@ def _exposes(host: Host, record: SystemRecord, strict: bool, homes: Sequence[str
 
 
 def _has_escaped(host: Host, record: SystemRecord) -> bool:
-    """Whether one of our toolkits was registered behind the guard's back, as by plain rpm."""
+    """Say whether one of our toolkits was registered behind the guard's back, as by plain rpm."""
     link = host.loader.cuda_link
     if link in record.toolkits and link != record.cuda_link:
         return True

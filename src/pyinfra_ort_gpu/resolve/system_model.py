@@ -1,7 +1,5 @@
 """The part of a plan that lies outside the prefix."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

@@ -1,7 +1,5 @@
 """The system packages that a stack is made of, and which of them a host lacks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -21,7 +19,7 @@ _Part = tuple[Package, list[str]]  # a package, and the paths at which its missi
 
 
 def spec_packages(host: Host, spec: Spec) -> tuple[Package, ...]:
-    """All that the spec takes from the host's package manager, installed or not."""
+    """Return all that the spec takes from the host's package manager, installed or not."""
     packages = []
     if spec.cuda.source in ("packages", "jetpack"):
         sonames = [*sorted(cuda_sonames(spec.wheel.build)), *companion_libraries(spec.cuda.version)]
@@ -35,7 +33,7 @@ def spec_packages(host: Host, spec: Spec) -> tuple[Package, ...]:
 
 
 def toolkit_package(cuda: Version) -> Package:
-    """The whole toolkit of a minor, with nvcc and without a driver."""
+    """Return the whole toolkit of a minor, with nvcc and without a driver."""
     return Package(f"cuda-toolkit-{cuda.major}-{cuda.minor}")
 
 
@@ -49,7 +47,7 @@ def find_need(host: Host, stack: StackPlan, record: SystemRecord) -> Need | None
 
 
 def as_locked(packages: Iterable[Package], stack: StackPlan) -> tuple[Package, ...]:
-    """A lock never moves a package that is installed: the current generation may be using it."""
+    """Add the lock's versions, which apply only to packages that the host does not have yet."""
     versions = dict(stack.lock.system) if stack.lock else {}
     return tuple(replace(package, locked=versions.get(package.name, "")) for package in packages)
 
@@ -103,7 +101,7 @@ def _cudnn_package(spec: Spec) -> Package:
 
 
 def _cudnn(host: Host, spec: Spec) -> Iterator[_Part]:
-    """Only JetPack's is a package to install: elsewhere a missing cuDNN comes as a wheel."""
+    """Yield JetPack's cuDNN package if parts are missing. Elsewhere cuDNN comes as a wheel."""
     if spec.cuda.source != "jetpack":
         return
     present = {
@@ -114,7 +112,7 @@ def _cudnn(host: Host, spec: Spec) -> Iterator[_Part]:
 
 
 def _tensorrt(host: Host, stack: StackPlan) -> Iterator[_Part]:
-    """TensorRT's files do not tell which CUDA they are for, but a stack that uses them does."""
+    """Yield TensorRT's packages, unless a stack shows that the right ones are installed."""
     spec = stack.spec
     if not spec or not spec.tensorrt or stack.action == "keep":
         return

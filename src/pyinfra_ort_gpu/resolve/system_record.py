@@ -1,7 +1,5 @@
 """Reads a host's record of changes outside the prefix. `onhost.system.record` writes it."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Whether a host can take any stack, and which GPUs a stack must serve."""
 
-from __future__ import annotations
-
 import re
 import shlex
 
@@ -14,7 +12,7 @@ from .model import Target
 
 
 def check_host(host: Host) -> list[Finding]:
-    """What rules out every stack."""
+    """Find the faults of a host that rule out every stack."""
     findings = []
     if host.glibc is None:
         findings.append(
@@ -67,7 +65,7 @@ def _check_jetson(host: Host, jetson: Jetson) -> list[Finding]:
 
 
 def find_target(host: Host, settings: StackSettings) -> tuple[Target, list[Finding]]:
-    """With an error among the findings, the target is of no use."""
+    """Find the GPUs that a stack must serve. After an error finding, the target is of no use."""
     trouble = driver_findings(host)
     blocked = any(finding.severity == "error" for finding in trouble)
     if host.gpus and not blocked:
@@ -91,7 +89,7 @@ def find_target(host: Host, settings: StackSettings) -> tuple[Target, list[Findi
 
 
 def driver_findings(host: Host) -> list[Finding]:
-    """What is wrong with the driver, as far as a survey can tell."""
+    """Return what is wrong with the driver, as far as a survey can tell."""
     driver = host.driver
     if host.jetson or driver.smi == "ok":
         return []

@@ -1,7 +1,5 @@
 """Plans for the jobs on installed stacks: verify, roll back, remove."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ..model.findings import FindingError, causes_first, error, has_error
@@ -15,7 +13,7 @@ from .target import check_host, find_target
 
 
 def as_installed(host: Host, settings: StackSettings) -> StackPlan:
-    """A plan to leave a stack as it is, whatever the settings would choose."""
+    """Plan to leave a stack as it is, whatever the settings would choose."""
     installed = host.prefix.stack(settings.name)
     target, findings = find_target(host, settings)
     if installed and installed.newer_format:
@@ -50,7 +48,7 @@ def plan_upkeep(host: Host, settings: HostSettings) -> Plan:
 
 
 def plan_rollback(host: Host, settings: HostSettings) -> Plan:
-    """A stack that is already rolled back stays, so that running this twice does not undo it."""
+    """Plan a rollback. A stack that is already rolled back stays, so a repeat does not undo it."""
     _require_one_named(settings, "roll back")
     plan = plan_upkeep(host, settings)
     return replace(plan, stacks=tuple(map(_plan_rollback, plan.stacks)))
@@ -71,7 +69,7 @@ def _plan_rollback(stack: StackPlan) -> StackPlan:
 
 
 def plan_removal(host: Host, settings: HostSettings) -> Plan:
-    """It needs no GPU and no driver."""
+    """Plan to remove the chosen stacks, which needs no GPU and no driver."""
     _require_one_named(settings, "remove")
     stacks = []
     for wanted in settings.chosen:

@@ -1,7 +1,5 @@
 """Host data to settings, with every mistake reported at once."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """Readers of the settings for builds, the C API and TensorRT."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Readers of single values. Each raises ValueError with what it takes instead."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -77,7 +75,7 @@ def stack_names(value: object) -> tuple[str, ...]:
 
 
 def host_path(value: object) -> str:
-    """A path on the host. `~` is the home folder there."""
+    """Read a path on the host, where `~` is the home folder."""
     path = text(value)
     if not path.startswith(("/", "~/")) or ".." in path.split("/") or _BREAKS_LOADER.search(path):
         raise ValueError("a path that starts with / or ~/, without '..', ':', ';' or line breaks")
@@ -88,7 +86,7 @@ def host_path(value: object) -> str:
 
 
 def controller_path(value: object) -> Path:
-    """A path on the controller, from the folder that pyinfra runs in."""
+    """Read a path on the controller, starting from the folder that pyinfra runs in."""
     if "://" in text(value):
         raise ValueError("a path on the controller, not a URL")
     return Path(text(value)).expanduser().absolute()
@@ -126,7 +124,7 @@ def url_or_folder(value: object) -> str:
 
 
 def wheel(value: object) -> str:
-    """A file on the controller, or a URL that ends in its hash."""
+    """Read a file on the controller, or a URL that ends in its hash."""
     if "://" not in text(value):
         return str(controller_file(value))
     if not re.search(r"#sha256=[0-9a-fA-F]{64}$", url(value)):
@@ -154,7 +152,7 @@ def cudnn_version(value: object) -> Wanted:
 
 
 def python(value: object) -> Wanted | str:
-    """A version, or the path of an interpreter."""
+    """Read a version, or the path of an interpreter."""
     if isinstance(value, os.PathLike) or (isinstance(value, str) and "/" in value):
         return host_path(value)
     if isinstance(value, str):
@@ -180,7 +178,7 @@ def _wanted(value: object, known: Iterable[Version]) -> Wanted:
 
 
 def gpus(value: object) -> tuple[str, ...]:
-    """Indexes as nvidia-smi counts them, or UUIDs. Empty means all."""
+    """Read indexes as nvidia-smi counts them, or UUIDs. An empty result means all GPUs."""
     if value == "all":
         return ()
     chosen = tuple(map(str, _several(value)))

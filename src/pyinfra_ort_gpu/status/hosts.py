@@ -1,7 +1,5 @@
 """The status of one host."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +16,7 @@ from .stacks import managed_stack, unmanaged_stack
 
 
 def visit_host(remote: Remote, data: Mapping[str, object]) -> HostStatus:
-    """Runs one command on the host. Whatever goes wrong becomes the host's findings."""
+    """Survey and judge a host with one command. Whatever goes wrong becomes its findings."""
     try:
         try:
             settings = parse_settings(data)
@@ -30,7 +28,7 @@ def visit_host(remote: Remote, data: Mapping[str, object]) -> HostStatus:
 
 
 def assess_host(host: Host, settings: HostSettings) -> HostStatus:
-    """Touches neither the host nor the network. It reads only the files that the settings name."""
+    """Judge a surveyed host. This reads the files that the settings name, and uses no network."""
     findings = check_host(host)
     usable = not has_error(findings)
     # A login that may only read the prefix still learns what a deploy would do.
@@ -55,7 +53,7 @@ def assess_host(host: Host, settings: HostSettings) -> HostStatus:
 def _misconfigured(
     remote: Remote, data: Mapping[str, object], findings: tuple[Finding, ...]
 ) -> HostStatus:
-    """The machine is still shown. Its stacks cannot be judged without their settings."""
+    """Show the machine alone, since its stacks cannot be judged without their settings."""
     settings = HostSettings()
     with suppress(FindingError):
         settings = parse_settings({"ort_response_timeout": data.get("ort_response_timeout")})

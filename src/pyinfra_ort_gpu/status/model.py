@@ -1,7 +1,5 @@
 """What the status says of a stack, a host and a fleet."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -82,7 +80,7 @@ class HostStatus(HostFindings):
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
-        """Without a working driver, the PCI bus still shows them."""
+        """The host's GPUs. Without a working driver, they are read from the PCI bus."""
         return (self.host.gpus or self.host.pci_gpus) if self.host else ()
 
     def to_json(self) -> dict[str, Any]:
@@ -111,7 +109,7 @@ class FleetStatus:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        """Those that belong to no one host."""
+        """The findings that belong to the fleet, and to no one host."""
         return fleet_skew(
             {h.name: {s.name: s.release for s in h.stacks if s.release} for h in self.hosts}
         )

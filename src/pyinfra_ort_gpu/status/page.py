@@ -1,7 +1,5 @@
 """The status as one HTML file that needs no network, and can be read without its script."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from collections import Counter
@@ -53,7 +51,7 @@ def _hash(source: str) -> str:
 
 
 def _faults(fleet: FleetStatus) -> list[tuple[str, str, int]]:
-    """Each code, its worst severity and how many hosts have it, root causes first."""
+    """Return each code, its worst severity and how many hosts have it, root causes first."""
     hosts = Counter(code for host in fleet.hosts for code in {f.code for f in host.faults})
     worst: dict[str, str] = {}
     for finding in causes_first(f for host in fleet.hosts for f in host.faults):
@@ -62,7 +60,7 @@ def _faults(fleet: FleetStatus) -> list[tuple[str, str, int]]:
 
 
 def _sort_keys(status: HostStatus) -> dict[str, object]:
-    """By column. A host with several stacks sorts by its oldest, or its worst."""
+    """Return a host's sort key for each column. With several stacks, the oldest or worst counts."""
     specs = [stack.spec for stack in status.stacks if stack.spec]
     upgrades = [s.upgrade.spec for s in status.stacks if s.upgrade and s.upgrade.spec]
     return {

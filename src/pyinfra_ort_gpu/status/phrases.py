@@ -1,7 +1,5 @@
 """The words that the table and the page share."""
 
-from __future__ import annotations
-
 from ..support.wording import tally
 from .model import HostStatus, StackStatus
 
@@ -15,7 +13,7 @@ def gpus(status: HostStatus) -> list[str]:
 
 
 def driver(status: HostStatus) -> str:
-    """Empty where there is none."""
+    """Name the host's driver or L4T release, or return "" if it has none."""
     host = status.host
     if host and host.jetson:
         return f"L4T {host.jetson.l4t}"
@@ -23,7 +21,7 @@ def driver(status: HostStatus) -> str:
 
 
 def verdict(stack: StackStatus) -> str:
-    """What follows the stack's status word."""
+    """Return what follows the stack's status word."""
     if not stack.verdict:
         return ""
     day = stack.verdict.at.partition("T")[0]
@@ -44,7 +42,7 @@ def marks(stack: StackStatus) -> list[str]:
 
 
 def upgrade(stack: StackStatus) -> str:
-    """A release, "blocked" or "newest"; empty where it cannot be told."""
+    """Return the release on offer, "blocked" or "newest", or "" where that cannot be told."""
     if not stack.upgrade:
         return ""
     if stack.upgrade.spec:

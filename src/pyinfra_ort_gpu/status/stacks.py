@@ -1,7 +1,5 @@
 """The status of one stack: what is installed, whether its verdict stands, and what is to come."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from ..model.findings import Finding, FindingError, causes_first, error, info, warning

@@ -1,7 +1,5 @@
 """What can be had for a stack, as far as that is known without any download."""
 
-from __future__ import annotations
-
 from ..model.host import Host
 from ..planning.host import local_supply
 from ..resolve import StackPlan, Supply
@@ -9,7 +7,7 @@ from ..settings import StackSettings
 
 
 def offline_supply(host: Host, settings: StackSettings) -> Supply | None:
-    """None where `ort_wheel` is the address of a wheel that is not the installed one."""
+    """Gather a supply, or return None if `ort_wheel` would have to be downloaded for that."""
     if not settings.wheel or not settings.wheel.lower().startswith(("http://", "https://")):
         return local_supply(host, settings)
     installed = host.prefix.stack(settings.name)

@@ -1,7 +1,5 @@
 """The status for a terminal. All of it is `Text`, so that Rich reads no markup in it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from rich import box
@@ -75,7 +73,7 @@ def _stack(stack: StackStatus) -> Iterator[Text]:
 
 
 def _print_blockers(console: Console, fleet: FleetStatus) -> None:
-    """Hosts that are held back for the same reasons are listed together."""
+    """Print why newer releases do not fit, once for all the hosts that share the reasons."""
     held: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for host in fleet.hosts:
         for stack in host.stacks:
@@ -91,7 +89,7 @@ def _print_blockers(console: Console, fleet: FleetStatus) -> None:
 
 
 def _print_findings(console: Console, fleet: FleetStatus) -> None:
-    """Each finding once, for all the hosts that have it."""
+    """Print each finding once, for all the hosts that have it."""
     sufferers: dict[Finding, list[str]] = {finding: ["the fleet"] for finding in fleet.findings}
     for host in fleet.hosts:
         for finding in host.findings:

@@ -1,7 +1,5 @@
 """The newer release that a stack could have, and what keeps it from those beyond."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from packaging.version import Version
@@ -16,7 +14,7 @@ from .model import Upgrade
 
 
 def find_upgrade(host: Host, plan: StackPlan, supply: Supply, installed: Version) -> Upgrade:
-    """The resolver's choice with nothing kept, which is what `ort_upgrade` asks for."""
+    """Find what `ort_upgrade` would install, and what blocks the releases beyond it."""
     request = Request(host, plan.settings, supply, plan.target, supply.locked)
     choice = choose(request)
     spec = choice.best.spec if choice.best else None
@@ -44,7 +42,7 @@ def find_upgrade(host: Host, plan: StackPlan, supply: Supply, installed: Version
 
 
 def _pins(request: Request) -> list[str]:
-    """The settings that hide releases from the resolver, which so gives no reason for them."""
+    """List the settings that hide releases from the resolver, which gives no reason for those."""
     settings, supply = request.settings, request.supply
     pins = {
         f"ort_version={settings.version}": settings.version,

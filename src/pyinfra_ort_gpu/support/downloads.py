@@ -1,7 +1,5 @@
 """The controller's downloads: one HTTP session, and a cache of files keyed by their hash."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil
@@ -46,7 +44,7 @@ def failure(
 
 @cache
 def session() -> requests.Session:
-    """The shared session. It takes proxies and ~/.netrc from the environment, as uv does."""
+    """Return the shared session. It takes proxies and ~/.netrc from the environment, as uv does."""
     shared = requests.Session()
     shared.headers["User-Agent"] = "pyinfra-ort-gpu"
     shared.verify = os.environ.get("SSL_CERT_FILE") or True  # requests itself does not read it
@@ -101,7 +99,7 @@ def with_login(url: str, known: Iterable[str]) -> str:
 
 
 def fetch(url_or_path: str | Path, sha256: str | None, filename: str | None = None) -> Path:
-    """The file's place in the cache. With no hash to go by, it is fetched every time."""
+    """Fetch a file into the cache and return its path. Without a hash, it is fetched every time."""
     source = str(url_or_path)
     if sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
         raise failure(source, f"{sha256!r} is not a SHA-256 hash", "Give 64 hexadecimal digits.")

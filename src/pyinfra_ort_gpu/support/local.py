@@ -1,7 +1,5 @@
 """Files on the controller: the cache's place, hashes, scratch folders and locks."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import os
@@ -19,7 +17,7 @@ LOCAL_REMEDY = "Check the path, the free space and the permissions; ORT_GPU_CACH
 
 
 def cache_dir() -> Path:
-    """Where downloads and measurements are kept. It may not exist yet."""
+    """Return where downloads and measurements are kept. It may not exist yet."""
     if chosen := os.environ.get("ORT_GPU_CACHE"):
         return Path(chosen).expanduser().absolute()
     base = Path(os.environ.get("XDG_CACHE_HOME", ""))
@@ -27,12 +25,12 @@ def cache_dir() -> Path:
 
 
 def cached_folder(sha256: str) -> Path:
-    """Where the file with this hash is kept, under its own name."""
+    """Return where the file with this hash is kept, under its own name."""
     return cache_dir() / "files" / sha256
 
 
 def local_path(source: str | Path) -> Path | None:
-    """What a path or a file: URL names, or None for any other URL."""
+    """Return what a path or a file: URL names, or None for any other URL."""
     text = str(source)
     if text.startswith("file:"):
         return Path(unquote(urlsplit(text).path))
@@ -40,7 +38,7 @@ def local_path(source: str | Path) -> Path | None:
 
 
 def sha256_file(path: str | Path) -> str:
-    """The file's digest, which is remembered for as long as the file is unchanged."""
+    """Return the file's digest, which is remembered for as long as the file is unchanged."""
     stat = os.stat(path)
     return _digest(os.path.abspath(path), (stat.st_ino, stat.st_size, stat.st_ctime_ns))
 
@@ -73,7 +71,7 @@ def scratch_dir() -> Iterator[Path]:
 
 @contextmanager
 def locked(path: Path, on_wait: Callable[[float], None]) -> Iterator[None]:
-    """Keeps out other hosts' greenlets and other runs. `on_wait` gets the seconds waited so far.
+    """Keep out other greenlets and other runs. `on_wait` is told the seconds waited so far.
 
     It polls, because a blocking lock would also stop the greenlet that holds it.
     """

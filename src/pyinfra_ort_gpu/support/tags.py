@@ -1,7 +1,5 @@
 """Wheel tags, for a host other than this machine."""
 
-from __future__ import annotations
-
 import re
 from functools import cache
 
@@ -18,7 +16,7 @@ def abi(python: Version) -> str:
 
 @cache
 def supported_tags(python: Version, arch: str, glibc: Version) -> tuple[Tag, ...]:
-    """Best first."""
+    """List the wheel tags that a host accepts, best first."""
     platforms = []
     for number in range(glibc.minor, 4, -1):
         platforms.append(f"manylinux_2_{number}_{arch}")
@@ -33,12 +31,12 @@ def supported_tags(python: Version, arch: str, glibc: Version) -> tuple[Tag, ...
 
 @cache
 def wheel_glibc(filename: str) -> Version:
-    """The oldest glibc on which an installer accepts a wheel."""
+    """Return the oldest glibc on which an installer accepts a wheel."""
     return min(platform_glibc(tag.platform) for tag in parse_wheel_filename(filename)[3])
 
 
 def platform_glibc(platform: str) -> Version:
-    """The same for one platform tag. It is 0 for plain `linux`, which promises nothing."""
+    """Return the oldest glibc that a platform tag allows, or 0 for plain `linux`."""
     if match := re.match(r"manylinux_(\d+)_(\d+)", platform):
         return Version(f"{match[1]}.{match[2]}")
     level = _LEGACY.get(platform.partition("_")[0])

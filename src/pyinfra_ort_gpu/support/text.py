@@ -1,7 +1,5 @@
 """Text from outside: users' files are decoded here, and hosts' output is made safe to show."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import json
@@ -31,7 +29,7 @@ _QUERY_VALUE = re.compile(r"(?<=[?&])([\w.%-]+=)[^&#')]+")
 
 
 def decode(data: bytes) -> str:
-    r"""The text of a file in UTF-8, UTF-16 or UTF-32, with "\n" ending its lines.
+    r"""Return the text of a file in UTF-8, UTF-16 or UTF-32, with "\n" ending its lines.
 
     Bytes that are not valid become U+FFFD.
 
@@ -42,12 +40,12 @@ def decode(data: bytes) -> str:
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    """A user's file, decoded. Raises OSError when it cannot be read."""
+    """Read and decode a user's file. Raises OSError when it cannot be read."""
     return decode(Path(path).read_bytes())
 
 
 def decode_stream(stream: IO[bytes]) -> Iterator[str]:
-    """What `decode` gives, in pieces of bounded size."""
+    """Decode a stream as `decode` does, in pieces of bounded size."""
     # One read at a time, and none after the first empty one: a terminal would wait again.
     read = getattr(stream, "read1", stream.read)
     blocks = iter(lambda: read(_BLOCK), b"")
@@ -64,7 +62,7 @@ def decode_stream(stream: IO[bytes]) -> Iterator[str]:
 
 
 def redact(text: str) -> str:
-    """The text without its URLs' user names, passwords and query values, which hold tokens.
+    """Return the text without its URLs' user names, passwords and query values, which hold tokens.
 
     >>> redact("GET https://me:secret@mirror.example/a.whl?sig=abc failed")
     'GET https://mirror.example/a.whl?sig=*** failed'
@@ -73,7 +71,7 @@ def redact(text: str) -> str:
 
 
 def split_login(url: str) -> tuple[str, list[str] | None]:
-    """The URL without its user and password, and those two, decoded."""
+    """Return the URL without its user and password, and those two, decoded."""
     parts = urlsplit(url)
     if parts.username is None:
         return url, None
@@ -82,7 +80,7 @@ def split_login(url: str) -> tuple[str, list[str] | None]:
 
 
 def printable(text: str) -> str:
-    r"""The text without anything that a terminal would obey. Tabs and newlines stay.
+    r"""Return the text without anything that a terminal would obey. Tabs and newlines stay.
 
     >>> printable("\x1b[31mTesla T4\x1b[0m\x07")
     'Tesla T4'
@@ -91,10 +89,10 @@ def printable(text: str) -> str:
 
 
 def shown(text: object) -> str:
-    """What may be printed of anything that came from a host or a user."""
+    """Make text from a host or a user safe to print: no secrets, and no control characters."""
     return redact(printable(str(text)))
 
 
 def strip_escapes(text: str) -> str:
-    """The text without colour codes and other escape sequences."""
+    """Return the text without colour codes and other escape sequences."""
     return _ESCAPE.sub("", text)

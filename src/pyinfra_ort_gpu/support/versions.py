@@ -24,7 +24,7 @@ class Wanted:
 
     @classmethod
     def parse(cls, text: str) -> Wanted:
-        """Raises ValueError for text that is neither a version nor a specifier."""
+        """Read a version or a specifier. Raises ValueError for any other text."""
         text = text.strip().removeprefix("v")
         if _PLAIN.fullmatch(text.removesuffix(".*")):
             return cls(text.removesuffix(".*"))
@@ -47,7 +47,7 @@ class Wanted:
         return Version(text) if _PLAIN.fullmatch(text) else None
 
     def narrowed(self, specifier: str) -> Wanted:
-        """What both this and `specifier` allow."""
+        """Return the constraint that allows only what both this and `specifier` allow."""
         own = f"=={self.text}.*" if _PLAIN.fullmatch(self.text) else self.text
         return Wanted(",".join(part for part in (own, specifier) if part))
 
@@ -66,6 +66,6 @@ def minor(version: Version) -> Version:
 
 
 def find_version(text: str) -> Version | None:
-    """The first dotted number in `text`."""
+    """Return the first dotted number in `text`."""
     match = re.search(r"\d+(\.\d+)+", text)
     return Version(match[0]) if match else None

@@ -1,7 +1,5 @@
 """Findings and lists as text, for the deploys and the commands alike."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -14,7 +12,7 @@ SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
 def finding_lines(finding: Finding) -> list[str]:
-    """Not wrapped, so that a remedy can be pasted."""
+    """Format a finding. The lines are not wrapped, so that a remedy can be pasted."""
     label = click.style(
         f"{finding.severity} [{finding.code}]", fg=SEVERITY_COLOURS[finding.severity]
     )

@@ -1,7 +1,5 @@
 """Hosts that a file describes, for planning without connecting to anything."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from difflib import get_close_matches
@@ -25,7 +23,7 @@ _OS = {"amazon": "amzn", "amazonlinux": "amzn", "alma": "almalinux", "redhat": "
 
 
 def read_hosts(path: Path) -> list[Host]:
-    """Raises ValueError, saying where, for a file that is not one host or a list of hosts."""
+    """Read one described host or a list. Raises ValueError, saying where, for anything else."""
     try:
         # Numbers stay text, so that 3.10 and 22.04 are read as they were written.
         data = json.loads(read_text(path), parse_float=str, parse_int=str)

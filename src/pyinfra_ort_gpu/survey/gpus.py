@@ -1,7 +1,5 @@
 """Parsers of the driver and the GPUs: nvidia-smi where it answers, else /proc and the PCI bus."""
 
-from __future__ import annotations
-
 import csv
 import re
 from dataclasses import replace
@@ -28,7 +26,7 @@ _FAILURES: tuple[tuple[str, SmiState], ...] = (
 
 
 def parse_module(text: str) -> tuple[str | None, Literal["open", "proprietary"] | None]:
-    """The version and flavour in /proc/driver/nvidia/version."""
+    """Return the version and flavour in /proc/driver/nvidia/version."""
     line = text.partition("\n")[0]
     if "Kernel Module" not in line:
         return None, None
@@ -50,7 +48,7 @@ def parse_query(text: str) -> list[dict[str, str]]:
 
 
 def parse_mig_instances(text: str) -> dict[int, tuple[str, ...]]:
-    """Each GPU's MIG instances in `nvidia-smi -L`."""
+    """Return each GPU's MIG instances in `nvidia-smi -L`."""
     return {
         int(index): tuple(re.findall(r"UUID: (MIG-[^)]+)", block))
         for index, block in re.findall(r"^GPU (\d+):.*((?:\n\s+MIG.*)*)", text, re.M)
@@ -82,7 +80,7 @@ def has_nvswitch(pci_lines: list[str]) -> bool:
 def read_gpus(
     sections: Sections, jetson: Jetson | None
 ) -> tuple[Driver, tuple[Gpu, ...], tuple[Gpu, ...]]:
-    """The driver, the GPUs that it serves, and the GPUs on the bus."""
+    """Return the driver, the GPUs that it serves, and the GPUs on the bus."""
     said = sections.text("smi")
     rows = parse_query(said)
     version, flavour = parse_module(sections.text("module"))
@@ -117,7 +115,7 @@ def _reported_version(rows: list[dict[str, str]]) -> str | None:
 
 
 def _libcuda(sections: Sections) -> tuple[str, ...]:
-    """Each with the full version in its name, where its folder shows one."""
+    """List the copies of libcuda, each by its fullest file name, which holds its version."""
     paths = re.findall(r"libcuda\.so\.1 \(.*64.*\) => (.*)/", sections.text("ld.so.cache"))
     found = [
         f"{folder}/{max(named, key=len)}"
@@ -149,7 +147,7 @@ def _from_row(
 
 
 def _module_gpus(text: str, on_bus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
-    """The GPUs in /proc/driver/nvidia/gpus/*/information."""
+    """Return the GPUs in /proc/driver/nvidia/gpus/*/information."""
     capabilities = {gpu.bus_id: gpu.capability for gpu in on_bus}
     gpus = []
     for index, block in enumerate(text.split("Model:")[1:]):
@@ -171,5 +169,5 @@ def _with_lost(served: list[Gpu], known: tuple[Gpu, ...], lost: set[str]) -> tup
 
 
 def _bus_id(text: str) -> str:
-    """nvidia-smi writes eight digits for the domain, the kernel four."""
+    """Write a PCI address as the kernel does. nvidia-smi gives the domain four more digits."""
     return text.lower()[-12:]

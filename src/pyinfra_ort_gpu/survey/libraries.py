@@ -1,7 +1,5 @@
 """Parsers of the libraries on a host, and of the loader's configuration."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 
@@ -59,7 +57,7 @@ def read_tensorrts(sections: Sections) -> tuple[TensorRt, ...]:
 
 
 def read_glibcxx(sections: Sections) -> Version | None:
-    """libstdc++.so.6.0.N provides GLIBCXX_3.4.N. Version 0 stands for no libstdc++ at all."""
+    """Read the newest GLIBCXX, which is 3.4.N for libstdc++.so.6.0.N, or 0 if there is none."""
     found = [version for _, _, version in _holding(sections, "libstdc++")]
     if not found:
         return Version("0") if "libstdc++" not in sections.text("ld.so.cache") else None
@@ -79,7 +77,7 @@ def read_loader(sections: Sections) -> Loader:
 
 
 def _holding(sections: Sections, library: str) -> Iterator[tuple[str, list[str], Version]]:
-    """Each folder that holds the library, once for each major, with the fullest version there."""
+    """Yield each folder that holds the library, once for each major, with its fullest version."""
     for folder, files in sections.each("folder"):
         if not re.search(r"/(stubs|compat)(/|$)", folder):
             for version in _versions(files, library):

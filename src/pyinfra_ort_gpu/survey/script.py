@@ -1,7 +1,5 @@
 """Builds the survey's script for a host, and turns its output into a `Host`."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import re
@@ -43,7 +41,7 @@ def survey_script(settings: HostSettings) -> str:
 
 
 def read_survey(name: str, output: list[str]) -> Host:
-    """Raises FindingError for a survey that stopped short: half a survey is not an empty host."""
+    """Parse a survey. One that stopped short raises FindingError, as it is no empty host."""
     sections = Sections(_decoded(output), MARK)
     if "end" not in sections:
         raise FindingError(
@@ -89,7 +87,7 @@ def read_survey(name: str, output: list[str]) -> Host:
 
 
 def _decoded(output: list[str]) -> str:
-    """Login scripts may print before the survey and after it."""
+    """Pick the survey's output from among whatever login scripts print, and decode it."""
     lines = [line.strip() for line in output]
     full = [n for n, line in enumerate(lines) if re.fullmatch(r"[A-Za-z0-9+/=]{76}", line)]
     if not full:

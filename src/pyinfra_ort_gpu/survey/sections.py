@@ -1,10 +1,8 @@
 """The survey's output, cut at its headings."""
 
-from __future__ import annotations
-
 
 class Sections:
-    """Each section has a name, may have an argument, and holds lines."""
+    """The survey's sections. Each has a name, may have an argument, and holds lines."""
 
     def __init__(self, text: str, mark: str) -> None:
         self._all: dict[str, list[tuple[str, list[str]]]] = {}

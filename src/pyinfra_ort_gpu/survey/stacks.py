@@ -1,7 +1,5 @@
 """Parsers of the prefix and the stacks in it."""
 
-from __future__ import annotations
-
 import json
 import re
 from contextlib import suppress

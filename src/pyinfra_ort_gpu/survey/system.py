@@ -1,7 +1,5 @@
 """Parsers of what a host is: its distribution, board, C library, user and Pythons."""
 
-from __future__ import annotations
-
 import re
 
 from packaging.version import Version
@@ -23,7 +21,7 @@ _SOC_BY_MODEL = {
 
 
 def parse_os_release(text: str) -> Os:
-    """See https://www.freedesktop.org/software/systemd/man/os-release.html."""
+    """Parse the format of https://www.freedesktop.org/software/systemd/man/os-release.html."""
     values = {
         key: value.strip().strip("\"'") for key, value in re.findall(r"^(\w+)=(.*)$", text, re.M)
     }
@@ -50,7 +48,7 @@ def parse_id(text: str) -> tuple[str, tuple[str, ...]]:
 
 
 def parse_l4t(text: str) -> Version | None:
-    """The release in /etc/nv_tegra_release: "# R36 (release), REVISION: 4.3" is 36.4.3."""
+    """Return the release in /etc/nv_tegra_release: "# R36 (release), REVISION: 4.3" is 36.4.3."""
     match = re.search(r"R(\d+) \(release\), REVISION: (\d+(?:\.\d+)*)", text)
     return Version(f"{match[1]}.{match[2]}") if match else None
 
@@ -76,7 +74,7 @@ def in_container(sections: Sections) -> bool:
 
 
 def read_pythons(sections: Sections) -> tuple[Python, ...]:
-    """The distribution's interpreters, then the others."""
+    """Return the distribution's interpreters, then the others."""
     default = sections.lines("python-default")
     found = [
         Python(version, path, default=path in default)

@@ -1,7 +1,5 @@
 """What a verification is asked to check. Deploys, facts and doctor all ask in this one way."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping
 
@@ -21,7 +19,7 @@ _PATIENCE = {"native": 180, "jit": 1200}  # seconds; the driver takes minutes to
 def checks_for(
     settings: StackSettings, target: Target, build: OrtBuild | None, paths: Mapping[str, str]
 ) -> Checks:
-    """`paths` says where each of `model_files` lies on the host. No verdict will be recorded."""
+    """Build checks that record no verdict. `paths` locates the `model_files` on the host."""
     kernels = kernels_for(build, target.capabilities) if build else "native"
     return {
         "gpus": _gpus(target),
@@ -59,7 +57,7 @@ def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> str
 
 
 def _gpus(target: Target) -> list[Gpu]:
-    """A GPU's MIG instances all run the same code, so one of them is tried."""
+    """List the GPUs to try. Of a GPU's MIG instances, which all run the same code, one is tried."""
     return [
         Gpu(index=g.index, name=g.name, uuid=g.uuid, instance=g.mig[0] if g.mig else g.uuid)
         for g in target.gpus

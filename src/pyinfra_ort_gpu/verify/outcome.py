@@ -1,7 +1,5 @@
 """How a run left a stack, and a host."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from ..model.findings import Finding, HostFindings
@@ -51,7 +49,7 @@ def refused(stack: StackPlan) -> StackOutcome:
 
 
 def forecast(plan: Plan) -> HostOutcome:
-    """What stands in the summary if the plan is never carried out."""
+    """Return what the summary shows if the plan is never carried out."""
     stacks = tuple(
         refused(stack)
         if stack.action == "refuse"

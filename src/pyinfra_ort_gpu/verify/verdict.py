@@ -1,7 +1,5 @@
 """Has a host verify its stacks, and says what its answers mean."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -45,7 +43,7 @@ def still_proven(host: Host, plan: StackPlan) -> StackOutcome | None:
 
 
 def current_outcome(plan: StackPlan, answer: protocol.Outcome) -> StackOutcome:
-    """A busy GPU proves nothing either way, so the stack then keeps its last verdict."""
+    """Read the answer for a current generation. A busy GPU leaves the last verdict standing."""
     installed = plan.installed
     assert installed
     assert installed.manifest

@@ -1,7 +1,5 @@
 """Measure an onnxruntime-gpu wheel, whoever built it, from the binaries inside it."""
 
-from __future__ import annotations
-
 import mmap
 import re
 import shutil
@@ -37,7 +35,7 @@ class _UnusableError(Exception):
 
 
 def inspect_wheel(path: str | Path) -> OrtBuild:
-    """The wheel's measurements, with the wheel itself as their one file."""
+    """Return the wheel's measurements, with the wheel itself as their one file."""
     path = Path(path)
     try:
         with zipfile.ZipFile(path) as wheel, scratch_dir() as scratch:
@@ -135,7 +133,7 @@ def _version_of(stem: str, sonames: Iterable[str]) -> Version | None:
 def _built_with(
     wheel: zipfile.ZipFile, provider: Elf, loaded: list[Elf], libraries: set[str]
 ) -> Version:
-    """The CUDA release. Sonames settle the major; the best clue that agrees gives the minor."""
+    """Work out the wheel's CUDA. Sonames settle the major, and the best other clue the minor."""
     linked = _version_of("cudart", libraries) or _version_of("cublas", libraries)
     info = _text(wheel, r"/(build_and_package_info|version_info)\.py")
     clues = re.findall(r"cuda_version\s*=\s*[\"'](\d+\.\d+)", info)
@@ -154,7 +152,7 @@ def _built_with(
 
 
 def _opened_at_run_time(provider: Path, elf: Elf, cuda_major: int, linked: set[str]) -> set[str]:
-    """The libraries that the provider names but does not link: from 1.28, cuDNN and cuFFT.
+    """Find the libraries that the provider names but does not link, such as cuDNN from 1.28.
 
     On x86_64 the compiler builds a short string from two overlapping 8-byte operands, so a name
     also counts when its first and last 8 bytes are both there.

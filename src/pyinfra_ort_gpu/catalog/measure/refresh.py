@@ -1,7 +1,5 @@
 """Bring the catalogue into line with an index, measuring only the wheels that it has not seen."""
 
-from __future__ import annotations
-
 import hashlib
 import zipfile
 from collections import defaultdict
@@ -43,7 +41,7 @@ def _silent(filename: str) -> None:
 
 
 def refresh(catalog: Catalog, index: str | None = None, progress: Progress = _silent) -> Catalog:
-    """What the index offers today. The catalogue only spares work; nothing is saved to it."""
+    """Return what the index offers today. `catalog` only spares work, and is not changed."""
     index = index or default_index()
 
     @cache
@@ -62,7 +60,7 @@ def refresh(catalog: Catalog, index: str | None = None, progress: Progress = _si
 
 
 def with_release(catalog: Catalog, version: Version, index: str | None) -> Catalog:
-    """The catalogue with a pinned release in it, if the index has that release.
+    """Return the catalogue with a pinned release in it, if the index has that release.
 
     What a named index holds may exist nowhere else, so only a release from the default index joins
     `load_catalog`. Either way its wheel is measured once.
@@ -156,7 +154,7 @@ def _fits(wheel: IndexWheel, arch: str, specifier: SpecifierSet) -> bool:
 
 
 def _requirements(file: IndexFile) -> list[Requirement]:
-    """The pins in a `cuda-toolkit` wheel, which is a few kilobytes of metadata and nothing else."""
+    """Read the pins of a `cuda-toolkit` wheel, which holds nothing but its metadata."""
     path = local_path(file.url) or fetch(file.url, file.sha256, file.filename)
     try:
         with zipfile.ZipFile(path) as wheel:
@@ -168,7 +166,7 @@ def _requirements(file: IndexFile) -> list[Requirement]:
 
 
 def _components(requirements: list[Requirement], major: int, arch: str) -> dict[str, SpecifierSet]:
-    """The projects that a stack takes from a toolkit; none if one of its extras is empty."""
+    """Return the projects that a stack takes from a toolkit; none if one of its extras is empty."""
     components: defaultdict[str, SpecifierSet] = defaultdict(SpecifierSet)
     host = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": arch}
     for extra in toolkit_extras(major):
@@ -200,7 +198,7 @@ def _release(
     arch: str,
     parts: list[list[IndexWheel]],
 ) -> NvidiaRelease:
-    """A release whose every part can be met by any one of that part's wheels."""
+    """Describe a release. Any one of a part's wheels is enough for that part."""
     glibc = max(min(wheel.glibc[arch] for wheel in wheels) for wheels in parts)
     newest = [max(wheels, key=lambda w: (w.version, w.glibc[arch])).file for wheels in parts]
     sizes = (r.size for r in known if (r.project, r.version, r.arch) == (project, version, arch))

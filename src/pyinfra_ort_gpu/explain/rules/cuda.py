@@ -3,8 +3,6 @@
 https://docs.nvidia.com/cuda/cuda-runtime-api/group__CUDART__TYPES.html
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 
@@ -21,7 +19,7 @@ from .common import (
 
 
 def _names(*names: str) -> tuple[str, ...]:
-    """The runtime's and the driver's spelling: cudaErrorNoDevice and CUDA_ERROR_NO_DEVICE."""
+    """Spell an error as the runtime and the driver do: cudaErrorNoDevice, CUDA_ERROR_NO_DEVICE."""
     return (
         *(f"cudaError{name}" for name in names),
         *("CUDA_ERROR" + re.sub("([A-Z][a-z]+|ECC)", r"_\1", name) for name in names),
@@ -29,7 +27,7 @@ def _names(*names: str) -> tuple[str, ...]:
 
 
 def _bare(description: str) -> tuple[str, ...]:
-    """A description so common that it counts only after CUDA's name."""
+    """Make phrases for a description so common that it counts only after CUDA's name."""
     leads = ("CUDA error:", "CUDA failure:", "CUDA runtime error:", "Cuda Runtime (")
     return tuple(f"{lead} {description}" for lead in leads)
 

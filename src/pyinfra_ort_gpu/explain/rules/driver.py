@@ -1,7 +1,5 @@
 """What nvidia-smi, the kernel, DKMS, the container runtime and a Jetson say about the driver."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from ..model import Lookup, Rule

@@ -1,7 +1,5 @@
 """A library that the loader cannot find. Its name tells what the program was built for."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from ...model import nvidia

@@ -41,7 +41,7 @@ def run(job: protocol.RunCompile) -> None:
 def script_arguments(
     job: protocol.Compile, build: str, cudnn: str, jobs: int
 ) -> List[Tuple[str, ...]]:
-    """Each flag of tools/ci_build/build.py with its values."""
+    """Return each flag of tools/ci_build/build.py with its values."""
     defines = [
         "CMAKE_CUDA_ARCHITECTURES=" + ";".join(job["architectures"]),
         "onnxruntime_BUILD_UNIT_TESTS=OFF",
@@ -137,7 +137,7 @@ class _Build:
         return re.findall(r"--\w+", asked.stdout.decode("utf-8", "replace"))
 
     def _cudnn_home(self) -> str:
-        """NVIDIA's wheel has the headers, but not the plain names that a linker looks for."""
+        """Find cuDNN's folder. NVIDIA's wheel is given the plain names that a linker looks for."""
         if self.job["cudnn_folder"]:
             return toolchain.header_home(self.job["cudnn_folder"], "cudnn.h") or "/usr"
         home = os.path.join(site_packages(self.tools), "nvidia", "cudnn")
@@ -153,7 +153,7 @@ class _Build:
         environment: Optional[Dict[str, str]] = None,
         folder: Optional[str] = None,
     ) -> None:
-        """Children share the lock, so that no second build starts beside an orphaned one."""
+        """Run a step. It shares the lock, so that no second build starts beside an orphaned one."""
         print("$", *command, flush=True)
         status = subprocess.call(
             command,
@@ -183,7 +183,7 @@ def _repair(path: str, repair: Dict[str, str]) -> None:
 
 
 def _git_login(url: str) -> Tuple[str, Dict[str, str]]:
-    """The URL without its credentials, and the variables that give them to git for that server."""
+    """Split a URL into one without credentials, and variables that give those to git."""
     parts = urlsplit(url)
     login, _, server = parts.netloc.rpartition("@")
     variables = {"GIT_TERMINAL_PROMPT": "0"}

@@ -44,7 +44,7 @@ def examine(job: protocol.Compile) -> protocol.Readiness:
 
 
 def _clear_superseded(folder: str, stack: str) -> None:
-    """A failed build leaves gigabytes, which are of no use once the stack needs another."""
+    """Delete this stack's earlier builds, since a failed one leaves gigabytes."""
     for note in glob.glob(os.path.join(glob.escape(os.path.dirname(folder)), "*", "stack.json")):
         other = os.path.dirname(note)
         if other != folder and files.read_json(note) == stack and not _running(other):
@@ -70,7 +70,7 @@ def start(job: protocol.StartCompile) -> None:
 
 
 def _detach(folder: str, job: protocol.RunCompile) -> None:
-    """The child inherits the lock on `running`, and nothing of the connection."""
+    """Start the build in a process that keeps the lock on `running`, but not the connection."""
     with open(os.path.join(folder, "log"), "wb") as log:
         child = subprocess.Popen(
             [sys.executable, "-I", "-S", "-B", *channel.child_arguments()],
@@ -87,7 +87,7 @@ def _detach(folder: str, job: protocol.RunCompile) -> None:
 
 @protocol.FOLLOW_BUILD.served_by
 def follow(job: protocol.Compile) -> protocol.Compiled:
-    """Waits for the end, and returns the wheel's path, size and hash."""
+    """Wait for the build's end, reporting its progress, and return its result."""
     folder = build_folder(job)
     log = os.path.join(folder, "log")
     said, at = "", 0.0
@@ -128,7 +128,7 @@ def _state(log: str) -> str:
 
 
 def _what_matters(log: str) -> List[str]:
-    """The first errors, each with the lines that follow it. All later ones are their effects."""
+    """Pick the log's first errors, with the lines after each. Later ones are their effects."""
     with open(log, encoding="utf-8", errors="replace") as stream:
         lines = [line.rstrip()[:300] for line in stream if line.strip()]
     hits = [n for n, line in enumerate(lines) if _ERROR.search(line)][:3]

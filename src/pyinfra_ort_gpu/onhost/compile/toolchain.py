@@ -15,7 +15,7 @@ _COMPILERS = ("/usr/bin/g++-*", "/usr/bin/gcc*-g++", "/opt/rh/*/root/usr/bin/g++
 
 
 def check_room(folder: str, job: protocol.Compile) -> None:
-    """A build that is taken up again already has most of the room that it needs."""
+    """Check disk and memory. A build that is taken up again needs little more disk."""
     needed = 1 if os.path.isdir(os.path.join(folder, "build")) else job["disk_gb"]
     existing = folder
     while not os.path.isdir(existing):
@@ -66,7 +66,7 @@ def missing(job: protocol.Compile) -> List[str]:
 
 
 def compiler(job: protocol.Compile) -> Optional[str]:
-    """The g++ of the first major in `job["gcc"]` that the host has."""
+    """Return the g++ of the first major in `job["gcc"]` that the host has."""
     paths = [shutil.which("g++") or "g++", *(p for each in _COMPILERS for p in glob.glob(each))]
     majors = {
         process.run([path, "-dumpversion"], 30).output.strip().partition(".")[0]: path
@@ -76,7 +76,7 @@ def compiler(job: protocol.Compile) -> Optional[str]:
 
 
 def header_home(libraries: str, header: str) -> Optional[str]:
-    """The folder whose `include` has the header that goes with a folder of libraries."""
+    """Return the folder whose `include` has the header that goes with a folder of libraries."""
     home = "/usr" if libraries.startswith("/usr/lib") else os.path.dirname(libraries)
     patterns = (os.path.join(glob.escape(home), "include", part, header) for part in ("", "*-gnu"))
     return home if any(map(glob.glob, patterns)) else None

@@ -12,7 +12,7 @@ from ..channel import TaskError
 
 
 def finish(release: str, source: str, folder: str) -> str:
-    """`release` is the build's output folder. Returns the path of the new wheel in `folder`."""
+    """Copy the wheel from the build's output `release` into `folder`, and return its path."""
     wheels = glob.glob(os.path.join(glob.escape(release), "dist", "onnxruntime_gpu-*.whl"))
     if not wheels:
         message = "The build ended well, but left no onnxruntime_gpu wheel in {}/dist."

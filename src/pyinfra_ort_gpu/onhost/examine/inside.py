@@ -138,7 +138,7 @@ def _distributions(site: str) -> Iterator[protocol.Distribution]:
 
 
 def _conda_packages() -> Dict[str, str]:
-    """The package of each of NVIDIA's libraries, which channels split and name differently."""
+    """Map each of NVIDIA's libraries to its conda package, since channels name them differently."""
     owners = {}
     for pattern in ("cud*.json", "libcu*.json", "libnv*.json"):
         for path in glob.glob(os.path.join(glob.escape(sys.prefix), "conda-meta", pattern)):
@@ -150,7 +150,7 @@ def _conda_packages() -> Dict[str, str]:
 
 
 def _tools() -> Dict[str, str]:
-    """What could repair this environment."""
+    """Find the installers that could repair this environment."""
     places: List[str] = [os.environ.get("PATH", ""), os.path.dirname(sys.executable)]
     search = ":".join([*places, os.path.expanduser("~/.local/bin"), "/usr/bin"])
     tools = {name: shutil.which(name, path=search) for name in ("uv", "pip3", "apt-get", "dnf")}

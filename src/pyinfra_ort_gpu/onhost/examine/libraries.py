@@ -21,7 +21,7 @@ _USUAL = (
 
 
 def started_with(name: str) -> str:
-    """As the loader read it. A stack's Python puts the variable back before anyone can look."""
+    """Read a variable as the loader saw it. A stack's Python has reset it since."""
     with open("/proc/self/environ", "rb") as stream:
         pairs = (os.fsdecode(pair).partition("=") for pair in stream.read().split(b"\0"))
         return next((value for key, _, value in pairs if key == name), "")

@@ -63,7 +63,7 @@ def _look(name: str, job: protocol.Look) -> protocol.Seen:
 
 
 def _find(name: str) -> Optional[str]:
-    """Links stay as they are: behind a virtual environment's link is another environment."""
+    """Find an interpreter. Links are not followed, as they lead out of a virtual environment."""
     if "/" not in name:
         return shutil.which(name)
     path = os.path.normpath(os.path.join(os.path.expanduser("~"), os.path.expanduser(name)))

@@ -11,7 +11,7 @@ _MOST_LINKS = 40
 
 
 def unsafe_part(python: str, libraries: Sequence[str]) -> Optional[str]:
-    """For root: something that the interpreter would run, and that another user can change."""
+    """As root, find something that the interpreter would run and that another user can change."""
     if os.geteuid() != 0:
         return None
     programs = list(_chain(python))

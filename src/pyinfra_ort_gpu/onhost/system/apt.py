@@ -125,7 +125,7 @@ class Apt(Manager):
         return ["apt-get", "-qy", *options, "install", *self._other_drivers()]
 
     def _other_drivers(self) -> List[str]:
-        """Ubuntu names its packages after branch and module, and apt swaps them only if told."""
+        """List other drivers' packages to remove, as apt swaps Ubuntu's only when told to."""
         leaving = []
         for name in self.installed(["*nvidia*"] if self.replacing else []):
             # A kernel's release, as in linux-signatures-nvidia-6.8.0-138-generic, is no branch.
@@ -139,7 +139,7 @@ class Apt(Manager):
         return leaving
 
     def _preferences(self) -> List[str]:
-        """Pins for this run alone, ahead of the host's own."""
+        """Return options that put this run's pins ahead of the host's own."""
         pins = ""
         if self.source and self.source["jetson"]:  # the servers' packages have the same names
             pins += _LABELLED.format("*", -1)
@@ -152,7 +152,7 @@ class Apt(Manager):
         return ["-oDir::Etc::Preferences=" + _PREFERENCES]
 
     def _add_source(self, source: protocol.Source) -> str:
-        """Returns the address in use: that of an entry that is there, or else of ours."""
+        """Add an entry for the repository unless there is one, and return the address in use."""
         for entry in apt_sources.entries():
             same = is_source(source, entry.url) and entry.suite == source["suite"]
             if same and entry.file != _LIST:
@@ -190,7 +190,7 @@ class Apt(Manager):
         return _OWN_KEYRING
 
     def _await_locks(self) -> None:
-        """A simulation takes no lock, and in the middle of another's work would tell nothing."""
+        """Wait for other users of apt, whose half-done work a simulation would otherwise see."""
         while any(_is_locked("/var/" + name) for name in _LOCKS):
             self.wait()
 

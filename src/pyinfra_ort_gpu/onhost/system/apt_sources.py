@@ -14,7 +14,7 @@ class Entry(NamedTuple):
 
 
 def entries() -> List[Entry]:
-    """Those that are switched on. One for source packages counts: it too names a key."""
+    """List the entries that are switched on. One for source packages counts, as it names a key."""
     found: List[Entry] = []
     for path in ["/etc/apt/sources.list", *sorted(glob.glob("/etc/apt/sources.list.d/*.list"))]:
         found += one_line_entries(path, read_text(path))

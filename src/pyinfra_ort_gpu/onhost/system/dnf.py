@@ -84,7 +84,7 @@ class Dnf(Manager):
         return sorted(chosen)
 
     def hold(self, names: Sequence[str], held: bool) -> List[str]:
-        """By `exclude`, which unlike versionlock needs no plugin."""
+        """Hold or release packages through `exclude`, which unlike versionlock needs no plugin."""
         path = "/etc/dnf/dnf.conf" if os.path.exists("/etc/dnf/dnf.conf") else "/etc/yum.conf"
         text = read_text(path) or "[main]\n"
         line = re.search(
@@ -106,7 +106,7 @@ class Dnf(Manager):
         return changing
 
     def finish_interrupted(self) -> None:
-        """rpm has no half-configured state: what is missing is installed again."""
+        """Do nothing, as rpm has no half-configured state. What is missing is installed again."""
 
     def undo_source(self) -> None:
         super().undo_source()
@@ -156,7 +156,7 @@ class Dnf(Manager):
 
 
 def read_transaction(output: str) -> Transaction:
-    """From the table that dnf and yum print. A name that is too long has a line to itself."""
+    """Read the table that dnf and yum print, where a long name has a line to itself."""
     table = output.partition("Transaction Summary")[0]
     found: Dict[str, List[str]] = {"new": [], "changed": [], "removed": []}
     for heading, rows in re.findall(r"^(\w[\w /]*):\n((?: .*\n)+)", table, re.M):
@@ -177,7 +177,7 @@ def read_transaction(output: str) -> Transaction:
 
 
 def _existing(source: protocol.Source) -> Optional[str]:
-    """The id of an entry for the repository that is not ours, even if it is switched off."""
+    """Return the id of an entry for the repository that is not ours, even if it is switched off."""
     for path in sorted(set(glob.glob("/etc/yum.repos.d/*.repo")) - {_REPO}):
         parser = configparser.RawConfigParser(strict=False)
         try:

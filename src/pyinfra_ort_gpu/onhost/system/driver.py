@@ -82,7 +82,7 @@ def activate(job: protocol.Driver) -> protocol.Activation:
 
 
 def _must_be_signed(job: protocol.Driver) -> bool:
-    """Under Secure Boot, a module that DKMS builds loads only if the firmware knows its key."""
+    """Say whether Secure Boot requires the distribution's signed module in place of DKMS's."""
     states = glob.glob("/sys/firmware/efi/efivars/SecureBoot-*")
     if not any(read_text(path).endswith("\x01") for path in states):
         return False
@@ -102,7 +102,7 @@ def _must_be_signed(job: protocol.Driver) -> bool:
 
 
 def _prove_module(manager: Manager, job: protocol.Driver) -> str:
-    """The module's version. Packages install without an error even when DKMS has failed."""
+    """Return the built module's version. Packages install without an error even if DKMS fails."""
 
     def is_right() -> bool:
         right_branch = _modinfo("version").startswith("{}.".format(job["branch"]))
@@ -124,7 +124,7 @@ def _not_built(message: str) -> TaskError:
 
 
 def _modinfo(field: str) -> str:
-    """Debian gives the module's file another name."""
+    """Read a field of NVIDIA's module, under each of the names that distributions give it."""
     for name in ("nvidia", "nvidia-current-open", "nvidia-current"):
         result = process.run(["modinfo", "-F", field, name], _PATIENCE)
         if result.status == 0:

@@ -24,7 +24,7 @@ _LINKS = FOLDER + "/links.json"
 
 
 def before() -> None:
-    """Note the links as they are. A note that is still there is older, and so is the true one."""
+    """Note where the toolkit links lead. A note from a transaction that was cut off is kept."""
     if not os.path.exists(_LINKS):
         _write(_LINKS, json.dumps(link_targets()))
 
@@ -54,7 +54,7 @@ def read_lines(path: str) -> List[str]:
 
 
 def folder_of(line: str) -> str:
-    """The real folder that a line of ld.so.conf names, if it names one."""
+    """Return the real folder that a line of ld.so.conf names, if it names one."""
     named = line.partition("#")[0].strip()
     return os.path.realpath(named) if named.startswith("/") else ""
 
@@ -70,7 +70,7 @@ def link_targets() -> Dict[str, str]:
 
 
 def _unregister(home: str) -> List[str]:
-    """The link falls back to what it would be without this toolkit, in the mode that it had."""
+    """Take a toolkit out of the alternatives, so that the links fall back to what they were."""
     changes = []
     for name in alternatives(home):
         states = ("/var/lib/dpkg/alternatives/" + name, "/var/lib/alternatives/" + name)
@@ -81,7 +81,7 @@ def _unregister(home: str) -> List[str]:
 
 
 def _restore_links(homes: List[str], noted: Any) -> List[str]:
-    """For links that the alternatives do not manage, as NVIDIA's runfile and CUDA 10 make."""
+    """Put back links that the alternatives do not manage, as NVIDIA's runfile and CUDA 10 make."""
     with contextlib.suppress(ValueError):
         noted = json.loads("".join(read_lines(_LINKS)))
     changes = []
@@ -100,7 +100,7 @@ def _restore_links(homes: List[str], noted: Any) -> List[str]:
 
 
 def _filter(path: str, record: Dict[str, Any]) -> List[str]:
-    """Lines are switched off one by one, since a file may name the driver's folder too."""
+    """Switch single lines of a file off or on, since it may name the driver's folder too."""
     lines, changes = [], []
     for line in read_lines(path):
         plain = line[len(MARK) :] if line.startswith(MARK) else line

@@ -18,7 +18,7 @@ _BEGIN, _END = ("-----{} PGP PUBLIC KEY BLOCK-----".format(word) for word in ("B
 
 
 def fetch_key(source: protocol.Source) -> bytes:
-    """The key's packets, if the file holds the pinned key and no other."""
+    """Return the key's packets, if the file holds the pinned key and no other."""
     text = _download(source)
     try:
         packets = dearmor(text)
@@ -56,7 +56,7 @@ def armor(packets: bytes) -> str:
 
 
 def fingerprints(packets: bytes) -> List[str]:
-    """Of the primary keys. Raises ValueError or IndexError for anything but public keys."""
+    """List the primary keys' fingerprints. Raises ValueError or IndexError for other data."""
     found = []
     for tag, body in _split(packets):
         if tag not in _PARTS or (tag == _PRIMARY and body[0] != 4):

@@ -56,7 +56,7 @@ def posttrans_hook(conduit):
 
 
 def expect(record: Record, arriving: Sequence[str]) -> None:
-    """Before these packages are installed: claim the toolkits that they would register."""
+    """Record as ours the toolkits that these packages are about to register."""
     homes = []
     for name in arriving:
         match = re.match(r"cuda-(?:cudart|toolkit)-(\d+)-(\d+)(-config-common)?$", name)
@@ -99,7 +99,7 @@ def rebuild_cache() -> None:
 
 
 def offer_again(record: Record) -> None:
-    """Before our packages are removed: Red Hat's alternatives fails to remove what is not there."""
+    """Register our toolkits again before their removal, which otherwise fails on Red Hat."""
     for home in record.names("toolkits"):
         guard.before()
         for name in guard.alternatives(home):

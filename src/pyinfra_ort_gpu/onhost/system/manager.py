@@ -38,11 +38,11 @@ class Manager(abc.ABC):
 
     @abc.abstractmethod
     def installed(self, names: Sequence[str]) -> Dict[str, str]:
-        """The version of each of these that is installed."""
+        """Return the version of each of these that is installed."""
 
     @abc.abstractmethod
     def owner(self, path: str) -> Optional[str]:
-        """The installed package that has this file, even if the file is gone."""
+        """Return the installed package that has this file, even if the file is gone."""
 
     @abc.abstractmethod
     def open(self, with_source: bool) -> None:
@@ -50,15 +50,15 @@ class Manager(abc.ABC):
 
     @abc.abstractmethod
     def offered(self, name: str) -> List[str]:
-        """The versions that the repositories have."""
+        """Return the versions that the repositories have."""
 
     @abc.abstractmethod
     def exactly(self, name: str, version: str) -> str:
-        """How a command names one version."""
+        """Write one version of a package as this manager's commands take it."""
 
     @abc.abstractmethod
     def simulate(self, packages: Sequence[str], again: bool) -> Transaction:
-        """`again` is for a reinstallation."""
+        """Ask what an installation would do. `again` asks about a reinstallation."""
 
     @abc.abstractmethod
     def install(self, packages: Sequence[str], again: bool, removing: bool) -> None: ...
@@ -78,7 +78,7 @@ class Manager(abc.ABC):
         return bool(self.installed(names))
 
     def pattern(self, version: str) -> str:
-        """A pattern of versions in Debian's notation, in this manager's."""
+        """Translate a pattern of versions from Debian's notation into this manager's."""
         return version
 
     def ask(self, *command: str) -> process.Result:
@@ -163,7 +163,7 @@ def is_source(source: protocol.Source, url: str) -> bool:
 
 
 def bare(url: str) -> str:
-    """Without the scheme and the login, as apt compares addresses."""
+    """Strip a URL of its scheme and login, as apt does to compare addresses."""
     return re.sub(r"^\w+://([^/]*@)?", "", url).rstrip("/")
 
 

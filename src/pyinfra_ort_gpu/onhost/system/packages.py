@@ -135,7 +135,7 @@ def _carry_out(manager: Manager, packages: List[str], again: bool) -> List[str]:
 
 
 def _check_harmless(job: protocol.System, transaction: Transaction) -> None:
-    """Only the driver's own deploy, which names a branch, may touch the driver."""
+    """Refuse a transaction that removes a package, or touches the driver outside its own deploy."""
     touched = transaction.new + transaction.changed + transaction.removed
     drivers = [name for name in touched if is_driver(job, name)]
     harm = []
@@ -153,8 +153,7 @@ def _check_harmless(job: protocol.System, transaction: Transaction) -> None:
 
 
 def _check_toolkits(manager: Manager, transaction: Transaction) -> None:
-    """NVIDIA's runfile uses the packages' folders. They would overwrite its files, and delete
-    them when they are removed."""
+    """Refuse to install over a runfile's toolkit, whose files a later removal would delete."""
     minors = re.findall(r"^(?:cuda-|lib)\S+-(\d\d)-(\d)$", "\n".join(transaction.new), re.M)
     for home in sorted({"/usr/local/cuda-{}.{}".format(*minor) for minor in minors}):
         found = glob.glob(home + "/targets/*/lib/libcu*.so.*") or glob.glob(

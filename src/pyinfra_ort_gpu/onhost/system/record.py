@@ -60,7 +60,7 @@ class Record:
 
 @contextlib.contextmanager
 def opened(job: protocol.Site) -> Iterator[Record]:
-    """Under the host's one lock. A record that ends with nothing to undo is deleted."""
+    """Open the record under the host's lock. One that ends with nothing to undo is deleted."""
     with files.locked(_LOCK, job["lock_timeout"]):
         record = Record()
         try:
