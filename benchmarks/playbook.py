@@ -39,7 +39,7 @@ def variables(manifest: Mapping[str, Any], repository: Repository, index: str) -
     checks = checks_for(StackSettings(verify_timeout=600), Target(real=False), None, {})
     trial = {"python": "/opt/app/bin/python", "prelude": None, "verify": checks, "subject": check}
     job = {"task": TRY.name, "request": trial, "token": "@@check"}
-    job |= {"limit": 0, "environment": {}, "verbosity": 0}
+    job |= {"limit": 0, "verbosity": 0}
     command, stdin = invocation("/usr/bin/python3", job)
     return {
         "repository_url": repository.base_url,

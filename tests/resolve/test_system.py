@@ -3,6 +3,7 @@
 import gzip
 import json
 from dataclasses import replace
+from functools import partial
 
 import pytest
 from packaging.version import Version
@@ -20,6 +21,7 @@ from pyinfra_ort_gpu.planning.repository import carried_minors, system_versions
 from pyinfra_ort_gpu.resolve import Plan, StackPlan, system_record
 from pyinfra_ort_gpu.resolve.system import plan_restore
 from pyinfra_ort_gpu.settings import parse_settings
+from pyinfra_ort_gpu.support import downloads
 from tests.resolve.hosts import described, errors
 
 FOLDER = "/usr/local/cuda-12.8/targets/x86_64-linux/lib"
@@ -212,3 +214,23 @@ def test_apt_entries_are_found_in_both_formats():
         ("http://a/repos/ubuntu2404/x86_64", ""),
         ("http://b/common", "r36.4"),
     ]
+
+
+@pytest.mark.parametrize(("times", "source"), [(1, "packages"), (None, None)])
+def test_a_failed_read_of_the_index_does_not_settle_a_stack_on_wheels(
+    monkeypatch, tmp_path, times, source
+):
+    names = ["cuda-cudart", "libcublas", "libcufft", "libcurand"]
+    listing = tmp_path / "ubuntu2404/x86_64/Packages.gz"
+    listing.parent.mkdir(parents=True)
+    listing.write_text("".join(f"Package: {name}-13-0\nVersion: 1\n\n" for name in names))
+    monkeypatch.setattr(downloads, "PAUSES", (0, 0))
+    with FileServer(tmp_path) as server:
+        monkeypatch.setitem(table("platforms"), "repository", server.url)
+        server.fail("Packages", 503, times=times)
+        ask = partial(carried_minors, described(), parse_settings({}), planned(described()))
+        if source:
+            assert ask() == ((Version("13.0"),), [])
+        else:
+            with pytest.raises(FindingError, match="HTTP 503"):
+                ask()

@@ -7,10 +7,12 @@ from ..model.findings import FindingError
 from ..model.manifest import manifest_to_json
 from ..model.nvidia import cudnn_libraries
 from ..model.records import PASSED
+from ..model.stack import Spec
 from ..onhost import protocol
 from ..remote.agent import Agent
 from ..resolve import StackPlan
 from ..resolve.cuda import cuda_sonames
+from ..resolve.drift import is_broken
 from ..resolve.extras import tensorrt_sonames
 from ..resolve.system_model import SystemPlan
 from ..verify.job import recorded_checks
@@ -24,8 +26,17 @@ def switch_job(agent: Agent, plan: StackPlan) -> protocol.Switch:
         "name": plan.name,
         "generation": plan.installed.current if plan.installed else None,
         "on_switch": plan.settings.on_switch,
+        "health": plan.settings.health,
+        "health_timeout": plan.settings.health_timeout,
         "keep": plan.settings.keep,
+        "hold": [plan.digest],
     }
+
+
+def undone(outcome: StackOutcome, spec: Spec | None, answer: protocol.Outcome) -> StackOutcome:
+    """Describe a stack that is back on `spec`, because its service failed after the switch."""
+    note = f"rolled back to generation {answer['generation']}"
+    return replace(outcome, spec=spec, note=note, changed=True, runs=())
 
 
 def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> StackOutcome:
@@ -56,7 +67,8 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         "files": ship(agent, [lock.uv, *local, *lock.extras]),
         "indexes": _indexes(plan),
         "needs": sorted(needs),
-        "repair": plan.action == "repair",
+        # A damaged generation is replaced as in a repair, so that it does not become `previous`.
+        "repair": plan.action == "repair" or bool(plan.installed and is_broken(plan.installed)),
         "held": plan.held,
         "verify": recorded_checks(agent, plan, spec),
     }
@@ -64,6 +76,8 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
     outcome = outcome_of(plan, spec, f"{agent.host.prefix.path}/{plan.name}", answer)
     if outcome.status not in PASSED:
         raise FindingError(*outcome.findings)
+    if answer.get("undone") and plan.installed and plan.installed.manifest:
+        return undone(outcome, plan.installed.manifest.spec, answer)
     if answer.get("overtaken"):
         return replace(outcome, note="installed by another run")
     did = "repaired as" if plan.action == "repair" else "new,"

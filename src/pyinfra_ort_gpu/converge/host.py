@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..model.findings import LOST, Finding, FindingError, causes_first, has_error
-from ..model.records import PASSED, OriginRecord
+from ..model.records import PASSED
 from ..onhost import protocol
 from ..planning import plan_host, plan_repair
 from ..remote.agent import Agent
@@ -11,7 +11,8 @@ from ..remote.connection import Remote, survey
 from ..resolve import Plan, StackPlan
 from ..verify.outcome import HostOutcome, StackOutcome, refused
 from ..verify.verdict import findings_of, still_proven, verify_current
-from .generation import build_generation, switch_job
+from .generation import build_generation, switch_job, undone
+from .notes import note_outcome
 from .system import SystemOutcome, prepare_system, settle_system
 
 # Faults that may lie in the stack's own files, which a new generation replaces.
@@ -46,9 +47,8 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
             outcomes[stack.name] = _repair(agent, plan, stack, outcomes[stack.name])
         elif stack.installed and stack.installed.unfinished:
             outcomes[stack.name] = _finish(agent, stack, outcomes[stack.name])
-        outcome = outcomes[stack.name]
-        if outcome.changed or (stack.action == "keep" and outcome.status in PASSED):
-            _note_origin(agent, stack)
+        if stack.action != "refuse":
+            note_outcome(agent, stack, outcomes[stack.name])
     return settled(agent, plan, [outcomes[stack.name] for stack in plan.stacks], before)
 
 
@@ -60,22 +60,6 @@ def settled(
     after = settle_system(agent, plan, stacks)
     findings = (*plan.host_findings, *before.findings, *after.findings)
     return HostOutcome(tuple(stacks), findings, before.notes + after.notes)
-
-
-def _note_origin(agent: Agent, stack: StackPlan) -> None:
-    """Record on the host which settings came from outside the inventory, if that has changed."""
-    given = agent.settings.origin
-    origin = replace(given, digest=stack.digest) if given.keywords or given.options else None
-    if origin == (stack.installed and stack.installed.origin) or not agent.host.prefix.writable:
-        return
-    record = OriginRecord(
-        deploy=given.deploy,
-        keywords=dict(given.keywords),
-        options=dict(given.options),
-        digest=stack.digest,
-    )
-    job = protocol.NoteOrigin(**agent.site, name=stack.name, origin=record if origin else None)
-    agent.call(protocol.NOTE_ORIGIN, job)
 
 
 def _renew(agent: Agent, plan: Plan, stack: StackPlan) -> StackOutcome:
@@ -99,7 +83,9 @@ def _renew(agent: Agent, plan: Plan, stack: StackPlan) -> StackOutcome:
 
 
 def _mendable(outcome: StackOutcome) -> bool:
-    errors = {finding.code for finding in outcome.findings if finding.severity == "error"}
+    # A missing system package is no fault of the stack's files, though it has the same code.
+    found = (finding for finding in outcome.findings if finding.severity == "error")
+    errors = {"system" if finding.kind == "system" else finding.code for finding in found}
     return outcome.status == "failed" and bool(errors - {"cpu-fallback"}) and errors <= _MENDABLE
 
 
@@ -120,7 +106,8 @@ def _finish(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutco
     if has_error(outcome.findings) or not agent.host.prefix.writable:
         return outcome
     findings = [finding for finding in outcome.findings if finding.code != "old-generation"]
-    findings += findings_of(agent.call(protocol.FINISH, switch_job(agent, stack)))
-    return replace(
-        outcome, note="finished a run that was cut off", changed=True, findings=tuple(findings)
-    )
+    answer = agent.call(protocol.FINISH, switch_job(agent, stack))
+    outcome = replace(outcome, findings=(*findings, *findings_of(answer)))
+    if answer.get("undone") and stack.installed:
+        return undone(outcome, stack.installed.previous_spec, answer)
+    return replace(outcome, note="finished a run that was cut off", changed=True)

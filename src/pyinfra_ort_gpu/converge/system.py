@@ -52,7 +52,8 @@ def prepare_system(agent: Agent, plan: Plan) -> SystemOutcome:
 def settle_system(agent: Agent, plan: Plan, stacks: Sequence[StackOutcome]) -> SystemOutcome:
     """Update the system after the stacks were switched, rolled back or removed."""
     host, system = plan.host, plan.system
-    if not host.root:
+    removal_failed = any(stack.status == "failed" for stack in stacks) and system.restore
+    if not host.root or removal_failed:
         return SystemOutcome()
     registered = read_record(host).registered
     wishes: protocol.Loader = {}

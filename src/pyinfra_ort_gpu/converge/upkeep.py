@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ..model.findings import FindingError
 from ..model.records import PASSED
 from ..onhost import protocol
 from ..planning.host import local_supply
@@ -20,7 +21,9 @@ from .host import settled
 def verify(remote: Remote, plan: Plan) -> HostOutcome:
     agent = Agent(remote, plan.host, plan.settings)
     checked = iter(
-        verify_current(agent, [stack for stack in plan.stacks if stack.action == "keep"])
+        verify_current(
+            agent, [stack for stack in plan.stacks if stack.action == "keep"], content=True
+        )
     )
     stacks = [
         next(checked)
@@ -48,8 +51,8 @@ def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
         digests.append(stack.installed.origin.digest)  # it must hold against its own deploy too
     job: protocol.Rollback = {
         **switch_job(agent, stack),
-        "hold": "\n".join(digests),
-        "verify": recorded_checks(agent, stack, stack.spec),
+        "hold": digests,
+        "verify": recorded_checks(agent, stack, stack.spec, content=True),
     }
     answer = agent.call(protocol.ROLLBACK, job)
     outcome = outcome_of(stack, stack.spec, stack.installed.folder, answer)
@@ -66,11 +69,7 @@ def remove(remote: Remote, plan: Plan) -> HostOutcome:
     outcomes = []
     for stack in plan.stacks:
         if stack.action == "remove":
-            left = agent.call(protocol.REMOVE, protocol.Named(**agent.site, name=stack.name))
-            note = "its folder stays, since it holds other files" if left else ""
-            outcomes.append(
-                StackOutcome(stack.name, "removed", stack.spec, note=note, changed=True)
-            )
+            outcomes.append(_remove(agent, stack))
         elif stack.action == "refuse":
             outcomes.append(refused(stack))
         else:
@@ -78,3 +77,12 @@ def remove(remote: Remote, plan: Plan) -> HostOutcome:
             note = others and f"the prefix holds {others}"
             outcomes.append(StackOutcome(stack.name, "absent", note=note))
     return settled(agent, plan, outcomes)
+
+
+def _remove(agent: Agent, stack: StackPlan) -> StackOutcome:
+    try:
+        left = agent.call(protocol.REMOVE, protocol.Named(**agent.site, name=stack.name))
+    except FindingError as failure:
+        return StackOutcome(stack.name, "failed", stack.spec, findings=failure.findings)
+    note = "its folder stays, since it holds other files" if left else ""
+    return StackOutcome(stack.name, "removed", stack.spec, note=note, changed=True)

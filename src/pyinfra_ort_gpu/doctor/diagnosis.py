@@ -15,7 +15,7 @@ from .system import check_cxx, check_driver_library, check_fit, check_jetson
 
 # CUDA also calls the driver too old when its own libraries are the wrong ones.
 _DRIVER = {*CODES[CODES.index("secure-boot") : CODES.index("no-gpu")]} - {"driver-too-old"}
-_RESULTS = ("wrong-result", "cpu-fallback", "inference-failed", "timeout")
+_RESULTS = ("library-corrupt", "wrong-result", "cpu-fallback", "inference-failed", "timeout")
 
 
 def subject_of(case: Case) -> Subject:

@@ -19,6 +19,7 @@ from ..remote.ship import lent
 from ..resolve import Target, check_host, find_target
 from ..resolve.drift import drift_findings
 from ..resolve.origin import told_of_keywords, unseen_keywords
+from ..resolve.upkeep import open_attempts
 from ..settings import HostSettings, StackSettings
 from ..support.text import redact
 from ..verify.job import checks_for, model_files
@@ -52,6 +53,10 @@ def examine(remote: Remote, settings: HostSettings, question: Question) -> Repor
     named = (StackSettings("examined", python=question.python),) if question.python else ()
     host = survey(remote, replace(settings, stacks=(*settings.stacks, *named)))
     findings = [f for f in check_host(host) if f.code != "permission-denied"]
+    if not question.python:
+        findings += open_attempts(host)
+    else:  # an environment of the user's own does not depend on the prefix
+        findings = [finding for finding in findings if finding.code != "shared-prefix"]
     try:
         examined = _examine(Agent(remote, host, settings), question)
     except FindingError as fault:
@@ -97,7 +102,7 @@ def _examine_one(agent: Agent, question: Question, seen: protocol.Seen) -> Exami
 def _verify(agent: Agent, case: Case, settings: StackSettings) -> protocol.Outcome:
     """Run the verification. A stack gets that of deploys/verify.py, but records no verdict."""
     ours = case.redeploy is not None
-    settings = settings if ours else settings.without("model")
+    settings = settings if ours else settings.without("model", "check")
     with lent(agent, model_files(settings)) as paths:
         trial = protocol.Trial(
             python=case.environment.python,

@@ -11,7 +11,7 @@ from ..model.statuses import COLOURS
 from ..resolve import Plan
 from ..resolve.skew import fleet_skew
 from ..support.text import printable, shown
-from ..support.wording import finding_lines, tally
+from ..support.wording import finding_lines, some, tally
 from ..verify.outcome import HostOutcome, StackOutcome
 
 
@@ -69,7 +69,11 @@ def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
         first, *rest = finding_lines(finding)
         yield f"[{printable(', '.join(hosts))}] {first}"
         yield from rest
-    notes = [(host, note) for host, outcome in outcomes.items() for note in outcome.notes]
+    notes = [
+        (host, note)
+        for host, outcome in outcomes.items()
+        for note in (*outcome.notes, *(line for s in outcome.stacks for line in _models(s)))
+    ]
     yield from (printable(f"[{host}] {note}") for host, note in notes)
     if sufferers or notes:
         yield ""
@@ -81,6 +85,26 @@ def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
         status = click.style(f"{stack.status:8}", fg=COLOURS.get(stack.status), bold=True)
         details = shown("; ".join(_details(stack))).replace("\n", " ")
         yield f"{printable(host):{host_width}}  {stack.name:{name_width}}  {status}  {details}"
+
+
+def _models(stack: StackOutcome) -> Iterator[str]:
+    """Say where each of the user's models ran, how fast, and what could be compared."""
+    for run in stack.runs:
+        for model in run["models"]:
+            parts = []
+            if "gpu_ms" in model:
+                parts.append(
+                    f"{model['gpu_nodes']} nodes on the GPU, {model['cpu_nodes']} on the CPU"
+                )
+                parts.append(f"{model['gpu_ms']:g} ms on {run['on']}")
+            if "cpu_ms" in model:
+                parts.append(f"{model['cpu_ms']:g} ms on the CPU alone")
+            if model["compared"] and model["error"] is not None:
+                parts.append(f"{some(model['compared'], 3)} off by at most {model['error']:.2%}")
+            parts += [
+                f"{name} not compared, as {why}" for name, why in model["not_compared"].items()
+            ]
+            yield f"{stack.name}: {model['name']}: {'; '.join(parts)}"
 
 
 def _rows(outcome: HostOutcome) -> tuple[StackOutcome, ...]:

@@ -15,6 +15,8 @@ Kind = Literal[
     "no-module",  # a Python module is not installed
     "hidden",  # CUDA_VISIBLE_DEVICES hides the GPU
     "compat",  # the forward-compatibility libcuda may be at fault
+    "system",  # a library that only a system package brings is missing
+    "passing",  # a server is there, and is failing for now
     "memory",  # the compiler ran out of memory
 ]
 
@@ -27,6 +29,7 @@ CODES = (
     "unsupported-os",
     "disk-full",
     "permission-denied",
+    "shared-prefix",
     "host-locked",
     "newer-format",
     "repo-conflict",
@@ -63,6 +66,7 @@ CODES = (
     # Libraries
     "cuda-unavailable",
     "cudnn-unsupported-gpu",
+    "library-corrupt",
     "cudnn-incomplete",
     "library-missing",
     "cudnn-mixed",
@@ -84,11 +88,15 @@ CODES = (
     "rolled-back",
     "old-generation",
     "hook-failed",
+    "unhealthy",
+    "unfinished",
     "fleet-skew",
     # Result
     "wrong-result",
     "cpu-fallback",
     "inference-failed",
+    "check-failed",
+    "no-speedup",
     "internal-error",
 )
 LOST = frozenset({"unreachable", "timeout"})  # nothing more can be asked of the host

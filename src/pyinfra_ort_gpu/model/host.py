@@ -7,6 +7,7 @@ from typing import Literal
 
 from packaging.version import Version
 
+from .findings import Finding
 from .stack import InstalledStack
 
 # How nvidia-smi answered.
@@ -113,6 +114,19 @@ class Prefix:
     shipped: frozenset[str] = frozenset()  # hashes of the files that the controller sent earlier
     unpacked: frozenset[str] = frozenset()  # hashes of the wheels in uv's cache
     standalone: tuple[str, ...] = ()  # the interpreters that this tool put there
+
+    used: bool = False  # this tool keeps files there
+    # By stack, why its last change failed. With no findings, that change has not ended.
+    attempts: tuple[tuple[str, tuple[Finding, ...]], ...] = ()
+    # A claim is a host's name and machine id, then "shareable" if others could mount the prefix.
+    claim: str = ""  # that of the host that last changed the prefix
+    own_claim: str = ""
+
+    @property
+    def shared_with(self) -> str | None:
+        """The other host that uses this very folder. In an image's copy of it, there is none."""
+        theirs, ours = self.claim.split(), self.own_claim.split()
+        return theirs[0] if theirs and theirs[:2] != ours[:2] and theirs[2:] + ours[2:] else None
 
     def stack(self, name: str) -> InstalledStack | None:
         return next((stack for stack in self.stacks if stack.name == name), None)

@@ -1,9 +1,13 @@
 """The JSON records that hosts store. Later releases may add keys, and must read these."""
 
+import re
 from typing import TYPE_CHECKING, Any, Dict, List, Optional
 
 if TYPE_CHECKING:
     from typing import TypedDict as TypedDict
+
+    from .findings import Kind, Severity
+    from .statuses import Status
 else:
 
     class TypedDict(dict):
@@ -15,6 +19,9 @@ else:
 
 Json = Dict[str, Any]
 PASSED = ("verified", "staged")  # the verdicts after which a generation may become current
+# Starts the name of the metadata that tells installers that the GPU wheel serves as `onnxruntime`.
+# They ignore the case, which sets it apart from the CPU wheel's.
+ALIAS = "ONNXRuntime-"
 
 
 class FileRecord(TypedDict):
@@ -64,3 +71,65 @@ class OriginRecord(TypedDict):
     keywords: Dict[str, str]  # the settings given as keyword arguments, with digests of the values
     options: Dict[str, str]  # the same for `--data`
     digest: str  # of the settings that shaped the stack
+
+
+class Fault(TypedDict):
+    """A `Finding` that a host made, or keeps."""
+
+    code: str
+    severity: "Severity"
+    message: str
+    remedy: str
+    kind: "Kind"
+
+
+class _Measured(TypedDict, total=False):
+    provider: str
+    gpu_nodes: int
+    cpu_nodes: int
+    gpu_ms: float
+    cpu_ms: float
+
+
+class ModelReport(_Measured):
+    """How one of the user's models ran. What was not measured is left out."""
+
+    name: str
+    compared: List[str]  # outputs, and inner tensors in place of those that cannot be compared
+    not_compared: Dict[str, str]  # each such output, and why
+    error: Optional[float]  # the largest; None if it is infinite
+
+
+class _Details(TypedDict, total=False):
+    findings: List[Fault]
+    models: List[ModelReport]
+    corrupt: List[str]  # libraries whose content is wrong; the stack's own by relative path
+
+
+class VerdictRecord(_Details):
+    """`verdict.json`, the result of a generation's last verification."""
+
+    status: "Status"
+    circumstances: str
+    at: str
+
+
+class AttemptRecord(TypedDict):
+    """A change to a stack that has not succeeded. With no findings, it has not ended either."""
+
+    findings: List[Fault]
+    packages: List[FileRecord]  # what it may have left in the cache
+
+
+def hold_text(digests: List[str], generations: List[int]) -> str:
+    """Write a `held` file. It is in force only while one of the generations is current."""
+    return "".join("{}\n".format(x) for x in [*digests, *map("generation {}".format, generations)])
+
+
+def held_digests(text: str, current: Optional[int]) -> Optional[List[str]]:
+    """Read a `held` file, or return None if it is not in force. A damaged one has no digests.
+
+    The first release named no generation in it, and such a file is always in force.
+    """
+    generations = [int(number) for number in re.findall(r"^generation (\d+)$", text, re.M)]
+    return re.findall("[0-9a-f]{64}", text) if current in generations or not generations else None

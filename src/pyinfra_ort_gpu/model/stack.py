@@ -1,12 +1,14 @@
 """A stack: what it is made of (`Spec`), and what a host holds of it (`InstalledStack`)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
+from .findings import Finding
+from .records import ModelReport
 from .statuses import Status
 from .wheels import Wheel
 
@@ -120,6 +122,9 @@ class Verdict:
     status: Status
     circumstances: str
     at: str
+    findings: tuple[Finding, ...] = ()
+    models: tuple[ModelReport, ...] = field(default=(), hash=False)
+    corrupt: tuple[str, ...] = ()  # libraries with the wrong content; its own by relative path
 
 
 @dataclass(frozen=True)
@@ -147,6 +152,7 @@ class InstalledStack:
     gone: tuple[str, ...] = ()  # the host's files that it uses and that are missing
     replaced: tuple[str, ...] = ()  # size, time and path of each file that has changed
     distributions: tuple[tuple[str, str], ...] = ()  # name and version, as found
-    held: str | None = None  # after a rollback: a digest of the settings that it overrules
+    held: str | None = None  # after a rollback: digests of the settings that it overrules
+    orphaned: bool = False  # it has generations, but its `current` link is lost
     origin: Origin | None = None
     unfinished: bool = False  # a run was cut off, and left something to clear up or to do

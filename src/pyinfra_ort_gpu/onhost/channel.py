@@ -81,9 +81,7 @@ def child_arguments() -> List[str]:
 
 
 def child_input(task: Task[Request, Any], request: Request) -> bytes:
-    envelope = Envelope(
-        task=task.name, request=request, token=CHILD, limit=0, environment={}, verbosity=0
-    )
+    envelope = Envelope(task=task.name, request=request, token=CHILD, limit=0, verbosity=0)
     code = __spec__.loader.code  # type: ignore[union-attr]
     return "{}\n{}\n".format(code.strip(), json.dumps(envelope)).encode()
 
@@ -124,7 +122,6 @@ def serve() -> None:
     _Output.token, _Output.verbosity = envelope["token"], envelope["verbosity"]
     os.umask(0o022)
     os.chdir("/")
-    os.environ.update(envelope["environment"])
     if envelope["limit"]:
         for stop in _STOPS:
             signal.signal(stop, _stop)

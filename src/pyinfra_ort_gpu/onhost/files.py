@@ -42,6 +42,15 @@ def remove(path: str) -> None:
             os.unlink(path)
 
 
+def read_text(path: str) -> Optional[str]:
+    """Read a text file, or return None if it is missing."""
+    try:
+        with open(path, encoding="utf-8", errors="replace") as stream:
+            return stream.read()
+    except FileNotFoundError:
+        return None
+
+
 def read_json(path: str) -> Any:
     """Read a JSON file, or return None if it is missing or damaged."""
     try:
@@ -139,4 +148,14 @@ def unsafe_above(path: str) -> Optional[str]:
             if _open_to_others(status) and (status.st_uid or not status.st_mode & stat.S_ISVTX):
                 return path
         path = os.path.dirname(path)
+    return None
+
+
+def closed_to_others(path: str) -> Optional[str]:
+    """Find a file, or a folder above it, that other users can neither enter nor read."""
+    for place in (path, os.path.realpath(path)):
+        while place != "/" and os.path.exists(place):
+            if not os.stat(place).st_mode & (stat.S_IXOTH | stat.S_IROTH):
+                return place
+            place = os.path.dirname(place)
     return None

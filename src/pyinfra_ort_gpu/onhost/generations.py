@@ -5,17 +5,42 @@ import glob
 import os
 import re
 from shlex import quote
-from typing import Dict, Iterable, List, Optional, Tuple
+from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Tuple
 
-from ..model.records import Json
+from ..model.records import Json, held_digests, hold_text
 from . import files
 from .channel import TaskError, finding
 from .protocol import Fault
+
+MANIFESTS = ("manifest.json", ".manifest.json")  # the second is a copy, in case of damage
+OWN_FILES = ("previous", "current", "held", "switched", "origin.json")
 
 
 def tools(prefix: str, *parts: str) -> str:
     """Return a path in the folder that a prefix's stacks share, which holds uv and its cache."""
     return os.path.join(prefix, ".ort-gpu", *parts)
+
+
+def site_packages(generation: str) -> str:
+    pattern = os.path.join(glob.escape(generation), "lib", "python3*", "site-packages")
+    return next(glob.iglob(pattern), pattern)
+
+
+def made_elsewhere(generation: str) -> bool:
+    """Say whether the generation's launchers lead to another folder, as they do in a copy."""
+    text = files.read_text(os.path.join(generation, "systemd.env")) or ""
+    made = re.search(r'^ORT_GPU_GENERATION="(.*)"$', text, re.M)
+    home = re.sub(r"\\(.)", r"\1", made.group(1)) if made else generation
+    return not (os.path.isdir(home) and os.path.samefile(home, generation))
+
+
+class Pending(NamedTuple):
+    """The `switched` file: a switch that has begun, and whose service has not yet followed it."""
+
+    current: Optional[int]  # the switch has happened once this generation is current
+    previous: Optional[int]
+    undoable: bool  # a failure of `ort_health` takes it back
+    earlier: Any = None  # the switch that was pending before it
 
 
 class Stack:
@@ -31,8 +56,8 @@ class Stack:
         return self.path("generations", str(number))
 
     def manifest(self, number: int) -> Json:
-        manifest = files.read_json(os.path.join(self.generation(number), "manifest.json"))
-        return manifest if isinstance(manifest, dict) else {}
+        paths = (os.path.join(self.generation(number), name) for name in MANIFESTS)
+        return next((found for found in map(files.read_json, paths) if isinstance(found, dict)), {})
 
     def linked(self, name: str) -> Optional[int]:
         """Return the generation that `current` or `previous` leads to."""
@@ -60,37 +85,82 @@ class Stack:
     def finish(self, number: int) -> None:
         files.remove(self._marker(number))
 
-    def discard(self, number: int) -> None:
+    def condemn(self, number: int) -> None:
+        """Mark a generation as debris, which any later run deletes once no link leads to it."""
         with contextlib.suppress(OSError):  # a full disk must not stop the clearing up
             open(self._marker(number), "w").close()
+
+    def is_debris(self, number: int) -> bool:
+        return os.path.exists(self._marker(number))
+
+    def discard(self, number: int) -> None:
+        self.condemn(number)
         files.remove(self.generation(number))
         self.finish(number)
 
     def clear_debris(self) -> None:
         """Complete a switch that was cut off, and discard generations that never got that far."""
-        for name in ("current", "previous", "held", "switched", "origin.json"):
+        for name in OWN_FILES:
             for partial in glob.glob(glob.escape(self.path(name)) + ".*partial"):
                 files.remove(partial)
-        old = files.read_json(self.path("switched"))
-        if old and old not in (self.linked("current"), self.linked("previous")):
-            files.link("generations/{}".format(old), self.path("previous"))
+        current, pending = self.linked("current"), self.pending()
+        if pending and pending.current != current:  # it never happened
+            if pending.earlier:
+                files.write_json(self.path("switched"), pending.earlier)
+            else:
+                files.remove(self.path("switched"))
+        elif pending and pending.previous not in (None, current, self.linked("previous")):
+            files.link("generations/{}".format(pending.previous), self.path("previous"))
+        if self.hold() is None:
+            files.remove(self.path("held"))
         for number in self.numbers():
-            if os.path.exists(self._marker(number)):
+            if self.is_debris(number):
                 in_use = number in (self.linked("current"), self.linked("previous"))
                 with contextlib.suppress(OSError):  # `prune` reports what cannot be deleted
                     (self.finish if in_use else self.discard)(number)
+
+    def pending(self) -> Optional[Pending]:
+        if not os.path.exists(self.path("switched")):
+            return None
+        record = files.read_json(self.path("switched"))
+        if isinstance(record, list) and len(record) == len(Pending._fields):
+            return Pending(*record)
+        # The first release wrote only the number of the previous generation.
+        return Pending(self.linked("current"), record if isinstance(record, int) else None, False)
+
+    def hold(self) -> Optional[List[str]]:
+        """Return the digests of the settings that a rollback overrules, if one is in force."""
+        text = files.read_text(self.path("held"))
+        return None if text is None else held_digests(text, self.linked("current"))
 
     def is_ours(self, number: int) -> bool:
         own = ("manifest.json", "watch", "bin/ort-run")
         return any(os.path.exists(os.path.join(self.generation(number), name)) for name in own)
 
-    def switch(self, number: int, repair: bool = False) -> None:
-        """Make a generation current. `switched` names the old one until `ort_on_switch` has run.
+    def switch(
+        self,
+        number: int,
+        repair: bool = False,
+        hold: Optional[List[str]] = None,
+        undoable: bool = False,
+    ) -> None:
+        """Make a generation current, and hold it there if `hold` gives digests.
 
-        A damaged generation is nothing to roll back to, so a repair leaves `previous` alone.
+        All that is written before the rename takes effect with it, and not without it. A damaged
+        generation is nothing to roll back to, so a repair leaves `previous` alone.
         """
         files.flush(self.folder)  # or a power cut could leave `current` on empty files
-        files.write_json(self.path("switched"), self.linked("previous" if repair else "current"))
+        current, held = self.linked("current"), self.hold()
+        holding = [current] if current and held is not None else []
+        if hold is not None or holding:
+            numbers = holding if hold is None else [*holding, number]
+            files.write(
+                self.path("held"), hold_text((held if hold is None else hold) or [], numbers)
+            )
+        previous = self.linked("previous") if repair else current
+        earlier = self.pending()
+        pending = Pending(number, previous, undoable, earlier and earlier._replace(earlier=None))
+        files.write_json(self.path("switched"), pending)
         files.link("generations/{}".format(number), self.path("current"))
         self.clear_debris()
 
@@ -102,7 +172,7 @@ class Stack:
         linked = [self.linked("current"), self.linked("previous")]
         ranked = [n for n in linked if n] + [n for n in self.numbers()[::-1] if n not in linked]
         old = [number for number in ranked[keep:] if self.is_ours(number)]
-        old += [n for n in ranked if n not in old and os.path.exists(self._marker(n))]
+        old += [n for n in ranked if n not in old and self.is_debris(n)]
         busy = self.users(old)
         gone, warnings = [], []
         for number in old:

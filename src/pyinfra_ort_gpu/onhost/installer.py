@@ -1,26 +1,27 @@
 """Fills a generation with its locked packages, by uv, from hashes."""
 
-import base64
 import contextlib
-import csv
 import glob
 import json
 import os
 import re
 import shutil
 import zipfile
+import zlib
 from typing import Iterable, List, Optional
 
 from ..model.records import FileRecord, Json
 from . import files, process, protocol
 from .channel import TaskError, progress
-from .generations import stacks_in, tools
+from .content import as_hex, recorded
+from .generations import site_packages, stacks_in, tools
+from .metadata import normal
 
+# These say only how to reach an index, or how hard to work.
+_KEPT = re.compile(
+    r"UV_(HTTP_|CONCURRENT_|INDEX_\w+_(USERNAME|PASSWORD)$|INSECURE_HOST$|NATIVE_TLS$)"
+)
 _CA_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-
-
-def site_packages(generation: str) -> str:
-    return glob.glob(os.path.join(glob.escape(generation), "lib", "python3*", "site-packages"))[0]
 
 
 class UvError(TaskError):
@@ -71,15 +72,15 @@ class Installer:
 
     def _unpack_uv(self, artifact: FileRecord) -> str:
         path = tools(self.prefix, "uv-" + artifact["version"])
-        if not os.path.exists(path):
-            wheel = self.job["files"][artifact["sha256"]]
+        wheel = self.job["files"][artifact["sha256"]]
+        if not _is_unpacked(wheel, path):
             if files.sha256(wheel).hex() != artifact["sha256"]:
-                raise TaskError(
-                    "download-failed", wheel + " is damaged.", "Delete it and run again."
-                )
+                sent = wheel.startswith(tools(self.prefix))
+                files.remove(wheel if sent else "")
+                remedy = "Run again." if sent else "Delete it and run again."
+                raise TaskError("download-failed", wheel + " is damaged.", remedy)
             with zipfile.ZipFile(wheel) as archive, open(path + ".partial", "wb") as target:
-                member = next(name for name in archive.namelist() if name.endswith("/scripts/uv"))
-                shutil.copyfileobj(archive.open(member), target)
+                shutil.copyfileobj(archive.open(_program_in(archive)), target)
             os.chmod(path + ".partial", 0o755)
             os.replace(path + ".partial", path)
         files.link(os.path.basename(path), tools(self.prefix, "uv"))
@@ -106,6 +107,7 @@ class Installer:
 
     def _uv(self, *arguments: str) -> None:
         environment = {
+            **process.proxy_variables(self.job["proxy"]),
             "UV_CACHE_DIR": tools(self.prefix, "cache"),
             "UV_NO_CONFIG": "1",
             "UV_PYTHON_DOWNLOADS": "never",
@@ -115,7 +117,10 @@ class Installer:
         if any(map(os.path.exists, _CA_BUNDLES)):
             environment["UV_SYSTEM_CERTS"] = "1"
         environment.update(self.job["indexes"])  # variables, so that no password is in a command
-        result = process.run([self.uv, *arguments], None, environment, b"", self._hear, [self.lock])
+        # The login's own settings for uv must not steer what is installed, or how.
+        foreign = (name for name in os.environ if name.startswith("UV_") and not _KEPT.match(name))
+        variables = {**dict.fromkeys(foreign), **environment}
+        result = process.run([self.uv, *arguments], None, variables, b"", self._hear, [self.lock])
         if result.status != 0:
             message = "uv {} failed.".format(" ".join(a for a in arguments[:2] if a[0] != "-"))
             raise UvError(
@@ -133,17 +138,10 @@ class Installer:
     def _harmed(self, generation: str) -> List[str]:
         site = site_packages(generation)
         cached_at = {
-            _normal(package["name"]): _mtime(tools(self.prefix, "unpacked", package["sha256"]))
+            normal(package["name"]): _mtime(tools(self.prefix, "unpacked", package["sha256"]))
             for package in self.job["manifest"]["packages"]
         }
-        records = {
-            _normal(os.path.basename(folder).partition("-")[0]): os.path.join(folder, "RECORD")
-            for folder in glob.glob(os.path.join(glob.escape(site), "*.dist-info"))
-        }
-        rows = {}
-        for name, record in records.items():
-            with open(record, encoding="utf-8", newline="") as stream:
-                rows[name] = [row for row in csv.reader(stream) if len(row) == 3 and row[2]]
+        rows = {normal(folder.partition("-")[0]): rows for folder, rows in recorded(site).items()}
         # Where two packages have a file of one name, it is right if either of them wrote it.
         suspects = [
             (name, row[0])
@@ -198,19 +196,26 @@ def _intact(site: str, row: List[str], hash_if_after: Optional[float]) -> bool:
         or not digest.startswith("sha256=")
     ):
         return True
-    found = files.sha256(os.path.join(site, name))
-    return digest[7:].rstrip("=") in (
-        base64.urlsafe_b64encode(found).decode().rstrip("="),
-        found.hex(),
-    )
+    return files.sha256(os.path.join(site, name)).hex() == as_hex(digest)
+
+
+def _program_in(wheel: zipfile.ZipFile) -> zipfile.ZipInfo:
+    return next(each for each in wheel.infolist() if each.filename.endswith("/scripts/uv"))
+
+
+def _is_unpacked(wheel: str, path: str) -> bool:
+    """Say whether the program at `path` is the one in uv's wheel, whole and executable."""
+    try:
+        with zipfile.ZipFile(wheel) as archive, open(path, "rb") as stream:
+            return zlib.crc32(stream.read()) == _program_in(archive).CRC and os.access(
+                path, os.X_OK
+            )
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def _mtime(path: str) -> Optional[float]:
     return os.path.getmtime(path) if os.path.exists(path) else None
-
-
-def _normal(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _quoted(text: str) -> str:

@@ -15,7 +15,7 @@ from ..model import nvidia
 from ..model.records import ManifestRecord, PlannedManifest
 from . import c_api, channel, files, protocol
 from .channel import TaskError
-from .installer import site_packages
+from .generations import site_packages
 
 # Sonames only: a toolkit's full file names change when its packages are upgraded.
 _SONAME = r"\.so\.\d+(\.\d+)?$"
@@ -142,6 +142,7 @@ def write_watch(generation: str, manifest: ManifestRecord) -> None:
     own = [os.path.join(site, name) for name in ("_ort_gpu.py", "_ort_gpu.pth")]
     own += [os.path.join(generation, name) for name in ("bin/python", "bin/ort-run", "env.sh")]
     own += [os.path.join(generation, name) for name in ("systemd.env", "pyvenv.cfg")]
+    own.append(os.path.join(generation, "manifest.json"))
     if manifest["c_api"]:
         for part in ("include", "lib/pkgconfig", "lib/cmake"):
             walk = os.walk(os.path.join(generation, part))

@@ -2,19 +2,21 @@
 
 import os
 import re
-from typing import TYPE_CHECKING, Dict, Iterator, List, Optional
+from typing import TYPE_CHECKING, Dict, Iterator, List, Optional, cast
 
 from ..model import nvidia
 from ..model.records import Json
 from . import elf
 from .channel import finding
-from .protocol import Event, Fault, Gpu, Verification
+from .protocol import Event, Fault, Gpu, ModelReport, Verification
 
 if TYPE_CHECKING:
     from ..model.findings import Kind
 
 # TF32 arithmetic is off by about 3e-4, and a convolution with part of cuDNN missing by 0.18.
-TOLERANCE = {"ort_model": 2e-2, None: 5e-3}
+_TOLERANCE = 5e-3
+_WORTHWHILE = 1.2  # the least speed-up over the CPU that counts as one
+_MODEL = "ort_model "  # starts the step of each of the user's models
 _REPAIR = "deploys/ort_gpu.py repairs the stack; `ort-gpu doctor` says more."
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|ALLOC_FAILED|Failed to allocate memory|MemoryAllocation"
@@ -72,7 +74,17 @@ class Run:
         return dict(self.steps.get(step, {}).get("seen", {}))
 
     def errors(self) -> Dict[str, float]:
-        return {name: self.seen(name)["error"] for name in self.steps if "error" in self.seen(name)}
+        """Return each check's error. "ort_model" has the largest of the user's models'."""
+        errors: Dict[str, float] = {}
+        for name in self.steps:
+            if "error" in self.seen(name):
+                key = _MODEL.strip() if name.startswith(_MODEL) else name
+                errors[key] = max(self.seen(name)["error"], errors.get(key, 0.0))
+        return errors
+
+    def models(self) -> List[ModelReport]:
+        reports = (self.seen(name) for name in self.steps if name.startswith(_MODEL))
+        return [cast(ModelReport, report) for report in reports if "name" in report]
 
 
 def judge(run: Run, job: Verification) -> List[Fault]:
@@ -86,7 +98,33 @@ def judge(run: Run, job: Verification) -> List[Fault]:
         run.log = ""  # the cause is known, and ONNX Runtime's guesses at it would mislead
     findings += _steps(run, job)
     findings += _origins(run, job)
+    for report in run.models():
+        findings += _user_model(run, report, job)
     return findings
+
+
+def _user_model(run: Run, report: ModelReport, job: Verification) -> Iterator[Fault]:
+    model = next(each for each in job["models"] if each["name"] == report["name"])
+    error = report["error"] or 0.0
+    if not error <= model["tolerance"]:
+        message = "{} gave wrong numbers on {}: off by {:.1%} from the CPU.".format(
+            model["name"], run.where, error
+        )
+        remedy = "If the model is sensitive, give it real `inputs` or a `tolerance` in ort_model."
+        yield _in_stack("wrong-result", message, "Do not use this stack. " + remedy)
+    elif "cpu_ms" in report and "gpu_ms" in report:
+        speedup = report["cpu_ms"] / max(report["gpu_ms"], 1e-3)
+        least = model["min_speedup"]
+        if speedup < (_WORTHWHILE if least is None else least):
+            message = (
+                "{name} takes {gpu_ms} ms on {0} and {cpu_ms} ms on the CPU alone, a speed-up of "
+                "{1:.1f}. {cpu_nodes} of its {2} nodes run on the CPU."
+            ).format(run.where, speedup, report["gpu_nodes"] + report["cpu_nodes"], **report)
+            remedy = (
+                "Quantised and very small models gain little: try fp16 or fp32, or give `inputs` "
+                "of a real size. `min_speedup` in ort_model sets the limit, and 0 lifts it."
+            )
+            yield finding("no-speedup", message, remedy, "warning" if least is None else "error")
 
 
 def _starved(run: Run) -> bool:
@@ -139,11 +177,9 @@ def _steps(run: Run, job: Verification) -> Iterator[Fault]:
             yield _in_stack(
                 "cpu-fallback", message, "Mend the cause above; `ort-gpu doctor` says more."
             )
-        elif "raised" in step and name == "reference":
-            message = (
-                "ort_model does not run on the CPU: " + step["raised"].strip().splitlines()[-1]
-            )
-            remedy = "Name an ONNX file that this release can run, with its weights inside."
+        elif "unusable" in seen:
+            message = "{} does not run on the CPU: {}".format(name, seen["unusable"])
+            remedy = "Name an ONNX file that this release can run, and `inputs` that it takes."
             yield finding("bad-setting", message[:600], remedy)
         elif "raised" in step and name not in ("driver", "fallback"):
             kinds = {"import": "broken-install", "load": "library-missing"}
@@ -153,7 +189,7 @@ def _steps(run: Run, job: Verification) -> Iterator[Fault]:
             code = kinds.get(name.split()[0], "inference-failed")
             absent = "ModuleNotFoundError" in step["raised"]
             yield _in_stack(code, message[:600], kind="no-module" if absent else "stack")
-        elif not seen.get("error", 0) <= TOLERANCE.get(name, TOLERANCE[None]):
+        elif not name.startswith(_MODEL) and not seen.get("error", 0) <= _TOLERANCE:
             message = "{} gave wrong numbers on {}: off by {:.1%}.".format(
                 name, run.where, seen["error"]
             )

@@ -1,12 +1,12 @@
-"""One-node ONNX models, one for each library, and their answers by NumPy.
-
-The models are encoded here, so that hosts need no `onnx` package. The field numbers are those of
-https://github.com/onnx/onnx/blob/main/onnx/onnx.proto.
-"""
+"""One-node ONNX models that reach each library as real models do, and their answers by NumPy."""
 
 from typing import Any, Callable, Dict, List, NamedTuple, Sequence, Tuple, Union
 
 import numpy
+
+from .graph import field
+
+_ELEMENT_TYPES = {"float32": 1, "float16": 10}
 
 
 class Model(NamedTuple):
@@ -15,54 +15,66 @@ class Model(NamedTuple):
     shapes: List[Tuple[int, ...]]
     answer: Callable[..., Any]
     domain: str = ""
-    attributes: Dict[str, int] = {}  # noqa: RUF012
+    attributes: Dict[str, Union[int, List[int]]] = {}  # noqa: RUF012
     on_cpu: bool = True
+    dtype: str = "float32"
+    scale: float = 1.0  # of the inputs
+    since: int = 0  # the first minor release of ONNX Runtime that has it on the GPU
+    summary: Callable[[Any], Any] = numpy.asarray  # what is compared of the first output
 
     def random_input(self) -> Dict[str, Any]:
         generator = numpy.random.default_rng()
         return {
-            "x{}".format(number): generator.standard_normal(shape).astype("float32")
+            "x{}".format(number): (generator.standard_normal(shape) * self.scale).astype(self.dtype)
             for number, shape in enumerate(self.shapes)
         }
 
     def encode(self) -> bytes:
         names = ["x{}".format(number) for number in range(len(self.shapes))]
-        node = b"".join(_field(1, name) for name in names) + _field(2, "y")
-        node += _field(4, self.operator) + _field(7, self.domain)
+        node = b"".join(field(1, name) for name in names) + field(2, "y")
+        node += field(4, self.operator) + field(7, self.domain)
         for name, value in self.attributes.items():
-            node += _field(5, _field(1, name) + _field(3, value) + _field(20, 2))
-        graph = _field(1, node) + _field(2, self.operator) + _field(12, _tensor("y", ()))
-        graph += b"".join(_field(11, _tensor(*pair)) for pair in zip(names, self.shapes))
+            if isinstance(value, int):
+                node += field(5, field(1, name) + field(3, value) + field(20, 2))
+            else:
+                node += field(
+                    5, field(1, name) + b"".join(field(8, n) for n in value) + field(20, 7)
+                )
+        graph = field(1, node) + field(2, self.operator) + field(12, self._tensor("y", ()))
+        graph += b"".join(field(11, self._tensor(*pair)) for pair in zip(names, self.shapes))
         opsets = [("", 13)] + [(self.domain, 1)] * bool(self.domain)
-        imports = b"".join(_field(8, _field(1, domain) + _field(2, n)) for domain, n in opsets)
-        return _field(1, 7) + _field(7, graph) + imports
+        imports = b"".join(field(8, field(1, domain) + field(2, n)) for domain, n in opsets)
+        return field(1, 7) + field(7, graph) + imports
+
+    def _tensor(self, name: str, shape: Sequence[int]) -> bytes:
+        """Encode a tensor's declaration. Without a shape, ONNX Runtime works it out."""
+        sizes = field(2, b"".join(field(1, field(1, size)) for size in shape)) if shape else b""
+        return field(1, name) + field(2, field(1, field(1, _ELEMENT_TYPES[self.dtype]) + sizes))
 
 
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
-def _field(number: int, value: Union[int, str, bytes]) -> bytes:
-    if isinstance(value, int):
-        return _varint(number << 3) + _varint(value)
-    data = value.encode() if isinstance(value, str) else value
-    return _varint(number << 3 | 2) + _varint(len(data)) + data
-
-
-def _tensor(name: str, shape: Sequence[int]) -> bytes:
-    """Encode a tensor's declaration. Without a shape, ONNX Runtime works it out."""
-    dimensions = _field(2, b"".join(_field(1, _field(1, size)) for size in shape)) if shape else b""
-    return _field(1, name) + _field(2, _field(1, _field(1, 1) + dimensions))
-
-
-def _convolve(image: Any, weights: Any) -> Any:
+def _convolve(image: Any, weights: Any, pad: int = 0, stride: int = 1) -> Any:
+    image = numpy.pad(image, [(0, 0), (0, 0), (pad, pad), (pad, pad)])
     rows, columns = (image.shape[axis] - weights.shape[axis] + 1 for axis in (2, 3))
     return sum(
-        numpy.einsum(
-            "nchw,mc->nmhw", image[:, :, i : i + rows, j : j + columns], weights[:, :, i, j]
-        )
+        numpy.tensordot(
+            weights[:, :, i, j],
+            image[:, :, i : i + rows : stride, j : j + columns : stride],
+            (1, 1),
+        ).swapaxes(0, 1)
         for i in range(weights.shape[2])
         for j in range(weights.shape[3])
+    )
+
+
+def _half_convolution(channels: int, size: int, filters: int, kernel: int, stride: int) -> Model:
+    return Model(
+        "Conv",
+        "libcudnn.",
+        [(2, channels, size, size), (filters, channels, kernel, kernel)],
+        lambda image, weights: _convolve(image, weights, kernel // 2, stride),
+        attributes={"pads": [kernel // 2] * 4, "strides": [stride] * 2},
+        dtype="float16",
+        scale=0.25,
     )
 
 
@@ -71,17 +83,48 @@ def _transform(signal: Any) -> Any:
     return numpy.stack([spectrum.real, spectrum.imag], axis=-1)
 
 
-def relative_error(found: Any, expected: Any) -> float:
-    """Measure how far off a result is. Another shape, or a stray NaN, is infinitely far off."""
+def _recur(steps: Any, weights: Any, recurrence: Any) -> Any:
+    hidden = cell = numpy.zeros((steps.shape[1], recurrence.shape[2]))
+    outputs = []
+    for step in steps:
+        *gates, update = numpy.split(step @ weights[0].T + hidden @ recurrence[0].T, 4, axis=1)
+        let_in, let_out, keep = (1 / (1 + numpy.exp(-gate)) for gate in gates)
+        cell = keep * cell + let_in * numpy.tanh(update)
+        hidden = let_out * numpy.tanh(cell)
+        outputs.append([hidden])
+    return numpy.array(outputs)
+
+
+def _attend(*inputs: Any) -> Any:
+    query, key, value = (x.reshape(*x.shape[:2], 4, -1).swapaxes(1, 2) for x in inputs)
+    weights = numpy.exp(query @ key.swapaxes(2, 3) / query.shape[3] ** 0.5)
+    mixed = weights / weights.sum(axis=3, keepdims=True) @ value
+    return mixed.swapaxes(1, 2).reshape(inputs[0].shape)
+
+
+def _moments(numbers: Any) -> Any:
+    """Sum up normal random numbers in four values, each of which should be near 1."""
+    neighbours = (numbers[1:] * numbers[:-1]).mean()
+    return numpy.array(
+        [1 + numbers.mean(), numbers.std(), 1 + neighbours, (numbers**4).mean() ** 0.25 / 3**0.25]
+    )
+
+
+def relative_error(found: Any, expected: Any, least: float = 0.0) -> float:
+    """Measure how far off a result is. Another shape, or a stray NaN, is infinitely far off.
+
+    Values count as if they were at least of the size `least`, so that noise near 0 is no error.
+    """
     found, expected = (numpy.asarray(array, dtype="float64") for array in (found, expected))
     finite = numpy.isfinite(expected)
     if found.shape != expected.shape or (numpy.isfinite(found) != finite).any():
         return float("inf")
-    scale = numpy.linalg.norm(expected[finite]) or 1.0
+    scale = max(float(numpy.linalg.norm(expected[finite])), least * expected.size**0.5) or 1.0
     return float(numpy.linalg.norm(found[finite] - expected[finite]) / scale)
 
 
 CONV = Model("Conv", "libcudnn.", [(1, 3, 32, 32), (8, 3, 3, 3)], _convolve)
+# Every release must run these on every GPU.
 MODELS = [
     Model("Sub", "libcudart.", [(64, 64), (64, 64)], numpy.subtract),
     Model("MatMul", "libcublas.", [(64, 64), (64, 64)], numpy.matmul),
@@ -96,3 +139,38 @@ MODELS = [
         on_cpu=False,
     ),
 ]
+# These run where the release and the GPU have them. The convolutions are layers of ResNet-50.
+FURTHER = {
+    "Conv fp16 7x7": _half_convolution(3, 224, 64, 7, 2),
+    "Conv fp16 3x3": _half_convolution(64, 56, 64, 3, 1),
+    "Conv fp16 1x1": _half_convolution(512, 28, 1024, 1, 2),
+    "MatMul fp16": Model(
+        "MatMul", "libcublas.", [(128, 768), (768, 768)], numpy.matmul, dtype="float16"
+    ),
+    "LSTM": Model(
+        "LSTM",
+        "libcudnn.",
+        [(16, 4, 64), (1, 512, 64), (1, 512, 128)],
+        _recur,
+        attributes={"hidden_size": 128},
+        scale=0.1,
+    ),
+    "Attention": Model(
+        "MultiHeadAttention",
+        "libcudart.",
+        [(2, 128, 256)] * 3,
+        _attend,
+        "com.microsoft",
+        {"num_heads": 4},
+        dtype="float16",
+        since=16,
+    ),
+    "Random": Model(
+        "RandomNormalLike",
+        "libcudart.",
+        [(1 << 20,)],
+        lambda _: numpy.ones(4),
+        since=11,
+        summary=_moments,
+    ),
+}

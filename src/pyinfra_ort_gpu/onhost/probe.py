@@ -17,12 +17,15 @@ from .channel import send
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
+_FP16 = 53  # the first compute capability with half-precision arithmetic
+_NO_KERNEL = re.compile("Could not find an implementation|not a registered|fallback to CPU EP")
 
 
 @protocol.OBSERVE.served_by
 def observe(job: protocol.Probe) -> None:
     """Run every check that goes through ONNX Runtime's Python package."""
-    if not _step("import", _import):
+    imported = _step("import", _import)
+    if not imported:
         return
     from . import models
 
@@ -40,12 +43,13 @@ def observe(job: protocol.Probe) -> None:
     for model in models.MODELS:
         if device is not None or model.on_cpu:
             _step(model.operator, _infer, model, device)
+    if device is not None:
+        for name, model in _further(imported["ort"], seen["capability"]).items():
+            _step(name, _infer, model, device, CUDA, True)
     if job["tensorrt"] and device is not None:
         _step("TensorRT", _infer, models.CONV._replace(library="libnvinfer."), device, TENSORRT)
-    if job["model"]:
-        reference: Json = {}
-        if _step("reference", _run_reference, job["model"], reference):
-            _step("ort_model", _infer_users, job["model"], reference, device)
+    for each in job["models"]:
+        _step("ort_model " + each["name"], _try_model, each, device)
     if job["torch"]:
         _step("torch", _torch, device)
     _step("cudnn", _cudnn)
@@ -59,6 +63,12 @@ def observe_c_api(job: protocol.Probe) -> None:
     device = _step("driver", _driver, job["gpu"]).get("ordinal") if job["gpu"] else None
     if device is not None or not job["gpu"]:
         _step("C API", _infer_in_c, models.CONV, device)
+
+
+@protocol.OBSERVE_IMPORTS.served_by
+def observe_imports(modules: List[str]) -> None:
+    for name in modules:
+        _step(name, lambda module: {"file": repr(importlib.import_module(module))}, name)
 
 
 def _step(name: str, action: Callable[..., Json], *arguments: Any) -> Json:
@@ -126,22 +136,54 @@ def _driver(gpu: protocol.Gpu) -> Json:
     free, total = ctypes.c_size_t(), ctypes.c_size_t()
     cuda.cuCtxSetCurrent(context)
     known = cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
-    return {"ordinal": ordinal, "free": free.value if known else None}
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
+    capability = 10 * major.value + minor.value
+    return {"ordinal": ordinal, "free": free.value if known else None, "capability": capability}
 
 
-def _session(model: Any, device: Optional[int], every_node: bool, provider: str = CUDA) -> Any:
+def _minor(release: str) -> int:
+    return int(release.split(".")[1])
+
+
+def _further(release: str, capability: int) -> Dict[str, Any]:
+    """Pick the further models that this release and this GPU can run."""
+    from .models import FURTHER
+
+    return {
+        name: model
+        for name, model in FURTHER.items()
+        if _minor(release) >= model.since and (model.dtype != "float16" or capability >= _FP16)
+    }
+
+
+def open_session(
+    model: Any,
+    device: Optional[int],
+    provider: str = CUDA,
+    threads: int = 1,
+    config: Optional[Dict[str, str]] = None,
+    profile: str = "",
+    precise: bool = False,
+) -> Any:
+    """Open a session that never falls back to another provider. 0 threads means one a core."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, profile
+    for key, value in (config or {}).items():
+        options.add_session_config_entry(key, value)
     providers: List[Any] = [CPU]
     if device is not None:
         # The arena takes no more than it is asked for, to spare the services on this GPU.
-        providers = [(CUDA, {"device_id": device, "arena_extend_strategy": "kSameAsRequested"})]
+        cuda = {"device_id": device, "arena_extend_strategy": "kSameAsRequested"}
+        if precise and _minor(onnxruntime.__version__) >= 18:
+            cuda["use_tf32"] = 0
+        providers = [(CUDA, cuda)]
         if provider == TENSORRT:
             providers = [(TENSORRT, {"device_id": device, "trt_max_workspace_size": 64 << 20})]
-        if every_node:
-            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     session = onnxruntime.InferenceSession(
         model, options, providers=providers, enable_fallback=False
     )
@@ -157,12 +199,18 @@ def _fall_back(model: Any) -> Json:
     return {"provider": session.get_providers()[0]}
 
 
-def _infer(model: Any, device: Optional[int], provider: str = CUDA) -> Json:
+def _infer(model: Any, device: Optional[int], provider: str = CUDA, optional: bool = False) -> Json:
     from .models import relative_error
 
-    session = _session(model.encode(), device, every_node=True, provider=provider)
+    config = {} if device is None else {"session.disable_cpu_ep_fallback": "1"}
+    try:
+        session = open_session(model.encode(), device, provider, config=config)
+    except Exception as fault:
+        if optional and _NO_KERNEL.search(str(fault)):  # a build may leave operators out
+            return {"absent": True}
+        raise
     given = model.random_input()
-    found = session.run(None, given)[0]
+    found = model.summary(session.run(None, given)[0])
     expected = model.answer(*(given[name].astype("float64") for name in sorted(given)))
     return {
         "provider": session.get_providers()[0],
@@ -181,54 +229,13 @@ def _infer_in_c(model: Any, device: Optional[int]) -> Json:
     return {"error": relative_error(found, expected.ravel()), "library": model.library}
 
 
-def _run_reference(path: str, reference: Json) -> Json:
-    """The user's model on the CPU. Its session, input and answers are left in `reference`."""
-    session = _session(path, None, every_node=False)
-    sizes = [32, 224, 1]  # for dimensions that the model leaves open
-    while "expected" not in reference:
-        given = _inputs_for(session, sizes.pop(0))
-        try:
-            reference.update(session=session, given=given, expected=session.run(None, given))
-        except Exception:
-            if not sizes:
-                raise
-    if not any(map(_is_floating, reference["expected"])):
-        raise ValueError("the model has no floating-point output to compare")
-    return {"outputs": len(reference["expected"])}
+def _try_model(model: protocol.UserModel, device: Optional[int]) -> Json:
+    from .user_model import UnusableModelError, try_model
 
-
-def _is_floating(output: Any) -> bool:
-    return hasattr(output, "dtype") and output.dtype.kind == "f"
-
-
-def _infer_users(path: str, reference: Json, device: Optional[int]) -> Json:
-    """Against the CPU. Real models keep a few nodes on the CPU by design, so that is allowed."""
-    from .models import relative_error
-
-    session = reference["session"] if device is None else _session(path, device, every_node=False)
-    pairs = zip(session.run(None, reference["given"]), reference["expected"])
-    errors = [
-        relative_error(found, expected) for found, expected in pairs if _is_floating(expected)
-    ]
-    return {"provider": session.get_providers()[0], "error": max(errors)}
-
-
-def _inputs_for(session: Any, size: int) -> Dict[str, Any]:
-    import numpy
-
-    given = {}
-    for tensor in session.get_inputs():
-        kind = tensor.type[len("tensor(") : -1]
-        dtype = numpy.dtype({"float": "float32", "double": "float64"}.get(kind, kind))
-        shape = [
-            n if isinstance(n, int) else size if axis else 1 for axis, n in enumerate(tensor.shape)
-        ]
-        # Ones are valid as token ids, masks and counts alike.
-        values = (
-            numpy.random.default_rng().random(shape) if dtype.kind == "f" else numpy.ones(shape)
-        )
-        given[tensor.name] = numpy.asarray(values).astype(dtype)
-    return given
+    try:
+        return dict(try_model(model, device, open_session))
+    except UnusableModelError as fault:
+        return {"unusable": str(fault)}
 
 
 def _torch(device: Optional[int]) -> Json:

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 from shlex import quote
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 from . import channel
 from .protocol import Event, Request, Task
@@ -18,11 +18,17 @@ class Result(NamedTuple):
     status: Optional[int]  # None: it outran its time; below 0: a signal ended it
     output: str
 
+    @property
+    def ending(self) -> str:
+        """How a user's command failed, worded to follow its name, with the end of its output."""
+        how = "outran its time" if self.status is None else "ended with {}".format(self.status)
+        return "{}.\n{}".format(how, self.output[-1500:]).strip()
+
 
 def run(
     command: Sequence[str],
     limit: Optional[float] = None,
-    environment: Optional[Dict[str, str]] = None,
+    environment: Optional[Mapping[str, Optional[str]]] = None,
     stdin: bytes = b"",
     on_line: Optional[Callable[[str], None]] = None,
     keep_fds: Sequence[int] = (),
@@ -30,18 +36,20 @@ def run(
 ) -> Result:
     """Run a command with `environment` added to ours, and return both its outputs as one.
 
-    While it runs, its process group is in `running`, so that another thread can end it.
+    A value of None takes a variable away. While the command runs, its process group is in
+    `running`, so that another thread can end it.
     """
     running = set() if running is None else running
     words = (quote(word) if len(word) < 500 else "..." for word in command)
     channel.progress("$ " + " ".join(words), verbosity=1)
+    variables = {**os.environ, **(environment or {})}
     try:
         child = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=dict(os.environ, **(environment or {})),
+            env={name: value for name, value in variables.items() if value is not None},
             start_new_session=True,
             pass_fds=keep_fds,
             bufsize=0,
@@ -76,6 +84,15 @@ def run_task(
     log = [said for said, _, _ in lines if said]
     log += [event["failure"]["log"] for event in events if "failure" in event]
     return events, Result(result.status, "\n".join(log))
+
+
+def proxy_variables(proxy: Optional[str]) -> Dict[str, str]:
+    """Return the variables that make a program download through `ort_proxy`, if it is set.
+
+    Only programs that download get them, since the address may hold a password.
+    """
+    names = ("http_proxy", "https_proxy", "all_proxy")
+    return dict.fromkeys([*names, *map(str.upper, names)], proxy) if proxy else {}
 
 
 def kill(group: int) -> None:

@@ -5,10 +5,11 @@ Both sides import these declarations, so mypy checks both. They travel as JSON.
 
 from typing import TYPE_CHECKING, Any, Callable, Dict, Generic, List, Optional, Sequence, TypeVar
 
+from ..model.records import Fault as Fault
 from ..model.records import Json, ManifestRecord, OriginRecord, PlannedManifest, TypedDict
+from ..model.records import ModelReport as ModelReport
 
 if TYPE_CHECKING:
-    from ..model.findings import Kind, Severity
     from ..model.statuses import Status
 
 Request = TypeVar("Request")
@@ -32,18 +33,7 @@ class Envelope(TypedDict):
     request: Any
     token: str  # starts each line of the answer, since a login script may print too
     limit: int  # seconds; 0 for a child process, whose parent keeps the time
-    environment: Dict[str, str]
     verbosity: int  # 1 reports each command that the host runs, and 2 its output too
-
-
-class Fault(TypedDict):
-    """A `Finding` that the host made."""
-
-    code: str
-    severity: "Severity"
-    message: str
-    remedy: str
-    kind: "Kind"
 
 
 class Failure(TypedDict):
@@ -70,6 +60,9 @@ class Site(TypedDict):
     prefix: str
     lock_timeout: int
     limit: int
+    proxy: Optional[str]
+    owner: str  # this host's claim to the prefix
+    claimed: str  # the claim that the survey found there
 
 
 # The verification
@@ -82,11 +75,22 @@ class Gpu(TypedDict):
     instance: str  # what CUDA_VISIBLE_DEVICES must hold to select it
 
 
+class UserModel(TypedDict):
+    name: str
+    path: str
+    weights: Dict[str, str]  # the path of each external file, by the name that the model uses
+    inputs: Optional[str]
+    tolerance: float
+    min_speedup: Optional[float]
+
+
 class Checks(TypedDict):
     """How to verify. With no GPUs, the stack is only staged."""
 
     gpus: List[Gpu]
-    model: Optional[str]
+    models: List[UserModel]
+    command: Optional[str]  # `ort_check`
+    content: bool  # whether to compare the libraries with their hashes
     patience: int  # seconds
     circumstances: str  # recorded with the verdict; empty where no verdict may be recorded
 
@@ -114,12 +118,14 @@ class GpuRun(TypedDict):
     on: str
     errors: Dict[str, Optional[float]]  # the relative error of each model; None if it is infinite
     loaded: List[str]
+    models: List[ModelReport]
 
 
 class _OfStack(TypedDict, total=False):
     generation: Optional[int]  # the one that is current now
     stragglers: Dict[str, List[str]]  # the processes that still run on each older generation
     overtaken: bool  # another run had made the very same switch
+    undone: bool  # `ort_health` failed, so the switch was taken back
 
 
 class Outcome(_OfStack):
@@ -131,6 +137,7 @@ class Outcome(_OfStack):
 
 OBSERVE: Task[Probe, None] = Task("probe.observe")
 OBSERVE_C_API: Task[Probe, None] = Task("probe.observe_c_api")
+OBSERVE_IMPORTS: Task[List[str], None] = Task("probe.observe_imports")
 
 
 # Stacks
@@ -150,7 +157,10 @@ class Check(Current):
 
 class Switch(Current):
     on_switch: Optional[str]
+    health: Optional[str]
+    health_timeout: int
     keep: int
+    hold: List[str]  # the digests of the settings under which a rollback would hold
 
 
 class Install(Site):
@@ -166,14 +176,18 @@ class Build(Switch, Check, Install):
 
 
 class Rollback(Switch, Check):
-    hold: str  # the content of the `held` file
+    pass
 
 
-class NoteOrigin(Named):
+class Note(Named):
+    """What a run of the main job has learnt about a stack."""
+
+    faults: List[Fault]  # why it failed; with none, the rest counts and any earlier failure is over
     origin: Optional[OriginRecord]
+    lift: bool  # the settings have changed since the rollback, so its hold ends
 
 
-class Fetch(TypedDict):
+class Fetch(Site):
     url: str
     login: Optional[List[str]]
     sha256: str
@@ -184,7 +198,7 @@ CHECK: Task[List[Check], List[Outcome]] = Task("tasks.check")
 BUILD: Task[Build, Outcome] = Task("tasks.build")
 FINISH: Task[Switch, Outcome] = Task("tasks.finish")
 ROLLBACK: Task[Rollback, Outcome] = Task("tasks.rollback")
-NOTE_ORIGIN: Task[NoteOrigin, None] = Task("tasks.note_origin")
+NOTE: Task[Note, None] = Task("tasks.note")
 REMOVE: Task[Named, bool] = Task("tasks.remove")
 FETCH: Task[Fetch, bool] = Task("web.fetch")
 

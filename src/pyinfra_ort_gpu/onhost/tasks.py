@@ -2,16 +2,17 @@
 
 import contextlib
 import os
-from typing import ContextManager, List, Optional
+from shlex import quote
+from typing import Iterator, List, Optional
 
 from ..model.records import PASSED, Json, ManifestRecord
-from . import files, process, protocol
-from .channel import TaskError, describe, finding, progress, uninterrupted
-from .generations import Stack, stacks_in, tools
-from .protocol import Fault, Outcome
+from . import files, protocol
+from .channel import TaskError, describe, progress, uninterrupted
+from .generations import MANIFESTS, OWN_FILES, Stack, stacks_in, tools
+from .protocol import Outcome
 from .verify import failed, now, verify_generation
 
-_HOOK_LIMIT = 600  # seconds
+# Most runs only check, so the modules that the other tasks need are imported by those tasks.
 
 
 @protocol.CHECK.served_by
@@ -31,8 +32,8 @@ def check(jobs: List[protocol.Check]) -> List[Outcome]:
 @protocol.BUILD.served_by
 def build(job: protocol.Build) -> Outcome:
     """Make a generation beside the current one, verify it, and only then switch to it."""
+    from . import attempts
     from .installer import Installer
-    from .isolate import isolate, write_watch
 
     stack = Stack(job["prefix"], job["name"])
     with _locked(job) as lock:
@@ -40,34 +41,44 @@ def build(job: protocol.Build) -> Outcome:
         current = stack.linked("current")
         if current != job["generation"]:
             return _overtaken(stack, job)
+        attempts.record(stack, packages=job["manifest"]["packages"] + job["manifest"]["extras"])
         installer = Installer(job, lock)
         number = stack.begin()
-        generation = stack.generation(number)
         try:
-            installer.install(generation)
+            installer.install(stack.generation(number))
             files.begin_flush(stack.prefix)
-            libraries = isolate(generation, job)
-            manifest: ManifestRecord = {
-                **job["manifest"],
-                "generation": number,
-                "created": now(),
-                "needs": job["needs"],
-                "libraries": libraries,
-            }
-            write_watch(generation, manifest)
-            files.write_json(os.path.join(generation, "manifest.json"), manifest)
+            _complete(stack.generation(number), number, job)
             progress("verifying generation {}".format(number))
-            outcome = verify_generation(generation, job["verify"])
+            outcome = verify_generation(stack.generation(number), job["verify"])
             if outcome["status"] not in PASSED:
                 return _answer(stack, outcome, current)
             with uninterrupted():
-                stack.switch(number, job["repair"])
-                if not job["held"]:
-                    files.remove(stack.path("held"))
+                hold = stack.hold() if job["held"] else None
+                stack.switch(number, job["repair"], hold, undoable=not job["repair"])
                 return _after_switch(stack, job, outcome)
         finally:
             stack.clear_debris()
             _remove_if_empty(stack.path("generations"), stack.folder)
+
+
+def _complete(generation: str, number: int, job: protocol.Build) -> None:
+    """Turn an installed environment into a generation: isolate it, and describe it."""
+    from .content import note_others
+    from .isolate import isolate, write_watch
+    from .metadata import reconcile
+
+    reconcile(generation, job["manifest"])
+    manifest: ManifestRecord = {
+        **job["manifest"],
+        "generation": number,
+        "created": now(),
+        "needs": job["needs"],
+        "libraries": isolate(generation, job),
+    }
+    note_others(generation, manifest)
+    for name in MANIFESTS:
+        files.write_json(os.path.join(generation, name), manifest)
+    write_watch(generation, manifest)
 
 
 @protocol.FINISH.served_by
@@ -84,6 +95,7 @@ def rollback(job: protocol.Rollback) -> Outcome:
     """Verify the previous generation, then switch to it and hold the stack there."""
     stack = Stack(job["prefix"], job["name"])
     with _locked(job):
+        stack.clear_debris()
         previous = stack.linked("previous")
         if previous is None or stack.linked("current") != job["generation"]:
             raise _changed(stack)
@@ -91,51 +103,84 @@ def rollback(job: protocol.Rollback) -> Outcome:
         if outcome["status"] not in PASSED:
             return _answer(stack, outcome, job["generation"])
         with uninterrupted():
-            files.write(stack.path("held"), job["hold"] + "\n")
-            stack.switch(previous)
+            stack.switch(previous, hold=job["hold"])
             return _after_switch(stack, job, outcome)
 
 
-@protocol.NOTE_ORIGIN.served_by
-def note_origin(job: protocol.NoteOrigin) -> None:
-    """Record which of the stack's settings did not come from the inventory."""
-    path = Stack(job["prefix"], job["name"]).path("origin.json")
+@protocol.NOTE.served_by
+def note(job: protocol.Note) -> None:
+    from . import attempts
+
+    stack = Stack(job["prefix"], job["name"])
     with _locked(job):
+        if job["faults"]:
+            attempts.record(stack, job["faults"])
+            return
+        attempts.close(stack)
+        if job["lift"]:
+            files.remove(stack.path("held"))
         if job["origin"]:
-            files.write_json(path, job["origin"])
+            files.write_json(stack.path("origin.json"), job["origin"])
         else:
-            files.remove(path)
+            files.remove(stack.path("origin.json"))
 
 
 @protocol.REMOVE.served_by
 def remove(job: protocol.Named) -> bool:
     """Delete what we made and nothing else. Return whether other files keep the folder there."""
-    from .installer import forget
+    from . import attempts
 
     stack = Stack(job["prefix"], job["name"])
     with _locked(job), uninterrupted():
-        stack.clear_debris()
-        numbers = [number for number in stack.numbers() if stack.is_ours(number)]
+        stack.clear_debris()  # it refuses a folder that is someone else's
+        numbers = [n for n in stack.numbers() if stack.is_ours(n) or stack.is_debris(n)]
         users = [user for found in stack.users(numbers).values() for user in found]
         if users:
             message = "Stack {} is in use by {}.".format(stack.name, ", ".join(users))
             raise TaskError("old-generation", message, "Stop them, and run again.")
         manifests = [stack.manifest(number) for number in numbers]
-        stack.linked("current")  # refuses a folder that is someone else's
-        for name in ("current", "previous", "held", "switched", "origin.json"):
-            files.remove(stack.path(name))
-        for number in numbers:
-            stack.discard(number)
-        _remove_if_empty(stack.path("generations"), stack.folder)
-        forget(stack.prefix, manifests)
-        if not stacks_in(stack.prefix):
-            files.remove(tools(stack.prefix))
-            _remove_if_empty(stack.prefix)
+        cached = [
+            file
+            for each in manifests
+            for key in ("packages", "extras")
+            for file in each.get(key, [])
+        ]
+        attempts.record(stack, packages=cached)
+        try:
+            for number in numbers:
+                stack.condemn(number)
+            for name in OWN_FILES:
+                files.remove(stack.path(name))
+            for number in numbers:
+                stack.discard(number)
+            _remove_if_empty(stack.path("generations"), stack.folder)
+            attempts.close(stack)
+            if not stacks_in(stack.prefix):
+                files.remove(tools(stack.prefix))
+                _remove_if_empty(stack.prefix)
+        except OSError as fault:
+            message = "Stack {} is only partly removed: {}.".format(stack.name, fault)
+            remedy = "Make that file removable, and run deploys/remove.py again."
+            partial = TaskError("permission-denied", message, remedy)
+            attempts.record(stack, [partial.finding])
+            raise partial from None
     return os.path.exists(stack.folder)
 
 
-def _locked(job: protocol.Site) -> ContextManager[int]:
-    return files.locked(tools(job["prefix"], "lock"), job["lock_timeout"])
+@contextlib.contextmanager
+def _locked(job: protocol.Site) -> Iterator[int]:
+    """Take the prefix's lock, and claim the prefix unless another host has just done so."""
+    path = tools(job["prefix"], "owner")
+    with files.locked(tools(job["prefix"], "lock"), job["lock_timeout"]) as lock:
+        claim = (files.read_text(path) or "").strip()
+        if claim not in ("", job["claimed"], job["owner"]):
+            message = "{} is shared with the host {}.".format(job["prefix"], claim.split()[0])
+            remedy = "Give each host an ort_prefix of its own, or else: rm " + quote(path)
+            raise TaskError("shared-prefix", message, remedy)
+        if claim != job["owner"]:
+            with contextlib.suppress(OSError):  # a full disk must not stop a removal
+                files.write(path, job["owner"] + "\n")
+        yield lock
 
 
 def _overtaken(stack: Stack, job: protocol.Build) -> Outcome:
@@ -154,38 +199,28 @@ def _changed(stack: Stack) -> TaskError:
 
 
 def _after_switch(stack: Stack, job: protocol.Switch, outcome: Outcome) -> Outcome:
+    from . import attempts
     from .installer import forget
+    from .service import follow_switch
 
-    current = stack.linked("current")
-    if os.path.exists(stack.path("switched")):
-        failure = _run_hook(stack, job["on_switch"]) if job["on_switch"] and current else []
-        outcome["findings"] += failure
-        if not failure:
-            files.remove(stack.path("switched"))
+    follow_switch(stack, job, outcome)
+    # The host keeps the failure itself, since the controller may be gone by now.
+    faults = [found for found in outcome["findings"] if found["severity"] == "error"]
+    if faults:
+        attempts.record(stack, faults)
+    else:
+        attempts.close(stack)
     gone, warnings = stack.prune(job["keep"])
     outcome["findings"] += warnings
     with contextlib.suppress(OSError):  # it only frees room, and the switch has been made
         forget(stack.prefix, gone)
-    return _answer(stack, outcome, current)
-
-
-def _run_hook(stack: Stack, command: str) -> List[Fault]:
-    progress("running ort_on_switch")
-    environment = {"ORT_GPU_STACK": stack.name, "ORT_GPU_CURRENT": stack.path("current")}
-    result = process.run(["sh", "-c", command], _HOOK_LIMIT, environment)
-    if result.status == 0:
-        return []
-    how = "outran its time" if result.status is None else "ended with {}".format(result.status)
-    message = "The stack was switched, but ort_on_switch {}.\n{}".format(how, result.output[-1000:])
-    return [
-        finding("hook-failed", message.strip(), "Mend the command; the next run tries it again.")
-    ]
+    return _answer(stack, outcome, stack.linked("current"))
 
 
 def _answer(stack: Stack, outcome: Outcome, current: Optional[int]) -> Outcome:
     old = stack.users(number for number in stack.numbers() if number != current)
     stragglers = {str(number): users for number, users in old.items()}
-    return {**outcome, "generation": current, "stragglers": stragglers, "overtaken": False}
+    return {**outcome, "generation": current, "stragglers": stragglers}
 
 
 def _remove_if_empty(*folders: str) -> None:

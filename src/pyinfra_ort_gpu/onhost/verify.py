@@ -4,13 +4,17 @@ import contextlib
 import os
 import threading
 import time
-from typing import List, Optional, Sequence, Set
+from typing import TYPE_CHECKING, Any, Iterator, List, Mapping, Optional, Sequence, Set
 
-from ..model.records import ManifestRecord
+from ..model.records import PASSED, ManifestRecord, ModelReport, VerdictRecord
 from . import files, process, protocol
 from .channel import finding
+from .generations import made_elsewhere, site_packages
 from .judge import Run, check_files, judge
 from .protocol import Checks, Fault, Gpu, GpuRun, Outcome, Subject, Verification
+
+if TYPE_CHECKING:
+    from ..model.statuses import Status
 
 
 def verify_python(python: Sequence[str], checks: Checks, subject: Subject) -> Outcome:
@@ -46,31 +50,68 @@ def verify_python(python: Sequence[str], checks: Checks, subject: Subject) -> Ou
         raise RuntimeError("a probe could not be started")
     runs.sort(key=lambda run: run.gpu["index"] if run.gpu else 0)
     findings = check_files(job["libraries"]) + [found for run in runs for found in judge(run, job)]
-    outcome = failed(*findings)
-    outcome["runs"] = list(map(_report, runs))
-    if findings:
-        outcome["log"] = "\n".join(run.log for run in runs)[-20000:]
-    if not findings:
-        outcome["status"] = "verified" if job["gpus"] else "staged"
-    elif all(found["code"] == "gpu-busy" for found in findings):
-        outcome["status"] = "busy"
-    return outcome
+    log = "\n".join(run.log for run in runs)[-20000:] if findings else ""
+    reports = list(map(_report, runs))
+    return {"status": _status(findings, checks), "findings": findings, "log": log, "runs": reports}
 
 
 def verify_generation(generation: str, checks: Checks) -> Outcome:
     """Verify a generation against its manifest, and record the verdict in it if that is asked."""
+    path = os.path.join(generation, "verdict.json")
+    last = files.read_json(path)
+    last = last if isinstance(last, dict) else {}
+    # A library that was found corrupt stays a failure until its content is right again.
+    corrupt: List[str] = last.get("corrupt", [])
     manifest: ManifestRecord = files.read_json(os.path.join(generation, "manifest.json"))
-    libraries = manifest["libraries"]
-    unsafe = files.unsafe_within(generation)
-    for path in (generation, manifest["python"]["path"], *libraries.values()):
-        unsafe = unsafe or files.unsafe_above(path)
-    if unsafe:
-        message = "Another user can change {}, so root does not run this stack.".format(unsafe)
-        remedy = "Give it back to root: chown -R root: and chmod -R go-w."
-        return failed(finding("permission-denied", message, remedy))
+    obstacle = _obstacle(generation, manifest)
+    if obstacle:
+        outcome = failed(obstacle)
+    else:
+        if checks["content"] or corrupt:
+            from . import content
 
+            only, record = None if checks["content"] else corrupt, bool(checks["circumstances"])
+            corrupt = content.corrupt(generation, site_packages(generation), manifest, only, record)
+        outcome = _run_checks(generation, manifest, checks)
+        outcome["findings"] += [*_corruption(corrupt), *_closed(generation, manifest)]
+        outcome["status"] = _status(outcome["findings"], checks)
+
+    verdict = VerdictRecord(
+        status=outcome["status"],
+        circumstances=checks["circumstances"],
+        at=now(),
+        findings=list(map(brief, outcome["findings"])),
+        models=[report for run in outcome["runs"][:1] for report in run["models"]],
+        corrupt=corrupt,
+    )
+    if checks["circumstances"] and outcome["status"] != "busy" and _gist(last) != _gist(verdict):
+        with contextlib.suppress(OSError):  # anyone may verify; only the owner can write
+            files.write_json(path, verdict)
+    return outcome
+
+
+def _obstacle(generation: str, manifest: Optional[ManifestRecord]) -> Optional[Fault]:
+    """Find a reason not to run the generation at all."""
+    repair = "deploys/ort_gpu.py repairs it, in a new generation."
+    if not isinstance(manifest, dict) or not {"libraries", "needs", "python"} <= set(manifest):
+        return finding("broken-install", generation + "/manifest.json is damaged.", repair)
+    if made_elsewhere(generation):
+        message = "{} was copied or moved here, and works only where it was made."
+        return finding("broken-install", message.format(generation), repair)
+    unsafe = files.unsafe_within(generation)
+    for path in (generation, manifest["python"]["path"], *manifest["libraries"].values()):
+        unsafe = unsafe or files.unsafe_above(path)
+    if not unsafe:
+        return None
+    message = "Another user can change {}, so root does not run this stack.".format(unsafe)
+    remedy = "Give it back to root: chown -R root: and chmod -R go-w."
+    return finding("permission-denied", message, remedy)
+
+
+def _run_checks(generation: str, manifest: ManifestRecord, checks: Checks) -> Outcome:
+    """Check ONNX Runtime, and if that works, the application."""
     subject = Subject(
-        libraries=libraries,
+        libraries=manifest["libraries"],
         needs=manifest["needs"],
         cuda_major=int(manifest["cuda"]["version"].partition(".")[0]),
         c_api=bool(manifest.get("c_api")),
@@ -79,16 +120,77 @@ def verify_generation(generation: str, checks: Checks) -> Outcome:
     )
     # -I keeps out PYTHONPATH and the user's own packages, which are not the stack's.
     python = [os.path.join(generation, "bin", "python"), "-I"]
-    if not checks["circumstances"]:
-        return verify_python([*python, "-B"], checks, subject)
+    python += [] if checks["circumstances"] else ["-B"]
     outcome = verify_python(python, checks, subject)
-    path = os.path.join(generation, "verdict.json")
-    verdict = {"status": outcome["status"], "circumstances": checks["circumstances"]}
-    last = files.read_json(path) or {}
-    if outcome["status"] != "busy" and any(last.get(key) != verdict[key] for key in verdict):
-        with contextlib.suppress(OSError):  # anyone may verify; only the owner can write
-            files.write_json(path, dict(verdict, at=now()))
+    if outcome["status"] not in PASSED:
+        return outcome
+    failure = _run_command(generation, manifest, checks["command"] or "", checks["patience"])
+    # A check that passes knows better than we do which packages the application imports.
+    if manifest["application"] and (failure or not checks["command"]):
+        from .linkage import check_linkage
+
+        site, libs = site_packages(generation), os.path.join(generation, "libs")
+        outcome["findings"] += check_linkage(python, site, libs, checks["patience"])
+    outcome["findings"] += failure
     return outcome
+
+
+def _run_command(
+    generation: str, manifest: ManifestRecord, command: str, limit: int
+) -> List[Fault]:
+    if not command:
+        return []
+    launcher = os.path.join(generation, "bin", "ort-run")
+    result = process.run(
+        [launcher, "sh", "-c", command], limit, {"ORT_GPU_STACK": manifest["stack"]}
+    )
+    if result.status == 0:
+        return []
+    remedy = "Mend the application or its requirements. The command runs in /, through bin/ort-run."
+    if result.status is None:
+        remedy = "Raise ort_verify_timeout, or shorten the check."
+    return [finding("check-failed", "ort_check " + result.ending, remedy)]
+
+
+def _corruption(corrupt: List[str]) -> Iterator[Fault]:
+    own = [os.path.basename(path) for path in corrupt if not os.path.isabs(path)]
+    remedies = {
+        "deploys/ort_gpu.py repairs it, in a new generation.": own,
+        "Reinstall the package that holds it. With ort_cuda_source=packages or jetpack, "
+        "deploys/ort_gpu.py does that.": list(filter(os.path.isabs, corrupt)),
+    }
+    for remedy, names in remedies.items():
+        if names:
+            message = "The content of {} differs from its hash.".format(", ".join(names))
+            yield finding("library-corrupt", message, remedy)
+
+
+def _closed(generation: str, manifest: ManifestRecord) -> Iterator[Fault]:
+    """Warn if only root could use a stack that root owns."""
+    paths = (generation, manifest["python"]["path"], *manifest["libraries"].values())
+    closed = next(filter(None, map(files.closed_to_others, paths)), None)
+    if closed and os.stat(generation).st_uid == 0:
+        message = "Only root can run this stack, since {} is closed to other users.".format(closed)
+        remedy = "Open it with chmod o+rX, or move ort_python or ort_prefix out of it."
+        yield finding("permission-denied", message, remedy, "warning")
+
+
+def _status(findings: List[Fault], checks: Checks) -> "Status":
+    codes = {found["code"] for found in findings if found["severity"] == "error"}
+    if not codes:
+        return "verified" if checks["gpus"] else "staged"
+    return "busy" if codes == {"gpu-busy"} else "failed"
+
+
+def _gist(verdict: Mapping[str, Any]) -> object:
+    """Return what must change for a verdict to be written again. Timings alone do not count."""
+    codes = [found["code"] for found in verdict.get("findings", [])]
+    return verdict.get("status"), verdict.get("circumstances"), verdict.get("corrupt", []), codes
+
+
+def brief(found: Fault) -> Fault:
+    """Drop a program's output from a finding that every user of the host will be able to read."""
+    return {**found, "message": found["message"].partition("\n")[0]}
 
 
 def failed(*findings: Fault) -> Outcome:
@@ -100,5 +202,11 @@ def now() -> str:
 
 
 def _report(run: Run) -> GpuRun:
-    errors = {name: error if error < float("inf") else None for name, error in run.errors().items()}
-    return {"on": run.where, "errors": errors, "loaded": run.loaded}
+    errors = {name: _finite(error) for name, error in run.errors().items()}
+    models: List[ModelReport] = [{**each, "error": _finite(each["error"])} for each in run.models()]
+    return {"on": run.where, "errors": errors, "loaded": run.loaded, "models": models}
+
+
+def _finite(error: Optional[float]) -> Optional[float]:
+    """JSON has no infinity."""
+    return error if error is not None and error < float("inf") else None

@@ -7,7 +7,7 @@ import shutil
 import urllib.request
 from typing import Any, Optional, Sequence
 
-from . import files, protocol
+from . import files, process, protocol
 
 FAULTS = (OSError, ValueError, http.client.HTTPException)  # 3.6 has ValueError for a certificate
 
@@ -26,6 +26,7 @@ def fetch(job: protocol.Fetch) -> bool:
     """Try once to download a file. If that fails, the controller can still send it."""
     if os.path.exists(job["path"]):  # since the survey, for another stack
         return True
+    os.environ.update(process.proxy_variables(job["proxy"]))
     folder = os.path.dirname(job["path"])
     partial = os.path.join(folder, ".{}.partial".format(os.getpid()))
     try:

@@ -11,7 +11,7 @@ from ..model.host import Host
 from ..model.stack import Lock
 from ..model.wheels import Wheel
 from ..resolve import Plan, StackPlan, Supply, check_host, resolve_stack
-from ..resolve.drift import added_by_hand
+from ..resolve.drift import added_by_hand, guarded
 from ..resolve.origin import with_origin
 from ..resolve.system import plan_system
 from ..settings import HostSettings, StackSettings
@@ -32,7 +32,7 @@ def plan_host(
     if has_error(findings):
         return Plan(host, settings, (), tuple(findings))
     planner = _Planner(host, settings, thorough, use_locks)
-    stacks = tuple(with_origin(planner.plan(stack), settings) for stack in settings.chosen)
+    stacks = tuple(with_origin(guarded(planner.plan(stack)), settings) for stack in settings.chosen)
     return plan_system(Plan(host, settings, stacks, tuple(findings)))
 
 

@@ -20,7 +20,7 @@ from ..resolve.cuda import cuda_sonames
 from ..resolve.model import platform_of
 from ..resolve.system_packages import spec_packages
 from ..settings import HostSettings
-from ..support.downloads import failure, session
+from ..support.downloads import failure, retrying, session
 from ..support.once import once
 from ..support.text import redact
 
@@ -43,9 +43,11 @@ def carried_minors(
     except FindingError as refusal:
         if settings.repo_url or plan.settings.cuda_source:
             return None, []  # the host may reach what the controller cannot
+        if refusal.findings[0].kind == "passing":  # a stack keeps its source, so do not guess
+            raise
         finding = warning(
             "download-failed",
-            f"{refusal.findings[0].message} CUDA comes from wheels instead.",
+            f"{refusal.findings[0].message} CUDA comes from wheels instead, and stays so.",
             "To have packages, name a mirror in ort_repo_url, or set ort_cuda_source=packages.",
         )
         return (), [finding] if plan.spec and plan.spec.cuda.source == "packages" else []
@@ -124,11 +126,13 @@ def _minors(names: Collection[str]) -> tuple[Version, ...]:
 
 
 def _read(url: str) -> str:
-    try:
+    def get() -> bytes:
         response = session().get(url, timeout=_TIMEOUT)
-        if not response.ok:
-            raise failure(url, f"HTTP {response.status_code}")
-        data = response.content
+        response.raise_for_status()
+        return response.content
+
+    try:
+        data = retrying(url, get)
         if data.startswith(b"\x1f\x8b"):
             data = gzip.decompress(data)
         elif data.startswith(b"\xfd7zXZ"):

@@ -62,7 +62,12 @@ class Agent:
         usable = [python.path for python in host.pythons if python.version.minor >= 6]
         self.python = next(iter([*usable, *host.prefix.standalone]), None)
         self.site = Site(
-            prefix=host.prefix.path, lock_timeout=settings.lock_timeout, limit=settings.timeout
+            prefix=host.prefix.path,
+            lock_timeout=settings.lock_timeout,
+            limit=settings.timeout,
+            proxy=settings.proxy,
+            owner=host.prefix.own_claim,
+            claimed=host.prefix.claim,
         )
 
     def call(self, task: Task[Request, Answer], request: Request, limit: int = 0) -> Answer:
@@ -72,13 +77,12 @@ class Agent:
             raise FindingError(
                 error("python-unavailable", message, "deploys/ort_gpu.py brings one.")
             )
-        proxy, token = self.settings.proxy, f"@@{secrets.token_hex(8)}"
+        token = f"@@{secrets.token_hex(8)}"
         envelope = Envelope(
             task=task.name,
             request=request,
             token=token,
             limit=limit or self.settings.timeout,
-            environment=dict.fromkeys(("http_proxy", "https_proxy"), proxy) if proxy else {},
             verbosity=self.remote.verbosity,
         )
 

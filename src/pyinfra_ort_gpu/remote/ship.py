@@ -67,7 +67,8 @@ def unpack_python(agent: Agent, archive: Artifact, interpreter: str) -> None:
         agent,
         f"mkdir -p {home}.$$"
         f" && tar -xzf {source} --no-same-owner --no-same-permissions -C {home}.$$"
-        f" && {{ [ -x {quote(interpreter)} ] || {{ rm -rf {home} && mv {home}.$$ {home}; }}; }};"
+        f" && {{ {{ [ -x {quote(interpreter)} ] && [ -s {quote(interpreter)} ]; }}"
+        f" || {{ rm -rf {home} && mv {home}.$$ {home}; }}; }};"
         f" status=$?; rm -rf {home}.$$; exit $status",
     )
     agent.python = agent.python or interpreter
@@ -76,7 +77,7 @@ def unpack_python(agent: Agent, archive: Artifact, interpreter: str) -> None:
 def _host_fetches(agent: Agent, file: Artifact, url: str, path: str) -> bool:
     """Have the host download a file itself, which spares the controller's uplink."""
     address, login = split_login(url)
-    job = protocol.Fetch(url=address, login=login, sha256=file.sha256, path=path)
+    job = protocol.Fetch(**agent.site, url=address, login=login, sha256=file.sha256, path=path)
     return bool(agent.python and agent.call(protocol.FETCH, job))
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from ..model.findings import Finding, warning
+from ..model.findings import Finding, causes_first, error, warning
 from ..model.stack import InstalledStack, Spec
 from ..settings import StackSettings
 from ..support.versions import Wanted
-from .model import Supply
+from .model import StackPlan, Supply
 
 # What the first release digested for a `held` file, in its order. Such files must still hold.
 _FIRST_DIGEST = (
@@ -33,9 +33,49 @@ def damage(installed: InstalledStack) -> list[str]:
             harm.append(
                 f"{package.name} {package.version} is {f'now {version}' if version else 'gone'}"
             )
-    names = dict.fromkeys(path.rpartition("/")[2] for path in installed.damaged)
+    if "." in installed.damaged:
+        harm.append("it was copied or moved here, and works only where it was made")
+    names = dict.fromkeys(path.rpartition("/")[2] for path in installed.damaged if path != ".")
     harm += [f"{name} is missing or changed" for name in names]
     return harm + [f"{path} is gone" for path in installed.gone]
+
+
+def is_broken(installed: InstalledStack) -> bool:
+    """Say whether the current generation's files are harmed. Upgrades by hand do not count."""
+    return bool(installed.damaged or not installed.manifest or lost_gpu_wheel(installed))
+
+
+def lost_gpu_wheel(installed: InstalledStack) -> Finding | None:
+    """Report a stack whose programs would now run on the CPU, or not at all."""
+    found = dict(installed.distributions)
+    ours = (
+        {package.name for package in installed.manifest.lock.packages} if installed.manifest else ()
+    )
+    if "onnxruntime" not in found and ("onnxruntime-gpu" in found or "onnxruntime-gpu" not in ours):
+        return None
+    message = f"Stack {installed.name} has lost its GPU build of ONNX Runtime."
+    return error("cpu-wheel-shadow", message, "deploys/ort_gpu.py repairs it, in a new generation.")
+
+
+def guarded(plan: StackPlan) -> StackPlan:
+    """Refuse to replace a stack that damage has made unknown, if that could be an upgrade."""
+    installed, settings = plan.installed, plan.settings
+    if plan.action != "install" or not plan.spec or not installed or installed.manifest:
+        return plan
+    release = dict(installed.distributions).get("onnxruntime-gpu")
+    chosen = settings.upgrade or settings.wheel or (settings.version or plan.application.ort).named
+    same = release == str(plan.spec.wheel.build.version)
+    if not (installed.current or installed.orphaned) or same or (chosen and not installed.held):
+        return plan
+    what = "manifest cannot be read" if installed.current else "link `current` is lost"
+    finding = error(
+        "broken-install",
+        f"Stack {plan.name} is left alone: its {what}, so a new generation might be an upgrade.",
+        f"Pin the release in ort_version{f' (it was {release})' if release else ''}, or allow the "
+        "best fit with ort_upgrade=true."
+        + (f" Then delete {installed.folder}/held." if installed.held else ""),
+    )
+    return replace(plan, action="refuse", findings=causes_first([*plan.findings, finding]))
 
 
 def added_by_hand(installed: InstalledStack) -> dict[str, str]:
@@ -108,7 +148,8 @@ def is_held(installed: InstalledStack, settings: StackSettings, supply: Supply) 
     values = _as_digested(settings, supply)
     first = "\0".join(map(str, [*map(values.get, _FIRST_DIGEST), supply.application.ort]))
     digests = {settings_digest(settings, supply), hashlib.sha256(first.encode()).hexdigest()}
-    return not digests.isdisjoint(installed.held.split())
+    # Damage to the file must not lift the hold.
+    return not {*digests, "damaged"}.isdisjoint(installed.held.split())
 
 
 def _as_digested(settings: StackSettings, supply: Supply) -> dict[str, object]:

@@ -30,8 +30,8 @@ def plan_system(plan: Plan) -> Plan:
                     stack = replace(stack, action="refuse", findings=findings)
                 else:
                     needs.append(need)
-            if stack.action != "refuse" and (tools := build_need(host, stack)):
-                needs.append(tools)
+            if stack.action != "refuse":
+                needs += filter(None, [_repair_need(host, stack), build_need(host, stack)])
         stacks.append(stack)
     plan = replace(plan, stacks=tuple(stacks))
     if all(stack.action == "refuse" for stack in stacks):
@@ -71,7 +71,17 @@ def libraries_of(host: Host, stack: str) -> str:
     return f"{host.prefix.path}/{stack}/current/libs"
 
 
+def _repair_need(host: Host, stack: StackPlan) -> Need | None:
+    """Reinstall the packages whose libraries a verification has found corrupt."""
+    verdict = stack.installed and stack.installed.verdict
+    paths = tuple(path for path in verdict.corrupt if path[0] == "/") if verdict else ()
+    packaged = stack.spec and stack.spec.cuda.source in ("packages", "jetpack")
+    return Need(stack.name, (), paths) if paths and packaged and host.root else None
+
+
 def _install_step(need: Need) -> str:
+    if not need.packages:
+        return f"reinstall the packages of {', '.join(need.paths)}"
     names = ", ".join(package.name for package in need.packages)
     return f"install {names}" + (", if this host makes the build" if need.for_build else "")
 

@@ -32,6 +32,17 @@ def check_host(host: Host) -> list[Finding]:
         )
     if host.jetson:
         findings += _check_jetson(host, host.jetson)
+    if other := host.prefix.shared_with:
+        claim = shlex.quote(f"{host.prefix.path}/.ort-gpu/owner")
+        findings.append(
+            error(
+                "shared-prefix",
+                f"{host.prefix.path} is shared with the host {other}. Neither host can see what "
+                "the other runs from it, so each would replace and delete the other's stacks.",
+                f"Give each host an ort_prefix of its own. If {other} is gone, or is this host's "
+                f"old name: rm {claim}",
+            )
+        )
     if host.prefix.unsafe:
         findings.append(
             error(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..model.findings import FindingError, causes_first, error, has_error
+from ..model.findings import Finding, FindingError, causes_first, error, has_error, warning
 from ..model.host import Host
 from ..model.manifest import newer_manifest
 from ..settings import HostSettings, StackSettings
@@ -77,11 +77,17 @@ def plan_removal(host: Host, settings: HostSettings) -> Plan:
         findings = [f for f in stack.findings if f.code == "newer-format"]
         if not stack.installed and any(f.endswith(f"/{stack.name}") for f in host.prefix.elsewhere):
             findings += [f for f in stack.findings if f.code == "not-installed"]
+        # A first deploy that failed leaves no stack, but it may leave a full cache.
+        prefix = host.prefix
+        traces = stack.name in dict(prefix.attempts) or (prefix.used and not prefix.stacks)
         stack = replace(
-            stack, action="remove" if stack.installed else "keep", findings=tuple(findings)
+            stack,
+            action="remove" if stack.installed or traces else "keep",
+            findings=tuple(findings),
         )
         stacks.append(replace(stack, action="refuse") if findings else stack)
-    unsafe = causes_first(f for f in check_host(host) if f.code == "permission-denied")
+    barring = ("permission-denied", "shared-prefix")
+    unsafe = causes_first(f for f in check_host(host) if f.code in barring)
     return (
         Plan(host, settings, (), unsafe)
         if unsafe
@@ -94,3 +100,18 @@ def _require_one_named(settings: HostSettings, verb: str) -> None:
         names = ",".join(stack.name for stack in settings.stacks)
         remedy = f"Name one or more: --data ort_stack={names}"
         raise FindingError(error("bad-setting", f"It is not clear which stack to {verb}.", remedy))
+
+
+def open_attempts(host: Host) -> list[Finding]:
+    """Report each stack's last change if it failed, or has not ended."""
+    findings = []
+    attempts = dict(host.prefix.attempts)
+    for name in {*attempts, *(stack.name for stack in host.prefix.stacks if stack.unfinished)}:
+        findings += [
+            replace(fault, message=f"The last change to stack {name} failed. {fault.message}")
+            for fault in attempts.get(name, ())
+        ]
+        if not attempts.get(name):
+            message = f"A change to stack {name} is under way, or was cut off."
+            findings.append(warning("unfinished", message, "If no run is at work, repeat it."))
+    return sorted(findings, key=lambda finding: finding.message)

@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 from ..model.stack import CudaSource, Origin
 from ..support.versions import Wanted
 from . import sources, values
+from .models import UserModel, models
 from .sources import BuildSource, Headers
 from .values import Assumed, count, flag, one_of
 
@@ -82,7 +83,10 @@ class StackSettings:
         one_of("always", "changed"), "always", "When to run the inference"
     )
     verify_timeout: int | None = setting(count, None, "Seconds for the inference")
-    model: Path | None = setting(values.controller_file, None, "An ONNX file")
+    model: tuple[UserModel, ...] = setting(models, (), "Your ONNX models")
+    check: str | None = setting(values.text, None, "A shell command that must pass before a switch")
+    health: str | None = setting(values.text, None, "A shell command that must pass after a switch")
+    health_timeout: int = setting(count, 60, "Seconds within which `ort_health` must pass")
 
     def shaping(self, *kinds: Shapes) -> list[str]:
         """Name the settings of these kinds that shape the stack and are not at their defaults."""

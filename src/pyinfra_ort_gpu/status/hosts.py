@@ -10,6 +10,7 @@ from ..remote.connection import Remote, survey
 from ..resolve import check_host
 from ..resolve.origin import unseen_keywords
 from ..resolve.target import driver_findings
+from ..resolve.upkeep import open_attempts
 from ..settings import HostSettings, parse_settings
 from .model import HostStatus, StackStatus
 from .stacks import managed_stack, unmanaged_stack
@@ -45,9 +46,11 @@ def assess_host(host: Host, settings: HostSettings) -> HostStatus:
     stacks += [
         unmanaged_stack(seen, stack, settings, usable)
         for stack in host.prefix.stacks
-        if stack.name not in named and stack.current is not None
+        if stack.name not in named and (stack.current is not None or stack.orphaned)
     ]
-    return HostStatus(host.name, host, tuple(stacks), (*findings, *_elsewhere(host, stacks)))
+    return HostStatus(
+        host.name, host, tuple(stacks), (*findings, *open_attempts(host), *_elsewhere(host, stacks))
+    )
 
 
 def _misconfigured(

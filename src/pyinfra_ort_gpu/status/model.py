@@ -50,6 +50,7 @@ class StackStatus:
             "generation": self.generation,
             "verdict": verdict
             and {"status": verdict.status, "at": verdict.at, "changed_since": self.changed},
+            "models": list(verdict.models) if verdict else [],
             "rolled_back": self.rolled_back,
             "drift": list(self.drift),
             "pending": self.pending,

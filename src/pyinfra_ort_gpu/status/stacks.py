@@ -2,13 +2,21 @@
 
 from dataclasses import replace
 
-from ..model.findings import Finding, FindingError, causes_first, error, info, warning
+from ..model.findings import Finding, FindingError, causes_first, error, has_error, info, warning
 from ..model.host import Host
 from ..model.records import PASSED
 from ..model.stack import InstalledStack
 from ..planning.host import local_supply
 from ..resolve import StackPlan, Supply, resolve_stack
-from ..resolve.drift import added_by_hand, changes, damage, held_to, is_held
+from ..resolve.drift import (
+    added_by_hand,
+    changes,
+    damage,
+    guarded,
+    held_to,
+    is_held,
+    lost_gpu_wheel,
+)
 from ..resolve.origin import told_of_keywords, unseen_keywords, with_origin
 from ..resolve.upkeep import as_installed
 from ..settings import HostSettings, StackSettings
@@ -34,7 +42,7 @@ def managed_stack(
         return _with(status, *refusal.findings)
     if not supply:
         return replace(status, pending=_UNKNOWN)
-    plan = with_origin(resolve_stack(host, settings, supply), shared)
+    plan = with_origin(guarded(resolve_stack(host, settings, supply)), shared)
     if needs_index(plan, supply):
         return replace(status, pending=_UNKNOWN)
     held = plan.installed and is_held(plan.installed, settings, supply)
@@ -88,6 +96,7 @@ def _as_found(host: Host, settings: StackSettings) -> StackStatus:
     if installed.newer_format:  # not damage: only a newer release can read it
         others = tuple(finding for finding in plan.findings if finding.code != "drift")
         return replace(status, drift=(), findings=others)
+    status = _with(status, *filter(None, [lost_gpu_wheel(installed)]))
     return _judged(status, host, plan, installed) if plan.spec else status
 
 
@@ -105,7 +114,10 @@ def _judged(
         verdict=replace(verdict, at=str(verdict.at)),
         changed=verdict.circumstances != now or bool(damage(installed)),
     )
-    if verdict.status == "failed":
+    status = _with(status, *verdict.findings)
+    if verdict.status == "failed" and has_error(verdict.findings):
+        return status
+    if verdict.status == "failed":  # the first release did not record why
         message = f"Stack {name} failed its last verification."
         return _with(status, error("inference-failed", message, "Run ort-gpu doctor on the host."))
     if status.changed:

@@ -5,6 +5,7 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -78,7 +79,8 @@ def _explained(url: str, fault: Exception) -> FindingError:
         status = fault.response.status_code
         if status in (401, 403):
             return failure(url, f"HTTP {status}", "Check the credentials, in the URL or ~/.netrc.")
-        return failure(url, f"HTTP {status}")
+        (finding,) = failure(url, f"HTTP {status}").findings
+        return FindingError(replace(finding, kind="passing" if _may_pass(fault) else ""))
     if isinstance(fault, ValueError):
         return failure(url, "not a valid HTTP address", "Percent-encode any password in it.")
     cause: BaseException = fault

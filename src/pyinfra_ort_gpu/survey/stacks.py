@@ -6,13 +6,15 @@ from contextlib import suppress
 
 from packaging.utils import canonicalize_name
 
+from ..model.findings import Finding
 from ..model.host import Prefix
 from ..model.manifest import FORMAT, manifest_from_json
-from ..model.records import OriginRecord
+from ..model.records import ALIAS, OriginRecord, VerdictRecord, held_digests
 from ..model.stack import InstalledStack, Manifest, Origin, Verdict
 from .sections import Sections
 
-_DAMAGE = (KeyError, TypeError, ValueError)
+_DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
+_LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "f2fs", "zfs")
 
 
 def read_prefix(sections: Sections) -> Prefix:
@@ -28,7 +30,36 @@ def read_prefix(sections: Sections) -> Prefix:
         shipped=frozenset(sections.lines("shipped")),
         unpacked=frozenset(sections.lines("unpacked")),
         standalone=tuple(sections.lines("standalone")),
+        used="used" in sections,
+        attempts=tuple(
+            (name.removesuffix(".json"), _findings("\n".join(lines)))
+            for name, lines in sections.each("attempt")
+        ),
+        claim=sections.text("claim"),
+        own_claim=_own_claim(sections),
     )
+
+
+def _own_claim(sections: Sections) -> str:
+    """Name this host, and say whether another could have mounted the folder that the prefix is in.
+
+    A root file system and a whole local disk are the host's own. Images are copied with them.
+    """
+    if "mounts" not in sections:  # the claim that is there is this host's
+        return sections.text("claim")
+    folder, *table = sections.lines("mounts") or ["/"]
+    rows = re.findall(r"^\S+ \S+ \S+ (\S+) (\S+) .* - (\S+)", "\n".join(table), re.M)
+    inside = f"{folder}/".replace("\\", r"\134").replace(" ", r"\040")
+    around = [row for row in reversed(rows) if inside.startswith(row[1].rstrip("/") + "/")]
+    part, point, kind = max(around, key=lambda row: len(row[1]), default=("/", "/", ""))
+    own = (point == "/" and "nfs" not in kind) or (part == "/" and kind in _LOCAL_FILE_SYSTEMS)
+    return sections.text("machine") + ("" if own or kind == "btrfs" else " shareable")
+
+
+def _findings(record: str) -> tuple[Finding, ...]:
+    with suppress(*_DAMAGE):
+        return tuple(Finding(**found) for found in json.loads(record)["findings"])
+    return ()
 
 
 def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> InstalledStack:
@@ -37,13 +68,18 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
     changed = [line.split(" ", 3) for line in sections.lines("changed", name)]
     changed = [parts for parts in changed if len(parts) == 4]
     was, now = ([path for side, *_, path in changed if side == mark] for mark in "<>")
+    if (not newer_format and "manifest.json" in was) or not (manifest or newer_format):
+        manifest = _manifest(sections.text("manifest-copy", name))[0] or manifest
     previous, _ = _manifest(sections.text("previous", name))
     verdict = None
     with suppress(*_DAMAGE):
-        data = json.loads(sections.text("verdict", name))
-        verdict = Verdict(data["status"], data["circumstances"], data["at"])
+        data: VerdictRecord = json.loads(text := sections.text("verdict", name))
+        details = _findings(text), tuple(data.get("models", ())), tuple(data.get("corrupt", ()))
+        verdict = Verdict(data["status"], data["circumstances"], data["at"], *details)
+    was += [path for path in verdict.corrupt if path[0] != "/"] if verdict else []
+    held = held_digests(sections.text("held", name), links.get("current"))
     origin = None
-    with suppress(*_DAMAGE, AttributeError):
+    with suppress(*_DAMAGE):
         record: OriginRecord = json.loads(sections.text("origin", name))
         pairs = (tuple(record["keywords"].items()), tuple(record["options"].items()))
         origin = Origin(str(record["deploy"]), *pairs, str(record["digest"]))
@@ -54,7 +90,9 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
         manifest=manifest,
         newer_format=newer_format,
         verdict=verdict,
-        previous=links.get("previous"),
+        previous=int(number)
+        if (number := sections.text("previous-number", name)).isdigit()
+        else None,
         previous_hashes=previous.lock.hashes if previous else frozenset(),
         previous_spec=previous.spec if previous else None,
         # The stack's own files are watched by relative paths, the host's by absolute ones.
@@ -65,8 +103,10 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
             (canonicalize_name(match[1]), match[2])
             for line in sections.lines("distributions", name)
             if (match := re.fullmatch(r"(.+)-([^-]+)\.dist-info", line))
+            and not line.startswith(ALIAS)
         ),
-        held=sections.text("held", name) or None,
+        held=" ".join(held) or "damaged" if "held" in found and held is not None else None,
+        orphaned="current" not in links and not {"current", "finished"}.isdisjoint(found),
         origin=origin,
         unfinished=any(line == "switched" or line.endswith(".unfinished") for line in found),
     )

@@ -230,27 +230,47 @@ stack() {
     name=${1##*/}
     section stack "$name"
     cd "$1" || return
-    for file in current previous held switched generations/*.unfinished; do
+    for file in current held switched generations/*.unfinished; do
         [ -f "$1/$file" ] && echo "$file"
-        [ -L "$1/$file" ] && cd -P "$1/$file" && printf '%s %s\n' "$file" "${PWD##*/}"
+        [ -L "$1/$file" ] && echo "$file" && cd -P "$1/$file" && printf '%s %s\n' "$file" "${PWD##*/}"
+    done
+    for file in "$1"/generations/*/watch; do
+        [ -e "$file" ] && [ ! -e "${file%/*}.unfinished" ] && echo finished
     done
     show "held $name" "$1/held"
     show "origin $name" "$1/origin.json"
-    show "previous $name" "$1/previous/manifest.json" cat
+    # Until a switch is complete, the third line of `switched` names the previous generation.
+    old=$1/previous
+    if { read -r _ && read -r new && read -r number; } <"$1/switched"; then
+        # shellcheck disable=SC3013 # every shell has -ef
+        [ "$1/generations/${new%,}" -ef "$1/current" ] && old=$1/generations/${number%,}
+    fi
+    cd -P "$old" && section previous-number "$name" && echo "${PWD##*/}"
+    show "previous $name" "$old/manifest.json" cat
     cd -P "$1/current" || return
     show "manifest $name" manifest.json cat
-    show "verdict $name" verdict.json
+    show "verdict $name" verdict.json cat
     section distributions "$name"
     for file in lib/python3*/site-packages/*.dist-info; do echo "${file##*/}"; done
     # Each line of `watch` is a file's size, time and path when the generation was built.
     section changed "$name"
-    [ -s watch ] || { echo '< 0 0 watch' && return; }
+    # shellcheck disable=SC2162,SC3013 # the line is quoted with backslashes; every shell has -ef
+    read line <systemd.env && line=${line#*\"} && ! [ "${line%\"}" -ef . ] && echo '< 0 0 .'
+    [ -s watch ] || { echo '< 0 0 watch' && show "manifest-copy $name" .manifest.json cat; return; }
     # shellcheck disable=SC2046 # split at line ends alone
     now=$(set -f && IFS=$NL && stat -L -c '%s %Y %n' -- $(cut -d' ' -f3- watch))
     if [ "$now" != "$(cat watch)" ]; then
         printf '%s\n' "$now" | grep -vxFf - watch | sed 's/^/< /'
         printf '%s\n' "$now" | grep -vxFf watch | sed 's/^/> /'
+        show "manifest-copy $name" .manifest.json cat
     fi
+}
+
+# The mounts on the way to a folder.
+mount_of() {
+    section mounts
+    cd -P "$1" && pwd && cat /proc/self/mountinfo
+    cd /
 }
 
 stacks() {
@@ -274,6 +294,15 @@ stacks() {
     printf '%s\n' "$prefix"
     while [ ! -e "$path/." ] && [ -n "$path" ]; do path=${path%/*}; done
     [ -w "$path/" ] && section writable
+    section machine
+    read -r machine </proc/sys/kernel/hostname
+    read -r line </etc/machine-id || line=
+    printf '%s %s\n' "$machine" "${line:--}"
+    show claim "$prefix/.ort-gpu/owner"
+    read -r claim <"$prefix/.ort-gpu/owner"
+    case "${claim-} " in "$machine ${line:--} "*) ;; *) mount_of "$path/" ;; esac
+    [ -d "$prefix/.ort-gpu" ] && section used
+    for file in "$prefix"/.ort-gpu/attempts/*.json; do show "attempt ${file##*/}" "$file" cat; done
     section free
     stat -f -c '%a %S' "$path/"
     section unsafe
@@ -283,7 +312,9 @@ stacks() {
     section unpacked
     for file in "$prefix"/.ort-gpu/unpacked/*; do [ -f "$file" ] && echo "${file##*/}"; done
     section standalone
-    for file in "$prefix"/.ort-gpu/python/*/bin/python3; do [ -x "$file" ] && printf '%s\n' "$file"; done
+    for file in "$prefix"/.ort-gpu/python/*/bin/python3; do
+        [ -x "$file" ] && [ -s "$file" ] && printf '%s\n' "$file"
+    done
     for folder in "$prefix"/*; do
         [ -d "$folder/generations" ] && stack "$folder"
     done

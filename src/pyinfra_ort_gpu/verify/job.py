@@ -2,15 +2,18 @@
 
 import hashlib
 from collections.abc import Mapping
+from pathlib import Path
 
 from ..model.host import Host
 from ..model.stack import Artifact, Spec
 from ..model.wheels import OrtBuild
+from ..onhost import protocol
 from ..onhost.protocol import Checks, Gpu
 from ..remote.agent import Agent, code_digest
 from ..resolve import StackPlan, Target
 from ..resolve.kernels import kernels_for
 from ..settings import StackSettings
+from ..settings.models import UserModel
 from ..support.local import sha256_file
 
 _PATIENCE = {"native": 180, "jit": 1200}  # seconds; the driver takes minutes to compile PTX
@@ -23,36 +26,68 @@ def checks_for(
     kernels = kernels_for(build, target.capabilities) if build else "native"
     return {
         "gpus": _gpus(target),
-        "model": next((paths[file.sha256] for file in model_files(settings)), None),
+        "models": [_sent(model, paths) for model in settings.model],
+        "command": settings.check,
+        "content": True,
         "patience": settings.verify_timeout or _PATIENCE[kernels],
         "circumstances": "",
     }
 
 
 def recorded_checks(
-    agent: Agent, plan: StackPlan, spec: Spec, replaced: tuple[str, ...] = ()
+    agent: Agent, plan: StackPlan, spec: Spec, replaced: tuple[str, ...] = (), content: bool = False
 ) -> Checks:
-    """Send the host the user's models, and ask that the verdict be recorded."""
+    """Send the host the user's models, and ask that the verdict be recorded.
+
+    Comparing the libraries' `content` with their hashes takes seconds, so the main job does not.
+    """
     paths = {}
     if files := model_files(plan.settings):
         from ..remote.ship import ship
 
         paths = ship(agent, files)
     checks = checks_for(plan.settings, plan.target, spec.wheel.build, paths)
-    return {**checks, "circumstances": circumstances(agent.host, plan, replaced)}
+    return {
+        **checks,
+        "circumstances": circumstances(agent.host, plan, replaced),
+        "content": content,
+    }
 
 
 def model_files(settings: StackSettings) -> list[Artifact]:
-    if not (path := settings.model):
-        return []
-    size = path.stat().st_size
-    return [Artifact("model", "0", "model.onnx", sha256_file(path), size, path.as_uri())]
+    """List the files of the user's models that the controller must send."""
+    files = []
+    for model in settings.model:
+        files += [_file(model.path, "model.onnx")] if model.path else []
+        files += [
+            _file(model.path.parent / name, "weights") for name in model.weights if model.path
+        ]
+        files += [_file(model.inputs, "inputs.npz")] if model.inputs else []
+    return list({file.sha256: file for file in files}.values())
+
+
+def _file(path: Path, role: str) -> Artifact:
+    """A host keeps one copy of each content, so a file is named by its role and not as it was."""
+    return Artifact("model", "0", role, sha256_file(path), path.stat().st_size, path.as_uri())
+
+
+def _sent(model: UserModel, paths: Mapping[str, str]) -> protocol.UserModel:
+    path = model.path
+    return {
+        "name": model.name,
+        "path": paths[sha256_file(path)] if path else model.host_path or "",
+        "weights": {n: paths[sha256_file(path.parent / n)] for n in model.weights if path},
+        "inputs": paths[sha256_file(model.inputs)] if model.inputs else None,
+        "tolerance": model.tolerance,
+        "min_speedup": model.min_speedup,
+    }
 
 
 def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> str:
     """Digest all that a verdict depends on. While this stays the same, the verdict stands."""
-    models = [file.sha256 for file in model_files(plan.settings)]
-    parts = (host.circumstances, replaced, _gpus(plan.target), models, code_digest())
+    hashes = {file.sha256: file.sha256 for file in model_files(plan.settings)}
+    own = [_sent(model, hashes) for model in plan.settings.model], plan.settings.check
+    parts = (host.circumstances, replaced, _gpus(plan.target), own, code_digest())
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

@@ -15,14 +15,16 @@ from .job import circumstances, recorded_checks
 from .outcome import StackOutcome
 
 
-def verify_current(agent: Agent, plans: Sequence[StackPlan]) -> list[StackOutcome]:
+def verify_current(
+    agent: Agent, plans: Sequence[StackPlan], content: bool = False
+) -> list[StackOutcome]:
     """Verify the current generation of each stack, all in one command."""
     jobs: list[protocol.Check] = []
     for plan in plans:
         installed = plan.installed
         assert installed
         assert installed.manifest
-        checks = recorded_checks(agent, plan, installed.manifest.spec, installed.replaced)
+        checks = recorded_checks(agent, plan, installed.manifest.spec, installed.replaced, content)
         jobs.append(
             {**agent.site, "name": plan.name, "generation": installed.current, "verify": checks}
         )
@@ -35,11 +37,15 @@ def still_proven(host: Host, plan: StackPlan) -> StackOutcome | None:
     installed = plan.installed
     if plan.settings.verify == "always" or not installed or not (verdict := installed.verdict):
         return None
+    if any(model.host_path for model in plan.settings.model):  # the survey does not watch those
+        return None
     now = circumstances(host, plan, installed.replaced)
     if verdict.status not in PASSED or verdict.circumstances != now:
         return None
     answer = protocol.Outcome(status=verdict.status, findings=[], log="", runs=[])
-    return replace(current_outcome(plan, answer), note=f"unchanged since its check at {verdict.at}")
+    outcome = current_outcome(plan, answer)
+    findings = causes_first([*outcome.findings, *verdict.findings])
+    return replace(outcome, note=f"unchanged since its check at {verdict.at}", findings=findings)
 
 
 def current_outcome(plan: StackPlan, answer: protocol.Outcome) -> StackOutcome:

@@ -9,9 +9,9 @@ import sys
 from typing import Dict, List, Optional, Sequence, Tuple
 from urllib.parse import unquote, urlsplit
 
-from .. import files, protocol
+from .. import files, process, protocol
 from ..channel import TaskError, describe
-from ..installer import site_packages
+from ..generations import site_packages
 from . import toolchain, wheel
 from .tasks import STEP, build_folder
 
@@ -27,6 +27,7 @@ _WHERE_KNOWN = (
 @protocol.RUN_BUILD.served_by
 def run(job: protocol.RunCompile) -> None:
     folder = build_folder(job)
+    os.environ.update(process.proxy_variables(job["proxy"]))
     os.nice(10)  # the host may be serving meanwhile
     try:
         result = _Build(folder, job).make()

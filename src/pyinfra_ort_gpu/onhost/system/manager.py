@@ -35,6 +35,7 @@ class Manager(abc.ABC):
         self._replaced: Dict[str, Optional[bytes]] = {}
         self._patience = float(job["lock_timeout"])
         os.environ["PATH"] = os.environ.get("PATH", "") + ":" + PATH
+        os.environ.update(process.proxy_variables(job["proxy"]))
 
     @abc.abstractmethod
     def installed(self, names: Sequence[str]) -> Dict[str, str]:

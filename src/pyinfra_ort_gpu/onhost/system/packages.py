@@ -9,6 +9,7 @@ from typing import Dict, List, Optional, Sequence
 
 from .. import protocol
 from ..channel import TaskError, progress, uninterrupted
+from ..content import unlike_its_package
 from . import loader
 from .apt import Apt
 from .dnf import Dnf
@@ -30,7 +31,7 @@ def manager_for(job: protocol.System, record: Record) -> Manager:
 def provide(
     manager: Manager, packages: Sequence[protocol.Package], paths: Sequence[str] = ()
 ) -> List[str]:
-    """Install the packages that are missing, and reinstall those that have lost one of `paths`.
+    """Install the packages that are missing, and reinstall any with one of `paths` damaged.
 
     Returns the names of all that were installed or changed.
     """
@@ -39,13 +40,15 @@ def provide(
         manager.record.set("installing", None)
     have = manager.installed([package["name"] for package in packages])
     missing = [package for package in packages if not _satisfied(manager, package, have)]
-    owners = {manager.owner(path) for path in paths if not os.path.exists(path)}
+    harmed = (path for path in paths if not os.path.exists(path) or unlike_its_package(path))
+    owners = set(map(manager.owner, harmed))
     damaged = manager.installed(sorted(filter(None, owners - {p["name"] for p in missing})))
     if not missing and not damaged:
         return []
     done: List[str] = []
     try:
-        manager.open(any(package["nvidia"] for package in (packages if damaged else missing)))
+        concerned = packages if damaged else missing
+        manager.open(not concerned or any(package["nvidia"] for package in concerned))
         chosen = list(filter(None, (_choose(manager, each) for each in missing)))
         if chosen:
             done += _carry_out(manager, chosen, False)

@@ -1,0 +1,53 @@
+"""Leaves on a host what `status` and later runs must know of this run, where that is news."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from ..model.findings import LOST, Finding, FindingError
+from ..model.records import PASSED, Fault, OriginRecord
+from ..onhost import protocol
+from ..remote.agent import Agent
+from ..resolve import StackPlan
+from ..support.text import shown
+from ..verify.outcome import StackOutcome
+
+
+def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
+    prefix, installed, given = agent.host.prefix, stack.installed, agent.settings.origin
+    errors = [finding for finding in outcome.findings if finding.severity == "error"]
+    if not prefix.writable or LOST & {finding.code for finding in errors}:
+        return
+    job = protocol.Note(**agent.site, name=stack.name, faults=[], origin=None, lift=False)
+    if errors:
+        # A current generation's failure is in its verdict, and the host has noted its service's.
+        if stack.action != "keep" and not outcome.changed:
+            with suppress(FindingError):  # what made the change fail may stop this too
+                job["faults"] = list(map(_kept, errors))
+                agent.call(protocol.NOTE, job)
+        return
+
+    origin = replace(given, digest=stack.digest) if given.keywords or given.options else None
+    if origin:
+        job["origin"] = OriginRecord(
+            deploy=origin.deploy,
+            keywords=dict(origin.keywords),
+            options=dict(origin.options),
+            digest=origin.digest,
+        )
+    # A hold that other settings have ended must not come back with the old ones.
+    job["lift"] = bool(installed and installed.held and not stack.held)
+    unclaimed = len(prefix.own_claim.split()) > 2 and not prefix.claim
+    overdue = job["lift"] or stack.name in dict(prefix.attempts) or unclaimed
+    news = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
+    if news and outcome.status in PASSED:
+        agent.call(protocol.NOTE, job)
+
+
+def _kept(finding: Finding) -> Fault:
+    return Fault(
+        code=finding.code,
+        severity=finding.severity,
+        message=shown(finding.message),
+        remedy=shown(finding.remedy),
+        kind=finding.kind,
+    )

@@ -1,0 +1,37 @@
+"""A record of each stack's last change that did not succeed, which `status` shows."""
+
+import contextlib
+import os
+from typing import Iterable, List
+
+from ..model.records import AttemptRecord, FileRecord
+from . import files
+from .generations import Stack, tools
+from .installer import forget
+from .protocol import Fault
+from .verify import brief
+
+
+def record(stack: Stack, faults: Iterable[Fault] = (), packages: Iterable[FileRecord] = ()) -> None:
+    """Note why a change failed, or that one begins which may leave these packages in the cache."""
+    kept = {package["sha256"]: package for package in [*_packages(stack), *packages]}
+    attempt = AttemptRecord(findings=list(map(brief, faults)), packages=list(kept.values()))
+    with contextlib.suppress(OSError):  # a full disk must not hide the failure itself
+        os.makedirs(os.path.dirname(_path(stack)), exist_ok=True)
+        files.write_json(_path(stack), attempt)
+
+
+def close(stack: Stack) -> None:
+    """End the record, and free what only the attempts had fetched."""
+    with contextlib.suppress(OSError):
+        forget(stack.prefix, [{"packages": _packages(stack)}])
+    files.remove(_path(stack))
+
+
+def _path(stack: Stack) -> str:
+    return tools(stack.prefix, "attempts", stack.name + ".json")
+
+
+def _packages(stack: Stack) -> List[FileRecord]:
+    attempt = files.read_json(_path(stack))
+    return list(attempt.get("packages", [])) if isinstance(attempt, dict) else []

@@ -1,0 +1,81 @@
+"""Reads `ort_model`: the user's own ONNX models, which join the verification."""
+
+import mmap
+import os
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from ..support.once import once
+from . import values
+
+_KEYS = ("path", "host_path", "inputs", "tolerance", "min_speedup")
+# In ONNX's encoding, the key "location" and the length of its value, which names a file of weights.
+_LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x1f])")
+
+
+@dataclass(frozen=True)
+class UserModel:
+    name: str
+    path: Path | None = None  # on the controller
+    host_path: str | None = None
+    inputs: Path | None = None
+    tolerance: float = 0.02
+    min_speedup: float | None = None
+    weights: tuple[str, ...] = ()  # the files beside `path` that hold its external data
+
+
+def models(value: object) -> tuple[UserModel, ...]:
+    found = list(map(_model, value if isinstance(value, list | tuple) else [value]))
+    counts = Counter(model.name for model in found)
+    return tuple(
+        replace(model, name=f"{model.name} ({number})") if counts[model.name] > 1 else model
+        for number, model in enumerate(found, 1)
+    )
+
+
+def _model(entry: object) -> UserModel:
+    given = entry if isinstance(entry, Mapping) else {"path": entry}
+    given = {key: value for key, value in given.items() if value is not None}
+    if set(given) - set(_KEYS) or ("path" in given) == ("host_path" in given):
+        raise ValueError(
+            "a file, a list, or a mapping with either path or host_path, and optionally "
+            + ", ".join(_KEYS[2:])
+        )
+    numbers = {key: _number(key, given[key]) for key in _KEYS[3:] if key in given}
+    inputs = values.controller_file(given["inputs"]) if "inputs" in given else None
+    if inputs and not zipfile.is_zipfile(inputs):
+        raise ValueError(f"inputs in an .npz file, as numpy.savez writes; {inputs} is none")
+    model = UserModel("", None, None, inputs, numbers.get("tolerance", UserModel.tolerance))
+    model = replace(model, min_speedup=numbers.get("min_speedup"))
+    if "host_path" in given:
+        place = values.text(given["host_path"])
+        if not place.startswith(("/", "~/")):
+            raise ValueError("a host_path that starts with / or ~/")
+        return replace(model, name=PurePosixPath(place).name, host_path=place)
+    path = values.controller_file(given["path"])
+    return replace(model, name=path.name, path=path, weights=_weights(path))
+
+
+def _number(key: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e9:
+        raise ValueError(f"a number from 0 up as {key}")
+    return float(value)
+
+
+@once
+def _weights(path: Path) -> tuple[str, ...]:
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            names = set()
+            for match in _LOCATION.finditer(data):
+                size = sum((byte & 127) << 7 * place for place, byte in enumerate(match[1]))
+                names.add(os.path.normpath(os.fsdecode(data[match.end() : match.end() + size])))
+    except (OSError, ValueError) as fault:
+        raise ValueError(f"an ONNX file that can be read; {path} cannot: {fault}") from None
+    # ONNX Runtime reads no weights from outside the model's folder. It names any that are missing.
+    inside = (name for name in sorted(names) if not name.startswith(("/", "../")))
+    return tuple(name for name in inside if os.path.isfile(path.parent / name))
