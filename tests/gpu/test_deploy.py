@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from lab import wheels
+from pyinfra_ort_gpu.onhost.models import FURTHER
 from tests.gpu.machine import FAULTS, errors, last_line
 
 pytestmark = pytest.mark.gpu
@@ -34,8 +35,8 @@ def test_the_fact_shows_that_every_library_ran_from_its_place(deployed, source):
     (fact,) = next(iter(json.loads(result.stdout).values())).values()
     assert fact["status"] == "verified"
     for run in fact["stacks"][0]["runs"]:
-        assert set(run["errors"]) == {"Sub", "MatMul", "Conv", "Rfft"}
-        assert max(run["errors"].values()) < 1e-3
+        assert set(run["errors"]) == {"Sub", "MatMul", "Conv", "Rfft", *FURTHER}
+        assert max(error for name, error in run["errors"].items() if name != "Random") < 1e-3
         for library in ("libcudart.", "libcublas.", "libcudnn.", "libcufft."):
             (path,) = (path for path in run["loaded"] if f"/{library}" in path)
             assert path.startswith(str(stack.folder)) == (source == "wheels") or "cudnn" in library

@@ -150,7 +150,7 @@ def test_models_come_with_weights_and_inputs_or_from_the_host(lab, serving, tmp_
     result = succeeded(deploy(lab, serving, model=models))
     assert "default: heavy.onnx: " in result.output
     assert result.output.count("ms on the CPU alone") == 2
-    del models[0]["inputs"]
+    numpy.savez(tmp_path / "inputs.npz", x=numpy.zeros(5))
     assert findings(deploy(lab, serving, job="verify", model=models)) == ["bad-setting"]
 
 
@@ -163,8 +163,8 @@ def test_a_home_folder_that_two_hosts_share_serves_only_one(lab, folder, tmp_pat
     wanted = {"index_url": folder, "prefix": "/srv/home/ort", "version": "1.26"}
     result = deploy(lab, fleet, **wanted)
     assert findings(result) == ["shared-prefix"]
-    assert list(statuses(result).values()).count("staged") == 1
-    other = second if statuses(result)["a", "default"] == "staged" else first
+    assert sorted(statuses(result).values()) == ["failed", "staged"]
+    other = second if statuses(result).get(("a", "default")) == "staged" else first
     for job in ("ort_gpu", "remove"):
         refused = deploy(lab, {other: fleet[other]}, job=job, **wanted | {"version": "1.32"})
         assert findings(refused) == ["shared-prefix"]

@@ -22,7 +22,7 @@ from pyinfra_ort_gpu.resolve import Plan, StackPlan, system_record
 from pyinfra_ort_gpu.resolve.system import plan_restore
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.support import downloads
-from tests.resolve.hosts import described, errors
+from tests.resolve.hosts import described, errors, planned
 
 FOLDER = "/usr/local/cuda-12.8/targets/x86_64-linux/lib"
 TOOLKIT = Toolkit(Version("12.8"), (FOLDER,), frozenset({*cuda_libraries(12), "libnvrtc.so.12"}))

@@ -12,18 +12,20 @@ from ..resolve import Plan, StackPlan
 from ..verify.outcome import HostOutcome, StackOutcome, refused
 from ..verify.verdict import findings_of, still_proven, verify_current
 from .generation import build_generation, switch_job, undone
-from .notes import note_outcome
+from .notes import claim_prefix, note_outcome
 from .system import SystemOutcome, prepare_system, settle_system
 
 # Faults that may lie in the stack's own files, which a new generation replaces.
 _MENDABLE = {
     *("cpu-wheel-shadow", "numpy-abi", "broken-install", "wrong-result", "inference-failed"),
     *("library-missing", "library-stray", "cudnn-incomplete", "cudnn-mixed", "cpu-fallback"),
+    "library-corrupt",
 }
 
 
 def converge(remote: Remote, plan: Plan) -> HostOutcome:
     agent = Agent(remote, plan.host, plan.settings)
+    claim_prefix(agent, plan)
     before = prepare_system(agent, plan)
     if before.notes and not before.blocked:
         plan = plan_host(survey(remote, plan.settings), plan.settings)
@@ -83,7 +85,7 @@ def _renew(agent: Agent, plan: Plan, stack: StackPlan) -> StackOutcome:
 
 
 def _mendable(outcome: StackOutcome) -> bool:
-    # A missing system package is no fault of the stack's files, though it has the same code.
+    # A new generation does not mend a library of the host's, though the finding's code is the same.
     found = (finding for finding in outcome.findings if finding.severity == "error")
     errors = {"system" if finding.kind == "system" else finding.code for finding in found}
     return outcome.status == "failed" and bool(errors - {"cpu-fallback"}) and errors <= _MENDABLE

@@ -7,9 +7,17 @@ from ..model.findings import LOST, Finding, FindingError
 from ..model.records import PASSED, Fault, OriginRecord
 from ..onhost import protocol
 from ..remote.agent import Agent
-from ..resolve import StackPlan
+from ..resolve import Plan, StackPlan
 from ..support.text import shown
 from ..verify.outcome import StackOutcome
+
+
+def claim_prefix(agent: Agent, plan: Plan) -> None:
+    """Of two hosts that could share a prefix, only the first to claim it may go on."""
+    prefix = plan.host.prefix
+    wanted = any(stack.action != "refuse" for stack in plan.stacks)
+    if wanted and prefix.shareable and prefix.writable and agent.python and not prefix.claim:
+        agent.call(protocol.CLAIM, agent.site)
 
 
 def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
@@ -36,8 +44,7 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
         )
     # A hold that other settings have ended must not come back with the old ones.
     job["lift"] = bool(installed and installed.held and not stack.held)
-    unclaimed = len(prefix.own_claim.split()) > 2 and not prefix.claim
-    overdue = job["lift"] or stack.name in dict(prefix.attempts) or unclaimed
+    overdue = job["lift"] or stack.name in dict(prefix.attempts)
     news = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
     if news and outcome.status in PASSED:
         agent.call(protocol.NOTE, job)

@@ -15,7 +15,7 @@ Kind = Literal[
     "no-module",  # a Python module is not installed
     "hidden",  # CUDA_VISIBLE_DEVICES hides the GPU
     "compat",  # the forward-compatibility libcuda may be at fault
-    "system",  # a library that only a system package brings is missing
+    "system",  # a library of the host's own is missing or corrupt
     "passing",  # a server is there, and is failing for now
     "memory",  # the compiler ran out of memory
 ]
@@ -66,9 +66,9 @@ CODES = (
     # Libraries
     "cuda-unavailable",
     "cudnn-unsupported-gpu",
-    "library-corrupt",
     "cudnn-incomplete",
     "library-missing",
+    "library-corrupt",
     "cudnn-mixed",
     "library-stray",
     "cuda-older",

@@ -123,10 +123,14 @@ class Prefix:
     own_claim: str = ""
 
     @property
+    def shareable(self) -> bool:
+        return any(len(claim.split()) > 2 for claim in (self.claim, self.own_claim))
+
+    @property
     def shared_with(self) -> str | None:
         """The other host that uses this very folder. In an image's copy of it, there is none."""
         theirs, ours = self.claim.split(), self.own_claim.split()
-        return theirs[0] if theirs and theirs[:2] != ours[:2] and theirs[2:] + ours[2:] else None
+        return theirs[0] if theirs and theirs[:2] != ours[:2] and self.shareable else None
 
     def stack(self, name: str) -> InstalledStack | None:
         return next((stack for stack in self.stacks if stack.name == name), None)

@@ -166,7 +166,7 @@ def open_session(
     profile: str = "",
     precise: bool = False,
 ) -> Any:
-    """Open a session that never falls back to another provider. 0 threads means one a core."""
+    """Open a session that never falls back to another provider."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -107,6 +107,12 @@ def rollback(job: protocol.Rollback) -> Outcome:
             return _after_switch(stack, job, outcome)
 
 
+@protocol.CLAIM.served_by
+def claim(job: protocol.Site) -> None:
+    with _locked(job):
+        pass
+
+
 @protocol.NOTE.served_by
 def note(job: protocol.Note) -> None:
     from . import attempts
@@ -172,12 +178,12 @@ def _locked(job: protocol.Site) -> Iterator[int]:
     """Take the prefix's lock, and claim the prefix unless another host has just done so."""
     path = tools(job["prefix"], "owner")
     with files.locked(tools(job["prefix"], "lock"), job["lock_timeout"]) as lock:
-        claim = (files.read_text(path) or "").strip()
-        if claim not in ("", job["claimed"], job["owner"]):
-            message = "{} is shared with the host {}.".format(job["prefix"], claim.split()[0])
+        owner = (files.read_text(path) or "").strip()
+        if owner not in ("", job["claimed"], job["owner"]):
+            message = "{} is shared with the host {}.".format(job["prefix"], owner.split()[0])
             remedy = "Give each host an ort_prefix of its own, or else: rm " + quote(path)
             raise TaskError("shared-prefix", message, remedy)
-        if claim != job["owner"]:
+        if owner != job["owner"]:
             with contextlib.suppress(OSError):  # a full disk must not stop a removal
                 files.write(path, job["owner"] + "\n")
         yield lock

@@ -27,6 +27,7 @@ Opener = Callable[..., Any]  # `probe.open_session`
 _LEAST = 1e-4  # outputs smaller than this are noise
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _TIMED_RUNS, _TIMED_SECONDS = 10, 1.0
+_THREADS = min(8, len(os.sched_getaffinity(0)))  # the host may be serving meanwhile
 
 
 class UnusableModelError(Exception):
@@ -38,7 +39,7 @@ def try_model(model: UserModel, device: Optional[int], open_session: Opener) -> 
     with tempfile.TemporaryDirectory(prefix="ort-gpu-") as scratch:
         try:
             path = _assembled(model, scratch)
-            cpu = open_session(path, None, threads=0)
+            cpu = open_session(path, None, threads=_THREADS)
             given, expected = _first_run(cpu, model["inputs"])
             report["cpu_ms"] = _latency(cpu, given)
         except Exception as fault:
@@ -48,7 +49,7 @@ def try_model(model: UserModel, device: Optional[int], open_session: Opener) -> 
             report["not_compared"] = {"all outputs": "the CPU has no kernel for one of its nodes"}
         if device is None:
             return report
-        gpu = open_session(path, device, profile=os.path.join(scratch, "profile"))
+        gpu = open_session(path, device, threads=_THREADS, profile=os.path.join(scratch, "profile"))
         if cpu is None:
             given, found = _first_run(gpu, model["inputs"])
         else:
@@ -150,7 +151,9 @@ def _inner_view(
         model = graph.with_outputs(read(), (name for name in names if name not in outputs))
         config = {_WEIGHTS_FOLDER: os.path.dirname(path)}
         gpu, cpu = (
-            _run(open_session(model, place, threads=0, config=config, precise=precise), given)
+            _run(
+                open_session(model, place, threads=_THREADS, config=config, precise=precise), given
+            )
             for place in (device, None)
         )
         return gpu, cpu

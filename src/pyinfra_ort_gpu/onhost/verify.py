@@ -67,12 +67,16 @@ def verify_generation(generation: str, checks: Checks) -> Outcome:
     if obstacle:
         outcome = failed(obstacle)
     else:
-        if checks["content"] or corrupt:
+        outcome = _run_checks(generation, manifest, checks)
+        # Hashing takes seconds, which is worth it when a check has failed.
+        every = checks["content"] or outcome["status"] == "failed"
+        if every or corrupt:
             from . import content
 
-            only, record = None if checks["content"] else corrupt, bool(checks["circumstances"])
+            only, record = None if every else corrupt, bool(checks["circumstances"])
             corrupt = content.corrupt(generation, site_packages(generation), manifest, only, record)
-        outcome = _run_checks(generation, manifest, checks)
+        if corrupt:
+            outcome["log"] = ""  # the cause is known, and guesses from the log would mislead
         outcome["findings"] += [*_corruption(corrupt), *_closed(generation, manifest)]
         outcome["status"] = _status(outcome["findings"], checks)
 
@@ -154,15 +158,17 @@ def _run_command(
 
 def _corruption(corrupt: List[str]) -> Iterator[Fault]:
     own = [os.path.basename(path) for path in corrupt if not os.path.isabs(path)]
-    remedies = {
-        "deploys/ort_gpu.py repairs it, in a new generation.": own,
-        "Reinstall the package that holds it. With ort_cuda_source=packages or jetpack, "
-        "deploys/ort_gpu.py does that.": list(filter(os.path.isabs, corrupt)),
-    }
-    for remedy, names in remedies.items():
-        if names:
-            message = "The content of {} differs from its hash.".format(", ".join(names))
-            yield finding("library-corrupt", message, remedy)
+    others = list(filter(os.path.isabs, corrupt))
+    message = "The content of {} differs from its hash."
+    if own:
+        remedy = "deploys/ort_gpu.py repairs it, in a new generation."
+        yield finding("library-corrupt", message.format(", ".join(own)), remedy, kind="stack")
+    if others:
+        remedy = (
+            "Reinstall the package that holds it. With ort_cuda_source=packages or jetpack, "
+            "the next run of deploys/ort_gpu.py does that."
+        )
+        yield finding("library-corrupt", message.format(", ".join(others)), remedy, kind="system")
 
 
 def _closed(generation: str, manifest: ManifestRecord) -> Iterator[Fault]:
