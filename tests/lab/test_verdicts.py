@@ -114,9 +114,9 @@ def test_a_system_library_that_an_import_needs_is_named_with_its_package(
     succeeded(deploy(lab, serving, **wanted))
 
 
-def test_corrupt_libraries_fail_verify_and_the_next_deploy_repairs_them(lab, host, folder):
+def test_corrupt_libraries_fail_verify_and_the_next_deploy_repairs_them(lab, host, index):
     repository = lab.cuda_repository("debian-12", "12.8")
-    wanted = {"index_url": folder, "version": "1.26", "cuda_source": "packages"}
+    wanted = {"index_url": index.index_url, "version": "1.26", "cuda_source": "packages"}
     wanted |= {"repo_url": repository.base_url, "repo_fingerprint": repository.fingerprint}
     succeeded(deploy(lab, host, **wanted))
     host.run(f"{UV} check -p {CURRENT}")
@@ -154,13 +154,13 @@ def test_models_come_with_weights_and_inputs_or_from_the_host(lab, serving, tmp_
     assert findings(deploy(lab, serving, job="verify", model=models)) == ["bad-setting"]
 
 
-def test_a_home_folder_that_two_hosts_share_serves_only_one(lab, folder, tmp_path):
+def test_a_home_folder_that_two_hosts_share_serves_only_one(lab, index, tmp_path):
     home = tmp_path / "home"
     home.mkdir(mode=0o777)
     home.chmod(0o777)
     first, second = (lab.start(name, writable_binds={"/srv/home": home}) for name in ("a", "b"))
     fleet = {first: first.data("plain"), second: second.data("plain")}
-    wanted = {"index_url": folder, "prefix": "/srv/home/ort", "version": "1.26"}
+    wanted = {"index_url": index.index_url, "prefix": "/srv/home/ort", "version": "1.26"}
     result = deploy(lab, fleet, **wanted)
     assert findings(result) == ["shared-prefix"]
     assert sorted(statuses(result).values()) == ["failed", "staged"]

@@ -216,7 +216,8 @@ def _after_switch(stack: Stack, job: protocol.Switch, outcome: Outcome) -> Outco
         attempts.record(stack, faults)
     else:
         attempts.close(stack)
-    gone, warnings = stack.prune(job["keep"])
+    # The generation that a hold has left tells later runs which lock not to follow again.
+    gone, warnings = stack.prune(job["keep"] if stack.hold() is None else max(job["keep"], 2))
     outcome["findings"] += warnings
     with contextlib.suppress(OSError):  # it only frees room, and the switch has been made
         forget(stack.prefix, gone)
