@@ -60,9 +60,12 @@ def test_the_helpers_know_only_findings_of_the_model():
     assert set(re.findall(r"from \.\.(\S+) import", text)) == {"model.findings"}
 
 
-def test_only_the_engine_reaches_into_pyinfra():
+def test_only_the_engine_and_its_transport_reach_into_pyinfra():
     documented = {"pyinfra.api", "pyinfra.api.exceptions"}
-    for path in set(SOURCE.rglob("*.py")) - {SOURCE / "fleet/engine.py"}:
+    for path in set(SOURCE.rglob("*.py")) - {
+        SOURCE / "fleet/engine.py",
+        SOURCE / "fleet/transport.py",
+    }:
         imported = re.findall(r"^ *(?:from|import) (pyinfra(?:_cli)?\b\S*)", path.read_text(), re.M)
         assert set(imported) <= documented, path
 

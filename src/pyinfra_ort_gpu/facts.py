@@ -9,10 +9,13 @@ from pyinfra.api.exceptions import FactProcessError
 
 from .converge import upkeep
 from .fleet.engine import Connection
-from .model.findings import FindingError
+from .fleet.run import Run
+from .model.findings import FindingError, findings_in
 from .model.statuses import worst
 from .remote.connection import survey
+from .remote.login import portable
 from .resolve.upkeep import plan_upkeep
+from .support.text import shown, without_secrets
 from .survey import read_survey, survey_script
 from .verify.outcome import HostOutcome
 
@@ -22,11 +25,20 @@ __all__ = ["GpuHost", "GpuInference"]
 class GpuHost(FactBase[dict[str, Any]]):
     """The host's survey: `{"os": {...}, "arch": "x86_64", "driver": {...}, "gpus": [...], ...}`."""
 
+    refusal = ""
+
     def command(self) -> str:
         self.connection = Connection.current()
-        return survey_script(self.connection.settings())
+        with self.connection.attached(Run).memo.active():
+            try:
+                return portable(survey_script(self.connection.settings()))
+            except Exception as fault:
+                self.refusal = shown(FindingError(*findings_in(fault)))
+        return "echo refused"
 
     def process(self, output: list[str]) -> dict[str, Any]:
+        if self.refusal:
+            raise FactProcessError(self.refusal)
         try:
             host = asdict(read_survey(self.connection.name, output))
         except FindingError as fault:
@@ -54,15 +66,20 @@ class GpuInference(FactBase[dict[str, Any]]):
     def command(self, stack: str | None = None) -> str:
         """Do the work here, because a fact's own command cannot be given standard input."""
         connection = Connection.current()
-        try:
+        self.run = connection.attached(Run)
+
+        def verify() -> HostOutcome:
             settings = connection.settings({"ort_stack": stack} if stack else {})
-            plan = plan_upkeep(survey(connection, settings), settings)
-            self.outcome = upkeep.verify(connection, plan)
-        except FindingError as refusal:
-            self.outcome = HostOutcome(host_findings=refusal.findings)
+            return upkeep.verify(connection, plan_upkeep(survey(connection, settings), settings))
+
+        self.outcome = self.run.guarded(verify)
         return "echo done"
 
     def process(self, output: list[str]) -> dict[str, Any]:
+        with self.run.memo.active():
+            return dict(without_secrets(self._data()))
+
+    def _data(self) -> dict[str, Any]:
         return {
             "status": worst(stack.status for stack in self.outcome.stacks),
             "findings": [finding.to_json() for finding in self.outcome.findings],

@@ -1,12 +1,17 @@
 """The `ort-gpu` command. Each subcommand is imported only when it runs, to start quickly."""
 
+import os
 import sys
+from collections.abc import Sequence
 from importlib import import_module
+from typing import Any
 
 import click
 
-from ..model.findings import FindingError
+from ..model.findings import Finding, findings_in
 from ..support.once import Memo
+from ..support.secrets import learn
+from ..support.text import shown
 
 COMMANDS = {
     "plan": "Show the stack that each host would get, and why.",
@@ -35,20 +40,39 @@ class _Commands(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
-    def invoke(self, ctx: click.Context) -> object:
-        wants_json = "--json" in ctx.args
-        try:
-            with Memo().active():
-                return super().invoke(ctx)
-        except FindingError as refusal:
-            from .output import print_findings, print_json
+    def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
+        """Run a command. Whatever stops it is reported as findings, never as a traceback."""
+        words = sys.argv[1:] if args is None else list(args)
+        with Memo().active():
+            learn([words, os.environ])
+            try:
+                return super().main(words, *more, **options)
+            except Exception as fault:
+                _report(findings_in(fault), as_json="--json" in words)
+                sys.exit(1)
 
-            if wants_json:
-                print_json({"findings": [finding.to_json() for finding in refusal.findings]})
-            print_findings(refusal.findings, err=True)
-            sys.exit(1)
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as complaint:
+            said = complaint.format_message()  # it may quote an option or an inventory
+            if shown(said) == said:
+                raise
+            raise click.UsageError(shown(said), complaint.ctx) from None
         except (KeyboardInterrupt, click.Abort):
             sys.exit(130)
+
+
+def _report(findings: Sequence[Finding], as_json: bool) -> None:
+    from .output import print_findings, print_json
+
+    try:
+        if as_json:
+            print_json({"findings": [finding.to_json() for finding in findings]})
+        sys.stdout.flush()
+    except OSError:  # the output itself is what failed, and would again when Python exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    print_findings(findings, err=True)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from ..planning.gather import drop_unused, files_of, gather_all
-from ..planning.lockfiles import LockFile, read_folder, write
+from ..planning.gather import drop_unused, gather_all
+from ..planning.lockfiles import LockFile, files_of, read_folder, write
 from ..planning.python import standalone_python
 from ..support.downloads import failure
 

@@ -11,7 +11,8 @@ import click
 from ..doctor.report import Examined, Report
 from ..doctor.visit import Question, examine
 from ..model.findings import FindingError, has_error
-from ..support.text import printable
+from ..support.secrets import is_secret
+from ..support.text import printable, shown
 from .fleet import Fleet, fleet_options
 from .output import print_findings, print_json
 
@@ -45,8 +46,8 @@ def doctor(inventory: str | None, python: str | None, as_json: bool, fleet: Flee
         if path and connection.is_local and not path.startswith("~"):
             path = os.path.abspath(path) if "/" in path or os.path.isdir(path) else path
         limit = ("--limit", connection.name) if inventory and not connection.is_local else ()
-        data = {key: value for key, value in fleet.data.items() if "password" not in key}
-        question = Question(path, inventory, (*limit, *_options(fleet)), data)
+        data = {key: value for key, value in fleet.data.items() if not is_secret(key)}
+        question = Question(path, inventory, (*limit, *fleet.options), data)
         return examine(connection, connection.settings(), question)
 
     reports = {
@@ -62,13 +63,6 @@ def doctor(inventory: str | None, python: str | None, as_json: bool, fleet: Flee
     sys.exit(2 if any(f.code == "bad-setting" for f in findings) else int(has_error(findings)))
 
 
-def _options(fleet: Fleet) -> list[str]:
-    words = ["--sudo"] if fleet.sudo else []
-    for folder in fleet.group_data:
-        words += ["--group-data", folder]
-    return words
-
-
 def _print_host(name: str, report: Report) -> None:
     click.secho(f"{printable(name)}: {report.status}", bold=True)
     print_findings(report.host_findings, indent="  ")
@@ -77,7 +71,7 @@ def _print_host(name: str, report: Report) -> None:
         print_findings(examined.own, indent="    ")
     if proposal := report.proposal:
         click.echo(f"  A stack that fits this host: {proposal.spec}")
-        click.echo(f"    {printable(proposal.command)}")
+        click.echo(f"    {shown(proposal.command)}")
 
 
 def _heading(examined: Examined) -> str:

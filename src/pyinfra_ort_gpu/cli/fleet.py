@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
@@ -13,11 +15,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ..model.findings import FindingError
+from ..support.limits import TOO_DEEP
+from ..support.secrets import hide, is_secret, learn, redact
 
 if TYPE_CHECKING:
     from ..fleet.engine import Connection
 
 T = TypeVar("T")
+# Settings whose logins serve only to download, which a rollback does not do.
+_ADDRESSES = ("ort_index_url", "ort_proxy", "ort_repo_url", "ort_wheel_mirror", "ort_wheel")
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,12 @@ class Fleet:
     group_data: tuple[str, ...]
     sudo: bool
     parallel: int | None
+
+    @property
+    def options(self) -> list[str]:
+        """The options other than `--data` that reach a host again, with the same settings."""
+        words = ["--sudo"] if self.sudo else []
+        return words + [word for folder in self.group_data for word in ("--group-data", folder)]
 
     def visit(
         self,
@@ -75,7 +87,8 @@ def fleet_options(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def gather(data: tuple[str, ...], **options: Any) -> None:
         shared = {name: options.pop(name) for name in ("limit", "group_data", "sudo", "parallel")}
-        command(fleet=Fleet(dict(map(_pair, data)), **shared), **options)
+        learn(pairs := dict(map(_pair, data)))
+        command(fleet=Fleet(pairs, **shared), **options)
 
     return gather
 
@@ -87,7 +100,26 @@ def _pair(text: str) -> tuple[str, object]:
         raise click.BadParameter(f"{text!r} is not KEY=VALUE", param_hint="--data")
     if value.lower() in ("true", "false"):
         return key, value.lower() == "true"
-    for read in (int, json.loads):
-        with suppress(ValueError):
-            return key, read(value)
+    try:
+        for read in (int, json.loads):
+            with suppress(ValueError):
+                return key, read(value)
+    except RecursionError:
+        raise click.BadParameter(f"{key} is {TOO_DEEP}", param_hint="--data") from None
     return key, value
+
+
+def data_options(data: Mapping[str, object]) -> Iterator[str]:
+    """Write `--data` options for a shell, with no secret in them.
+
+    A URL loses its login. Any other value with a secret is left to a variable, such as
+    ORT_GPU_SSH_PASSWORD, and the shell stops with that name until it is set.
+    """
+    for key, value in data.items():
+        plain = isinstance(value, str) and _pair(f"{key}={value}") == (key, value)
+        text = f"{key}={value if plain else json.dumps(value, ensure_ascii=False)}"
+        if is_secret(key) or (key not in _ADDRESSES and redact(hide(text)) != text):
+            variable = "ORT_GPU_" + re.sub(r"\W", "_", key.removeprefix("ort_").strip("_")).upper()
+            yield f'--data {shlex.quote(f"{key}=")}"${{{variable}:?}}"'
+        else:
+            yield f"--data {shlex.quote(redact(hide(text)))}"

@@ -48,16 +48,16 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: Fleet)
 def _write_all(plans: list[Plan], source: Path | None, everyone: bool) -> None:
     # Not before the hosts were visited: gevent must patch `ssl` before anything imports it.
     from ..planning.gather import drop_unused
-    from ..planning.locking import locks_for, other_owner
+    from ..planning.locking import locks_for
 
     folders = {lock_folder(plan.settings) for plan in plans}
-    for folder in folders:
-        if owner := other_owner(folder, source):
-            raise click.UsageError(
-                f"{folder} holds the locks of {owner}, so nothing was written. Give these hosts "
-                "a folder of their own in ort_locks, or delete those lock files."
-            )
     earlier = {old.path: old for folder in folders for old in read_folder(folder)}
+    for path, file in earlier.items():
+        if owner := file.other_owner(source):
+            raise click.UsageError(
+                f"{path.parent} holds the locks of {owner}, so nothing was written. Give these "
+                "hosts a folder of their own in ort_locks, or delete those lock files."
+            )
     files = locks_for(plans, source, everyone)
     for file in files:
         click.echo(f"{'wrote' if write(file) else 'kept '} {file.path}: {file.spec}")

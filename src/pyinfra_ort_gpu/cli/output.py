@@ -6,11 +6,12 @@ from collections.abc import Iterable
 import click
 
 from ..model.findings import Finding
+from ..support.text import without_secrets
 from ..support.wording import finding_lines
 
 
 def print_json(data: object) -> None:
-    click.echo(json.dumps(data, indent=2))
+    click.echo(json.dumps(without_secrets(data), indent=2))
 
 
 def print_findings(findings: Iterable[Finding], indent: str = "", err: bool = False) -> None:

@@ -12,8 +12,10 @@ import click
 from ..model.findings import FindingError
 from ..model.host import Host
 from ..planning import plan_host
+from ..planning.locked import lock_folder
+from ..planning.lockfiles import read_folder
 from ..resolve import Plan
-from ..settings import parse_settings
+from ..settings import HostSettings, parse_settings
 from ..survey.described import read_hosts
 from .fleet import Fleet
 
@@ -37,13 +39,17 @@ def plan_fleet(
     if inventory and inventory.endswith(".json"):
         raise click.UsageError(f"Give a file that describes hosts as --hosts {inventory}.")
 
+    def planned(host: Host, settings: HostSettings, thorough: bool) -> Plan:
+        first = locking and not read_folder(lock_folder(settings))  # the folder need not exist yet
+        return plan_host(host, settings, thorough, use_locks and not first)
+
     def connected(connection: Connection) -> Plan:
         from ..remote.connection import survey
 
         settings = connection.settings()
         host = survey(connection, settings)
         # A new lock is one of the ways to end a rollback.
-        return plan_host(host if use_locks else host.without_holds(), settings, use_locks=use_locks)
+        return planned(host if use_locks else host.without_holds(), settings, thorough=True)
 
     if inventory:
         return list(fleet.visit(inventory, connected).items())
@@ -63,7 +69,7 @@ def plan_fleet(
     kinds: dict[Host, Plan] = {}
     for host in described:
         if (kind := replace(host, name="")) not in kinds:
-            kinds[kind] = plan_host(host, settings, locking, use_locks)
+            kinds[kind] = planned(host, settings, thorough=locking)
     return [(host.name, kinds[replace(host, name="")]) for host in described]
 
 

@@ -17,6 +17,7 @@ from ..fleet.report import plan_lines, summary
 from ..model.findings import FindingError
 from ..verify.outcome import HostOutcome, forecast
 from .fleet import Fleet, fleet_options
+from .undo import Switched
 
 if TYPE_CHECKING:
     from ..fleet.engine import Connection
@@ -49,15 +50,17 @@ def rollout(
     rest = [name for name in names if name not in first]
     size = math.ceil(len(names) * int(batch[:-1]) / 100) if batch.endswith("%") else int(batch)
     batches = [first, *(rest[start : start + size] for start in range(0, len(rest), size))]
-    fleet = replace(fleet, data=fleet.data | ({"ort_upgrade": True} if upgrade else {}))
+    run = replace(fleet, data=fleet.data | ({"ort_upgrade": True} if upgrade else {}))
 
     outcomes: dict[str, HostOutcome] = {}
+    switched = Switched()
+    deploy = partial(_deploy, dry=dry, switched=switched)
     for number, hosts in enumerate(batches):
         time.sleep(pause if number and not dry else 0)
         click.secho(
             f"--> {f'Batch {number}' if number else 'Canary'}: {', '.join(hosts)}", bold=True
         )
-        for name, result in fleet.visit(inventory, partial(_deploy, dry=dry), only=hosts).items():
+        for name, result in run.visit(inventory, deploy, only=hosts).items():
             if isinstance(result, FindingError):
                 result = HostOutcome(host_findings=result.findings)
             outcomes[name] = result
@@ -66,10 +69,14 @@ def rollout(
     click.echo("\n".join(["", *summary(outcomes)]))
     if untouched := [name for name in names if name not in outcomes]:
         click.echo(f"Halted. Not touched: {', '.join(untouched)}")
-    sys.exit(0 if all(outcome.ok for outcome in outcomes.values()) else 1)
+    if all(outcome.ok for outcome in outcomes.values()):
+        return
+    if not dry:
+        click.echo("\n".join(switched.advice(inventory, fleet)))
+    sys.exit(1)
 
 
-def _deploy(connection: Connection, dry: bool) -> HostOutcome:
+def _deploy(connection: Connection, dry: bool, switched: Switched) -> HostOutcome:
     from ..converge.host import converge
     from ..planning import plan_host
     from ..remote.connection import survey
@@ -78,4 +85,11 @@ def _deploy(connection: Connection, dry: bool) -> HostOutcome:
     plan = plan_host(survey(connection, settings), settings)
     for line in plan_lines(plan, brief=True):
         connection.log(line)
-    return forecast(plan) if dry else converge(connection, plan)
+    if dry:
+        return forecast(plan)
+    outcome = HostOutcome()
+    try:
+        outcome = converge(connection, plan)
+    finally:
+        switched.note(connection, plan, outcome)
+    return outcome

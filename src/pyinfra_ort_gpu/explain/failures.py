@@ -12,12 +12,16 @@ def explain_failure(fallback: Finding, output: str, trust: tuple[str, ...] = ())
 
     With `trust`, only causes of those codes are believed.
     """
-    lines = [line.rstrip() for line in shown(output).splitlines() if line.strip()]
-    evidence = "".join(f"\n{line[:400]}" for line in lines[-12:])
     causes = [
         finding
         for finding in explain_text(output)
         if finding.severity == "error" and (not trust or finding.code in trust)
     ]
     first, *rest = causes or [fallback]
-    return [replace(first, message=redact(first.message) + evidence), *rest]
+    return [replace(first, message=redact(first.message) + evidence(output)), *rest]
+
+
+def evidence(output: str) -> str:
+    """Return the end of a program's output, as further lines for a finding's message."""
+    lines = [line.rstrip() for line in shown(output).splitlines() if line.strip()]
+    return "".join(f"\n{line[:400]}" for line in lines[-12:])

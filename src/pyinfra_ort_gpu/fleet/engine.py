@@ -1,4 +1,4 @@
-"""All that depends on pyinfra's internals. Other modules use only its documented decorators."""
+"""pyinfra's hosts and runs. Only this module and `transport` depend on pyinfra's internals."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from contextvars import copy_context
+from dataclasses import replace
+from functools import cache
 from traceback import extract_tb
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import click
 import gevent
@@ -32,8 +34,10 @@ from pyinfra.context import ctx_config, ctx_host, ctx_inventory, ctx_state
 from ..model.findings import Finding, FindingError, error, findings_in
 from ..remote.connection import Output
 from ..settings import HostSettings, parse_settings
-from ..support.text import redact, shown
+from ..support.secrets import learn
+from ..support.text import shown
 from ..support.wording import finding_lines
+from . import transport
 
 __all__ = ["Operation"]
 
@@ -41,7 +45,7 @@ T = TypeVar("T")
 Operation = OperationMeta  # what calling a pyinfra operation returns
 
 # Arguments of one command, which must not carry over to ours.
-_NOT_INHERITED = ("_stdin", "_timeout", "_get_pty", "_success_exit_codes")
+_NOT_INHERITED = ("_stdin", "_timeout", "_success_exit_codes")
 
 
 class RunPart(BaseStateCallback):
@@ -54,8 +58,9 @@ Attachment = TypeVar("Attachment", bound=RunPart)
 class Connection:
     """A pyinfra host as a `Remote`, with the sudo and environment in force where it was made."""
 
-    def __init__(self, host: PyinfraHost) -> None:
+    def __init__(self, host: PyinfraHost, inventory: str | None) -> None:
         self.host = host
+        self.inventory = inventory
         self.name = host.name
         self.is_local = isinstance(host.connector, LocalConnector)
         self.lost: Finding | None = None
@@ -66,6 +71,7 @@ class Connection:
             for key, value in arguments.items()
             if key in CONNECTOR_ARGUMENT_KEYS and key not in _NOT_INHERITED
         }
+        learn(self.arguments)
         self.title: str | None = arguments.get("name")
         self.ignores_errors = bool(arguments.get("_ignore_errors"))
         self.conditional = bool(arguments.get("_if") or arguments.get("_run_once"))
@@ -79,13 +85,14 @@ class Connection:
     def current(cls) -> Connection:
         host = ctx_host.get()
         assert host
-        return cls(host)
+        return cls(host, _inventory_argument(*sys.argv[1:]) if in_pyinfra_command() else None)
 
     def data(self) -> dict[str, object]:
         return dict(self.host.data.dict())
 
     def settings(self, keywords: Mapping[str, object] = {}, deploy: str = "") -> HostSettings:
-        return parse_settings(self.data(), self.host.inventory.override_data, keywords, deploy)
+        settings = parse_settings(self.data(), self.host.inventory.override_data, keywords, deploy)
+        return replace(settings, inventory=self.inventory)
 
     def log(self, message: str) -> None:
         click.echo(f"    {self.host.print_prefix}{shown(message)}", err=True)
@@ -103,20 +110,19 @@ class Connection:
             raise FindingError(self.lost)
         if self.verbosity:
             self.log(f">>> {label or command}")
-        quiet = 0
+        quiet, context = 0, copy_context()  # new greenlets would not see the run's secrets
 
         def hear(line: str) -> None:
             nonlocal quiet
-            quiet = 0
-            if listen:
-                listen[1](line)
+            if listen and listen[0] in line:
+                quiet = 0
+                context.copy().run(listen[1], line.partition(listen[0])[2])
 
         # pyinfra's own time limit misses a host that freezes between two commands.
-        with _listening(listen[0] if listen else None, hear):
-            worker = gevent.spawn(self._run, command, list(stdin), listen is not None)
-            while not worker.ready() and quiet < silence:
-                worker.join(1)
-                quiet += 1
+        worker = gevent.spawn(context.copy().run, self._run, command, stdin, hear)
+        while not worker.ready() and quiet < silence:
+            worker.join(1)
+            quiet += 1
         if not worker.ready():
             worker.kill(block=False)
             message = f"The host has not answered for {silence} s."
@@ -125,13 +131,13 @@ class Connection:
             )
         if isinstance(result := worker.get(), Output):
             return result
+        if isinstance(result, Finding):
+            raise FindingError(result)
         if any(frame.name.endswith("getpass") for frame in extract_tb(result.__traceback__)):
             message = "sudo wants a password, and there is no terminal to ask on."
             remedy = "Give it in the host data _sudo_password, or let this user sudo without one."
             raise self._lose(error("permission-denied", message, remedy))
-        message = (
-            f"The connection to the host was lost: {redact(str(result)) or type(result).__name__}."
-        )
+        message = f"The connection to the host was lost: {shown(result) or type(result).__name__}."
         raise self._lose(error("unreachable", message, "Check the host, and run again."))
 
     def reconnect(self) -> bool:
@@ -143,14 +149,13 @@ class Connection:
         self.lost = None if self.host.connected else self.lost
         return bool(self.host.connected)
 
-    def _run(self, command: str, stdin: list[str], streamed: bool) -> Output | Exception:
+    def _run(
+        self, command: str, stdin: Sequence[str], hear: Callable[[str], None]
+    ) -> Output | Finding | Exception:
         try:
-            ok, said = self.host.run_shell_command(
-                StringCommand(command), print_output=streamed, _stdin=stdin, **self.arguments
-            )
+            return transport.execute(self.host, command, stdin, self.arguments, hear)
         except (OSError, EOFError, SSHException, PyinfraError) as fault:
             return fault
-        return Output(ok, said.stdout_lines, said.stderr)
 
     def _transport(self) -> Any:
         connector: Any = self.host.connector
@@ -200,35 +205,15 @@ class Connection:
         ]
 
 
-@contextmanager
-def _listening(token: str | None, hear: Callable[[str], None]) -> Iterator[None]:
-    """Pass lines that hold the token to `hear`. pyinfra streams output only by printing it."""
-    if token is None:
-        yield
-        return
-    if not isinstance(output._echo, _Echo):
-        output.set_echo(_Echo(output._echo))
-    listeners = cast(_Echo, output._echo).listeners
-    listeners[token] = hear
-    try:
-        yield
-    finally:
-        del listeners[token]
+@cache
+def _inventory_argument(*words: str) -> str | None:
+    """Find the inventory in pyinfra's command line, since pyinfra does not keep its name."""
+    from pyinfra_cli.cli import cli
 
-
-class _Echo:
-    def __init__(self, echo: Callable[..., None]) -> None:
-        self.echo = echo
-        self.listeners: dict[str, Callable[[str], None]] = {}
-
-    def __call__(self, message: Any = None, **options: Any) -> None:
-        text = str(message)
-        start = text.find("@@")
-        token, _, rest = text[start:].partition(" ")
-        if start >= 0 and token in self.listeners:
-            self.listeners[token](rest)
-        else:
-            self.echo(message, **options)
+    inventory: str | None = cli.make_context("", list(words), resilient_parsing=True).params.get(
+        "inventory"
+    )
+    return inventory
 
 
 class Report(StringCommand):
@@ -315,9 +300,8 @@ def visit_inventory(
             exec_file(os.path.abspath("config.py"))
         hosts = make_inventory(inventory, data, state.cwd, group_data)
     except Exception as fault:
-        raise ValueError(
-            f"cannot read {inventory}: {getattr(fault, 'exception', fault)!r}"
-        ) from None
+        cause = getattr(fault, "exception", fault)  # its repr would quote a line, with any password
+        raise ValueError(f"cannot read {inventory}: {type(cause).__name__}: {cause}") from None
     config.SUDO = sudo or config.SUDO
     config.PARALLEL = parallel or config.PARALLEL
     ctx_inventory.set(hosts)
@@ -335,7 +319,7 @@ def visit_inventory(
             except Exception as fault:
                 return FindingError(unreachable(str(fault)))
             try:
-                return visit(Connection(host))
+                return visit(Connection(host, inventory))
             except Exception as fault:
                 return FindingError(*findings_in(fault))
             finally:
@@ -347,7 +331,7 @@ def visit_inventory(
 
 
 def unreachable(reason: str = "") -> Finding:
-    message = f"Could not connect to the host{f': {redact(reason)}' if reason else ''}."
+    message = f"Could not connect to the host{f': {shown(reason)}' if reason else ''}."
     return error(
         "unreachable", message, "Check that it is up, and the ssh_* data of the inventory."
     )

@@ -17,14 +17,14 @@ from ..verify.outcome import HostOutcome, StackOutcome
 
 def plan_lines(plan: Plan, brief: bool = False) -> Iterator[str]:
     """Put a host's plan into words. A `brief` one leaves out findings, and why a stack stays."""
-    yield from (f"system: {step}" for step in plan.system.steps)
+    yield from (shown(f"system: {step}") for step in plan.system.steps)
     for stack in plan.stacks:
         if stack.action == "refuse":
             yield f"{stack.name}: refused"
         elif stack.spec:
             yield f"{stack.name}: {stack.action} {stack.spec}"
             if not (brief and stack.action == "keep"):
-                yield from (f"  {printable(reason)}" for reason in stack.reasons)
+                yield from (f"  {shown(reason)}" for reason in stack.reasons)
         for finding in () if brief else stack.findings:
             yield from (f"  {line}" for line in finding_lines(finding))
     for finding in () if brief else plan.host_findings:
@@ -74,7 +74,7 @@ def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
         for host, outcome in outcomes.items()
         for note in (*outcome.notes, *(line for s in outcome.stacks for line in _models(s)))
     ]
-    yield from (printable(f"[{host}] {note}") for host, note in notes)
+    yield from (f"[{printable(host)}] {shown(note)}" for host, note in notes)
     if sufferers or notes:
         yield ""
 

@@ -19,6 +19,8 @@ from ..remote.connection import Remote, survey
 from ..resolve import Plan
 from ..settings import HostSettings
 from ..support.once import Memo
+from ..support.secrets import learn
+from ..support.text import shown
 from ..verify.outcome import HostOutcome, forecast
 from . import engine
 from .report import error_lines, merged, plan_lines, summary
@@ -39,6 +41,8 @@ class Run(engine.RunPart):
     def __init__(self) -> None:
         self.calls: dict[str, list[_Call]] = {}
         self.memo = Memo()
+        with self.memo.active():
+            learn(os.environ)
 
     def guarded(self, work: Callable[[], T]) -> T | HostOutcome:
         """Do one host's work. An exception that left here would stop the whole fleet."""
@@ -56,8 +60,10 @@ class Run(engine.RunPart):
             elif not reached:
                 outcomes[name] = HostOutcome(host_findings=(engine.unreachable(),))
         if outcomes:
+            with self.memo.active():
+                lines = [f"    {line}".rstrip() for line in summary(outcomes)]
             click.echo("\n--> ONNX Runtime:", err=True)
-            click.echo("\n".join(f"    {line}".rstrip() for line in summary(outcomes)), err=True)
+            click.echo("\n".join(lines), err=True)
 
 
 class _Call:
@@ -101,8 +107,10 @@ class _Call:
             self.run.guarded(lambda: self.job.act(connection, plan)) if plan else self.outcome
         )
         if self.outcome.changed or not self.outcome.ok:
-            lines = map(click.unstyle, summary({connection.name: self.outcome}))
-            yield engine.Report(list(lines), error_lines(self.outcome))
+            with self.run.memo.active():
+                lines = map(click.unstyle, summary({connection.name: self.outcome}))
+                report = engine.Report(list(lines), error_lines(self.outcome))
+            yield report
 
     def _planned(self) -> Plan | None:
         def plan() -> Plan:
@@ -110,11 +118,13 @@ class _Call:
             return self.job.plan(survey(self.connection, settings), settings)
 
         result = self.run.guarded(plan)
-        for line in plan_lines(result, brief=True) if isinstance(result, Plan) else ():
-            self.connection.log(line)
-        for finding in result.findings:
-            if finding.severity == "error":
-                self.connection.log(f"{finding.code}: {finding.message.splitlines()[0]}")
+        with self.run.memo.active():
+            for line in plan_lines(result, brief=True) if isinstance(result, Plan) else ():
+                self.connection.log(line)
+            for finding in result.findings:
+                if finding.severity == "error":
+                    first_line = shown(finding.message).partition("\n")[0]
+                    self.connection.log(f"{finding.code}: {first_line}")
         self._record(forecast(result) if isinstance(result, Plan) else result)
         return result if isinstance(result, Plan) else None
 
@@ -131,7 +141,8 @@ def run_job(job: Job, keywords: Mapping[str, object]) -> engine.Operation:
     if engine.in_pyinfra_command() and not run.calls:
         engine.exit_on_interrupt()
         atexit.register(run.print_summary, connection)
-    call = _Call(run, job, keywords)
+    with run.memo.active():
+        call = _Call(run, job, keywords)
     call.result = _perform(name=connection.title or job.title, call=call)
     return call.result
 

@@ -1,5 +1,6 @@
 """A finding says what was found, what is needed and what to do. Every command reports in them."""
 
+import errno
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ CODES = (
     "unsupported-os",
     "disk-full",
     "permission-denied",
+    "controller-fault",
     "shared-prefix",
     "host-locked",
     "newer-format",
@@ -140,6 +142,17 @@ def findings_in(fault: Exception) -> tuple[Finding, ...]:
     """Turn any exception into findings, so that one host's fault stops no other."""
     if isinstance(fault, FindingError):
         return fault.findings
+    if isinstance(fault, OSError):
+        message = f"A step failed on the controller: {fault}."
+        if fault.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "Free some space there. ORT_GPU_CACHE moves the cache."
+            return (error("disk-full", message, remedy),)
+        denied = fault.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+        remedy = "Check the path and its permissions. ORT_GPU_CACHE moves the cache."
+        return (error("permission-denied" if denied else "controller-fault", message, remedy),)
+    if isinstance(fault, RecursionError):
+        message = "A setting, or a file that one names, is nested too deeply to be read."
+        return (error("bad-setting", message, "Check the inputs that have changed."),)
     place = traceback.extract_tb(fault.__traceback__)[-1]
     message = f"Unexpected fault on the controller: {fault!r}, at {place.filename}:{place.lineno}."
     return (error("internal-error", message, "Please report it."),)

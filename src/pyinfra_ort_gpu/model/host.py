@@ -152,6 +152,7 @@ class Host:
     wsl: bool = False
     jetson: Jetson | None = None
     pythons: tuple[Python, ...] = ()
+    minimal_pythons: tuple[str, ...] = ()  # left out, as they lack most of their library
     unsafe_pythons: tuple[str, ...] = ()  # left out, because root must not run them
     driver: Driver = Driver()
     gpus: tuple[Gpu, ...] = ()  # those that the driver serves

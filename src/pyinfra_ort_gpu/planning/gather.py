@@ -9,6 +9,7 @@ from pathlib import Path
 from ..model.stack import Artifact, Lock
 from ..support.downloads import download, with_login
 from ..support.local import cache_dir, sha256_file
+from .lockfiles import files_of
 
 
 def gather_built(lock: Lock, folder: Path) -> Lock:
@@ -39,10 +40,6 @@ def drop_unused(folder: Path, locks: Iterable[Lock]) -> None:
     for place in (folder / "files").glob("[0-9a-f]" * 64):
         if place.name not in used:
             shutil.rmtree(place)
-
-
-def files_of(lock: Lock) -> list[Artifact]:
-    return [*lock.packages, *lock.extras, lock.uv, *filter(None, [lock.python])]
 
 
 def _each_file(lock: Lock, change: Callable[[Artifact], Artifact]) -> Lock:

@@ -17,6 +17,7 @@ from ..resolve.system import plan_system
 from ..settings import HostSettings, StackSettings
 from ..support.versions import minor
 from .locked import lock_files, plan_by_lock, plan_by_new_lock
+from .lockfiles import LockFile
 
 
 def plan_host(
@@ -83,14 +84,15 @@ class _Planner:
 
     def plan(self, settings: StackSettings) -> StackPlan:
         try:
-            return _with_room(self.host, self._by_lock(settings))
+            locks, warnings = lock_files(self.shared) if self.use_locks else ([], [])
+            plan = _with_room(self.host, self._by_lock(settings, locks))
+            return replace(plan, findings=(*plan.findings, *warnings))
         except FindingError as refusal:
             installed = self.host.prefix.stack(settings.name)
             findings = causes_first(refusal.findings)
             return StackPlan(settings, "refuse", findings=findings, installed=installed)
 
-    def _by_lock(self, settings: StackSettings) -> StackPlan:
-        locks = lock_files(self.shared) if self.use_locks else []
+    def _by_lock(self, settings: StackSettings, locks: list[LockFile]) -> StackPlan:
         supply = local_supply(self.host, settings, (lock.spec.wheel for lock in locks))
         plan = self._mended(resolve_stack(self.host, settings, supply))
         if plan.held and (relocked := plan_by_new_lock(self.host, settings, supply, locks)):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ..model.findings import Finding, causes_first, warning
+from ..model.findings import Finding, FindingError, causes_first, error, warning
 from ..model.host import Host
 from ..model.stack import Spec
 from ..model.wheels import Catalog
@@ -20,8 +20,32 @@ def lock_folder(settings: HostSettings) -> Path:
     return settings.locks or Path("locks").absolute()
 
 
-def lock_files(settings: HostSettings) -> list[LockFile]:
-    return _read_once(settings.bundle or lock_folder(settings))
+def lock_files(settings: HostSettings) -> tuple[list[LockFile], list[Finding]]:
+    """Return the locks to follow, and warnings of those that a user might expect and are not."""
+    folder = settings.bundle or lock_folder(settings)
+    files = _read_once(folder)
+    if settings.bundle:
+        for file in files:
+            # Only its last table tells a bundle of the first release from a cut copy.
+            if file.spec.python.standalone and file.lock.uv.local and not file.lock.python:
+                message = f"{file.path} lacks its Python, as if cut short."
+                raise FindingError(error("bad-setting", message, "Run `ort-gpu bundle` again."))
+    elif settings.locks and not files:
+        message = f"ort_locks names {folder}, which holds no lock file."
+        remedy = "Correct the path, or run `ort-gpu lock`."
+        if not folder.exists() or any(folder.glob("[!.]*")):
+            raise FindingError(error("bad-setting", message, remedy))
+        return [], [warning("lock-stale", message, remedy)]
+    elif not settings.locks and settings.inventory:
+        # Nobody named this folder. Locks for described hosts are meant for any inventory.
+        owners = (file.other_owner(Path(settings.inventory)) for file in files)
+        if owner := next((each for each in owners if each and each.suffix == ".py"), None):
+            message = (
+                f"{folder} holds the locks of {owner}, so this inventory does not follow them."
+            )
+            remedy = "Lock this one into an ort_locks of its own. To share, set ort_locks=locks."
+            return [], [warning("lock-stale", message, remedy)]
+    return files, []
 
 
 def plan_by_lock(

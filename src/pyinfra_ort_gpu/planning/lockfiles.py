@@ -3,6 +3,7 @@
 `packages` is standard, and any installer can use it. `tool.ort-gpu` holds the rest of the stack.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -22,6 +23,7 @@ from ..model.host import Host
 from ..model.manifest import spec_from_json, spec_to_json
 from ..model.stack import Artifact, Lock, Spec
 from ..resolve import Target
+from ..support.limits import TOO_DEEP
 from ..support.text import read_text
 
 FORMAT = 1
@@ -40,6 +42,15 @@ class LockFile:
     @property
     def kind(self) -> tuple[str, str, str]:
         return self.stack, self.system, self.gpus
+
+    def other_owner(self, source: Path | None) -> Path | None:
+        """Return the file that this lock was made for, if that exists and is not `source`."""
+        owner = (self.path.parent.resolve() / self.made_for).resolve()
+        return owner if owner.is_file() and not (source and owner == source.resolve()) else None
+
+
+def files_of(lock: Lock) -> list[Artifact]:
+    return [*lock.packages, *lock.extras, lock.uv, *filter(None, [lock.python])]
 
 
 def system_of(host: Host) -> str:
@@ -60,34 +71,58 @@ def file_name(stack: str, system: str, gpus: str, number: int) -> str:
 
 def read_folder(folder: Path) -> list[LockFile]:
     """Read our lock files in a folder, and pass over those of other tools."""
-    found = map(_read, sorted(folder.glob("pylock.*.toml")))
+    # Not by `glob`, which takes a folder that it may not read for an empty one.
+    paths = sorted(folder.iterdir()) if folder.exists() else []
+    found = (_read(path) for path in paths if path.match("pylock.*.toml"))
     return [lock for lock in found if lock]
 
 
 def _read(path: Path) -> LockFile | None:
     try:
         data = parse_toml(read_text(path))
-        if "lock-version" not in data:
-            raise ValueError("it has no lock-version")
-        if not (ours := data.get("tool", {}).get("ort-gpu")):
+        if "ort-gpu" not in data.get("tool", {}) and data["created-by"] != "ort-gpu":
             return None
+        ours = data["tool"][
+            "ort-gpu"
+        ]  # it comes last, so a file that was cut short lacks some of it
         if ours["format"] > FORMAT:
             raise FindingError(newer_format(path, ours["format"]))
         lock = Lock(
             packages=tuple(_artifact(package, path.parent) for package in data["packages"]),
             uv=_artifact(ours["installer"], path.parent),
-            extras=tuple(_artifact(extra, path.parent) for extra in ours.get("extras", ())),
-            system=tuple(ours.get("system-packages", {}).items()),
+            extras=tuple(_artifact(extra, path.parent) for extra in ours["extras"]),
+            system=tuple(ours["system-packages"].items()),
             python=_artifact(ours["python"], path.parent) if "python" in ours else None,
         )
         spec = spec_from_json(json.loads(ours["spec"]))
         kind = (ours["stack"], ours["system"], ours["gpus"])
-        return LockFile(path, *kind, spec, lock, str(ours.get("made-for", "")))
-    except (OSError, KeyError, IndexError, TypeError, ValueError, AttributeError) as fault:
-        message = f"{path} cannot be read as a lock file: {fault!r}."
+        file = LockFile(path, *kind, spec, lock, ours.get("made-for", ""))
+        _check(file, ours.get("digest"))
+        return file
+    except (OSError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as fault:
+        reason = f"it lacks {fault}, as if cut short" if isinstance(fault, KeyError) else fault
+        reason = f"it is {TOO_DEEP}" if isinstance(fault, RecursionError) else reason
+        message = f"{path} cannot be read as a lock file: {reason!s:.300}."
         raise FindingError(
-            error("bad-setting", message, "Delete it, and run `ort-gpu lock`.")
+            error("bad-setting", message, "Restore it, or delete it and run `ort-gpu lock`.")
         ) from None
+
+
+def _check(file: LockFile, digest: object) -> None:
+    """Raise ValueError for a lock that is not whole. Those of the first release have no digest."""
+    if not all(isinstance(text, str) for text in (*file.kind, file.made_for)):
+        raise ValueError("its stack, system, gpus and made-for must be text")
+    if not any(package.name.startswith("onnxruntime") for package in file.lock.packages):
+        raise ValueError("ONNX Runtime is not among its packages")
+    if digest is not None and digest != _digest(file):
+        raise ValueError("a part of it was lost or changed after it was written")
+
+
+def _digest(file: LockFile) -> str:
+    """Digest what a lock installs. Its layout and its URLs may change, as for a mirror."""
+    lock = file.lock
+    pins = sorted((f.name, str(Version(f.version)), f.filename, f.sha256) for f in files_of(lock))
+    return hashlib.sha256(json.dumps([file.kind, pins, sorted(lock.system)]).encode()).hexdigest()
 
 
 def write(file: LockFile) -> bool:
@@ -110,6 +145,7 @@ def write(file: LockFile) -> bool:
 
     ours: dict[str, Any] = {
         "format": FORMAT,
+        "digest": _digest(file),
         "stack": file.stack,
         "system": file.system,
         "gpus": file.gpus,
@@ -121,13 +157,18 @@ def write(file: LockFile) -> bool:
         **({"python": tables(lock.python)[0]} if lock.python else {}),
     }
     text = tomli_w.dumps(document(lock.packages, {"ort-gpu": ours}))
-    if file.path.exists() and parse_toml(read_text(file.path)) == parse_toml(text):
-        return False
-    text = f"# {file.stack}: {file.spec}\n{text}"
+    if file.path.exists():
+        old = parse_toml(read_text(file.path))
+        old.get("tool", {}).get("ort-gpu", {}).setdefault("digest", ours["digest"])
+        if old == parse_toml(text):
+            return False
     folder.mkdir(parents=True, exist_ok=True)
     partial = file.path.with_suffix(".partial")
-    partial.write_text(text, "utf-8")
-    partial.replace(file.path)
+    try:
+        partial.write_text(f"# {file.stack}: {file.spec}\n{text}", "utf-8")
+        partial.replace(file.path)
+    finally:
+        partial.unlink(missing_ok=True)
     return True
 
 

@@ -15,13 +15,6 @@ from .lockfiles import LockFile, file_name, gpus_of, read_folder, system_of
 from .repository import system_versions
 
 
-def other_owner(folder: Path, source: Path | None) -> Path | None:
-    """Return the inventory or file of hosts, other than `source`, whose locks the folder holds."""
-    owners = (folder.resolve() / file.made_for for file in read_folder(folder) if file.made_for)
-    others = (owner.resolve() for owner in owners if owner.is_file())
-    return next((owner for owner in others if not source or owner != source.resolve()), None)
-
-
 def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[LockFile]:
     """Make the plans' lock files. Unless they cover `everyone`, no existing file is replaced."""
     files: dict[tuple[Path, object], LockFile] = {}

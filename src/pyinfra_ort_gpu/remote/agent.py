@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 import secrets
 import shlex
 import zlib
@@ -73,7 +74,10 @@ class Agent:
     def call(self, task: Task[Request, Answer], request: Request, limit: int = 0) -> Answer:
         """Run a task within `limit` or `ort_timeout` seconds. A failure raises FindingError."""
         if not self.python:
-            message = "The host has no Python 3.6 or later."
+            message = "The host has no Python 3.6 or later." + "".join(
+                f" {path} comes from python3-minimal, which lacks most of the standard library."
+                for path in self.host.minimal_pythons
+            )
             raise FindingError(
                 error("python-unavailable", message, "deploys/ort_gpu.py brings one.")
             )
@@ -82,7 +86,7 @@ class Agent:
             task=task.name,
             request=request,
             token=token,
-            limit=limit or self.settings.timeout,
+            limit=min(limit or self.settings.timeout, 2**31 - 1),  # the most that an alarm takes
             verbosity=self.remote.verbosity,
         )
 
@@ -102,11 +106,21 @@ class Agent:
                 answer: Answer = event["result"]
                 return answer
             if failure := event.get("failure"):
-                raise FindingError(*explain_failure(Finding(**failure["finding"]), failure["log"]))
+                raise self._failure(Finding(**failure["finding"]), failure["log"])
         lost = error(
             "unreachable", "The host stopped in the middle of a step.", "Check it, and run again."
         )
-        raise FindingError(*explain_failure(lost, output.stderr))
+        raise self._failure(lost, output.stderr)
+
+    def _failure(self, finding: Finding, log: str) -> FindingError:
+        """Explain a failed task. Ours import only the standard library, which may be incomplete."""
+        unforeseen = finding.code in ("internal-error", "unreachable")
+        lacking = re.findall(r"^(?:ModuleNotFound|Import)Error: (.*)", log, re.M)
+        if not (unforeseen and lacking):
+            return FindingError(*explain_failure(finding, log))
+        message = f"The standard library of {self.python} is not whole: {lacking[-1]}."
+        remedy = "Install or reinstall the host's whole python3, and run again."
+        return FindingError(error("python-unavailable", message, remedy))
 
 
 def _event(text: str) -> Event:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..model.findings import FindingError, error
 from ..model.host import Host
 from ..settings import HostSettings
 from ..survey import read_survey, survey_script
@@ -31,7 +30,9 @@ class Remote(Protocol):
         listen: tuple[str, Callable[[str], None]] | None = None,
         label: str = "",
     ) -> Output:
-        """Run a command. Raises FindingError if the host is lost, or silent for `silence` seconds.
+        """Run a command. Its output holds nothing that the login printed.
+
+        Raises FindingError if the login refuses it, or the host is lost or `silence` seconds mute.
 
         `listen` is a token, and a function that at once gets the rest of each line that holds it.
         Only such lines break the silence. A verbose run shows `label` in place of the command.
@@ -43,8 +44,4 @@ class Remote(Protocol):
 def survey(remote: Remote, settings: HostSettings) -> Host:
     script, silence = survey_script(settings), settings.response_timeout
     output = remote.run("sh -s", [script], silence=silence, label="the survey (sh -s)")
-    if not output.ok and not output.stdout and output.stderr:
-        code = "permission-denied" if "sudo" in output.stderr else "unreachable"
-        message = f"The host did not run the survey: {output.stderr[-500:]}"
-        raise FindingError(error(code, message, "Check the login, and sudo if it is used."))
     return read_survey(remote.name, output.stdout)

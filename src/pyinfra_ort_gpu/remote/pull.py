@@ -14,7 +14,6 @@ from .agent import Agent
 
 _BLOCK = 1 << 18
 _MOST_BLOCKS = 64
-_MARK = "@data "  # a login script may print too
 
 
 def pull(agent: Agent, source: str, sha256: str, size: int) -> Path:
@@ -42,13 +41,10 @@ def pull(agent: Agent, source: str, sha256: str, size: int) -> Path:
 
 def _piece(agent: Agent, source: str, offset: int, blocks: int) -> bytes:
     read = f"dd if={quote(source)} bs={_BLOCK} skip={offset} count={blocks} iflag=skip_bytes"
-    output = agent.remote.run(
-        f"{read} status=none | base64 -w 16384 | sed 's/^/{_MARK}/'; echo",
-        silence=agent.settings.response_timeout,
-    )
-    text = "".join(line.partition(_MARK)[2] for line in output.stdout)
+    silence = agent.settings.response_timeout
+    output = agent.remote.run(f"{read} status=none | base64 -w 16384", silence=silence)
     try:
-        if output.ok and (data := base64.b64decode(text)):
+        if output.ok and (data := base64.b64decode("".join(output.stdout))):
             return data
     except binascii.Error:
         pass

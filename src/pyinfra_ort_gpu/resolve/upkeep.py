@@ -1,10 +1,12 @@
 """Plans for the jobs on installed stacks: verify, roll back, remove."""
 
+import hashlib
 from dataclasses import replace
 
-from ..model.findings import Finding, FindingError, causes_first, error, has_error, warning
+from ..model.findings import Finding, FindingError, causes_first, error, has_error, info, warning
 from ..model.host import Host
 from ..model.manifest import newer_manifest
+from ..model.stack import InstalledStack
 from ..settings import HostSettings, StackSettings
 from .drift import drift_findings
 from .model import Plan, StackPlan
@@ -49,14 +51,44 @@ def plan_upkeep(host: Host, settings: HostSettings) -> Plan:
 
 def plan_rollback(host: Host, settings: HostSettings) -> Plan:
     """Plan a rollback. A stack that is already rolled back stays, so a repeat does not undo it."""
+    if settings.undo:
+        return _plan_undo(host, settings)
     _require_one_named(settings, "roll back")
     plan = plan_upkeep(host, settings)
-    return replace(plan, stacks=tuple(map(_plan_rollback, plan.stacks)))
+    stacks = (s if s.installed and s.installed.held else _plan_rollback(s) for s in plan.stacks)
+    return replace(plan, stacks=tuple(stacks))
+
+
+def switch_mark(installed: InstalledStack | None) -> str | None:
+    """Name a stack's last switch. Numbers alone would not do: they start again after a removal."""
+    if not installed or not installed.manifest or not installed.previous_spec:
+        return None
+    files = [*sorted(installed.previous_hashes), "", *sorted(installed.manifest.lock.hashes)]
+    digest = hashlib.sha256(" ".join(files).encode()).hexdigest()[:8]
+    return f"{installed.previous}-to-{installed.current}-{digest}"
+
+
+def _plan_undo(host: Host, settings: HostSettings) -> Plan:
+    """Plan to roll back those stacks in `ort_undo` that are still as their rollout left them."""
+    marks = {stack: mark for name, stack, mark in settings.undo if name == host.name}
+    due = tuple(name for name in marks if switch_mark(host.prefix.stack(name)) == marks[name])
+    plan = plan_upkeep(host, replace(settings, stack=due)) if due else Plan(host, settings, ())
+    moved = (
+        info(
+            "rolled-back",
+            f"Stack {name} has been rolled back or changed since the rollout, so it is left alone.",
+            "None needed.",
+        )
+        for name in marks
+        if name not in due
+    )
+    stacks = tuple(map(_plan_rollback, plan.stacks))
+    return replace(plan, stacks=stacks, host_findings=(*plan.host_findings, *moved))
 
 
 def _plan_rollback(stack: StackPlan) -> StackPlan:
     installed = stack.installed
-    if stack.action == "refuse" or not installed or installed.held:
+    if stack.action == "refuse" or not installed:
         return stack
     if not installed.previous_spec:
         message = f"Stack {stack.name} has no previous generation."

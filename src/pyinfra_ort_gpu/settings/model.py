@@ -106,8 +106,12 @@ class HostSettings:
     shared: StackSettings = StackSettings()  # what is given beside ort_stacks
     given: frozenset[tuple[str, str]] = frozenset()  # each key, and a digest of its value
     origin: Origin = Origin()
+    inventory: str | None = None  # as the command line names it, if there is one
 
     stack: tuple[str, ...] = setting(values.stack_names, (), "Limit this run to these stacks")
+    undo: tuple[tuple[str, str, str], ...] = setting(
+        values.switches, (), "Limit a rollback to the switches of one rollout"
+    )
     prefix: str | None = setting(values.host_path, None, "Where stacks live")
     ld_so: str = setting(values.stack_name, "isolated", "What the loader's global cache holds")
     repo_url: str | None = setting(values.url, None, "A mirror of NVIDIA's package repository")

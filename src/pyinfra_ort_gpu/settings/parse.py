@@ -1,14 +1,14 @@
 """Host data to settings, with every mistake reported at once."""
 
 import hashlib
-import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Any
 
 from ..model.findings import Finding, FindingError, error
 from ..model.stack import Origin
-from ..support.text import redact
+from ..support.limits import excess
+from ..support.secrets import hide, learn, redact
 from . import values
 from .model import HOST_SETTINGS, STACK_SETTINGS, HostSettings, Setting, StackSettings
 
@@ -31,6 +31,9 @@ def parse_settings(
     keyword arguments of a call in the file `deploy`.
     """
     given = {key: value for key, value in {**data, **keywords}.items() if key.startswith("ort_")}
+    learn([data, keywords])
+    if excessive := [f"{key} is {past}." for key in given if (past := excess(given[key]))]:
+        raise FindingError(*(error("bad-setting", m, "Give a smaller value.") for m in excessive))
     digests = sorted((key, _digest(value)) for key, value in given.items() if key in _LASTING)
     origin = Origin(
         deploy,
@@ -99,11 +102,15 @@ def _read(
                 read[key.removeprefix("ort_")] = readers[key].read(value)
             except ValueError as expected:
                 problems.append(_wrong(key + where, value, str(expected)))
+            except OSError as fault:
+                expected_path = f"a path that can be read ({fault.strerror})"
+                problems.append(_wrong(key + where, value, expected_path))
     return read
 
 
 def _wrong(what: str, value: object, expected: str) -> Finding:
-    shown = re.sub(r"[^\s'\"/]+:[^\s'\"]+@", "", redact(repr(value)))  # a login without a scheme
+    shown = redact(hide(repr(value)))
+    shown = shown if len(shown) <= 500 else f"{shown[:500]}..."
     return error("bad-setting", f"{what} is {shown}.", f"Give {expected}.")
 
 

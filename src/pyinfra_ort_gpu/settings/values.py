@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from packaging.version import InvalidVersion, Version
 
@@ -74,6 +74,19 @@ def stack_names(value: object) -> tuple[str, ...]:
     return tuple(map(stack_name, _several(value)))
 
 
+def switches(value: object) -> tuple[tuple[str, str, str], ...]:
+    """Read `ort_undo` as hosts, stacks, and the marks of their switches."""
+    if not isinstance(value, Mapping) or not value:
+        raise ValueError("what `ort-gpu rollout` printed when it halted")
+    if not all(isinstance(stacks, Mapping) for stacks in value.values()):
+        raise ValueError("a mapping of stacks for each host, as `ort-gpu rollout` printed it")
+    return tuple(
+        (text(host), stack_name(stack), text(mark))
+        for host, stacks in value.items()
+        for stack, mark in stacks.items()
+    )
+
+
 def host_path(value: object) -> str:
     """Read a path on the host, where `~` is the home folder."""
     path = text(value)
@@ -89,7 +102,10 @@ def controller_path(value: object) -> Path:
     """Read a path on the controller, starting from the folder that pyinfra runs in."""
     if "://" in text(value):
         raise ValueError("a path on the controller, not a URL")
-    return Path(text(value)).expanduser().absolute()
+    try:
+        return Path(text(value)).expanduser().absolute()
+    except RuntimeError:
+        raise ValueError("the path in full; the controller has no such home folder") from None
 
 
 def controller_file(value: object) -> Path:
@@ -129,7 +145,8 @@ def wheel(value: object) -> str:
         return str(controller_file(value))
     if not re.search(r"#sha256=[0-9a-fA-F]{64}$", url(value)):
         raise ValueError("a file, or a URL that ends in #sha256=HASH")
-    return url(value)
+    # Manifests and locks record this URL without its login, which these would hide from `redact`.
+    return re.sub(r'[<>"](?=.*@)', lambda odd: quote(odd[0]), url(value))
 
 
 def fingerprint(value: object) -> str:

@@ -3,15 +3,17 @@
 import os
 import re
 import shutil
+import ssl
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import requests
+from urllib3.util import create_urllib3_context
 
 from ..model.findings import FindingError, error
 from .local import (
@@ -23,7 +25,7 @@ from .local import (
     sha256_file,
     sha256_now,
 )
-from .text import redact
+from .text import shown
 
 T = TypeVar("T")
 
@@ -39,8 +41,30 @@ def failure(
     reason: str,
     remedy: str = "Check the address, the network and any proxy, then run again.",
 ) -> FindingError:
-    message = redact(f"Could not fetch {source} ({reason}).")
-    return FindingError(error("download-failed", message, redact(remedy)))
+    message = shown(f"Could not fetch {source} ({reason}).")
+    return FindingError(error("download-failed", message, shown(remedy)))
+
+
+class _Trusting(requests.adapters.HTTPAdapter):
+    """Also trusts the certificates in a file, where REQUESTS_CA_BUNDLE would take their place."""
+
+    def __init__(self, certificates: str) -> None:
+        super().__init__()
+        self.certificates = certificates
+
+    @cached_property
+    def context(self) -> ssl.SSLContext:
+        context = create_urllib3_context()
+        try:
+            context.load_verify_locations(self.certificates)
+        except OSError as fault:
+            message = f"SSL_CERT_FILE names {self.certificates}, which cannot be used: {fault}."
+            raise FindingError(error("bad-setting", message, "Name a PEM file.")) from None
+        return context
+
+    def build_connection_pool_key_attributes(self, *given: Any, **named: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*given, **named)
+        return host, {**pool, "ssl_context": self.context}
 
 
 @cache
@@ -48,7 +72,10 @@ def session() -> requests.Session:
     """Return the shared session. It takes proxies and ~/.netrc from the environment, as uv does."""
     shared = requests.Session()
     shared.headers["User-Agent"] = "pyinfra-ort-gpu"
-    shared.verify = os.environ.get("SSL_CERT_FILE") or True  # requests itself does not read it
+    if certificates := os.environ.get("SSL_CERT_FILE"):  # requests itself does not read it
+        shared.verify = certificates
+        if os.path.isfile(certificates):
+            shared.mount("https://", _Trusting(certificates))
     return shared
 
 

@@ -16,12 +16,21 @@ from ..model.findings import FindingError, error
 LOCAL_REMEDY = "Check the path, the free space and the permissions; ORT_GPU_CACHE moves the cache."
 
 
+def expand_home(path: str) -> Path:
+    """Expand a leading `~` or `~user`. Raises FindingError if there is no such home folder."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        message = f"{path} starts with a home folder that the controller does not have."
+        raise FindingError(error("bad-setting", message, "Write the path in full.")) from None
+
+
 def cache_dir() -> Path:
     """Return where downloads and measurements are kept. It may not exist yet."""
     if chosen := os.environ.get("ORT_GPU_CACHE"):
-        return Path(chosen).expanduser().absolute()
+        return expand_home(chosen).absolute()
     base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (base if base.is_absolute() else Path.home() / ".cache") / "ort-gpu"
+    return (base if base.is_absolute() else expand_home("~/.cache")) / "ort-gpu"
 
 
 def cached_folder(sha256: str) -> Path:
@@ -34,7 +43,7 @@ def local_path(source: str | Path) -> Path | None:
     text = str(source)
     if text.startswith("file:"):
         return Path(unquote(urlsplit(text).path))
-    return None if "://" in text else Path(text).expanduser()
+    return None if "://" in text else expand_home(text)
 
 
 def sha256_file(path: str | Path) -> str:
@@ -59,13 +68,8 @@ def sha256_now(path: str | Path) -> str:
 @contextmanager
 def scratch_dir() -> Iterator[Path]:
     """A temporary folder in the cache, since /tmp is often too small for a wheel's libraries."""
-    try:
-        cache_dir().mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(prefix="scratch-", dir=cache_dir())
-    except OSError as fault:
-        message = f"Cannot write to the cache: {fault}."
-        raise FindingError(error("permission-denied", message, LOCAL_REMEDY)) from None
-    with folder as name:
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="scratch-", dir=cache_dir()) as name:
         yield Path(name)
 
 

@@ -18,11 +18,12 @@ _active: ContextVar[Memo] = ContextVar("memo")
 
 
 class Memo:
-    """The results of one run. The next run has another, and so sees what has changed since."""
+    """What one run has learnt. The next run has another, and so sees what has changed since."""
 
     def __init__(self) -> None:
         self.locks: dict[object, threading.Lock] = {}
         self.results: dict[object, Any] = {}
+        self.secrets: dict[str, str] = {}  # a pattern for each, and what is shown in its place
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -33,12 +34,17 @@ class Memo:
             _active.reset(token)
 
 
+def active_memo() -> Memo:
+    """Return the run's memo. Outside a run, that is a new one each time."""
+    return _active.get(None) or Memo()
+
+
 def once(function: Callable[P, T]) -> Callable[P, T]:
     """Keep a function's result or findings in the active `Memo`. Later callers wait for them."""
 
     @wraps(function)
     def shared(*args: P.args, **kwargs: P.kwargs) -> T:
-        memo, key = _active.get(None) or Memo(), (function, args, *sorted(kwargs.items()))
+        memo, key = active_memo(), (function, args, *sorted(kwargs.items()))
         with memo.locks.setdefault(key, threading.Lock()):
             if key not in memo.results:
                 try:

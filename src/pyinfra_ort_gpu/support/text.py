@@ -1,14 +1,18 @@
 """Text from outside: users' files are decoded here, and hosts' output is made safe to show."""
 
 import codecs
+import errno
 import io
 import json
 import os
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from urllib.parse import unquote, urlsplit
+
+from .limits import FILE_SIZE
+from .secrets import hide, learn
+from .secrets import redact as redact
 
 _BLOCK = 1 << 20
 
@@ -20,12 +24,6 @@ _ESCAPE = re.compile(
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]+"
 )
-
-_URL = re.compile(r"(?<=\w://)(?:(?![,;]\w+://)[^\s<>\"])+")
-# People leave "@", "/" and "#" unescaped in passwords. A port or a path before the "@" means that
-# it belongs to the path, as in "git+https://host:8443/repo@v1".
-_USER = re.compile(r"^(?:[^/:\[]*:(?!\d+/)[^@]*@(?:[^/]*@)?|[^/?#]*@)")
-_QUERY_VALUE = re.compile(r"(?<=[?&])([\w.%-]+=)[^&#')]+")
 
 
 def decode(data: bytes) -> str:
@@ -40,8 +38,17 @@ def decode(data: bytes) -> str:
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    """Read and decode a user's file. Raises OSError when it cannot be read."""
-    return decode(Path(path).read_bytes())
+    """Read and decode a user's file, and learn the passwords in its URLs.
+
+    Raises OSError when it cannot be read, or is too large.
+    """
+    with open(path, "rb") as stream:
+        data = stream.read(FILE_SIZE + 1)
+    if len(data) > FILE_SIZE:
+        raise OSError(errno.EFBIG, f"It is larger than {FILE_SIZE >> 20} MB", os.fspath(path))
+    text = decode(data)
+    learn([line for line in text.splitlines() if "://" in line])
+    return text
 
 
 def decode_stream(stream: IO[bytes]) -> Iterator[str]:
@@ -59,15 +66,6 @@ def decode_stream(stream: IO[bytes]) -> Iterator[str]:
     yield decoder.decode(head)
     yield from map(decoder.decode, blocks)
     yield decoder.decode(b"", final=True)
-
-
-def redact(text: str) -> str:
-    """Return the text without its URLs' user names, passwords and query values, which hold tokens.
-
-    >>> redact("GET https://me:secret@mirror.example/a.whl?sig=abc failed")
-    'GET https://mirror.example/a.whl?sig=*** failed'
-    """
-    return _URL.sub(lambda url: _QUERY_VALUE.sub(r"\1***", _USER.sub("", url[0])), text)
 
 
 def split_login(url: str) -> tuple[str, list[str] | None]:
@@ -90,7 +88,16 @@ def printable(text: str) -> str:
 
 def shown(text: object) -> str:
     """Make text from a host or a user safe to print: no secrets, and no control characters."""
-    return redact(printable(str(text)))
+    return redact(hide(printable(hide(str(text)))))  # a secret may hold an escape, or one split it
+
+
+def without_secrets(data: Any) -> Any:
+    """Return data for JSON, with the known secrets hidden in all text but the names of things."""
+    if isinstance(data, dict):
+        return {key: each if key == "name" else without_secrets(each) for key, each in data.items()}
+    if isinstance(data, list | tuple):
+        return list(map(without_secrets, data))
+    return hide(data) if isinstance(data, str) else data
 
 
 def strip_escapes(text: str) -> str:

@@ -12,6 +12,7 @@ from ..catalog.jetpack import boards
 from ..catalog.platforms import find_platform
 from ..model.host import Driver, Gpu, Host, Jetson, Os, Prefix, Python
 from ..settings import values
+from ..support.limits import TOO_DEEP, excess
 from ..support.text import read_text
 from ..support.versions import minor
 
@@ -29,6 +30,8 @@ def read_hosts(path: Path) -> list[Host]:
         data = json.loads(read_text(path), parse_float=str, parse_int=str)
     except OSError as fault:
         raise ValueError(f"cannot read {path}: {fault.strerror}") from None
+    except RecursionError:
+        raise ValueError(f"{path} is {TOO_DEEP}") from None
     except ValueError as fault:
         raise ValueError(f"{path} is not JSON: {fault}") from None
     hosts = []
@@ -45,10 +48,12 @@ def read_hosts(path: Path) -> list[Host]:
 def describe_host(entry: Any, name: str = "host") -> Host:
     if not isinstance(entry, dict):
         raise ValueError(f"expected an object with {', '.join(_FIELDS)}")
+    if past := excess(entry):
+        raise ValueError(f"it is {past}")
     for key in entry:
         if key not in _FIELDS:
             close = get_close_matches(key, _FIELDS) or _FIELDS
-            raise ValueError(f"{key!r} is not a field; use {' or '.join(close)}")
+            raise ValueError(f"{key!r:.200} is not a field; use {' or '.join(close)}")
 
     def field(key: str, read: Callable[[Any], T], required: bool = False) -> T | None:
         if entry.get(key) is None:
@@ -58,7 +63,7 @@ def describe_host(entry: Any, name: str = "host") -> Host:
         try:
             return read(entry[key])
         except ValueError as expected:
-            raise ValueError(f"{key!r} is {entry[key]!r}; give {expected}") from None
+            raise ValueError(f"{key!r} is {entry[key]!r:.200}; give {expected}") from None
 
     os_id, arch = (str(field(key, values.text, True)).strip().lower() for key in ("os", "arch"))
     os = Os(_OS.get(os_id, os_id), (field("os_version", values.text) or "").strip())

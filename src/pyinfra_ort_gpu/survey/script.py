@@ -71,6 +71,7 @@ def read_survey(name: str, output: list[str]) -> Host:
         wsl="microsoft" in kernel.lower(),
         jetson=jetson,
         pythons=system.read_pythons(sections),
+        minimal_pythons=tuple(path for path, _ in sections.each("minimal-python")),
         unsafe_pythons=tuple(path for path, _ in sections.each("unsafe-python")),
         driver=driver,
         gpus=served,
@@ -88,14 +89,9 @@ def read_survey(name: str, output: list[str]) -> Host:
 
 def _decoded(output: list[str]) -> str:
     """Pick the survey's output from among whatever login scripts print, and decode it."""
-    lines = [line.strip() for line in output]
-    full = [n for n, line in enumerate(lines) if re.fullmatch(r"[A-Za-z0-9+/=]{76}", line)]
-    if not full:
-        return ""
-    encoded = "".join(lines[full[0] : full[-1] + 2])
-    for candidate in (encoded, encoded[: len(encoded) // 76 * 76]):
-        try:
-            return base64.b64decode(candidate, validate=True).decode("utf-8", "replace")
-        except ValueError:
-            continue
-    return ""
+    # It starts with the random mark, and goes on in lines of 76 characters up to a shorter one.
+    start = base64.b64encode(f"\n{MARK}".encode()[:18]).decode()
+    lines = rf"(?={re.escape(start)})(?:[A-Za-z0-9+/]{{76}}\r*\n)*[A-Za-z0-9+/]*"
+    found = re.search(lines, "\n".join(output))
+    encoded = "".join(found[0].split()) if found else ""
+    return base64.b64decode(encoded + "A" * (-len(encoded) % 4)).decode("utf-8", "replace")

@@ -194,10 +194,19 @@ if not sysconfig.get_config_var("Py_GIL_DISABLED") and sys.implementation.name =
     section unsafe-python "$1"
 }
 
+# Debian packages the interpreter, with a few modules, apart from the rest of its library.
+minimal() {
+    set -- "/usr/lib/${1##*/}"
+    [ -e "$1/os.py" ] && [ ! -e "$1/ctypes" ] && [ ! -e "$1/http" ]
+}
+
 pythons() {
+    for file in /usr/bin/python3.[6-9] /usr/bin/python3.[1-9][0-9]; do
+        [ -x "$file" ] && minimal "$file" && section minimal-python "$file"
+    done
     section pythons
     for file in /usr/bin/python3.[6-9] /usr/bin/python3.[1-9][0-9] /usr/libexec/platform-python3.6; do
-        [ -x "$file" ] && echo "$file"
+        [ -x "$file" ] && ! minimal "$file" && echo "$file"
     done
     section python-default
     for file in /usr/bin/python3.[6-9] /usr/bin/python3.[1-9][0-9]; do

@@ -1,0 +1,41 @@
+"""How large and how deeply nested an input may be. The manual states these numbers."""
+
+from collections.abc import Iterator, Mapping
+
+FILE_SIZE = 32 << 20  # bytes of a text file
+DEPTH = 20  # levels of lists and mappings in a value
+VALUE_SIZE = 1 << 20  # characters and items in a value
+TOO_DEEP = f"nested more than {DEPTH} levels deep"
+
+
+def excess(value: object) -> str | None:
+    """Say which limit a value is past, if any. The answer follows "it is"."""
+    size, level = 0, [value]
+    for _ in range(DEPTH + 1):
+        below: list[object] = []
+        for part in level:
+            items = _items(part)
+            size += len(part) if isinstance(part, str) else len(items)
+            if size > VALUE_SIZE:
+                return f"larger than {VALUE_SIZE >> 20} MB"
+            below += items
+        if not (level := below):
+            return None
+    return TOO_DEEP
+
+
+def parts_of(value: object) -> Iterator[object]:
+    """Yield a value and all that it holds. Unlike a recursion, this copes with any nesting."""
+    waiting, seen = [value], set()
+    while waiting:
+        if id(part := waiting.pop()) not in seen:
+            yield part
+            if items := _items(part):
+                seen.add(id(part))
+                waiting += items
+
+
+def _items(value: object) -> list[object]:
+    if isinstance(value, Mapping):
+        return [*value, *value.values()]
+    return list(value) if isinstance(value, list | tuple | set | frozenset) else []

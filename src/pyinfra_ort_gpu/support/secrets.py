@@ -1,0 +1,116 @@
+"""Keeps passwords and tokens out of all that is shown.
+
+`redact` finds them by the shape of a URL, which a password with a space or a quote defeats. So
+a run also learns its secrets from its inputs, and `hide` finds those by their own characters.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
+
+from .limits import parts_of
+from .once import active_memo
+
+_URL = re.compile(r"(?<=\w://)(?:(?![,;]\w+://)[^\s<>\"])+")
+# People leave "@", "/" and "#" unescaped in passwords. A port or a path before the "@" means that
+# it belongs to the path, as in "git+https://host:8443/repo@v1".
+_USER = re.compile(r"^(?:[^/:\[]*:(?!\d+/)[^@]*@(?:[^/]*@)?|[^/?#]*@)")
+_QUERY_VALUE = re.compile(r"(?<=[?&])([\w.%-]+=)[^&#')]+")
+
+_SECRET_NAME = re.compile(r"(password|passwd|token|secret)$", re.I)
+_LONGEST = 4096  # characters of a secret
+
+
+def redact(text: str) -> str:
+    """Return the text without its URLs' user names, passwords and query values, which hold tokens.
+
+    Digests that hosts store are made of its result, so that must never change.
+
+    >>> redact("GET https://me:secret@mirror.example/a.whl?sig=abc failed")
+    'GET https://mirror.example/a.whl?sig=*** failed'
+    """
+    return _URL.sub(lambda url: _QUERY_VALUE.sub(r"\1***", _USER.sub("", url[0])), text)
+
+
+def is_secret(name: object) -> bool:
+    """Say whether a variable or a key of this name, such as `ssh_password`, holds a secret."""
+    return isinstance(name, str) and bool(_SECRET_NAME.search(name))
+
+
+def learn(data: object) -> None:
+    """Have this run hide the secrets in some text, or anywhere in nested data."""
+    known = active_memo().secrets
+    for part in parts_of(data):
+        if isinstance(part, Mapping):
+            for name, value in part.items():
+                if is_secret(name) and isinstance(value, str):
+                    known.update(_anywhere(value))
+        elif isinstance(part, str) and ("@" in part or "?" in part):
+            for address in _addresses(part):
+                known.update(_in_login(address), **dict(_in_query(address)))
+
+
+def hide(text: str) -> str:
+    """Return the text without the secrets that this run has learnt, however they are escaped."""
+    known = active_memo().secrets
+    for pattern in sorted(known, key=len, reverse=True):
+        text = re.sub(pattern, known[pattern], text)
+    return text
+
+
+def _addresses(text: str) -> Iterator[str]:
+    """Yield what may be URLs, each to the next or to the line's end. One may lack its scheme."""
+    for line in {text, *text.splitlines()}:
+        if len(line) <= _LONGEST:
+            first, *rest = re.split(r"(?<![\w+])(?=[\w+]+://)", line)
+            yield from rest or [first]
+
+
+def _in_login(address: str) -> Iterator[tuple[str, str]]:
+    """Yield patterns for a URL's login, each with what takes its place."""
+    scheme, _, rest = address.partition("://") if "://" in address else ("", "", address)
+    # In a repository's URL, the last "@" may stand before a revision.
+    shape = r"(?!.*?:\d+/)[^@]*@(?:[^/]*@)?" if "+" in scheme else r".*(?<!/)@|[^@]*@"
+    login = found[0][:-1] if (found := re.match(shape, rest, re.S)) else ""
+    user, colon, password = login.partition(":")
+    if not login or "/" in user or not (scheme or colon):
+        return
+    yield f"{'(?<=://)' * (not colon)}{_spellings(login)}@", ""
+    if scheme:
+        yield from _anywhere(password or user * (len(user) >= 16))  # a long name alone is a token
+    # Text that went through `redact` first may hold the end of a password.
+    if left := redact(f"x://{login}@").removeprefix("x://"):
+        yield f"(?<=://){_spellings(left)}", ""
+
+
+def _in_query(address: str) -> Iterator[tuple[str, str]]:
+    """Yield patterns for the values in a URL's query that `redact` would hide only in part."""
+    for pair in address.partition("?")[2].partition("#")[0].split("&") if "://" in address else ():
+        value = pair.partition("=")[2]
+        if odd := re.search(r"""[<>"')]\S+""", value):
+            yield f"(?<==){_spellings(value.split()[0])}", "***"
+            yield rf"(?<==\*\*\*){_spellings(odd[0])}", ""
+
+
+def _anywhere(secret: str) -> Iterator[tuple[str, str]]:
+    """Yield a pattern for a secret alone. To blank a short word everywhere would give it away."""
+    shortest = 8 if secret.isalpha() or secret.isdigit() else 5
+    if shortest <= len(secret) <= _LONGEST:
+        yield _spellings(secret), "***"
+
+
+def _spellings(secret: str) -> str:
+    """Return a pattern for the text as it stands in a URL, Python, JSON or a shell command."""
+    forms = ("".join(map(_character, form)) for form in dict.fromkeys([secret, unquote(secret)]))
+    return f"(?:{'|'.join(forms)})"
+
+
+def _character(character: str) -> str:
+    if character.isascii() and character.isalnum():
+        return character
+    escaped = {character, f"\\{character}", repr(character)[1:-1], json.dumps(character)[1:-1]}
+    escaped |= {"'\"'\"'"} if character == "'" else set()
+    percent = "".join(f"%{byte:02x}" for byte in character.encode("utf-8", "replace"))
+    forms = map(re.escape, sorted(escaped, key=len, reverse=True))
+    return f"(?:(?i:{percent})|{'|'.join(forms)})"
