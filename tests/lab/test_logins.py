@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.lab.stacks import STAGING, deploy, findings, serves, settings, statuses, succeeded
+from tests.lab.stacks import STAGING, deploy, findings, manifest, serves, statuses, succeeded
 
 PASSWORD = "pa ss'\"<$wörd"
 # A line like base64, Latin-1, and no final newline: on both streams, before and after.
@@ -122,7 +122,9 @@ file = Artifact("large", "1", "large", sha256_file(path), {len(data)}, path.as_u
 assert pull.pull(on_host, sent, file.sha256, file.size).read_bytes() == path.read_bytes()
 """)
     for name in ("terminal", "noisy-root"):
-        succeeded(lab.pyinfra(inventory(host, tmp_path, [(name, WORKING[name])]), tmp_path / "send.py"))
+        succeeded(
+            lab.pyinfra(inventory(host, tmp_path, [(name, WORKING[name])]), tmp_path / "send.py")
+        )
         assert host.read_bytes(host.run(f"echo /srv/{name}/.ort-gpu/*/*/large").stdout[:-1]) == data
 
 
@@ -133,14 +135,16 @@ def test_a_python_without_its_whole_library_is_named(lab, stack_image):
         each.run(f"rm -r /usr/lib/python3.11/{files}")
     hosts[-1].run("dpkg --purge --force-depends python3 python3.11 libpython3.11-stdlib")
     result = deploy(lab, hosts, job="verify")
-    assert set(findings(result)) == {"python-unavailable"}, result.output
+    assert findings(result).count("python-unavailable") == 4, result.output
     for cause in ("'json'", "'shutil'", "'_ctypes'", "python3-minimal"):
         assert cause in result.output
 
 
-def test_root_completes_a_minimal_python(lab, index):
-    host = lab.start("minimal")
-    host.remove_python()
-    host.run("apt-get update && apt-get install -y --no-install-recommends python3-minimal")
-    result = succeeded(lab.pyinfra(host, "deploys/ort_gpu.py", data=settings(index)))
-    assert ("installed python3" in result.output, serves(host)) == (True, "1.32.0")
+def test_root_completes_a_minimal_python_and_the_stack_stays(lab, serving):
+    serving.run(
+        "dpkg --purge $(dpkg-query -W -f '${Package}\\n' 'python3*' dnf libpython3-stdlib "
+        "libpython3.11-stdlib | grep -v minimal) 2>/dev/null"
+    )
+    result = succeeded(deploy(lab, serving))
+    assert "installed python3" in result.output
+    assert (serves(serving), manifest(serving)["generation"]) == ("1.26.0", 1)

@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import random
 import socket
 import ssl
@@ -8,6 +9,7 @@ import traceback
 from pathlib import Path
 
 import pytest
+import requests
 
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.support import downloads
@@ -145,6 +147,12 @@ def test_bad_input(server, tmp_path):
     assert "not a valid" in refusal(server.file.replace("http:", "htp:"), HASH).message
 
 
+def test_a_full_disk_is_no_fault_of_the_server(server):
+    with pytest.raises(FindingError) as caught:
+        downloads.download(server.file, Path("/dev/full"), None)
+    assert caught.value.findings[0].code == "disk-full"
+
+
 def test_ssl_cert_file_decides_what_is_trusted(tmp_path, monkeypatch):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test"
@@ -160,6 +168,13 @@ def test_ssl_cert_file_decides_what_is_trusted(tmp_path, monkeypatch):
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         downloads.session.cache_clear()
         assert fetch(url, HASH).read_bytes() == BODY
+
+        # Beside requests' own variable, either file may be the one that vouches for the server.
+        for ours, theirs in itertools.permutations([str(certificate), requests.certs.where()]):
+            monkeypatch.setenv("SSL_CERT_FILE", ours)
+            monkeypatch.setenv("REQUESTS_CA_BUNDLE", theirs)
+            downloads.session.cache_clear()
+            assert fetch(url, None).read_bytes() == BODY
 
 
 def test_a_proxy_is_used(server, monkeypatch):

@@ -131,6 +131,12 @@ def test_login_scripts_may_print():
     assert read_survey("a", ["Welcome!", *lines, "bye"]).os.id == "debian"
 
 
+@pytest.mark.parametrize("banner", ["=" * 76, "A" * 76, "no newline"])
+def test_no_banner_passes_for_a_part_of_the_survey(banner):
+    first, *rest = output("id\n0\nuid=0(root)\n" + "#" * 200)
+    assert read_survey("a", [banner, banner + first, *rest, banner]).root
+
+
 @pytest.mark.parametrize("kept", [0, 1, -1])
 def test_half_a_survey_is_no_empty_host(kept):
     with pytest.raises(FindingError, match="stopped before its end"):

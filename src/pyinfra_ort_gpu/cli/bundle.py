@@ -8,7 +8,6 @@ import click
 from ..planning.gather import drop_unused, gather_all
 from ..planning.lockfiles import LockFile, files_of, read_folder, write
 from ..planning.python import standalone_python
-from ..support.downloads import failure
 
 
 @click.command()
@@ -31,18 +30,13 @@ def bundle(folder: Path, locks: Path, indexes: tuple[str, ...]) -> None:
         raise click.UsageError(f"There is no lock file in {locks}. Run `ort-gpu lock` first.")
     if folder.resolve() == locks.resolve():
         raise click.UsageError("The bundle needs a folder other than the lock files'.")
-    try:
-        bundled = [_bundled(file, folder, indexes) for file in files]
-        for file in bundled:  # last, so that a bundle never names a file that it lacks
-            write(file)
-        for old in read_folder(folder):
-            if old.path not in {file.path for file in bundled}:
-                old.path.unlink()
-        drop_unused(folder, (file.lock for file in bundled))
-    except OSError as fault:
-        raise failure(
-            str(fault.filename or folder), str(fault.strerror), "Check the path and the free space."
-        ) from None
+    bundled = [_bundled(file, folder, indexes) for file in files]
+    for file in bundled:  # last, so that a bundle never names a file that it lacks
+        write(file)
+    for old in read_folder(folder):
+        if old.path not in {file.path for file in bundled}:
+            old.path.unlink()
+    drop_unused(folder, (file.lock for file in bundled))
 
     sizes = {each.sha256: each.size for file in bundled for each in files_of(file.lock)}
     click.echo(

@@ -12,10 +12,8 @@ import click
 from ..model.findings import FindingError
 from ..model.host import Host
 from ..planning import plan_host
-from ..planning.locked import lock_folder
-from ..planning.lockfiles import read_folder
 from ..resolve import Plan
-from ..settings import HostSettings, parse_settings
+from ..settings import parse_settings
 from ..survey.described import read_hosts
 from .fleet import Fleet
 
@@ -39,17 +37,13 @@ def plan_fleet(
     if inventory and inventory.endswith(".json"):
         raise click.UsageError(f"Give a file that describes hosts as --hosts {inventory}.")
 
-    def planned(host: Host, settings: HostSettings, thorough: bool) -> Plan:
-        first = locking and not read_folder(lock_folder(settings))  # the folder need not exist yet
-        return plan_host(host, settings, thorough, use_locks and not first)
-
     def connected(connection: Connection) -> Plan:
         from ..remote.connection import survey
 
-        settings = connection.settings()
+        settings = replace(connection.settings(), locking=locking)
         host = survey(connection, settings)
         # A new lock is one of the ways to end a rollback.
-        return planned(host if use_locks else host.without_holds(), settings, thorough=True)
+        return plan_host(host if use_locks else host.without_holds(), settings, use_locks=use_locks)
 
     if inventory:
         return list(fleet.visit(inventory, connected).items())
@@ -63,13 +57,13 @@ def plan_fleet(
     if not (described := [h for h in described if any(fnmatch(h.name, glob) for glob in limit)]):
         raise click.BadParameter(f"it matches no host in {hosts}", param_hint="--limit")
     try:
-        settings = parse_settings(fleet.data)
+        settings = replace(parse_settings(fleet.data), locking=locking)
     except FindingError as refusal:
         return [(host.name, refusal) for host in described]
     kinds: dict[Host, Plan] = {}
     for host in described:
         if (kind := replace(host, name="")) not in kinds:
-            kinds[kind] = planned(host, settings, thorough=locking)
+            kinds[kind] = plan_host(host, settings, locking, use_locks)
     return [(host.name, kinds[replace(host, name="")]) for host in described]
 
 

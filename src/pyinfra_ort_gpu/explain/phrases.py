@@ -31,6 +31,7 @@ _SLOTS = {
     "cudnn": r"(?P<cudnn>\d{1,2})",
     "key": r"(?P<key>(?:[0-9a-f]\n?){7,39}[0-9a-f])",
     "package": r"(?P<package>[a-z0-9][\w.+-]{0,80})",
+    "module": r"(?P<module>\w[\w.\n]{0,80}\w)(?= )",
     "host": rf"[a-z\n]{{3,9}}:\n?/\n?/{_USER}(?P<host>[\w.\n-]{{1,120}})(?::[\d\n]{{1,6}})?/",
     # These have no value.
     "address": r"[\w:.\n]{4,24}",

@@ -30,7 +30,7 @@ def lock_files(settings: HostSettings) -> tuple[list[LockFile], list[Finding]]:
             if file.spec.python.standalone and file.lock.uv.local and not file.lock.python:
                 message = f"{file.path} lacks its Python, as if cut short."
                 raise FindingError(error("bad-setting", message, "Run `ort-gpu bundle` again."))
-    elif settings.locks and not files:
+    elif settings.locks and not files and not settings.locking:
         message = f"ort_locks names {folder}, which holds no lock file."
         remedy = "Correct the path, or run `ort-gpu lock`."
         if not folder.exists() or any(folder.glob("[!.]*")):

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import re
 import secrets
 import shlex
 import zlib
@@ -113,14 +112,13 @@ class Agent:
         raise self._failure(lost, output.stderr)
 
     def _failure(self, finding: Finding, log: str) -> FindingError:
-        """Explain a failed task. Ours import only the standard library, which may be incomplete."""
+        """Explain a failed task. It imports only the standard library, which may be incomplete."""
+        last = log.strip().rpartition("\n")[2]
         unforeseen = finding.code in ("internal-error", "unreachable")
-        lacking = re.findall(r"^(?:ModuleNotFound|Import)Error: (.*)", log, re.M)
-        if not (unforeseen and lacking):
-            return FindingError(*explain_failure(finding, log))
-        message = f"The standard library of {self.python} is not whole: {lacking[-1]}."
-        remedy = "Install or reinstall the host's whole python3, and run again."
-        return FindingError(error("python-unavailable", message, remedy))
+        if unforeseen and last.startswith(("ImportError", "ModuleNotFoundError")):
+            message = f"The standard library of {self.python} is not whole."
+            finding, log = error("python-unavailable", message, "Reinstall that Python."), last
+        return FindingError(*explain_failure(finding, log))
 
 
 def _event(text: str) -> Event:

@@ -107,6 +107,7 @@ class HostSettings:
     given: frozenset[tuple[str, str]] = frozenset()  # each key, and a digest of its value
     origin: Origin = Origin()
     inventory: str | None = None  # as the command line names it, if there is one
+    locking: bool = False  # the run writes lock files, so there need be none yet
 
     stack: tuple[str, ...] = setting(values.stack_names, (), "Limit this run to these stacks")
     undo: tuple[tuple[str, str, str], ...] = setting(

@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 import requests
 from urllib3.util import create_urllib3_context
 
-from ..model.findings import FindingError, error
+from ..model.findings import FindingError, error, findings_in
 from .local import (
     LOCAL_REMEDY,
     cached_folder,
@@ -43,6 +43,12 @@ def failure(
 ) -> FindingError:
     message = shown(f"Could not fetch {source} ({reason}).")
     return FindingError(error("download-failed", message, shown(remedy)))
+
+
+def _local_failure(source: str, fault: OSError) -> FindingError:
+    found = findings_in(fault)
+    full = found[0].code == "disk-full"
+    return FindingError(*found) if full else failure(source, str(fault), LOCAL_REMEDY)
 
 
 class _Trusting(requests.adapters.HTTPAdapter):
@@ -87,7 +93,7 @@ def retrying(url: str, attempt: Callable[[], T], progress: Callable[[], int] = l
             return attempt()
         except (OSError, ValueError) as fault:
             if not isinstance(fault, requests.RequestException | ValueError):
-                raise failure(url, str(fault), LOCAL_REMEDY) from None
+                raise _local_failure(url, fault) from None
             if (reached := progress()) > furthest:
                 pauses, furthest = list(PAUSES), reached
             if not pauses or not _may_pass(fault):
@@ -150,7 +156,7 @@ def fetch(url_or_path: str | Path, sha256: str | None, filename: str | None = No
                 download(source, partial, sha256.lower())
                 partial.replace(target)
     except OSError as fault:
-        raise failure(source, str(fault), LOCAL_REMEDY) from None
+        raise _local_failure(source, fault) from None
     return target
 
 

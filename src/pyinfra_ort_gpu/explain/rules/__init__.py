@@ -9,6 +9,7 @@ from . import (
     loader,
     ort,
     packages,
+    python,
     sonames,
 )
 
@@ -22,4 +23,4 @@ RULES = (
     *installers.RULES,
     *builds.RULES,
 )
-LOOKUPS = (driver.XID, cuda.BY_NUMBER, sonames.MISSING)
+LOOKUPS = (driver.XID, cuda.BY_NUMBER, sonames.MISSING, python.MISSING)

@@ -1,0 +1,35 @@
+"""A halted rollout prints a command that takes back its own switches."""
+
+from lab import finish
+from tests.lab.stacks import RELEASES, STAGING, findings, manifest, succeeded
+
+
+def test_the_printed_command_takes_back_just_that_rollout(lab, stack_image, tmp_path):
+    switched, failing, untouched = hosts = [
+        lab.start(name, image=stack_image, layered=True) for name in ("a", "b", "c")
+    ]
+    index = lab.serve(lab.wheels.wheelhouse(*RELEASES), auth=("me", "s3cret"))
+    url = index.index_url.replace("//", "//me:s3cret@")
+    own = {
+        switched: {"ort_stacks": {"default": {}, "first-install": {}}},
+        failing: {"ort_cuda": "11"},
+        untouched: {},
+    }
+    inventory = lab.inventory(own, STAGING, user="deploy")
+    options = ("--sudo", "--data", "ort_version=1.32", "--data", f"ort_index_url={url}")
+    halted = lab.ort_gpu("rollout", inventory, "--batch", "1", *options)
+    assert (halted.returncode, "Not touched: c" in halted.stdout) == (1, True), halted
+    assert [manifest(host)["generation"] for host in hosts] == [2, 1, 1]
+    assert "s3cret" not in halted.output
+
+    command = halted.stdout.splitlines()[-1]
+    paste = f"import os; os.execlp('sh', 'sh', '-c', {command!r})"
+    commands = [host.commands() for host in (failing, untouched)]
+    for said in ("rolled back to generation 1", "left alone"):
+        assert said in succeeded(finish(lab.process("python", "-c", paste, cwd=tmp_path))).output
+        assert manifest(switched)["ort"]["version"] == "1.26.0"
+    assert manifest(switched, "/opt/ort-gpu/first-install/current")["generation"] == 1
+    assert [host.commands() for host in (failing, untouched)] == commands
+
+    again = lab.ort_gpu("rollout", inventory, "--limit", "a", "--dry", *options)
+    assert findings(again, "warning") == ["rolled-back"]
