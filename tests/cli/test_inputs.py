@@ -44,6 +44,14 @@ def test_deep_nesting_is_refused(depth):
     assert "more than 20 levels" in refused(*PLAN)
 
 
+def test_config_py_refuses_data_that_would_crash_pyinfra():
+    assert CliRunner().invoke(main, ["init"]).exit_code == 0
+    words = ["inventory.py", "deploys/verify.py", "--dry", "--data", "ort_gpus=" + "[" * 50_000]
+    done = subprocess.run([PROGRAM.with_name("pyinfra"), *words], capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.endswith("ort_gpus is nested more than 20 levels deep.\n")
+
+
 def test_a_value_that_holds_itself_is_refused():
     endless = []
     endless += [endless, endless]

@@ -141,10 +141,7 @@ def test_a_python_without_its_whole_library_is_named(lab, stack_image):
 
 
 def test_root_completes_a_minimal_python_and_the_stack_stays(lab, serving):
-    serving.run(
-        "dpkg --purge $(dpkg-query -W -f '${Package}\\n' 'python3*' dnf libpython3-stdlib "
-        "libpython3.11-stdlib | grep -v minimal) 2>/dev/null"
-    )
+    serving.run("apt-get purge -y libpython3.11-stdlib")
     result = succeeded(deploy(lab, serving))
     assert "installed python3" in result.output
     assert (serves(serving), manifest(serving)["generation"]) == ("1.26.0", 1)

@@ -1,10 +1,13 @@
 """A failed program's output, as findings."""
 
+import re
 from dataclasses import replace
 
 from ..model.findings import Finding
 from ..support.text import redact, shown
 from . import explain_text
+
+_FRAMES = re.compile(r"^( *)Traceback \(most recent call last\):\n(?:\1 .*\n)*", re.M)
 
 
 def explain_failure(fallback: Finding, output: str, trust: tuple[str, ...] = ()) -> list[Finding]:
@@ -17,6 +20,8 @@ def explain_failure(fallback: Finding, output: str, trust: tuple[str, ...] = ())
         for finding in explain_text(output)
         if finding.severity == "error" and (not trust or finding.code in trust)
     ]
+    if causes:  # the frames add nothing to a known cause, and look like a crash of this tool
+        output = _FRAMES.sub("", output)
     first, *rest = causes or [fallback]
     return [replace(first, message=redact(first.message) + evidence(output)), *rest]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import json
 import logging
 import os
 import signal
@@ -34,6 +35,7 @@ from pyinfra.context import ctx_config, ctx_host, ctx_inventory, ctx_state
 from ..model.findings import Finding, FindingError, error, findings_in
 from ..remote.connection import Output
 from ..settings import HostSettings, parse_settings
+from ..support.limits import TOO_DEEP
 from ..support.secrets import learn
 from ..support.text import shown
 from ..support.wording import finding_lines
@@ -85,7 +87,7 @@ class Connection:
     def current(cls) -> Connection:
         host = ctx_host.get()
         assert host
-        return cls(host, _inventory_argument(*sys.argv[1:]) if in_pyinfra_command() else None)
+        return cls(host, _command_line(*sys.argv[1:]).get("inventory"))
 
     def data(self) -> dict[str, object]:
         return dict(self.host.data.dict())
@@ -206,14 +208,13 @@ class Connection:
 
 
 @cache
-def _inventory_argument(*words: str) -> str | None:
-    """Find the inventory in pyinfra's command line, since pyinfra does not keep its name."""
+def _command_line(*words: str) -> Mapping[str, Any]:
+    """Parse the arguments of pyinfra's command again, since it keeps no record of some."""
+    if not in_pyinfra_command():
+        return {}
     from pyinfra_cli.cli import cli
 
-    inventory: str | None = cli.make_context("", list(words), resilient_parsing=True).params.get(
-        "inventory"
-    )
-    return inventory
+    return dict(cli.make_context("", list(words), resilient_parsing=True).params)
 
 
 class Report(StringCommand):
@@ -259,6 +260,12 @@ def mend_exit_status() -> None:
             click.echo("There was no host to run on. Check the inventory, and --limit.", err=True)
             os._exit(1)
 
+    for key, _, value in (d.partition("=") for d in _command_line(*sys.argv[1:]).get("data") or ()):
+        try:
+            with suppress(ValueError):
+                json.loads(value)
+        except RecursionError:  # pyinfra is about to meet it too, and would crash
+            sys.exit(f"--data {key} is {TOO_DEEP}.")
     exit_on_interrupt()
     if in_pyinfra_command():
         atexit.register(check)
