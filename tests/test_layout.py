@@ -47,6 +47,11 @@ def test_a_run_that_changes_nothing_imports_no_http_client():
         assert not {"requests", "elftools", "uv"} & loaded_by(module)
 
 
+def test_no_command_imports_ssl_before_gevent_has_patched_it():
+    commands = ("doctor", "lock", "plan", "rollout", "status")
+    assert "ssl" not in loaded_by(", pyinfra_ort_gpu.".join(f"cli.{name}" for name in commands))
+
+
 def test_the_resolver_imports_nothing_that_does_io():
     assert not {"pyinfra", "requests", "gevent", "uv"} & loaded_by("resolve")
 

@@ -13,11 +13,12 @@ from pyinfra_ort_gpu.cli import main
 from pyinfra_ort_gpu.cli.fleet import data_options
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.settings import parse_settings
-from pyinfra_ort_gpu.settings.parse import KEYS
 from pyinfra_ort_gpu.support.secrets import learn
 from tests.resolve.hosts import H100
 
 PLAN = ("plan", "--hosts", "hosts.json")
+PATHS = ("locks", "bundle", "model", "requirements", "wheel", "index_url", "wheel_mirror")
+PATHS += ("build_source", "c_api", "prefix", "python", "cuda_home")
 PROGRAM = Path(sys.executable).with_name("ort-gpu")
 
 
@@ -65,7 +66,7 @@ def test_huge_inputs_are_refused():
     assert "File name too long" in refused(*PLAN, "--data", f"ort_model={'a' * 5000}")
 
 
-@pytest.mark.parametrize("key", sorted({*KEYS} - {"ort_on_switch"}))
+@pytest.mark.parametrize("key", [f"ort_{name}" for name in PATHS])
 def test_an_unknown_users_home_in_a_setting(key):
     assert "bad-setting" in refused(*PLAN, "--data", f"{key}=~nouser/a")
 

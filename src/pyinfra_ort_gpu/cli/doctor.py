@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import click
 
 from ..doctor.report import Examined, Report
-from ..doctor.visit import Question, examine
 from ..model.findings import FindingError, has_error
 from ..support.secrets import is_secret
 from ..support.text import printable, shown
@@ -42,6 +41,8 @@ def doctor(inventory: str | None, python: str | None, as_json: bool, fleet: Flee
         raise click.BadParameter(f"{python!r} is not a path", param_hint="--python")
 
     def visit(connection: Connection) -> Report:
+        from ..doctor.visit import Question, examine  # it imports `ssl`, which gevent patches first
+
         path = python
         if path and connection.is_local and not path.startswith("~"):
             path = os.path.abspath(path) if "/" in path or os.path.isdir(path) else path
