@@ -20,6 +20,7 @@ ODD = st.text(" <>\"'`\\@:/?#%&=,;()[]{}|$!*\t\n\x1bé😀a1", min_size=1, max_s
 @given(ODD)
 @example("@a<")
 @example("/@")
+@example("\\" * 60)
 def test_no_part_of_a_password_is_shown(odd):
     password = f"Left{odd}Right"
     url = f"https://me:{password}@index.example/simple"
@@ -52,6 +53,11 @@ def test_secrets_are_learnt_from_files_names_and_queries(tmp_path):
     assert (
         shown(redact("https://a.example/a.whl?sig=in<query")) == "https://a.example/a.whl?sig=***"
     )
+
+
+def test_a_password_that_was_split_at_a_space_is_hidden_in_its_pieces():
+    learn("-i https://me:open #sesame@index.example/")
+    assert shown("https://me:open, #sesame@index.example/") == "https://***, index.example/"
 
 
 def test_what_is_no_secret_stays():

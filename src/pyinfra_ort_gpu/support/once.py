@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ class Memo:
     def __init__(self) -> None:
         self.locks: dict[object, threading.Lock] = {}
         self.results: dict[object, Any] = {}
-        self.secrets: dict[str, str] = {}  # a pattern for each, and what is shown in its place
+        self.secrets: dict[re.Pattern[str], str] = {}  # each with what is shown in its place
 
     @contextmanager
     def active(self) -> Iterator[None]:

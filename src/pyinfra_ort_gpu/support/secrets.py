@@ -41,22 +41,29 @@ def is_secret(name: object) -> bool:
 def learn(data: object) -> None:
     """Have this run hide the secrets in some text, or anywhere in nested data."""
     known = active_memo().secrets
-    for part in parts_of(data):
-        if isinstance(part, Mapping):
-            for name, value in part.items():
-                if is_secret(name) and isinstance(value, str):
-                    known.update(_anywhere(value))
-        elif isinstance(part, str) and ("@" in part or "?" in part):
-            for address in _addresses(part):
-                known.update(_in_login(address), **dict(_in_query(address)))
+    for pattern, substitute in _patterns(data):
+        known[re.compile(pattern)] = substitute
 
 
 def hide(text: str) -> str:
     """Return the text without the secrets that this run has learnt, however they are escaped."""
     known = active_memo().secrets
-    for pattern in sorted(known, key=len, reverse=True):
-        text = re.sub(pattern, known[pattern], text)
+    for pattern in sorted((p for p in known if p.search(text)), key=lambda p: -len(p.pattern)):
+        text = pattern.sub(known[pattern], text)
     return text
+
+
+def _patterns(data: object) -> Iterator[tuple[str, str]]:
+    """Yield a pattern for each secret in the data, with what takes its place."""
+    for part in parts_of(data):
+        if isinstance(part, Mapping):
+            for name, value in part.items():
+                if is_secret(name) and isinstance(value, str):
+                    yield from _anywhere(value)
+        elif isinstance(part, str) and ("@" in part or "?" in part):
+            for address in _addresses(part):
+                yield from _in_login(address)
+                yield from _in_query(address)
 
 
 def _addresses(text: str) -> Iterator[str]:
@@ -68,7 +75,7 @@ def _addresses(text: str) -> Iterator[str]:
 
 
 def _in_login(address: str) -> Iterator[tuple[str, str]]:
-    """Yield patterns for a URL's login, each with what takes its place."""
+    """Yield patterns for a URL's login."""
     scheme, _, rest = address.partition("://") if "://" in address else ("", "", address)
     # In a repository's URL, the last "@" may stand before a revision.
     shape = r"(?!.*?:\d+/)[^@]*@(?:[^/]*@)?" if "+" in scheme else r".*(?<!/)@|[^@]*@"
@@ -79,6 +86,10 @@ def _in_login(address: str) -> Iterator[tuple[str, str]]:
     yield f"{'(?<=://)' * (not colon)}{_spellings(login)}@", ""
     if scheme:
         yield from _anywhere(password or user * (len(user) >= 16))  # a long name alone is a token
+    # A program that splits at spaces quotes a password in pieces. A port is not one of them.
+    if len(words := password.split()) > 1 and not re.match(r"\d+(/|$)", words[0]):
+        yield _spellings(f"{user}:{words[0]}"), "***"
+        yield f"{_spellings(words[-1])}@", ""
     # Text that went through `redact` first may hold the end of a password.
     if left := redact(f"x://{login}@").removeprefix("x://"):
         yield f"(?<=://){_spellings(left)}", ""
@@ -102,13 +113,18 @@ def _anywhere(secret: str) -> Iterator[tuple[str, str]]:
 
 def _spellings(secret: str) -> str:
     """Return a pattern for the text as it stands in a URL, Python, JSON or a shell command."""
-    forms = ("".join(map(_character, form)) for form in dict.fromkeys([secret, unquote(secret)]))
+    forms = (
+        "".join(map(_character, re.sub(r"\\+", r"\\", form)))
+        for form in dict.fromkeys([secret, unquote(secret)])
+    )
     return f"(?:{'|'.join(forms)})"
 
 
 def _character(character: str) -> str:
     if character.isascii() and character.isalnum():
         return character
+    if character == "\\":  # it stands for a run of them, which each escaping makes longer
+        return r"(?:\\|%5[cC])+"
     escaped = {character, f"\\{character}", repr(character)[1:-1], json.dumps(character)[1:-1]}
     escaped |= {"'\"'\"'"} if character == "'" else set()
     percent = "".join(f"%{byte:02x}" for byte in character.encode("utf-8", "replace"))
