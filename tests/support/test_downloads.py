@@ -12,7 +12,7 @@ import pytest
 import requests
 
 from pyinfra_ort_gpu.model.findings import FindingError
-from pyinfra_ort_gpu.support import downloads
+from pyinfra_ort_gpu.support import downloads, local
 from pyinfra_ort_gpu.support.downloads import fetch
 from pyinfra_ort_gpu.support.local import cache_dir, sha256_file
 from pyinfra_ort_gpu.support.text import redact
@@ -214,3 +214,17 @@ print(*{job.get() for job in jobs})
 )
 def test_redact(text, shown):
     assert redact(text) == shown
+
+
+def test_a_large_files_digest_outlasts_the_run_but_not_a_change(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORT_GPU_CACHE", str(tmp_path / "cache"))
+    path = tmp_path / "model.onnx"
+    path.write_bytes(bytes(1 << 24))
+    first = sha256_file(path)
+    local._digest.cache_clear()
+    with monkeypatch.context() as patched:
+        patched.setattr(local, "sha256_now", lambda path: pytest.fail("it was read again"))
+        assert sha256_file(path) == first
+    with path.open("r+b") as stream:
+        stream.write(b"x")
+    assert sha256_file(path) != first

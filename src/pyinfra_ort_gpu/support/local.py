@@ -6,13 +6,14 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from ..model.findings import FindingError, error
 
+_LARGE = 1 << 24  # bytes
 LOCAL_REMEDY = "Check the path, the free space and the permissions; ORT_GPU_CACHE moves the cache."
 
 
@@ -53,8 +54,20 @@ def sha256_file(path: str | Path) -> str:
 
 
 @cache
-def _digest(path: str, _identity: tuple[int, ...]) -> str:
-    return sha256_now(path)
+def _digest(path: str, identity: tuple[int, ...]) -> str:
+    """A large file's digest is also kept for later runs, so that models are not read every time."""
+    if identity[1] < _LARGE:
+        return sha256_now(path)
+    note = cache_dir() / "digests" / hashlib.sha256(os.fsencode(path)).hexdigest()
+    with suppress(OSError, ValueError):
+        digest, noted = note.read_text().split(" ", 1)
+        if noted == repr(identity):
+            return digest
+    digest = sha256_now(path)
+    with suppress(OSError):
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(f"{digest} {identity!r}")
+    return digest
 
 
 def sha256_now(path: str | Path) -> str:
