@@ -1,21 +1,17 @@
 """Turns error text into findings, the root cause first. It reads no host and imports no pyinfra."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import IO
 
 from ..model.findings import Finding
 from ..support.text import decode_stream
 from .model import conclude
-from .rules import LOOKUPS, RULES
 from .scan import Scanner
 
 __all__ = ["explain_stream", "explain_text"]
 
 _PIECE = 1 << 20
-_SCANNER = Scanner(
-    [phrase for rule in RULES for phrase in (*rule.phrases, *rule.unless, *rule.until)]
-    + [phrase for lookup in LOOKUPS for phrase in lookup.phrases]
-)
 
 
 def explain_text(text: str) -> tuple[Finding, ...]:
@@ -34,4 +30,14 @@ def explain_stream(binary_file: IO[bytes]) -> tuple[Finding, ...]:
 
 
 def _explain(pieces: Iterable[str]) -> tuple[Finding, ...]:
-    return conclude(RULES, LOOKUPS, _SCANNER.scan(pieces))
+    from .rules import LOOKUPS, RULES  # a run without failures need not read them
+
+    return conclude(RULES, LOOKUPS, _scanner().scan(pieces))
+
+
+@cache
+def _scanner() -> Scanner:
+    from .rules import LOOKUPS, RULES
+
+    phrases = [phrase for rule in RULES for phrase in (*rule.phrases, *rule.unless, *rule.until)]
+    return Scanner(phrases + [phrase for lookup in LOOKUPS for phrase in lookup.phrases])

@@ -26,6 +26,8 @@ class Rule:
     remedy: str
     severity: Severity = "error"
     kind: Kind = ""
+    name: str = ""  # for a rule that a `Lookup` chooses too
+    numbers: tuple[int, ...] = ()  # of the CUDA errors that it covers
     # Phrases that show that the rule does not apply to this log.
     unless: tuple[str, ...] = ()
     # The same, where they come after its last sighting: a retry that worked.

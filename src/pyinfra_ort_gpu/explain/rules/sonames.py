@@ -11,7 +11,7 @@ from .common import (
     NEW_STACK,
     REINSTALL,
 )
-from .cudnn import INCOMPLETE
+from .tables import named
 
 _LIBRARIES = {library.stem.lower(): library for library in nvidia.LIBRARIES}
 _FIRST_CUDA_IN_WHEELS = 11
@@ -29,7 +29,7 @@ def _missing(values: Mapping[str, str]) -> Rule:
             "`--gpus all`. Under WSL 2 it is in /usr/lib/wsl/lib.",
         )
     if name.startswith("cudnn_"):
-        return INCOMPLETE
+        return named("incomplete")
     if name.startswith("onnxruntime_providers"):
         return Rule(
             code="broken-install",
