@@ -84,7 +84,7 @@ def _read(data: mmap.mmap, fully: bool) -> Elf:
             fatbin = (start, start + length)
     offsets = (segments + number * segment_size for number in range(segment_count))
     flags = dict(struct.unpack_from("<II", data, offset) for offset in offsets)
-    code = sorted(set(_gpu_code(data, *fatbin)))
+    code = sorted(set(gpu_code(data, *fatbin)))
     sass, ptx = (
         tuple("{}{}".format(*target) for target in sorted({e[1] for e in code if e[0] == kind}))
         for kind in (_SASS, _PTX)
@@ -121,7 +121,7 @@ def _expanded(folders: Tuple[str, ...], origin: str) -> List[str]:
     return [os.path.realpath(folder) for folder in expanded if folder.startswith("/")]
 
 
-def _gpu_code(
+def gpu_code(
     data: mmap.mmap, position: int, end: int
 ) -> Iterator[Tuple[int, Tuple[int, str], Tuple[int, int]]]:
     """Yield each entry's kind, target and version."""
