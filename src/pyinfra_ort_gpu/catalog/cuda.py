@@ -61,6 +61,12 @@ def ptx_driver(cuda: Version) -> str:
     return later[0] if later else str(max(map(int, drivers.values())) + 1)
 
 
+def cuda_of_ptx(isa: str) -> str:
+    """Return the CUDA minor that brought a version of PTX. As a rule, x.y came with (x + 4).y."""
+    odd = {"6.3": "10.0", "6.4": "10.1", "6.5": "10.2", "8.7": "12.8", "8.8": "12.9"}
+    return odd.get(isa, f"{Version(isa).major + 4}.{Version(isa).minor}")
+
+
 @cache
 def cuda_minors() -> tuple[Version, ...]:
     return tuple(map(Version, table("cuda")["ptx_driver"]))

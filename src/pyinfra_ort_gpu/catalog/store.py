@@ -13,7 +13,7 @@ from packaging.version import Version
 
 from ..model.findings import FindingError, error
 from ..model.manifest import build_from_json, build_to_json
-from ..model.wheels import Catalog, NvidiaRelease, OrtBuild
+from ..model.wheels import Catalog, NvidiaRelease, OrtBuild, Uses
 from ..support.local import cache_dir
 
 PACKAGE_DATA = Path(__file__).parent / "data"
@@ -104,6 +104,17 @@ def save_inspection(key: str, build: OrtBuild) -> None:
 def load_inspection(key: str) -> OrtBuild | None:
     with suppress(*_DAMAGE):
         return build_from_json(json.loads((user_data() / "wheels" / f"{key}.json").read_bytes()))
+    return None
+
+
+def save_uses(sha256: str, uses: Uses) -> None:
+    _write(user_data() / "uses" / f"{sha256}.json", json.dumps(asdict(uses)))
+
+
+def load_uses(sha256: str) -> Uses | None:
+    with suppress(*_DAMAGE):
+        row = dict(json.loads((user_data() / "uses" / f"{sha256}.json").read_bytes()))
+        return Uses(built_with=row.pop("built_with"), **{key: tuple(row[key]) for key in row})
     return None
 
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from ..catalog.tables import parse_toml
 from ..model.findings import FindingError
 from ..model.manifest import manifest_to_json
 from ..model.nvidia import cudnn_libraries
@@ -11,7 +12,7 @@ from ..model.stack import Spec
 from ..onhost import protocol
 from ..remote.agent import Agent
 from ..resolve import StackPlan
-from ..resolve.cuda import cuda_sonames
+from ..resolve.cuda import toolkit_sonames
 from ..resolve.drift import is_broken
 from ..resolve.extras import tensorrt_sonames
 from ..resolve.system_model import SystemPlan
@@ -58,7 +59,7 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
     agent.remote.log(
         f"{plan.name}: installing {spec}" + (f", {size >> 20} MB to fetch" if size else "")
     )
-    needs = cuda_sonames(spec.wheel.build) | set(cudnn_libraries(spec.cudnn.version.major))
+    needs = toolkit_sonames(spec) | set(cudnn_libraries(spec.cudnn.version.major))
     needs |= set(tensorrt_sonames(spec))
     local = [file for file in lock.packages if file.local]
     job: protocol.Build = {
@@ -112,6 +113,9 @@ def _indexes(plan: StackPlan) -> dict[str, str]:
         re.fullmatch(r"(?:-i|--(?:extra-)?index-url) (http\S+)", line)
         for line in plan.application.lines
     )
-    if named := [option[1] for option in options if option]:
+    named = [option[1] for option in options if option]
+    indexes = parse_toml(plan.application.config).get("tool", {}).get("uv", {}).get("index", ())
+    urls = (each["url"] for each in indexes if not (index and each.get("default")))
+    if named := named + [url for url in urls if url.startswith("http")]:
         variables["UV_INDEX"] = " ".join(named)
     return variables

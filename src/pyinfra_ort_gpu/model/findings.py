@@ -78,6 +78,7 @@ CODES = (
     "build-failed",
     "no-wheel",
     "unresolvable",
+    "requirement-adapted",
     "broken-install",
     "not-installed",
     "other-prefix",

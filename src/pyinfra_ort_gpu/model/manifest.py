@@ -63,9 +63,11 @@ def spec_to_json(spec: Spec) -> SpecRecord:
             "source": spec.cuda.source,
             "folders": list(spec.cuda.folders),
             "release": spec.cuda.release and str(spec.cuda.release),
+            "libraries": list(spec.cuda.libraries),
         },
         "cudnn": {"version": str(spec.cudnn.version), "folder": spec.cudnn.folder},
         "application": spec.application,
+        "pins": spec.pins,
         "system_site_packages": spec.system_site_packages,
         "c_api": asdict(spec.c_api) if spec.c_api else None,
         "tensorrt": asdict(spec.tensorrt) if spec.tensorrt else None,
@@ -104,12 +106,14 @@ def spec_from_json(data: SpecRecord) -> Spec:
             cuda["source"],
             tuple(cuda["folders"]),
             Version(cuda["release"]) if cuda["release"] else None,
+            tuple(cuda.get("libraries", ())),
         ),
         cudnn=CudnnChoice(Version(cudnn["version"]), cudnn["folder"]),
         application=data["application"],
         system_site_packages=data["system_site_packages"],
         c_api=CApiChoice(**c_api) if c_api else None,
         tensorrt=TensorRtChoice(**tensorrt) if tensorrt else None,
+        pins=data.get("pins", ""),
     )
 
 

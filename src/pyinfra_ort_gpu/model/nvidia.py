@@ -47,13 +47,18 @@ RTC = Library("libnvrtc", "nvrtc", "cuda-nvrtc", "cuda-nvrtc", {10: "10.2", 11: 
 JIT_LINK = Library("libnvJitLink", "nvjitlink", "nvjitlink", "libnvjitlink")
 # Every stack has these. cuDNN and cuFFT open the last two at run time.
 CORE = (RUNTIME, BLAS, BLAS_LT, FFT, RAND, RTC, JIT_LINK)
+SPARSE = Library("libcusparse", "cusparse", "cusparse", "libcusparse", {13: "12"})
+SOLVER = Library("libcusolver", "cusolver", "cusolver", "libcusolver", {12: "11", 13: "12"})
+FATBIN = Library("libnvfatbin", "nvfatbin", "nvfatbin", "libnvfatbin")
+_NPP_PARTS = ("c", "ial", "icc", "idei", "if", "ig", "im", "ist", "isu", "itc", "s")
 LIBRARIES = (
     *CORE,
-    Library("libcusparse", "cusparse", "cusparse", "libcusparse", {13: "12"}),
-    Library("libcusolver", "cusolver", "cusolver", "libcusolver", {12: "11", 13: "12"}),
+    SPARSE,
+    SOLVER,
+    FATBIN,
     Library("libcupti", "cupti", "cuda-cupti", "cuda-cupti"),
-    Library("libnvfatbin", "nvfatbin", "nvfatbin", "libnvfatbin"),
     Library("libnvjpeg", "nvjpeg", "nvjpeg", "libnvjpeg"),
+    *(Library("libnpp" + part, "npp", "npp", "libnpp") for part in _NPP_PARTS),
 )
 BY_STEM = {library.stem: library for library in LIBRARIES}
 

@@ -41,6 +41,7 @@ class SpecRecord(TypedDict):
     cuda: Json
     cudnn: Json
     application: str
+    pins: str
     system_site_packages: bool
     c_api: Optional[Json]
     tensorrt: Optional[Json]

@@ -28,6 +28,7 @@ class CudaChoice:
     source: CudaSource
     folders: tuple[str, ...] = ()  # on the host; none for wheels
     release: Version | None = None  # one release of the wheels, where a setting names it
+    libraries: tuple[str, ...] = ()  # further sonames, which the application uses
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Spec:
     system_site_packages: bool = False
     c_api: CApiChoice | None = None
     tensorrt: TensorRtChoice | None = None
+    # The application's pins of ONNX Runtime. While they stay, so does the release that met them.
+    pins: str = field(default="", compare=False)
 
     def __str__(self) -> str:
         return (

@@ -57,6 +57,18 @@ class OrtBuild:
 
 
 @dataclass(frozen=True)
+class Uses:
+    """What one of the application's wheels uses of CUDA, as read from its binaries."""
+
+    majors: tuple[int, ...] = ()  # the CUDA majors that it has a build for; none: any will do
+    cudnn: tuple[int, ...] = ()  # the same for cuDNN
+    libraries: tuple[str, ...] = ()  # the toolkit's that it links or opens, such as "libcusparse"
+    sass: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+    built_with: str | None = None  # the CUDA of its own GPU code, where that shows
+
+
+@dataclass(frozen=True)
 class Recipe:
     """How a wheel is compiled."""
 

@@ -1,61 +1,214 @@
-"""Fits the stack around an application that brings NVIDIA's wheels, as torch does."""
+"""Fits the stack and the application's packages to each other, for one Python."""
 
 import re
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from itertools import product
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from ..catalog.cuda import defects
+from ..catalog.measure.uses import wheel_uses
 from ..model import nvidia
-from ..model.findings import FindingError
-from ..resolve import Brought, StackPlan, Supply
-from ..support.versions import minor
-from .compile import Question, solve
+from ..model.findings import Finding, FindingError, causes_first
+from ..model.stack import Artifact, Spec
+from ..model.wheels import Uses
+from ..resolve import Brought, Demand, StackPlan, Supply
+from ..resolve.demands import objection
+from ..support.once import once
+from .compile import Question, address, pin, solve
 from .packages import cuda_projects
 
-_PROJECTS = "|".join(each.project for each in nvidia.CORE if each != nvidia.JIT_LINK)
+_PROJECTS = "|".join(each.project for each in nvidia.LIBRARIES if each != nvidia.JIT_LINK)
 _LIBRARY = re.compile(rf"nvidia-(?:{_PROJECTS}|cudnn)(?:-cu(\d+))?")
+_ORT = "onnxruntime-gpu"
+_ROUNDS = 16  # how often packages are lowered before the search is given up
 
 
-def fit_application(
-    question: Question, supply: Supply, resolve: Callable[[Supply], StackPlan]
-) -> tuple[Supply, Question]:
-    """What the application brings, and its question narrowed so that it brings the same again.
+@dataclass(frozen=True)
+class Fitted:
+    """A plan, with the question to which the application's packages are the answer."""
 
-    Where the host cannot run that CUDA, a release for another is looked for. If there is none, the
-    first answer stands, and the resolver names the conflict.
-    """
-    first = attempt = _ask(question, supply)
-    while brought := attempt[0].brought:
-        if resolve(attempt[0]).action != "refuse":
-            return attempt
-        banned = (*cuda_projects(brought.major), nvidia.cudnn_wheel(brought.major))
+    plan: StackPlan
+    supply: Supply
+    question: Question
+    versions: dict[str, Version]
+    objections: dict[Demand, Finding]  # against packages whose own GPU code cannot run
+
+    @property
+    def usable(self) -> bool:
+        return self.plan.action != "refuse"
+
+
+@dataclass(frozen=True)
+class Fitter:
+    resolve: Callable[[Supply], StackPlan]
+    supply: Supply
+
+    def fit(self, question: Question) -> Fitted:
+        """Find the newest packages that run on the host and share one CUDA with ONNX Runtime.
+
+        A package that stands in the way gives place to an older release. If there is none, the
+        first answer stands, and its plan names the conflict.
+        """
+        best = last = self.ask(question)
+        lowered: dict[str, str] = {}
+        for _ in range(_ROUNDS):
+            if last.usable and (not best.usable or len(last.objections) < len(best.objections)):
+                best = _with_reasons(last, lowered)
+            if not (culprits := self._culprits(last)):
+                break
+            for name, reason in culprits.items():
+                lowered.setdefault(name, reason)
+            try:
+                last = self._lower(last, culprits)
+            except FindingError as refusal:
+                if refusal.findings[0].code != "unresolvable":
+                    raise
+                break
+            # A release from before the package used a GPU at all is no way out.
+            users = {demand.name for demand in last.supply.demands or ()}
+            if last.usable and not {*culprits} & {*last.versions} <= users:
+                break
+        return best
+
+    def ask(self, question: Question) -> Fitted:
+        """Solve a question, and plan around the answer. Wheels are read only if that can help."""
+        versions = {p["name"]: Version(p["version"]) for p in solve(question) if "version" in p}
+        supply = replace(self.supply, ceiling=versions.get(_ORT), brought=_brought(versions))
+        if (plan := self.resolve(supply)).action == "refuse":
+            return Fitted(plan, supply, question, versions, {})
+        supply = replace(supply, demands=_demands(question))
+        plan = self.resolve(supply)
+        found = {each: objection(each, plan.target) for each in supply.demands or ()}
+        objections = {demand: finding for demand, finding in found.items() if finding}
+        plan = replace(plan, findings=causes_first([*plan.findings, *objections.values()]))
+        if any(finding.severity == "error" for finding in objections.values()):
+            plan = replace(plan, action="refuse")
+        elif plan.spec and (narrower := _for_release(question, plan.spec, versions)) != question:
+            again = self.ask(narrower)
+            same = again.plan.spec == plan.spec
+            return replace(again, plan=replace(again.plan, reasons=plan.reasons)) if same else again
+        return Fitted(plan, supply, question, versions, objections)
+
+    def _culprits(self, fitted: Fitted) -> dict[str, str]:
+        """Name the packages that must be older, or NVIDIA's wheels that must go, with reasons."""
+        brought, demands = fitted.supply.brought, fitted.supply.demands
+        mixed = len(_majors(fitted.versions)) > 1
+        if brought and (demands is None or mixed):
+            return _without(brought, "does not fit")
+        if fitted.plan.spec or not (shared := self._shared(fitted.supply)):
+            return {demand.name: found.message for demand, found in fitted.objections.items()}
+        major, cudnn = shared
+        if brought and brought.major != major:
+            return _without(brought, "does not serve every package")
+        return {
+            demand.name: f"{demand} cannot use the stack's CUDA {major} and cuDNN {cudnn}."
+            for demand in demands or ()
+            if major not in (demand.uses.majors or [major])
+            or cudnn not in (demand.uses.cudnn or [cudnn])
+        }
+
+    def _shared(self, supply: Supply) -> tuple[int, int] | None:
+        """Find the newest CUDA and cuDNN that suit the host, and no package is too old for."""
+        uses = [demand.uses for demand in supply.demands or ()]
+        newest = [max(each.majors) for each in uses if each.majors]
+        newest += [supply.brought.major] if supply.brought else []
+        newest_cudnn = [max(each.cudnn) for each in uses if each.cudnn]
+        cudnns = sorted({build.cudnn_major for build in supply.catalog.ort} | {8, 9}, reverse=True)
+        for major, cudnn in product(reversed(nvidia.MAJORS), cudnns):
+            if all(major <= n for n in newest) and all(cudnn <= n for n in newest_cudnn):
+                trial = Demand("", "", Uses((major,), (cudnn,)))
+                if self.resolve(replace(supply, brought=None, demands=(trial,))).spec:
+                    return major, cudnn
+        return None
+
+    def _lower(self, last: Fitted, culprits: Iterable[str]) -> Fitted:
+        """Ask again without the culprits' releases, keeping all else that can be kept."""
+        versions = last.versions
+        older = {name: versions[name].public for name in versions if not _LIBRARY.fullmatch(name)}
+        limits = (f"{name}<{older.get(name, 0)}" for name in culprits)
         question = replace(
-            question, constraints=(*question.constraints, *(f"{n}<0" for n in banned))
+            last.question,
+            constraints=(*last.question.constraints, *limits),
+            binary=(*last.question.binary, *culprits),
+            preferred=tuple((name, str(versions[name])) for name in versions if name != _ORT),
         )
-        try:
-            attempt = _ask(question, supply)
-        except FindingError:
-            break
-    return first
+        return self.ask(question)
 
 
-def _ask(question: Question, supply: Supply) -> tuple[Supply, Question]:
-    found = {p["name"]: Version(p["version"]) for p in solve(question) if "version" in p}
-    if ceiling := found.get("onnxruntime-gpu"):  # the newest that the packages which need it allow
-        ort = supply.application.ort.narrowed(f"<={ceiling}")
-        supply = replace(supply, application=replace(supply.application, ort=ort))
-    majors = [int(m[1] or 13) for name in found if (m := _LIBRARY.fullmatch(name))]
-    if not majors:
-        return supply, question
-    major = max(majors)
-    runtime = found.get(nvidia.RUNTIME.wheel(major))
-    brought = Brought(
-        f"torch {found['torch']}" if "torch" in found else "a requirement",
-        major,
-        runtime and minor(runtime),
-        found.get(nvidia.cudnn_wheel(major)) if runtime else None,
+def _for_release(question: Question, spec: Spec, versions: dict[str, Version]) -> Question:
+    """Add to a question those limits of the chosen release that its answer breaks."""
+    build = spec.wheel.build
+    limits = [f"{_ORT}<={build.version}", *(d.constraint for d in defects(build) if d.constraint)]
+    broken = [
+        str(limit)
+        for limit in map(Requirement, limits)
+        if limit.name in versions and versions[limit.name] not in limit.specifier
+    ]
+    return replace(question, constraints=tuple(dict.fromkeys([*question.constraints, *broken])))
+
+
+def as_answered(fitted: Fitted) -> Question:
+    """Hold the application's packages, so that adding the stack's own cannot move them.
+
+    What ONNX Runtime requires itself, and NVIDIA's wheels that the stack chooses, may still move.
+    """
+    assert fitted.plan.spec
+    requires = fitted.plan.spec.wheel.build.requires
+    free = {_ORT, "cuda-toolkit", *(canonicalize_name(Requirement(r).name) for r in requires)}
+    brought = fitted.supply.brought
+    if not (brought and brought.cuda):
+        free |= {name for name in fitted.versions if _LIBRARY.fullmatch(name)}
+    free |= {nvidia.JIT_LINK.wheel(major) for major in nvidia.MAJORS}
+    held = [f"{name}=={version}" for name, version in fitted.versions.items() if name not in free]
+    return replace(fitted.question, constraints=(*fitted.question.constraints, *held))
+
+
+def _with_reasons(fitted: Fitted, lowered: dict[str, str]) -> Fitted:
+    reasons = (
+        f"{reason} It gets {fitted.versions[name]}." if name in fitted.versions else reason
+        for name, reason in lowered.items()
     )
-    held = [name for name in found if name == "torch" or (runtime and _LIBRARY.fullmatch(name))]
-    constraints = (*question.constraints, *(f"{name}=={found[name]}" for name in held))
-    return replace(supply, brought=brought), replace(question, constraints=constraints)
+    plan = replace(fitted.plan, reasons=tuple(dict.fromkeys([*fitted.plan.reasons, *reasons])))
+    return replace(fitted, plan=plan)
+
+
+def _without(brought: Brought, fault: str) -> dict[str, str]:
+    reason = f"{brought.by} is passed over: it brings CUDA {brought.major}, which {fault}."
+    names = (*cuda_projects(brought.major), nvidia.cudnn_wheel(brought.major))
+    return dict.fromkeys(names, reason)
+
+
+def _majors(names: Iterable[str]) -> set[int]:
+    return {int(match[1] or 13) for name in names if (match := _LIBRARY.fullmatch(name))}
+
+
+def _brought(versions: dict[str, Version]) -> Brought | None:
+    if not (major := max(_majors(versions), default=0)):
+        return None
+    runtime = versions.get(nvidia.RUNTIME.wheel(major))
+    return Brought(
+        f"torch {versions['torch']}" if "torch" in versions else "a requirement",
+        major,
+        runtime and Version(f"{runtime.major}.{runtime.minor}"),
+        versions.get(nvidia.cudnn_wheel(major)) if runtime else None,
+        frozenset(filter(_LIBRARY.fullmatch, versions)),
+    )
+
+
+@once
+def _demands(question: Question) -> tuple[Demand, ...]:
+    """Read the wheels that answer a question. What a host compiles itself cannot be read."""
+
+    def read(file: Artifact) -> Demand:
+        return Demand(file.name, file.version, wheel_uses(file, address(file, question)))
+
+    wheels = [f for f in pin(question) if f.filename.endswith(".whl") and f.name != _ORT]
+    with ThreadPoolExecutor(8) as pool:
+        jobs = [pool.submit(copy_context().run, read, file) for file in wheels]
+        return tuple(demand for job in jobs if (demand := job.result()).uses != Uses())

@@ -46,12 +46,15 @@ class Question:
     excludes: tuple[str, ...] = ()
     preferred: tuple[tuple[str, str], ...] = ()  # names and versions to keep where they still do
     sources: bool = False  # whether source packages may be used
+    binary: tuple[str, ...] = ()  # names for which they may not
+    config: str = ""  # the application's settings for uv, as a pyproject.toml
 
 
 @once
 def solve(question: Question) -> tuple[dict[str, Any], ...]:
     """Return the `packages` of uv's pylock.toml, each with a file that installs on the host."""
     too_new: list[str] = []
+    never_built = (*_NEVER_BUILT, *question.binary)
     while True:
         packages = _compile(question, too_new)
         # For glibc 2.27 uv must be asked about 2.28, so some of its choices may not install.
@@ -60,9 +63,7 @@ def solve(question: Question) -> tuple[dict[str, Any], ...]:
             for package in packages
             if "wheels" in package
             and not _best_wheel(package, question.kind)
-            and not (
-                "sdist" in package and question.sources and package["name"] not in _NEVER_BUILT
-            )
+            and not ("sdist" in package and question.sources and package["name"] not in never_built)
         ]
         if not unfit:
             return packages
@@ -82,6 +83,7 @@ def _compile(question: Question, too_new: list[str]) -> tuple[dict[str, Any], ..
         "requirements.in": question.requirements,
         "constraints.txt": (*question.constraints, *too_new),
         "excludes.txt": question.excludes,
+        **({"pyproject.toml": (question.config,)} if question.config else {}),
     }
     failure = error(
         "unresolvable",
@@ -98,13 +100,14 @@ def _compile(question: Question, too_new: list[str]) -> tuple[dict[str, Any], ..
             output.write_text(tomli_w.dumps(earlier), "utf-8")
         arguments = [
             *("pip", "compile", "requirements.in", "--quiet", "--output-file", output.name),
+            *(["pyproject.toml"] if "project" in parse_toml(question.config) else []),
             *("--constraints", "constraints.txt", "--excludes", "excludes.txt"),
             *("--python", sys.executable, "--no-python-downloads"),
             *("--python-version", str(kind.python)),
             *("--python-platform", f"{kind.arch}-manylinux_2_{glibc}"),
             *(
                 f"--only-binary={name}"
-                for name in (_NEVER_BUILT if question.sources else [":all:"])
+                for name in ((*_NEVER_BUILT, *question.binary) if question.sources else [":all:"])
             ),
         ]
         run_uv(arguments, failure, folder, question.index)
@@ -139,7 +142,7 @@ def _artifact(package: dict[str, Any], question: Question) -> Artifact:
             else local_path(source["url"])
         )
         assert root
-        return build_project(root / source.get("subdirectory", ""), question.index)
+        return build_project(root / source.get("subdirectory", ""), question.index, question.config)
 
     file = _best_wheel(package, question.kind) or package.get("archive") or package.get("sdist")
     if not file:
@@ -158,9 +161,18 @@ def _artifact(package: dict[str, Any], question: Question) -> Artifact:
 
 
 def _from_controller(path: Path, question: Question) -> Artifact:
-    return local_artifact(path) if path.suffix == ".whl" else build_sdist(path, question.index)
+    if path.suffix == ".whl":
+        return local_artifact(path)
+    return build_sdist(path, question.index, question.config)
+
+
+def address(file: Artifact, question: Question) -> str:
+    """Return a file's URL, with the login that the question holds for its server."""
+    return with_login(file.url, _urls(question))
 
 
 def _urls(question: Question) -> list[str]:
-    words = " ".join([question.index or "", *question.requirements]).split()
+    words = " ".join(
+        [question.index or "", *question.requirements, question.config.replace('"', " ")]
+    ).split()
     return [word.partition("#")[0] for word in words if "://" in word]

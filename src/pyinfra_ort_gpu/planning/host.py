@@ -1,6 +1,6 @@
 """Plans one host. A stack that stays as it is costs no request to any index."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
@@ -9,9 +9,8 @@ from ..catalog.store import load_catalog
 from ..model.findings import FindingError, causes_first, error, has_error
 from ..model.host import Host
 from ..model.stack import Lock
-from ..model.wheels import Wheel
 from ..resolve import Plan, StackPlan, Supply, check_host, resolve_stack
-from ..resolve.drift import added_by_hand, guarded
+from ..resolve.drift import added_by_hand, guarded, is_held
 from ..resolve.origin import with_origin
 from ..resolve.system import plan_system
 from ..settings import HostSettings, StackSettings
@@ -42,23 +41,46 @@ def plan_repair(plan: Plan, stack: StackPlan) -> StackPlan:
     return _Planner(plan.host, plan.settings, broken=True).plan(stack.settings)
 
 
-def local_supply(host: Host, settings: StackSettings, known: Iterable[Wheel] = ()) -> Supply:
-    """Gather what is known without asking an index. `known` wheels need not be fetched."""
+def local_supply(host: Host, settings: StackSettings, locks: Sequence[LockFile] = ()) -> Supply:
+    """Gather what is known without asking an index. The wheels of `locks` need not be fetched."""
     supply = Supply(load_catalog())
-    if settings.requirements:
+    if settings.requirements or settings.extras:
         from .requirements import read_application
 
         python = _likely_python(host, settings)
-        application = read_application(settings.requirements, host.arch, python)
+        application = read_application(settings.requirements, host.arch, python, settings.extras)
         supply = replace(supply, application=application)
     if settings.wheel:
         from .wheels import own_wheel
 
         installed = host.prefix.stack(settings.name)
         in_use = installed.manifest.spec.wheel if installed and installed.manifest else None
+        known = (lock.spec.wheel for lock in locks)
         named = (wheel for wheel in known if wheel.build.files[0].sha256 in settings.wheel.lower())
         supply = replace(supply, own_wheel=own_wheel(settings.wheel, next(named, in_use)))
-    return supply
+    return _as_first_digested(host, settings, supply, locks)
+
+
+def _as_first_digested(
+    host: Host, settings: StackSettings, supply: Supply, locks: Sequence[LockFile]
+) -> Supply:
+    """Keep the digest without hidden files, if a stack, a lock or a hold was made with that one."""
+    application = supply.application
+    if application.digest == application.former_digest:
+        return supply
+    from .contents import hidden_edit
+
+    former = replace(supply, application=replace(application, digest=application.former_digest))
+    installed = host.prefix.stack(settings.name)
+    if installed and is_held(installed, settings, former):
+        return former
+    made = [(file.spec, file.lock) for file in locks if file.stack == settings.name]
+    if installed and installed.manifest:
+        made.append((installed.manifest.spec, installed.manifest.lock))
+    if any(spec.application == application.digest for spec, _ in made):
+        return supply
+    old = [lock for spec, lock in made if spec.application == application.former_digest]
+    return former if old and not hidden_edit(old[0], application) else supply
 
 
 def _likely_python(host: Host, settings: StackSettings) -> Version:
@@ -93,7 +115,7 @@ class _Planner:
             return StackPlan(settings, "refuse", findings=findings, installed=installed)
 
     def _by_lock(self, settings: StackSettings, locks: list[LockFile]) -> StackPlan:
-        supply = local_supply(self.host, settings, (lock.spec.wheel for lock in locks))
+        supply = local_supply(self.host, settings, locks)
         plan = self._mended(resolve_stack(self.host, settings, supply))
         if plan.held and (relocked := plan_by_new_lock(self.host, settings, supply, locks)):
             return self._mended(relocked)
@@ -113,15 +135,21 @@ class _Planner:
             return plan
         if plan.action == "repair" and not upgrading and (lock := _reusable_lock(self.host, plan)):
             return replace(plan, lock=lock)
-        unknown = plan.action == "refuse" and (settings.version or supply.application.ort).named
+        pin = settings.version or supply.application.gpu or supply.application.ort
+        twinless = any(finding.code == "requirement-adapted" for finding in plan.findings)
+        unknown = (plan.action == "refuse" or twinless) and pin.named
         if not (self.thorough or settings.index_url or supply.application.lines or unknown):
-            return plan
+            return replace(plan, findings=causes_first([*plan.findings, *supply.application.notes]))
 
         # Imported late, like the rest of what needs a network: most runs change nothing.
         from .stack import StackPlanner
 
         planner = StackPlanner(self.host, self.shared, settings, self.thorough)
-        return self._mended(planner.plan(supply))
+        try:
+            plan = self._mended(planner.plan(supply))
+        except FindingError as refusal:
+            raise FindingError(*refusal.findings, *supply.application.notes) from None
+        return replace(plan, findings=causes_first([*plan.findings, *supply.application.notes]))
 
     def _mended(self, plan: StackPlan) -> StackPlan:
         return replace(plan, action="repair") if self.broken and plan.action == "keep" else plan

@@ -1,6 +1,6 @@
 """The files of one stack."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 
@@ -28,42 +28,55 @@ def application_question(application: Application, kind: Kind, index: str | None
         application.constraints,
         excludes=("onnxruntime",),
         sources=bool(application.lines),
+        config=application.config,
     )
 
 
-def lock_stack(
+def stack_question(
     spec: Spec,
     question: Question,
-    application: Application,
     brought: Brought | None,
     ort_url: str | None,
     by_hand: Mapping[str, str],
-) -> Lock:
-    """Pin the application's packages with the stack's. `ort_url` is a wheel that no index has."""
+) -> Question:
+    """Add the stack's packages to the application's. `ort_url` is a wheel that no index has."""
     build, major = spec.wheel.build, spec.cuda.version.major
     own = [f"onnxruntime-gpu @ {ort_url}" if ort_url else f"onnxruntime-gpu=={build.version}"]
     excludes = question.excludes
+    used = [nvidia.BY_STEM[nvidia.stem(soname)] for soname in spec.cuda.libraries]
+    further = {each.extra: each.wheel(major) for each in used if each not in nvidia.CORE}
     if spec.cuda.source != "wheels":
-        excludes += (*cuda_projects(major), "cuda-toolkit")  # cuDNN's wheel asks for them
+        unwanted = {*cuda_projects(major), "cuda-toolkit"}  # cuDNN's wheel asks for them
+        if spec.cuda.source == "packages" and nvidia.RTC in used:
+            # Kernels that are compiled at run time include the headers in this wheel.
+            own.append(f"{nvidia.RUNTIME.wheel(major)}=={spec.cuda.version}.*")
+            unwanted.remove(nvidia.RUNTIME.wheel(major))
+        excludes += tuple(sorted(unwanted))
     elif brought and brought.cuda:
         own += cuda_projects(major)  # in the versions that the application pins
+        if lacking := [extra for extra, name in further.items() if name not in brought.wheels]:
+            own.append(f"cuda-toolkit[{','.join(lacking)}]=={spec.cuda.version}.*")
     else:
         release = spec.cuda.release or spec.cuda.version
-        own.append(f"cuda-toolkit[{','.join(toolkit_extras(major))}]=={release}.*")
+        own.append(f"cuda-toolkit[{','.join([*toolkit_extras(major), *further])}]=={release}.*")
         if major >= 12:  # some releases of cuda-toolkit let this one float to a later minor
             own.append(f"{nvidia.JIT_LINK.wheel(major)}=={spec.cuda.version}.*")
     if not spec.cudnn.folder:
         own.append(f"{nvidia.cudnn_wheel(major)}=={spec.cudnn.version}")
     own += [f"{name}=={number}" for name, number in by_hand.items()]
     constraints = tuple(defect.constraint for defect in defects(build) if defect.constraint)
-    packages = pin(
-        replace(
-            question,
-            requirements=(*question.requirements, *own),
-            constraints=question.constraints + constraints,
-            excludes=excludes,
-        )
+    return replace(
+        question,
+        requirements=(*question.requirements, *own),
+        constraints=question.constraints + constraints,
+        excludes=tuple(name for name in excludes if name != "onnxruntime-gpu"),
     )
+
+
+def lock_stack(
+    spec: Spec, question: Question, application: Application, by_hand: Iterable[str]
+) -> Lock:
+    packages = pin(question)
     _check_hashes(packages, spec, application)
     return Lock(packages, installer(question), tuple(by_hand))
 

@@ -12,14 +12,16 @@ from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from ..catalog.tables import parse_toml
 from ..model.findings import FindingError, error
 from ..model.stack import Artifact
 from ..support.downloads import fetch
 from ..support.local import cache_dir, scratch_dir, sha256_file
 from ..support.once import once
-from ..support.text import redact
+from ..support.text import read_text, redact
 from .uv import run_program, run_uv
 
 
@@ -32,17 +34,45 @@ def local_artifact(path: Path) -> Artifact:
 
 
 @once
-def build_project(folder: Path, index: str | None) -> Artifact:
-    return build_sdist(_build(folder, "--sdist", index), index)
+def build_project(folder: Path, index: str | None, config: str) -> Artifact:
+    return build_sdist(_build(folder, "--sdist", index, config), index, config)
 
 
 @once
-def build_sdist(sdist: Path, index: str | None) -> Artifact:
+def build_sdist(sdist: Path, index: str | None, config: str) -> Artifact:
+    """Build a source package. `config` is the application's settings for uv."""
+    name = _sdist_identity(sdist)[0]
+    extra = _uv_settings(config).get("extra-build-dependencies", {})
+    tools = [tool for key in extra if canonicalize_name(key) == name for tool in extra[key]]
+    if tools:
+        sdist = _with_tools(sdist, [t["requirement"] if isinstance(t, dict) else t for t in tools])
     try:
-        wheel = _build(sdist, "--wheel", index)
-    except FindingError:  # the controller lacks a compiler, say; the host may have one
-        return local_artifact(sdist)
+        wheel = _build(sdist, "--wheel", index, config)
+    except FindingError as refusal:
+        if refusal.findings[0].kind == "no-module":  # no host would have it either
+            raise
+        return local_artifact(sdist)  # the controller lacks a compiler, say; the host may have one
     return local_artifact(wheel if wheel.name.endswith("-none-any.whl") else sdist)
+
+
+def _uv_settings(config: str) -> dict[str, Any]:
+    return dict(parse_toml(config).get("tool", {}).get("uv", {}))
+
+
+def _with_tools(sdist: Path, tools: list[str]) -> Path:
+    """Repack a source package so that it declares these build tools, here and on any host."""
+    with scratch_dir() as scratch:
+        if zipfile.is_zipfile(sdist):
+            shutil.unpack_archive(sdist, scratch / "tree", "zip")
+        else:
+            shutil.unpack_archive(sdist, scratch / "tree", filter="data")
+        top = next((scratch / "tree").glob("*/PKG-INFO")).parent
+        path = top / "pyproject.toml"
+        project = parse_toml(read_text(path)) if path.exists() else {}
+        system = project.setdefault("build-system", {})
+        system["requires"] = [*system.get("requires", ["setuptools"]), *tools]
+        path.write_text(tomli_w.dumps(project), "utf-8")
+        return fetch(shutil.make_archive(str(scratch / top.name), "gztar", top.parent), None)
 
 
 def check_out(vcs: dict[str, Any], requirements: tuple[str, ...]) -> Path:
@@ -76,9 +106,11 @@ def _check_out(url: str, commit: str) -> Path:
     return target
 
 
-def _build(source: Path, kind: str, index: str | None) -> Path:
+def _build(source: Path, kind: str, index: str | None, config: str) -> Path:
     failure = error("unresolvable", f"{source} does not build.", "Mend the project.")
     with scratch_dir() as scratch:
+        limits = _uv_settings(config).get("build-constraint-dependencies", ())
+        (scratch / ".limits").write_text("\n".join(limits), "utf-8")
         arguments = [
             "build",
             kind,
@@ -87,6 +119,7 @@ def _build(source: Path, kind: str, index: str | None) -> Path:
             str(scratch),
             "--python",
             sys.executable,
+            *(["--build-constraints", ".limits"] if limits else []),
         ]
         run_uv(arguments, failure, scratch, index)
         return fetch(next(path for path in scratch.iterdir() if path.name[0] != "."), None)

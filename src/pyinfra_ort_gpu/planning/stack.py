@@ -1,6 +1,7 @@
 """Plans a stack that needs a new generation: the part of planning that uses the network."""
 
 from dataclasses import replace
+from functools import partial
 
 from packaging.version import Version
 
@@ -12,14 +13,18 @@ from ..model.stack import Lock
 from ..model.wheels import Catalog, Wheel
 from ..resolve import StackPlan, Supply, resolve_stack
 from ..resolve.drift import added_by_hand
+from ..resolve.model import Request
+from ..resolve.pythons import python_options
 from ..settings import HostSettings, StackSettings
 from ..support.once import once
 from . import builds, wheels
-from .application import fit_application
+from .application import as_answered
 from .c_api import c_api_files
-from .compile import Kind, Question
-from .packages import application_question, lock_stack
+from .compile import Kind, Question, solve
+from .packages import application_question, lock_stack, stack_question
 from .repository import carried_minors
+from .requirements import read_application
+from .steering import Steering
 
 
 class StackPlanner:
@@ -34,7 +39,8 @@ class StackPlanner:
         self.thorough = thorough
 
     def plan(self, supply: Supply) -> StackPlan:
-        named = self.settings.version.named or supply.application.ort.named
+        application = supply.application
+        named = self.settings.version.named or application.ort.named or application.gpu.named
         supply = replace(supply, catalog=_catalog(self.settings.index_url, named))
         findings: list[Finding] = []
         if self.thorough:
@@ -50,15 +56,14 @@ class StackPlanner:
             return plan
         question = self._question(plan, supply)
         if supply.application.lines:
-            ceiling = f"onnxruntime-gpu<={plan.spec.wheel.build.version}"
-            question = replace(question, constraints=(*question.constraints, ceiling))
-            if plan.spec.wheel.source != "index":
-                question = replace(question, excludes=(*question.excludes, "onnxruntime-gpu"))
-            supply, fitted = fit_application(question, supply, self._resolve)
-            plan = self._resolve(supply)
-            if plan.action == "refuse":
+            asked = partial(self._asked, supply)
+            fitted = Steering(self._resolve, asked, self._pythons(plan, supply)).fit()
+            plan, supply = fitted.plan, fitted.supply
+            if not fitted.usable or not plan.spec:
                 return plan
-            question = replace(self._question(plan, supply), constraints=fitted.constraints)
+            question = as_answered(fitted)
+            if not self.thorough and plan.spec.wheel.source == "index":
+                solve(stack_question(plan.spec, question, supply.brought, None, {}))
         if not self.thorough or not plan.spec:
             return plan
         if plan.spec.wheel.recipe and not (
@@ -67,6 +72,33 @@ class StackPlanner:
             builds.shared_build(builds.build_key(self.host, plan)).expected.add(self.host.name)
             return plan  # it is locked once the controller has the wheel
         return self._locked(plan, supply, question)
+
+    def _pythons(self, plan: StackPlan, supply: Supply) -> list[Version]:
+        """List the Pythons to try: the plan's, the host's others, then the nearest standalone."""
+        assert plan.spec
+        first = plan.spec.python.version
+        request = Request(self.host, self.settings, supply, plan.target, None)
+        options = sorted(
+            python_options(request, standalone=True),
+            key=lambda p: (p.standalone, abs(p.version.minor - first.minor), p.version < first),
+        )
+        return list(dict.fromkeys([first, *(option.version for option in options)]))
+
+    def _asked(self, supply: Supply, python: Version) -> tuple[Supply, Question] | None:
+        """Pose the application's question for one Python, if a stack can have that Python."""
+        # The pins of ONNX Runtime may have markers, which were read for a guess of the Python.
+        settings = self.settings
+        own = read_application(settings.requirements, self.host.arch, python, settings.extras)
+        application = replace(supply.application, ort=own.ort, cpu=own.cpu, gpu=own.gpu)
+        for each in (application, supply.application):
+            supply = replace(supply, application=each, python=python)
+            plan = self._resolve(supply)
+            if plan.spec and plan.spec.python.version == python:
+                question = self._question(plan, supply)
+                if plan.spec.wheel.source != "index":
+                    question = replace(question, excludes=(*question.excludes, "onnxruntime-gpu"))
+                return supply, question
+        return None
 
     def _resolve(self, supply: Supply) -> StackPlan:
         """Resolve, and again whenever the choice rests on a wheel that has yet to be inspected."""
@@ -100,9 +132,9 @@ class StackPlanner:
         question = application_question(supply.application, kind, self.settings.index_url)
         manifest = plan.installed and plan.installed.manifest
         if manifest and not self.settings.upgrade:
-            return replace(
-                question, preferred=tuple((p.name, p.version) for p in manifest.lock.packages)
-            )
+            # ONNX Runtime is left to move, so that the answer shows the newest that is allowed.
+            kept = (p for p in manifest.lock.packages if p.name != "onnxruntime-gpu")
+            return replace(question, preferred=tuple((p.name, p.version) for p in kept))
         return question
 
     def _locked(self, plan: StackPlan, supply: Supply, question: Question) -> StackPlan:
@@ -134,7 +166,8 @@ class StackPlanner:
             url = wheels.wheel_file(
                 plan.spec.wheel, self.settings.wheel, self.shared.wheel_mirror
             ).as_uri()
-        lock = lock_stack(plan.spec, question, supply.application, supply.brought, url, by_hand)
+        question = stack_question(plan.spec, question, supply.brought, url, by_hand)
+        lock = lock_stack(plan.spec, question, supply.application, by_hand)
         return replace(lock, extras=c_api_files(plan, self.shared.wheel_mirror))
 
 

@@ -1,10 +1,12 @@
 """Runs the controller's uv."""
 
 import os
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from ..explain.failures import explain_failure
@@ -34,7 +36,28 @@ def run_program(
         raise FindingError(*explain_failure(failure, str(fault))) from None
     if result.returncode:
         output = result.stdout.decode("utf-8", "replace")
+        failure = _build_failure(output) or failure
         raise FindingError(*explain_failure(failure, output, ("download-failed", "disk-full")))
+
+
+def _build_failure(output: str) -> Finding | None:
+    """Recognise a source package that does not build, and say what it needs if uv can tell."""
+    if not (
+        failed := re.search(r"Failed to build `(?:[^`]*/)?([^`/]+?)(?:(?:==|-)\d[^`/]*)?`", output)
+    ):
+        return None
+    name = canonicalize_name(failed[1])
+    message = f"{name} comes as a source package, and it does not build."
+    remedy = f"Pin a release of {name} that has a wheel, or name a wheel of it in ort_requirements."
+    if not (hint := re.search(r'extra-build-dependencies]\s*\S+ = \["(\S+)"]', output)):
+        return error("unresolvable", message, remedy)
+    # No package has the name of this module, and setuptools has since dropped it.
+    tool = "setuptools<81" if hint[1] == "pkg_resources" else hint[1]
+    remedy = (
+        "Put this in a pyproject.toml beside the requirements file, or for a list in the folder "
+        f'that you run in:\n[tool.uv.extra-build-dependencies]\n{name} = ["{tool}"]'
+    )
+    return Finding("unresolvable", "error", message, remedy, "no-module")
 
 
 def run_uv(arguments: Sequence[str], failure: Finding, cwd: Path, index: str | None = None) -> None:

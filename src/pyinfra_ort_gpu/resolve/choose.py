@@ -92,10 +92,9 @@ def _as_pinned(request: Request, wheel: Wheel) -> bool:
 
 
 def allowed(request: Request, wheel: Wheel) -> bool:
-    version = wheel.build.version
-    return request.settings.version.allows(version) and request.supply.application.ort.allows(
-        version
-    )
+    version, supply = wheel.build.version, request.supply
+    pinned = request.settings.version.allows(version) and supply.application.ort.allows(version)
+    return pinned and not (supply.ceiling and version > supply.ceiling)
 
 
 def _choose(

@@ -1,15 +1,17 @@
 """Where a wheel's CUDA libraries come from, and which minor."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from packaging.version import Version
 
 from ..catalog.cuda import gpu_family
 from ..model.host import Host, Toolkit
 from ..model.nvidia import cuda_libraries
-from ..model.stack import CudaChoice, CudaSource
+from ..model.stack import CudaChoice, CudaSource, Spec
 from ..model.wheels import OrtBuild
 from ..support.versions import minor
+from .demands import used_libraries
 from .model import Blocker, Request
 
 
@@ -27,7 +29,7 @@ def choose_cuda(
         choice = _CHOOSERS[source](request, build, kept if kept and kept.source == source else None)
         if isinstance(choice, CudaChoice):
             notes = [f"CUDA comes from {source}, because {blocker.found}." for blocker in passed]
-            return choice, notes
+            return replace(choice, libraries=used_libraries(request, build.cuda.major)), notes
         passed.append(choice)
     return passed[-1]
 
@@ -35,6 +37,11 @@ def choose_cuda(
 def cuda_sonames(build: OrtBuild) -> set[str]:
     own = {name for name in build.libraries if not name.startswith("libcudnn")}
     return own | set(cuda_libraries(build.cuda.major))
+
+
+def toolkit_sonames(spec: Spec) -> set[str]:
+    """Return the CUDA libraries that a stack must have, for ONNX Runtime and the application."""
+    return cuda_sonames(spec.wheel.build) | set(spec.cuda.libraries)
 
 
 def package_folder(host: Host, cuda: Version) -> str:
@@ -132,14 +139,16 @@ def _toolkits(request: Request, build: OrtBuild, kept: CudaChoice | None) -> lis
 
 def _existing(request: Request, build: OrtBuild, kept: CudaChoice | None) -> CudaChoice | Blocker:
     home = request.settings.cuda_home
+    used = set(used_libraries(request, build.cuda.major))
     for toolkit in _toolkits(request, build, kept):
-        if not home or home in toolkit.asked:
+        if (not home or home in toolkit.asked) and used <= toolkit.libraries:
             return CudaChoice(toolkit.version, "existing", toolkit.folders)
     described = [
         f"{toolkit.version} in {toolkit.home}"
         + (f" without {', '.join(sorted(missing))}" if missing else "")
         for toolkit in request.host.toolkits
-        for missing in [set(cuda_libraries(toolkit.version.major)) - toolkit.libraries]
+        for further in [used if toolkit.version.major == build.cuda.major else ()]
+        for missing in [{*cuda_libraries(toolkit.version.major), *further} - toolkit.libraries]
     ]
     where = f" in {home}" if home else ""
     found = f"the host has {'; '.join(described) or 'no toolkit'}, and none{where}"
@@ -158,9 +167,9 @@ def _packages(request: Request, build: OrtBuild, kept: CudaChoice | None) -> Cud
         )
     for toolkit in _toolkits(request, build, kept):
         in_use = kept and kept.folders == toolkit.folders
-        if toolkit.home.startswith("/usr/local/cuda-") and (
-            in_use or toolkit.version >= build.cuda
-        ):
+        whole = host.root or {*used_libraries(request, build.cuda.major)} <= toolkit.libraries
+        recent = toolkit.version >= build.cuda
+        if toolkit.home.startswith("/usr/local/cuda-") and (in_use or recent) and whole:
             return CudaChoice(toolkit.version, "packages", toolkit.folders)
     remedy = "Use ort_cuda_source=wheels."
     repository = request.platform and request.platform.repository

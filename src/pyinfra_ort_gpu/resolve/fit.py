@@ -14,6 +14,7 @@ from ..support.tags import wheel_glibc
 from .build import build_blockers
 from .cuda import choose_cuda
 from .cudnn import choose_cudnn
+from .demands import unmet
 from .extras import choose_c_api, choose_tensorrt
 from .kernels import architecture, code_for, kernels_for
 from .model import Blocker, Fit, Kernels, Request
@@ -54,6 +55,7 @@ def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fi
         request.settings.system_site_packages,
         c_api,
         tensorrt,
+        request.supply.application.pins,
     )
     return Fit(spec, _kernels(request, build), notes, tuple(_warnings(spec)))
 
@@ -72,6 +74,8 @@ def _libraries(
     if unserved := _unserved(request, build):
         on_jetson = choose_cuda(request, build, None) if request.jetpack else None
         return [unserved, on_jetson] if isinstance(on_jetson, Blocker) else [unserved]
+    if unshared := unmet(request, build):
+        return unshared
     chosen = choose_cuda(request, build, kept.cuda if kept else None)
     if isinstance(chosen, Blocker):
         return [chosen]
@@ -186,8 +190,15 @@ def _no_python(request: Request, offered: list[Version]) -> Blocker:
         what = f"Python {offered[-1]} or older"
     else:
         what = f"Python {offered[0]} or newer" if offered else "a free-threaded Python"
+    if required := request.supply.application.python:
+        found = f"the project asks for Python {required}"
+        found += f", and ort_python is {wanted}" if wanted else ""
+        remedy = "Make ort_python, the project's Python and any pin of ONNX Runtime agree."
+        return Blocker("python-unavailable", "need", what, remedy, found)
     if wanted:
         return Blocker("no-wheel", "need", what, found=f"ort_python is {wanted}")
+    if chosen := request.supply.python:
+        return Blocker("no-wheel", "need", what, found=f"the application gets {chosen}")
     remedy = "Name one in ort_python; a standalone one is fetched if the host lacks it."
     found = f"the host has {', '.join(map(str, have)) or 'none'}"
     return Blocker("python-unavailable", "need", what, remedy, found)

@@ -12,7 +12,7 @@ from ..catalog.platforms import Platform, find_platform
 from ..model.findings import Finding, HostFindings
 from ..model.host import Gpu, Host
 from ..model.stack import InstalledStack, Lock, Spec
-from ..model.wheels import Catalog, Wheel
+from ..model.wheels import Catalog, Uses, Wheel
 from ..settings import HostSettings, StackSettings
 from ..support.versions import Wanted
 from .system_model import SystemPlan
@@ -30,6 +30,26 @@ class Application:
     ort: Wanted = Wanted()  # its own pin of onnxruntime
     constraints: tuple[str, ...] = ()
     hashes: tuple[tuple[str, str], ...] = ()  # a package's name, and a hash that it may have
+    cpu: Wanted = Wanted()  # the part of `ort` that pins the CPU package
+    gpu: Wanted = Wanted()  # and the rest
+    pins: str = ""  # a digest of the lines that `ort` was read from
+    python: Wanted = Wanted()  # the Pythons that a project allows
+    config: str = ""  # a pyproject.toml that holds the project's settings for uv
+    notes: tuple[Finding, ...] = ()  # on what was left out
+    former_digest: str = ""  # as releases that passed over hidden files had it
+    hidden: tuple[tuple[str, str], ...] = ()  # the path and the hash of each such file
+
+
+@dataclass(frozen=True)
+class Demand:
+    """One of the application's packages, and what its binaries use."""
+
+    name: str
+    version: str
+    uses: Uses
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +60,7 @@ class Brought:
     major: int
     cuda: Version | None  # the minor, if it brings the runtime
     cudnn: Version | None
+    wheels: frozenset[str] = frozenset()  # their names
 
 
 @dataclass(frozen=True)
@@ -53,6 +74,9 @@ class Supply:
     absent: tuple[Wheel, ...] = ()  # their files turned out not to exist
     repository: tuple[Version, ...] | None = None  # the minors in NVIDIA's repository, once read
     brought: Brought | None = None
+    demands: tuple[Demand, ...] | None = None  # None: the application's wheels have not been read
+    ceiling: Version | None = None  # the newest release that the packages which need ORT allow
+    python: Version | None = None  # the one for which the application's packages were chosen
     locked: Spec | None = None  # a lock file's, which outranks what is installed
     held: Spec | None = None  # after a rollback: its C API and TensorRT outrank the settings
 

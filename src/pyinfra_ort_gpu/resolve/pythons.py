@@ -1,9 +1,12 @@
 """The interpreters that a stack may use."""
 
+from functools import cache
+
 from packaging.version import Version
 
 from ..model.host import Host
 from ..model.stack import PythonChoice
+from ..support.versions import Wanted
 from .model import Request
 
 # What python-build-standalone publishes, newest first. Only those with an ORT wheel are chosen.
@@ -12,6 +15,22 @@ _STANDALONE = tuple(Version(f"3.{number}") for number in range(20, 7, -1))
 
 def python_options(request: Request, standalone: bool) -> list[PythonChoice]:
     """List interpreters, best first: the stack's, the host's, packaged and standalone ones."""
+    supply = request.supply
+    return [
+        option
+        for option in _options(request, standalone)
+        if supply.python in (None, option.version)
+        and _admits(supply.application.python, option.version)
+    ]
+
+
+@cache
+def _admits(required: Wanted, python: Version) -> bool:
+    """Say whether a project allows any patch release of a Python. Hosts are known by the minor."""
+    return any(required.allows(Version(f"{python}.{patch}")) for patch in range(30))
+
+
+def _options(request: Request, standalone: bool) -> list[PythonChoice]:
     host, wanted = request.host, request.settings.python
     if isinstance(wanted, str):
         return [PythonChoice(p.version, p.path) for p in host.pythons if p.asked == wanted]

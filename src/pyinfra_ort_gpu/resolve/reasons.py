@@ -69,6 +69,8 @@ def why_this(request: Request, fit: Fit) -> list[str]:
         and not request.kept
     ):
         reasons.append(f"Python {spec.python.version} comes from the distribution's packages.")
+    if further := ", ".join(spec.cuda.libraries):
+        reasons.append(f"The application also uses {further}.")
     if brought := request.supply.brought:
         reasons.append(f"CUDA and cuDNN are the ones that {brought.by} brings.")
     elif spec.cudnn.folder:
@@ -113,8 +115,10 @@ def refusal(request: Request, choice: Choice) -> list[Finding]:
 
 def _nothing_allowed(request: Request) -> str:
     pins = [f"ort_version={request.settings.version}"] if request.settings.version else []
-    if pin := request.supply.application.ort:
-        pins.append(f"onnxruntime{pin} in ort_requirements")
+    if pin := request.supply.application.gpu:  # one of the CPU package would have yielded
+        pins.append(f"onnxruntime-gpu{pin} in ort_requirements")
+    if ceiling := request.supply.ceiling:
+        pins.append(f"onnxruntime-gpu<={ceiling}, which a requirement needs")
     if own := request.supply.own_wheel:
         return f"ort_wheel is release {own.build.version}, against {' and '.join(pins)}."
     where = f"JetPack {request.jetpack.version}" if request.jetpack else request.host.arch

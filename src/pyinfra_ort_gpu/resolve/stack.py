@@ -9,10 +9,11 @@ from ..model.host import Host
 from ..model.manifest import newer_manifest
 from ..model.stack import Spec
 from ..settings import StackSettings
+from ..support.versions import Wanted
 from . import drift, reasons
-from .choose import choose
 from .fit import fit_wheel
 from .model import Fit, Request, StackPlan, Supply
+from .pins import choose_by_pins
 from .pythons import python_options
 from .target import find_target
 
@@ -34,7 +35,7 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
         return replace(plan, findings=causes_first(findings), settled=True)
 
     if installed and current and drift.is_held(installed, settings, supply):
-        settings, supply = drift.held_to(current, settings, supply)
+        settings, supply = _held_to(current, settings, supply)
         plan = replace(plan, held=True)
         findings.append(
             warning(
@@ -45,7 +46,7 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
         )
     kept = supply.locked or (None if settings.upgrade else current)
     request = Request(host, settings, supply, target, kept)
-    choice = choose(request)
+    choice, notes = choose_by_pins(request)
     findings += drift.drift_findings(installed) if installed else []
     if not (fit := choice.best):
         return replace(plan, findings=causes_first(findings + reasons.refusal(request, choice)))
@@ -56,6 +57,7 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
         why.insert(0, "The installed stack still fits.")
     else:
         plan = replace(plan, action="install")
+        findings += notes
         if current:
             why.insert(0, f"It changes: {', '.join(drift.changes(current, fit.spec))}.")
             findings += _no_longer_fits(request, current)
@@ -70,6 +72,15 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
         kernels=fit.kernels,
         reasons=tuple(why or ["It is the newest release that the settings allow."]),
         findings=causes_first(findings),
+    )
+
+
+def _held_to(spec: Spec, settings: StackSettings, supply: Supply) -> tuple[StackSettings, Supply]:
+    """Set aside, with the settings, all that the present application asks for."""
+    settings, supply = drift.held_to(spec, settings, supply)
+    application = replace(supply.application, python=Wanted(), cpu=Wanted(), pins=spec.pins)
+    return settings, replace(
+        supply, application=application, demands=None, ceiling=None, python=None
     )
 
 
@@ -98,7 +109,7 @@ def _obstacles(host: Host, settings: StackSettings) -> Iterator[Finding]:
 
 def _no_longer_fits(request: Request, current: Spec) -> list[Finding]:
     """Report a change of the host, as opposed to the settings, that forces a new generation."""
-    settings, supply = drift.held_to(current, request.settings, request.supply)
+    settings, supply = _held_to(current, request.settings, request.supply)
     request = replace(request, settings=settings, supply=supply, kept=current)
     fit = fit_wheel(request, current.wheel, python_options(request, standalone=True))
     if isinstance(fit, Fit):

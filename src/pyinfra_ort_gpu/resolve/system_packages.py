@@ -9,7 +9,7 @@ from ..catalog.platforms import companion_libraries, cuda_package
 from ..model.host import Host
 from ..model.nvidia import cudnn_libraries
 from ..model.stack import Spec
-from .cuda import cuda_sonames
+from .cuda import toolkit_sonames
 from .extras import tensorrt_packages, tensorrt_sonames
 from .model import StackPlan, platform_of
 from .system_model import Need, Package
@@ -22,7 +22,7 @@ def spec_packages(host: Host, spec: Spec) -> tuple[Package, ...]:
     """Return all that the spec takes from the host's package manager, installed or not."""
     packages = []
     if spec.cuda.source in ("packages", "jetpack"):
-        sonames = [*sorted(cuda_sonames(spec.wheel.build)), *companion_libraries(spec.cuda.version)]
+        sonames = [*sorted(toolkit_sonames(spec)), *companion_libraries(spec.cuda.version)]
         packages += [Package(cuda_package(soname, spec.cuda.version)) for soname in sonames]
         if spec.cuda.source == "jetpack":
             packages.append(_cudnn_package(spec))
@@ -76,7 +76,7 @@ def _cuda(host: Host, stack: StackPlan, record: SystemRecord) -> Iterator[_Part]
         return
     toolkit = next((each for each in host.toolkits if each.folders[0] == cuda.folders[0]), None)
     present = toolkit.libraries if toolkit else frozenset()
-    missing = sorted(cuda_sonames(stack.spec.wheel.build) - present)
+    missing = sorted(toolkit_sonames(stack.spec) - present)
     # Someone else's toolkit is not added to for the sake of what a stack may never load.
     completing = bool(missing) or (toolkit and toolkit.home in record.toolkits)
     gone = [path.rpartition("/")[2] for path in stack.installed.gone] if stack.installed else []

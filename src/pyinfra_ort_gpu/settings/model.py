@@ -73,6 +73,9 @@ class StackSettings:
     requirements: tuple[str, ...] | Path = setting(
         values.requirements, (), "The application's packages", "content"
     )
+    extras: tuple[str, ...] = setting(
+        values.extras, (), "The project's extras and dependency groups", "content"
+    )
     system_site_packages: bool = setting(
         flag, False, "Expose the distribution's modules", "content"
     )

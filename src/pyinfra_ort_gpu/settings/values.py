@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import get_args
 from urllib.parse import quote, urlsplit
 
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from ..catalog.cuda import cuda_minors
@@ -244,6 +245,13 @@ def requirements(value: object) -> tuple[str, ...] | Path:
             return path
         expected += f"; there is none at {path}"
     raise ValueError(expected)
+
+
+def extras(value: object) -> tuple[str, ...]:
+    names = _several(value)
+    if not all(isinstance(name, str) and _NAME.fullmatch(name) for name in names):
+        raise ValueError('names of extras or dependency groups, such as ["cuda"]')
+    return tuple(sorted({canonicalize_name(str(name)) for name in names}))
 
 
 def _several(value: object) -> list[object]:

@@ -18,6 +18,7 @@ from ...model.findings import FindingError, error
 from ...model.wheels import OrtBuild, WheelFile
 from ...onhost.elf import Elf, read_elf
 from ...support.local import scratch_dir, sha256_file
+from ..cuda import cuda_of_ptx
 
 _CUDA_PROVIDER = "libonnxruntime_providers_cuda.so"
 _TENSORRT_PROVIDER = "libonnxruntime_providers_tensorrt.so"
@@ -25,9 +26,6 @@ _PYTHON_MODULE = "onnxruntime_pybind11_state"
 _C_LIBRARY = "libonnxruntime.so"
 
 _SONAME = re.compile(nvidia.pattern(nvidia.LIBRARIES, nvidia.CUDNN) + r"\.so(\.\d+)+")
-
-# Elsewhere PTX x.y came with CUDA (x + 4).y.
-_CUDA_OF_PTX = {"6.3": "10.0", "6.4": "10.1", "6.5": "10.2", "8.7": "12.8", "8.8": "12.9"}
 
 
 class _UnusableError(Exception):
@@ -141,8 +139,8 @@ def _built_with(
         clues.append(f"{linked.major}.{linked.minor}")
     for elf in loaded:
         clues += re.findall(r"/cuda-(\d+\.\d+)", ":".join(elf.rpath + elf.runpath))
-    if isa := provider.ptx_isa and Version(provider.ptx_isa):
-        clues.append(_CUDA_OF_PTX.get(str(isa), f"{isa.major + 4}.{isa.minor}"))
+    if provider.ptx_isa:
+        clues.append(cuda_of_ptx(provider.ptx_isa))
     if linked:
         clues.append(f"{linked.major}.0")
     for clue in map(Version, clues):

@@ -1,0 +1,35 @@
+"""Turns the files that projects have into lines of a requirements file. It needs no network."""
+
+from pathlib import Path
+
+from .conda import read_environment
+from .locks import read_pylock, read_uv_lock
+from .model import Project, bad, text_of, unknown_extras
+from .pyproject import build_settings, read_pyproject
+
+
+def read_project(given: tuple[str, ...] | Path, extras: tuple[str, ...]) -> Project:
+    """Read `ort_requirements`. A file's name says what kind it is."""
+    if not isinstance(given, Path):
+        unknown_extras("a list of requirements", extras, ())
+        return Project(Path.cwd(), given, settings=build_settings(Path.cwd()))
+    name = given.name.lower()
+    if name.endswith((".yml", ".yaml")):
+        read = read_environment
+    elif name.endswith("uv.lock"):
+        read = read_uv_lock
+    elif name.endswith(".toml"):
+        read = read_pylock if name.startswith("pylock") else read_pyproject
+    else:
+        read = read_requirements
+    try:
+        return read(given, extras)
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as fault:
+        reason = {KeyError: f"it lacks {fault}", RecursionError: "it is nested too deeply"}
+        message = f"{given} is not a valid file of its kind: {reason.get(type(fault), fault)}."
+        raise bad(message, "Mend it.") from None
+
+
+def read_requirements(path: Path, extras: tuple[str, ...]) -> Project:
+    unknown_extras(path, extras, ())
+    return Project(path.parent, (text_of(path),), settings=build_settings(path.parent))

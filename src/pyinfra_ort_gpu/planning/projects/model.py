@@ -1,0 +1,84 @@
+"""A project's requirements, whichever kind of file they came from."""
+
+import json
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
+
+from ...catalog.tables import parse_toml
+from ...model.findings import Finding, FindingError, error
+from ...support.text import read_text, redact
+from ...support.versions import Wanted
+
+LARGEST = 32 << 20  # bytes; the locks of the largest projects have a tenth of that
+# uv's settings that bear only on how source packages are built.
+BUILD_SETTINGS = ("extra-build-dependencies", "build-constraint-dependencies")
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path  # where its relative paths start
+    lines: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+    python: Wanted = Wanted()
+    settings: dict[str, Any] = field(default_factory=dict)  # as under `tool.uv`
+    indexed: tuple[str, ...] = ()  # the requirements for which `settings` names an index
+    notes: tuple[Finding, ...] = ()
+
+    @property
+    def config(self) -> str:
+        """The pyproject.toml from which uv reads the settings."""
+        project = {"name": "ort-gpu-stack", "version": "0", "dependencies": self.indexed}
+        tables = {"tool": {"uv": self.settings}} | ({"project": project} if self.indexed else {})
+        return tomli_w.dumps(tables) if self.settings else ""
+
+    @property
+    def identity(self) -> list[str]:
+        """What, besides the lines, can change the packages that are chosen."""
+        chosen = {key: value for key, value in self.settings.items() if key not in BUILD_SETTINGS}
+        return [redact(json.dumps(chosen, sort_keys=True, default=str))] if chosen else []
+
+
+def bad(message: str, remedy: str) -> FindingError:
+    return FindingError(error("bad-setting", redact(message), remedy))
+
+
+def text_of(path: Path) -> str:
+    try:
+        if path.stat().st_size > LARGEST:
+            raise bad(f"{path} is larger than {LARGEST >> 20} MB.", "Name a list of requirements.")
+        return read_text(path)
+    except OSError as fault:
+        raise bad(f"Cannot read {path}: {fault.strerror}.", "Mend the path.") from None
+
+
+def toml_of(path: Path) -> dict[str, Any]:
+    return parse_toml(text_of(path))
+
+
+def texts(value: object, what: str) -> list[str]:
+    """Check a list of text, since a lone string would otherwise be read letter by letter."""
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError(f"{what} is not a list of text")
+    return value
+
+
+def required_python(table: dict[str, Any]) -> Wanted:
+    return Wanted(str(SpecifierSet(table.get("requires-python", ""))))
+
+
+def marked(line: str, *markers: Marker | str | None) -> str:
+    """Add to a requirement without markers those that must all hold."""
+    joined = " and ".join(f"({marker})" for marker in markers if marker)
+    return f"{line} ; {Marker(joined)}" if joined else line
+
+
+def unknown_extras(source: object, extras: Iterable[str], known: Collection[str]) -> None:
+    if unknown := ", ".join(name for name in extras if name not in known):
+        has = ", ".join(sorted(known)) or "no extras or groups"
+        raise bad(f"ort_extras names {unknown}, and {source} has {has}.", "Mend ort_extras.")

@@ -1,0 +1,113 @@
+"""Finds the Python for which the application's packages can be had."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from ..catalog.index import list_wheels
+from ..model.findings import FindingError
+from ..resolve import StackPlan, Supply
+from ..support.once import once
+from ..support.tags import supported_tags
+from .application import Fitted, Fitter
+from .compile import Question, solve
+
+
+class Steering:
+    """Tries the resolver's own choice of Python first, and then the others, nearest first.
+
+    `asked` gives the supply and the question for one Python, or None if no stack can have it.
+    """
+
+    def __init__(
+        self,
+        resolve: Callable[[Supply], StackPlan],
+        asked: Callable[[Version], tuple[Supply, Question] | None],
+        pythons: list[Version],
+    ) -> None:
+        self.resolve = resolve
+        self.asked = asked
+        self.pythons = pythons
+
+    def fit(self) -> Fitted:
+        """Return the first fit. Raises the first Python's findings if none has the packages."""
+        failure: FindingError | None = None
+        binary: tuple[str, ...] = ()  # packages that are not to be built again for each Python
+        compiled: tuple[Supply, Question] | None = None
+        why, tried = "", []
+        for python in self.pythons:
+            if not (found := self.asked(python)):
+                continue
+            tried.append(python)
+            try:
+                unbuilt = self._unbuilt(replace(found[1], binary=binary))
+                if not unbuilt:
+                    return _because(self._fitted(*found), why)
+                compiled, binary = compiled or found, (*binary, *unbuilt)
+                why = why or f"{', '.join(unbuilt.values())} has no wheel for Python {python}"
+            except FindingError as refusal:
+                if refusal.findings[0].code != "unresolvable":
+                    raise
+                failure = failure or refusal
+                binary += tuple(re.findall(r"Failed to build `([\w.-]+)==", str(refusal)))
+                why = why or f"the requirements cannot be met on Python {python}"
+        if compiled:
+            return self._fitted(*compiled)
+        assert failure
+        first, *rest = failure.findings
+        if others := ", ".join(map(str, sorted(tried[1:]))):
+            first = replace(first, message=f"{first.message}\nPython {others} did no better.")
+        elif not first.kind:
+            advice = "Another Python may do, if ort_python and the project allow one."
+            first = replace(first, remedy=f"{first.remedy} {advice}")
+        raise FindingError(first, *rest)
+
+    def _fitted(self, supply: Supply, question: Question) -> Fitted:
+        """Fit one Python, or another if only that has a release of ORT for the packages' CUDA."""
+        fitter = Fitter(self.resolve, supply)
+        first = fitter.ask(question)
+        if not first.plan.spec:
+            free = self.resolve(replace(first.supply, python=None, ceiling=None))
+            if free.spec and (found := self.asked(free.spec.python.version)):
+                try:
+                    if not self._unbuilt(found[1]):
+                        other = Fitter(self.resolve, found[0]).fit(found[1])
+                        if other.usable:
+                            old = question.kind.python
+                            return _because(other, f"no release for {old} has the packages' CUDA")
+                except FindingError as refusal:
+                    if refusal.findings[0].code != "unresolvable":
+                        raise
+        return fitter.fit(question)
+
+    def _unbuilt(self, question: Question) -> dict[str, str]:
+        """Name the packages that the host would compile, although another Python has a wheel."""
+        kind = question.kind
+        others = [python for python in self.pythons if python != kind.python]
+        tags = {tag for python in others for tag in supported_tags(python, kind.arch, kind.glibc)}
+        tags -= set(supported_tags(kind.python, kind.arch, kind.glibc))
+        return {
+            package["name"]: f"{package['name']} {package['version']}"
+            for package in solve(question)
+            if "sdist" in package
+            and not package.get("wheels")
+            and any(
+                tags & parse_wheel_filename(name)[3]
+                for name in _wheels(package["name"], Version(package["version"]), question.index)
+            )
+        }
+
+
+@once
+def _wheels(name: str, version: Version, index: str | None) -> list[str]:
+    return [wheel.file.filename for wheel in list_wheels(name, index) if wheel.version == version]
+
+
+def _because(fitted: Fitted, why: str) -> Fitted:
+    if not why:
+        return fitted
+    reason = f"It takes Python {fitted.question.kind.python}, because {why}."
+    return replace(fitted, plan=replace(fitted.plan, reasons=(*fitted.plan.reasons, reason)))
