@@ -70,11 +70,13 @@ class Handler(BaseHTTPRequestHandler):
         if self.path not in server.pages:
             return self.send_error(404)
         content_type, body = server.pages[self.path]
-        start = int(wanted[len("bytes=") : -1]) if wanted and server.ranges else 0
+        partial = wanted and server.ranges
+        first, _, last = (wanted.removeprefix("bytes=") if partial else "0-").partition("-")
+        start = int(first)
         if start and start >= len(body):
             return self.send_error(416)
-        body = body[start:]
-        self.send_response(206 if start else 200)
+        body = body[start : int(last) + 1 if last else None]
+        self.send_response(206 if partial else 200)
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

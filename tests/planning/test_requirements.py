@@ -1,16 +1,25 @@
 """Reading `ort_requirements`, and fitting a stack around what it brings."""
 
+import hashlib
 from dataclasses import replace
 
 import pytest
 from packaging.version import Version
 
+from lab.wheels import build
 from pyinfra_ort_gpu.catalog.store import load_catalog
 from pyinfra_ort_gpu.model.findings import FindingError
+from pyinfra_ort_gpu.model.stack import Lock
+from pyinfra_ort_gpu.planning.host import local_supply
 from pyinfra_ort_gpu.planning.requirements import read_application
+from pyinfra_ort_gpu.planning.sources import local_artifact
 from pyinfra_ort_gpu.resolve import Brought, Supply, resolve_stack
 from pyinfra_ort_gpu.settings import StackSettings
+from pyinfra_ort_gpu.support.once import Memo
+from pyinfra_ort_gpu.support.versions import Wanted
+from tests.planning.shelf import deployed
 from tests.resolve.hosts import described, errors, planned, versions
+from tests.resolve.test_installed import holding
 
 
 def read(given):
@@ -115,3 +124,67 @@ def test_a_password_in_an_include_is_not_shown():
     with pytest.raises(FindingError) as caught:
         read(("-c https://me:secret@example.com/pins.txt",))
     assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("lines", "settings", "release"),
+    [
+        (["onnxruntime==1.22.1", "onnxruntime-gpu==1.24.4"], {}, "1.24.4"),
+        (["onnxruntime==1.22.0"], {"version": "1.26"}, "1.26.0"),
+        (["onnxruntime==1.22.1"], {}, "1.22.0"),
+        (["onnxruntime==1.24.3"], {}, "1.24.4"),
+        (["onnxruntime~=1.10.0"], {"python": "3.10"}, "1.12.0"),
+    ],
+)
+def test_a_pin_of_the_cpu_package_yields_with_a_note(lines, settings, release):
+    given = StackSettings(**{key: Wanted(value) for key, value in settings.items()})
+    supply = Supply(load_catalog(), read(tuple(lines)))
+    plan = resolve_stack(described(gpus=["7.5"]), given, supply)
+    assert versions(plan)[0] == release
+    assert "requirement-adapted" in [finding.code for finding in plan.findings]
+    again = resolve_stack(holding(described(gpus=["7.5"]), plan.spec), given, supply)
+    assert (again.action, again.findings) == ("keep", ())
+
+
+def test_a_pin_with_a_twin_or_of_the_gpu_package_does_not_yield():
+    for line in ("onnxruntime==1.32.0", "onnxruntime-gpu==1.22.1"):
+        supply = Supply(load_catalog(), read((line,)))
+        plan = resolve_stack(described(driver="570.133.20"), StackSettings(), supply)
+        assert plan.action == "refuse"
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "app/pkg/.data").mkdir(parents=True)
+    (tmp_path / "app/pkg/__init__.py").write_text("")
+    (tmp_path / "app/pkg/.data/table").write_text("1")
+    return tmp_path / "app"
+
+
+def digest_on(host, project):
+    with Memo().active():
+        return local_supply(host, StackSettings(requirements=(str(project),))).application.digest
+
+
+def test_an_edit_in_a_hidden_folder_is_an_edit(project):
+    first = digest_on(described(), project)
+    for name in (".git/index", ".mypy_cache/a", ".env-3/pyvenv.cfg"):
+        (project / name).parent.mkdir()
+        (project / name).write_text("")
+    assert digest_on(described(), project) == first
+    (project / "pkg/.data/table").write_text("2")
+    assert digest_on(described(), project) != first
+
+
+def test_a_stack_whose_digest_left_out_hidden_files_stays_until_one_is_edited(project, tmp_path):
+    def sha256(text):
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    former = sha256(f"False {sha256('pkg/__init__.py ' + sha256(''))} []")
+    wheel = local_artifact(build(tmp_path, "app", "1", {"pkg/.data/table": "1"}))
+    plan = planned(described())
+    plan = replace(plan, spec=replace(plan.spec, application=former), lock=Lock((wheel,), wheel))
+    host = deployed(described(), plan)
+    assert digest_on(host, project) == former
+    (project / "pkg/.data/table").write_text("2")
+    assert digest_on(host, project) != former

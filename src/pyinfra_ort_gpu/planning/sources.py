@@ -4,10 +4,12 @@ Pure Python becomes a wheel here. Anything with compiled code stays a source pac
 the host can build it for itself.
 """
 
+import hashlib
 import shutil
 import sys
 import tarfile
 import zipfile
+from contextlib import suppress
 from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import Any
@@ -44,6 +46,11 @@ def build_sdist(sdist: Path, index: str | None, config: str) -> Artifact:
     name = _sdist_identity(sdist)[0]
     extra = _uv_settings(config).get("extra-build-dependencies", {})
     tools = [tool for key in extra if canonicalize_name(key) == name for tool in extra[key]]
+    # Building can take minutes, and every plan needs the result, so the cache notes which it was.
+    key = hashlib.sha256(repr((sha256_file(sdist), tools)).encode()).hexdigest()
+    note = cache_dir() / "built" / key
+    if note.is_file():
+        return local_artifact(note.resolve())
     if tools:
         sdist = _with_tools(sdist, [t["requirement"] if isinstance(t, dict) else t for t in tools])
     try:
@@ -52,7 +59,13 @@ def build_sdist(sdist: Path, index: str | None, config: str) -> Artifact:
         if refusal.findings[0].kind == "no-module":  # no host would have it either
             raise
         return local_artifact(sdist)  # the controller lacks a compiler, say; the host may have one
-    return local_artifact(wheel if wheel.name.endswith("-none-any.whl") else sdist)
+    result = wheel if wheel.name.endswith("-none-any.whl") else sdist
+    if cache_dir() in result.parents:
+        with suppress(OSError):
+            note.parent.mkdir(exist_ok=True)
+            note.unlink(missing_ok=True)
+            note.symlink_to(result)
+    return local_artifact(result)
 
 
 def _uv_settings(config: str) -> dict[str, Any]:

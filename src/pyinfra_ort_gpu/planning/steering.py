@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
@@ -36,6 +37,7 @@ class Steering:
         """Return the first fit. Raises the first Python's findings if none has the packages."""
         failure: FindingError | None = None
         binary: tuple[str, ...] = ()  # packages that are not to be built again for each Python
+        same: list[str] = []  # nor is an older release of them any better than a build
         compiled: tuple[Supply, Question] | None = None
         why, tried = "", []
         for python in self.pythons:
@@ -43,10 +45,13 @@ class Steering:
                 continue
             tried.append(python)
             try:
-                unbuilt = self._unbuilt(replace(found[1], binary=binary))
-                if not unbuilt:
-                    return _because(self._fitted(*found), why)
-                compiled, binary = compiled or found, (*binary, *unbuilt)
+                supply, question = found
+                constraints = (*question.constraints, *same)
+                question = replace(question, binary=binary, constraints=constraints)
+                if not (unbuilt := self._unbuilt(question)):
+                    return _because(self._fitted(supply, question), why)
+                compiled, binary = compiled or (supply, question), (*binary, *unbuilt)
+                same += unbuilt.values()
                 why = why or f"{', '.join(unbuilt.values())} has no wheel for Python {python}"
             except FindingError as refusal:
                 if refusal.findings[0].code != "unresolvable":
@@ -86,24 +91,28 @@ class Steering:
     def _unbuilt(self, question: Question) -> dict[str, str]:
         """Name the packages that the host would compile, although another Python has a wheel."""
         kind = question.kind
-        others = [python for python in self.pythons if python != kind.python]
-        tags = {tag for python in others for tag in supported_tags(python, kind.arch, kind.glibc)}
-        tags -= set(supported_tags(kind.python, kind.arch, kind.glibc))
-        return {
-            package["name"]: f"{package['name']} {package['version']}"
-            for package in solve(question)
-            if "sdist" in package
-            and not package.get("wheels")
-            and any(
-                tags & parse_wheel_filename(name)[3]
-                for name in _wheels(package["name"], Version(package["version"]), question.index)
-            )
-        }
+        unbuilt = {}
+        for package in solve(question):
+            name, version = release = package["name"], package.get("version", "0")
+            # One that the stack already holds is known to build.
+            if (
+                "sdist" in package
+                and not package.get("wheels")
+                and release not in question.preferred
+            ):
+                tags = _tags(name, Version(version), question.index)
+                served = {
+                    p for p in self.pythons if tags & {*supported_tags(p, kind.arch, kind.glibc)}
+                }
+                if served and kind.python not in served:
+                    unbuilt[name] = f"{name}=={version}"
+        return unbuilt
 
 
 @once
-def _wheels(name: str, version: Version, index: str | None) -> list[str]:
-    return [wheel.file.filename for wheel in list_wheels(name, index) if wheel.version == version]
+def _tags(name: str, version: Version, index: str | None) -> set[Tag]:
+    files = (wheel.file for wheel in list_wheels(name, index) if wheel.version == version)
+    return {tag for file in files for tag in parse_wheel_filename(file.filename)[3]}
 
 
 def _because(fitted: Fitted, why: str) -> Fitted:

@@ -26,9 +26,8 @@ def unmet(request: Request, build: OrtBuild) -> list[Blocker]:
                     f"Require a build of {demand.name} for {part} {ours}, "
                     "or give it a stack of its own."
                 )
-                blockers.append(
-                    Blocker("cuda-unavailable", "need", f"{part} {ours}", remedy, found)
-                )
+                what = f"{part} {ours}"
+                blockers.append(Blocker("cuda-unavailable", "need", what, remedy, found, True))
     return blockers
 
 

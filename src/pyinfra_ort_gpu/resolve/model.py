@@ -135,6 +135,7 @@ class Blocker:
     what: str
     remedy: str = ""
     found: str = ""  # what the host has instead
+    by_package: bool = False  # one of the application's packages objects, and not the host
 
 
 @dataclass(frozen=True)

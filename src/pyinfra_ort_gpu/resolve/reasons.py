@@ -91,14 +91,14 @@ def refusal(request: Request, choice: Choice) -> list[Finding]:
     if lost := choice.unbuilt or choice.lost:
         wheel, blockers = min(
             lost,
-            key=lambda entry: sum(_DISTANCE.get(blocker.code, 1) for blocker in entry[1]),
+            key=lambda entry: sum(_DISTANCE.get(b.code, 1) + 5 * b.by_package for b in entry[1]),
         )
         findings = [
             error(blocker.code, f"ORT {wheel.build.version} {clause(blocker)}.", blocker.remedy)
             for blocker in blockers
             if blocker.code != "no-wheel"
         ]
-        if all(blocker.code == "cuda-unavailable" for blocker in blockers):
+        if all(each.code == "cuda-unavailable" and not each.by_package for each in blockers):
             return findings  # the wheel fits; its libraries cannot be had
     details = why_others_lost(choice) or [_nothing_allowed(request)]
     source = request.settings.build_source

@@ -76,7 +76,8 @@ def _measure(wheel: zipfile.ZipFile) -> Uses:
             members.append(member)
     if not members:
         return Uses()
-    required, optional = _declared(wheel)
+    declared, optional = _declared(wheel)
+    required = {soname for _, soname in declared}
     largest = max(members, key=lambda member: member.file_size)
     if largest.file_size > _SAMPLED_FROM and nvidia.RUNTIME.stem in map(nvidia.stem, required):
         # Such a wheel, as torch's, brings all its libraries. That leaves the GPU code to learn.
@@ -90,7 +91,7 @@ def _measure(wheel: zipfile.ZipFile) -> Uses:
     if not named and not copies and not any(each.code_size for each in binaries):
         return Uses()
     # Code that finds a library by a name that it puts together shows it only among its extras.
-    named |= optional
+    named.update(soname for _, soname in optional)
     if "libcudnn" in copies and not any(stem.startswith("libcudnn_") for stem in copies):
         named.add(f"libcudnn.so.{copies.pop('libcudnn')}")  # it opens its parts from the stack
     named = {name for name in named if _SONAME.fullmatch(name) and nvidia.stem(name) not in copies}
@@ -99,7 +100,7 @@ def _measure(wheel: zipfile.ZipFile) -> Uses:
     # What is linked settles it. Names that are only opened may be tried in turn, so any will do.
     majors = _settled(each.linked & named for each in binaries)
     majors = majors or _settled(each.opened & named for each in binaries)
-    majors = majors or _settled([optional & named])
+    majors = majors or {major for major, _ in optional}
     code = _main_code(binaries)
     clues = [cuda_of_ptx(each.ptx_isa) for each in code if each.ptx_isa]
     if own := copies.get(nvidia.RUNTIME.stem):
@@ -156,12 +157,12 @@ def _sampled(stream: IO[bytes], linked: set[str]) -> _Binary:
     return _Binary("", frozenset(linked), frozenset(), (*targets[2],), (*targets[1],), isa, 1)
 
 
-def _declared(wheel: zipfile.ZipFile) -> tuple[set[str], set[str]]:
-    """Return the sonames of the NVIDIA wheels that it requires, and those that its extras name."""
+def _declared(wheel: zipfile.ZipFile) -> tuple[set[tuple[int, str]], set[tuple[int, str]]]:
+    """Return the CUDA major and soname of each library that it requires, then its extras'."""
     names = (name for name in wheel.namelist() if re.fullmatch(r"[^/]+-info/METADATA", name))
     metadata = BytesHeaderParser().parsebytes(b"".join(map(wheel.read, names)))
-    required: set[str] = set()
-    optional: set[str] = set()
+    required: set[tuple[int, str]] = set()
+    optional: set[tuple[int, str]] = set()
     for line in metadata.get_all("Requires-Dist", []):
         with suppress(InvalidRequirement):
             requirement = Requirement(str(line))
@@ -170,14 +171,14 @@ def _declared(wheel: zipfile.ZipFile) -> tuple[set[str], set[str]]:
     return required, optional
 
 
-def _sonames_in(requirement: Requirement) -> Iterator[str]:
+def _sonames_in(requirement: Requirement) -> Iterator[tuple[int, str]]:
     name = canonicalize_name(requirement.name)
     pinned = {re.split(r"\D", s.version)[0] for s in requirement.specifier if "<" not in s.operator}
     for major in nvidia.MAJORS[1:]:
         toolkit = name == "cuda-toolkit" and str(major) in pinned
         for library in nvidia.LIBRARIES:
             if name == library.wheel(major) or (toolkit and library.extra in requirement.extras):
-                yield library.soname(major)
+                yield major, library.soname(major)
 
 
 def _settled(binaries: Iterable[Iterable[str]]) -> set[int]:

@@ -1,6 +1,7 @@
 """Reads a conda environment.yml: its Python and its pip section."""
 
 import re
+from itertools import accumulate
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -11,14 +12,20 @@ from .model import Project, text_of, texts, unknown_extras
 from .pyproject import build_settings
 
 _PACKAGE = re.compile(r"\s*(?:\S+::)?([\w.-]+)\s*(.*)")
+# YAML is slow to parse, the more so the deeper it is nested.
+_LARGEST, _DEEPEST = 1 << 20, 20
 
 
 def read_environment(path: Path, extras: tuple[str, ...]) -> Project:
     import yaml
 
     unknown_extras(path, extras, ())
+    text = text_of(path, _LARGEST)
+    steps = (1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", text))
+    if max(accumulate(steps), default=0) > _DEEPEST:
+        raise ValueError(f"its brackets are nested more than {_DEEPEST} deep")
     try:
-        data = yaml.safe_load(text_of(path))
+        data = yaml.safe_load(text)
     except yaml.YAMLError as fault:
         raise ValueError(" ".join(str(fault).split())) from None
     if not isinstance(data, dict) or not isinstance(data.get("dependencies"), list):

@@ -34,7 +34,8 @@ class Project:
     def config(self) -> str:
         """The pyproject.toml from which uv reads the settings."""
         project = {"name": "ort-gpu-stack", "version": "0", "dependencies": self.indexed}
-        tables = {"tool": {"uv": self.settings}} | ({"project": project} if self.indexed else {})
+        uv = self.settings | {"workspace": {}}  # so that uv looks for none in the folders above
+        tables = {"tool": {"uv": uv}} | ({"project": project} if self.indexed else {})
         return tomli_w.dumps(tables) if self.settings else ""
 
     @property
@@ -48,10 +49,10 @@ def bad(message: str, remedy: str) -> FindingError:
     return FindingError(error("bad-setting", redact(message), remedy))
 
 
-def text_of(path: Path) -> str:
+def text_of(path: Path, largest: int = LARGEST) -> str:
     try:
-        if path.stat().st_size > LARGEST:
-            raise bad(f"{path} is larger than {LARGEST >> 20} MB.", "Name a list of requirements.")
+        if path.stat().st_size > largest:
+            raise bad(f"{path} is larger than {largest >> 20} MB.", "Name a list of requirements.")
         return read_text(path)
     except OSError as fault:
         raise bad(f"Cannot read {path}: {fault.strerror}.", "Mend the path.") from None
