@@ -50,13 +50,14 @@ CORE = (RUNTIME, BLAS, BLAS_LT, FFT, RAND, RTC, JIT_LINK)
 SPARSE = Library("libcusparse", "cusparse", "cusparse", "libcusparse", {13: "12"})
 SOLVER = Library("libcusolver", "cusolver", "cusolver", "libcusolver", {12: "11", 13: "12"})
 FATBIN = Library("libnvfatbin", "nvfatbin", "nvfatbin", "libnvfatbin")
+PROFILER = Library("libcupti", "cupti", "cuda-cupti", "cuda-cupti")
 _NPP_PARTS = ("c", "ial", "icc", "idei", "if", "ig", "im", "ist", "isu", "itc", "s")
 LIBRARIES = (
     *CORE,
     SPARSE,
     SOLVER,
     FATBIN,
-    Library("libcupti", "cupti", "cuda-cupti", "cuda-cupti"),
+    PROFILER,
     Library("libnvjpeg", "nvjpeg", "nvjpeg", "libnvjpeg"),
     *(Library("libnpp" + part, "npp", "npp", "libnpp") for part in _NPP_PARTS),
 )

@@ -28,7 +28,8 @@ class CudaChoice:
     source: CudaSource
     folders: tuple[str, ...] = ()  # on the host; none for wheels
     release: Version | None = None  # one release of the wheels, where a setting names it
-    libraries: tuple[str, ...] = ()  # further sonames, which the application uses
+    # Further sonames, which follow from the application. Older manifests do not list them.
+    libraries: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,11 @@ class Fitted:
     def usable(self) -> bool:
         return self.plan.action != "refuse"
 
+    @property
+    def faults(self) -> tuple[bool, int, bool]:
+        """What is wrong with it, the worst first. The last is two CUDAs among NVIDIA's wheels."""
+        return not self.usable, len(self.objections), len(_majors(self.versions)) > 1
+
 
 @dataclass(frozen=True)
 class Fitter:
@@ -58,7 +63,7 @@ class Fitter:
         best = last = self.ask(question)
         lowered: dict[str, str] = {}
         for _ in range(_ROUNDS):
-            if last.usable and (not best.usable or len(last.objections) < len(best.objections)):
+            if last.usable and last.faults < best.faults:
                 best = _with_reasons(last, lowered)
             if not (culprits := self._culprits(last)):
                 break
@@ -102,7 +107,8 @@ class Fitter:
         if brought and (demands is None or mixed):
             return _without(brought, "does not fit")
         if fitted.plan.spec or not (shared := self._shared(fitted.supply)):
-            return {demand.name: found.message for demand, found in fitted.objections.items()}
+            worst = "warning" if fitted.usable else "error"
+            return {d.name: f.message for d, f in fitted.objections.items() if f.severity == worst}
         major, cudnn = shared
         if brought and brought.major != major:
             return _without(brought, "does not serve every package")

@@ -142,7 +142,8 @@ def _artifact(package: dict[str, Any], question: Question) -> Artifact:
             else local_path(source["url"])
         )
         assert root
-        return build_project(root / source.get("subdirectory", ""), question.index, question.config)
+        folder = root / source.get("subdirectory", "")
+        return build_project(package["name"], folder, question.index, question.config)
 
     file = _best_wheel(package, question.kind) or package.get("archive") or package.get("sdist")
     if not file:

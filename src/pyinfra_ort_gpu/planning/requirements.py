@@ -123,7 +123,9 @@ def _lines(text: str, folder: Path, within: tuple[Path, ...]) -> Iterator[tuple[
         if name in ("-r", "--requirement", "-c", "--constraint"):
             if "://" in value:
                 raise bad(f"{name} names {value}.", "Download that file, and name the copy.")
-            for inner, start, is_constraint in _file(folder / os.path.expanduser(value), within):
+            for inner, start, is_constraint in _file(
+                folder / os.path.expanduser(value.removeprefix("file:")), within
+            ):
                 yield inner, start, is_constraint or name in ("-c", "--constraint")
         elif name in ("-e", "--editable"):  # a generation never changes, so nothing is editable
             yield value, folder, False

@@ -36,23 +36,25 @@ def local_artifact(path: Path) -> Artifact:
 
 
 @once
-def build_project(folder: Path, index: str | None, config: str) -> Artifact:
-    return build_sdist(_build(folder, "--sdist", index, config), index, config)
+def build_project(name: str, folder: Path, index: str | None, config: str) -> Artifact:
+    with scratch_dir() as scratch:
+        if tools := _tools(name, config):
+            folder = shutil.copytree(folder, scratch / name, symlinks=True)
+            _declare(tools, folder)
+        return build_sdist(_build(folder, "--sdist", index, config), index, config)
 
 
 @once
 def build_sdist(sdist: Path, index: str | None, config: str) -> Artifact:
     """Build a source package. `config` is the application's settings for uv."""
-    name = _sdist_identity(sdist)[0]
-    extra = _uv_settings(config).get("extra-build-dependencies", {})
-    tools = [tool for key in extra if canonicalize_name(key) == name for tool in extra[key]]
+    tools = _tools(_sdist_identity(sdist)[0], config)
     # Building can take minutes, and every plan needs the result, so the cache notes which it was.
     key = hashlib.sha256(repr((sha256_file(sdist), tools)).encode()).hexdigest()
     note = cache_dir() / "built" / key
     if note.is_file():
         return local_artifact(note.resolve())
     if tools:
-        sdist = _with_tools(sdist, [t["requirement"] if isinstance(t, dict) else t for t in tools])
+        sdist = _with_tools(sdist, tools)
     try:
         wheel = _build(sdist, "--wheel", index, config)
     except FindingError as refusal:
@@ -72,6 +74,22 @@ def _uv_settings(config: str) -> dict[str, Any]:
     return dict(parse_toml(config).get("tool", {}).get("uv", {}))
 
 
+def _tools(name: str, config: str) -> list[str]:
+    """List what a package needs for its build and does not declare, by the application's word."""
+    extra = _uv_settings(config).get("extra-build-dependencies", {})
+    tools = (tool for key in extra if canonicalize_name(key) == name for tool in extra[key])
+    return [tool["requirement"] if isinstance(tool, dict) else tool for tool in tools]
+
+
+def _declare(tools: list[str], top: Path) -> None:
+    path = top / "pyproject.toml"
+    project = parse_toml(read_text(path)) if path.exists() else {}
+    system = project.setdefault("build-system", {})
+    system["requires"] = [*system.get("requires", ["setuptools"]), *tools]
+    path.unlink(missing_ok=True)  # it may be a link to the user's own file
+    path.write_text(tomli_w.dumps(project), "utf-8")
+
+
 def _with_tools(sdist: Path, tools: list[str]) -> Path:
     """Repack a source package so that it declares these build tools, here and on any host."""
     with scratch_dir() as scratch:
@@ -80,11 +98,7 @@ def _with_tools(sdist: Path, tools: list[str]) -> Path:
         else:
             shutil.unpack_archive(sdist, scratch / "tree", filter="data")
         top = next((scratch / "tree").glob("*/PKG-INFO")).parent
-        path = top / "pyproject.toml"
-        project = parse_toml(read_text(path)) if path.exists() else {}
-        system = project.setdefault("build-system", {})
-        system["requires"] = [*system.get("requires", ["setuptools"]), *tools]
-        path.write_text(tomli_w.dumps(project), "utf-8")
+        _declare(tools, top)
         return fetch(shutil.make_archive(str(scratch / top.name), "gztar", top.parent), None)
 
 

@@ -56,7 +56,7 @@ class StackPlanner:
             return plan
         question = self._question(plan, supply)
         if supply.application.lines:
-            asked = partial(self._asked, supply)
+            asked = partial(self._asked, supply, plan.spec.python.version)
             fitted = Steering(self._resolve, asked, self._pythons(plan, supply)).fit()
             plan, supply = fitted.plan, fitted.supply
             if not fitted.usable or not plan.spec:
@@ -84,13 +84,15 @@ class StackPlanner:
         )
         return list(dict.fromkeys([first, *(option.version for option in options)]))
 
-    def _asked(self, supply: Supply, python: Version) -> tuple[Supply, Question] | None:
+    def _asked(
+        self, supply: Supply, first: Version, python: Version
+    ) -> tuple[Supply, Question] | None:
         """Pose the application's question for one Python, if a stack can have that Python."""
         # The pins of ONNX Runtime may have markers, which were read for a guess of the Python.
         settings = self.settings
         own = read_application(settings.requirements, self.host.arch, python, settings.extras)
         application = replace(supply.application, ort=own.ort, cpu=own.cpu, gpu=own.gpu)
-        for each in (application, supply.application):
+        for each in (application, *([supply.application] if python == first else [])):
             supply = replace(supply, application=each, python=python)
             plan = self._resolve(supply)
             if plan.spec and plan.spec.python.version == python:

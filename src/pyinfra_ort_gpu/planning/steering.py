@@ -74,18 +74,19 @@ class Steering:
         """Fit one Python, or another if only that has a release of ORT for the packages' CUDA."""
         fitter = Fitter(self.resolve, supply)
         first = fitter.ask(question)
-        if not first.plan.spec:
-            free = self.resolve(replace(first.supply, python=None, ceiling=None))
-            if free.spec and (found := self.asked(free.spec.python.version)):
-                try:
-                    if not self._unbuilt(found[1]):
-                        other = Fitter(self.resolve, found[0]).fit(found[1])
-                        if other.usable:
-                            old = question.kind.python
-                            return _because(other, f"no release for {old} has the packages' CUDA")
-                except FindingError as refusal:
-                    if refusal.findings[0].code != "unresolvable":
-                        raise
+        for python in () if first.plan.spec else self.pythons:
+            trial = replace(first.supply, python=python, ceiling=None)
+            if python == supply.python or not self.resolve(trial).spec:
+                continue
+            try:
+                if (found := self.asked(python)) and not self._unbuilt(found[1]):
+                    other = Fitter(self.resolve, found[0]).fit(found[1])
+                    if other.usable:
+                        why = f"no release for Python {supply.python} has the packages' CUDA"
+                        return _because(other, why)
+            except FindingError as refusal:
+                if refusal.findings[0].code != "unresolvable":
+                    raise
         return fitter.fit(question)
 
     def _unbuilt(self, question: Question) -> dict[str, str]:

@@ -42,9 +42,12 @@ def run_program(
 
 def _build_failure(output: str) -> Finding | None:
     """Recognise a source package that does not build, and say what it needs if uv can tell."""
-    if not (
-        failed := re.search(r"Failed to build `(?:[^`]*/)?([^`/]+?)(?:(?:==|-)\d[^`/]*)?`", output)
-    ):
+    failed = re.search(
+        r"Failed to (?:download and )?build "
+        r"`(?:[^` ]*/)?([\w.-]+?)(?:==[^`]+| @ git[^`]+|-\d[^`/]*\.(?:tar\.\w+|zip))`",
+        output,
+    )
+    if not failed:
         return None
     name = canonicalize_name(failed[1])
     message = f"{name} comes as a source package, and it does not build."
@@ -54,8 +57,9 @@ def _build_failure(output: str) -> Finding | None:
     # No package has the name of this module, and setuptools has since dropped it.
     tool = "setuptools<81" if hint[1] == "pkg_resources" else hint[1]
     remedy = (
-        "Put this in a pyproject.toml beside the requirements file, or for a list in the folder "
-        f'that you run in:\n[tool.uv.extra-build-dependencies]\n{name} = ["{tool}"]'
+        "Add this to the pyproject.toml beside the requirements file (for a list, in the folder "
+        "that you run in). Make that file, or extend its table and list if it has them.\n"
+        f'[tool.uv.extra-build-dependencies]\n{name} = ["{tool}"]'
     )
     return Finding("unresolvable", "error", message, remedy, "no-module")
 

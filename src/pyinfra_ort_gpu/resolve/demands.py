@@ -5,7 +5,6 @@ from packaging.version import Version
 from ..catalog.cuda import driver_floor, ptx_driver
 from ..model import nvidia
 from ..model.findings import Finding, error, warning
-from ..model.stack import CudaChoice
 from ..model.wheels import OrtBuild
 from .kernels import architecture, code_for
 from .model import Blocker, Demand, Request, Target
@@ -37,13 +36,13 @@ def used_libraries(request: Request, major: int) -> tuple[str, ...]:
     Until its wheels are read, they are what they were when the stack was made.
     """
     if request.supply.demands is None:
-        kept: CudaChoice | None = request.kept.cuda if request.kept else None
+        kept = request.kept.cuda if request.kept else None
         return kept.libraries if kept and kept.version.major == major else ()
     stems = {stem for demand in request.supply.demands for stem in demand.uses.libraries}
     if nvidia.SOLVER.stem in stems:
         stems.add(nvidia.SPARSE.stem)  # cuSOLVER links it
-    if major < 12:
-        stems -= {nvidia.JIT_LINK.stem, nvidia.FATBIN.stem}
+    if major < 12:  # it lacks the first two, and numbers the third by its minor
+        stems -= {nvidia.JIT_LINK.stem, nvidia.FATBIN.stem, nvidia.PROFILER.stem}
     sonames = {nvidia.BY_STEM[stem].soname(major) for stem in stems}
     return tuple(sorted(sonames - {*nvidia.cuda_libraries(major)}))
 

@@ -46,11 +46,6 @@ class Wanted:
         text = self.text.removeprefix("==").removesuffix(".*")
         return Version(text) if _PLAIN.fullmatch(text) else None
 
-    def narrowed(self, specifier: str) -> Wanted:
-        """Return the constraint that allows only what both this and `specifier` allow."""
-        own = f"=={self.text}.*" if _PLAIN.fullmatch(self.text) else self.text
-        return Wanted(",".join(part for part in (own, specifier) if part))
-
 
 @cache
 def _allows(text: str, release: tuple[int, ...], version: Version) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from .conda import read_environment
 from .locks import read_pylock, read_uv_lock
-from .model import Project, bad, text_of, unknown_extras
+from .model import Project, faults_of, text_of, unknown_extras
 from .pyproject import build_settings, read_pyproject
 
 
@@ -22,12 +22,8 @@ def read_project(given: tuple[str, ...] | Path, extras: tuple[str, ...]) -> Proj
         read = read_pylock if name.startswith("pylock") else read_pyproject
     else:
         read = read_requirements
-    try:
+    with faults_of(given):
         return read(given, extras)
-    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as fault:
-        reason = {KeyError: f"it lacks {fault}", RecursionError: "it is nested too deeply"}
-        message = f"{given} is not a valid file of its kind: {reason.get(type(fault), fault)}."
-        raise bad(message, "Mend it.") from None
 
 
 def read_requirements(path: Path, extras: tuple[str, ...]) -> Project:

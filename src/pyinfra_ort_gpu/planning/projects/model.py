@@ -1,7 +1,8 @@
 """A project's requirements, whichever kind of file they came from."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,8 @@ class Project:
     def config(self) -> str:
         """The pyproject.toml from which uv reads the settings."""
         project = {"name": "ort-gpu-stack", "version": "0", "dependencies": self.indexed}
-        uv = self.settings | {"workspace": {}}  # so that uv looks for none in the folders above
+        # With a workspace of its own, uv looks for none in the folders above.
+        uv: dict[str, Any] = self.settings | {"workspace": {}}
         tables = {"tool": {"uv": uv}} | ({"project": project} if self.indexed else {})
         return tomli_w.dumps(tables) if self.settings else ""
 
@@ -47,6 +49,17 @@ class Project:
 
 def bad(message: str, remedy: str) -> FindingError:
     return FindingError(error("bad-setting", redact(message), remedy))
+
+
+@contextmanager
+def faults_of(path: Path) -> Iterator[None]:
+    """Report a file whose syntax or structure is not what its name promises."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as fault:
+        reason = {KeyError: f"it lacks {fault}", RecursionError: "it is nested too deeply"}
+        message = f"{path} is not a valid file of its kind: {reason.get(type(fault), fault)}."
+        raise bad(message, "Mend it.") from None
 
 
 def text_of(path: Path, largest: int = LARGEST) -> str:

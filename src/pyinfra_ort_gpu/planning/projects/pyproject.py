@@ -10,13 +10,16 @@ from packaging.errors import ExceptionGroup
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from ...catalog.tables import parse_toml
 from ...model.findings import FindingError, info
 from .model import (
     BUILD_SETTINGS,
     Project,
     bad,
+    faults_of,
     marked,
     required_python,
+    text_of,
     texts,
     toml_of,
     unknown_extras,
@@ -34,11 +37,15 @@ _OPTIONS = ("index-url", "extra-index-url", "find-links")
 def build_settings(folder: Path) -> dict[str, Any]:
     """Read how to build source packages from the folder's pyproject.toml, as uv's hints advise."""
     path = folder / "pyproject.toml"
-    try:
-        uv = toml_of(path).get("tool", {}).get("uv", {}) if path.is_file() else {}
-        return {key: uv[key] for key in BUILD_SETTINGS if key in uv}
-    except (ValueError, TypeError, AttributeError, RecursionError):
-        return {}  # nobody named the file, so it may not stop a deploy
+    text = text_of(path) if path.is_file() else ""
+    if not any(key in text for key in BUILD_SETTINGS):
+        return {}  # nobody named the file, so its other faults may not stop a deploy
+    with faults_of(path):
+        uv = parse_toml(text).get("tool", {}).get("uv", {})
+        settings = {key: uv[key] for key in BUILD_SETTINGS if key in uv}
+        if not all(isinstance(t, list) for t in settings.get(BUILD_SETTINGS[0], {}).values()):
+            raise ValueError(f"each entry of {BUILD_SETTINGS[0]} must be a list")
+        return settings
 
 
 def read_pyproject(path: Path, extras: tuple[str, ...]) -> Project:
