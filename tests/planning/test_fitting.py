@@ -73,6 +73,15 @@ def test_a_conflict_names_both_sides(shelf):
     assert "new 1 uses CUDA 13" in said(plan)
 
 
+def test_a_locked_cpu_release_yields_if_its_twin_is_for_another_cuda(shelf):
+    shelf.add("engine", "1", binary(CU12))
+    lines = ["engine==1", "onnxruntime==1.32.0"]
+    plan = shelf.plan(lines)
+    assert (versions(plan)[0], plan.findings[0].code) == ("1.26.0", "requirement-adapted")
+    assert shelf.plan(lines, deployed(linux(), plan)).action == "keep"
+    assert shelf.plan(["engine==1", "onnxruntime-gpu==1.32.0"]).action == "refuse"
+
+
 def test_another_cudnn_is_a_conflict_too(shelf):
     shelf.add("engine", "1", binary(CU12, opens=["libcudnn_ops_infer.so.8"]))
     assert "engine 1 uses cuDNN 8" in said(shelf.plan(["engine"]))

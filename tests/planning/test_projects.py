@@ -99,6 +99,18 @@ def test_a_package_comes_from_the_index_that_its_source_names(shelf, tmp_path, m
     assert "secret" not in repr((plan.lock, plan.spec, plan.findings))
 
 
+def test_a_pins_markers_are_read_for_a_python_that_the_project_allows(stocked, tmp_path):
+    text = """
+    [project]
+    requires-python = "<3.11"
+    dependencies = [
+        "onnxruntime-gpu==1.26.0; python_version < '3.11'",
+        "onnxruntime-gpu==1.32.0; python_version >= '3.11'",
+    ]
+    """
+    assert versions(stocked.plan(saved(tmp_path, "pyproject.toml", text)))[:2] == ("1.26.0", "3.10")
+
+
 def test_git_and_workspace_sources_become_addresses(tmp_path):
     saved(tmp_path, "pyproject.toml", '[tool.uv]\nworkspace.members = ["parts/*"]\n')
     saved(tmp_path, "parts/b/pyproject.toml", '[project]\nname = "Sibling"\n')

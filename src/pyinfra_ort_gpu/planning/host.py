@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from packaging.version import Version
 
@@ -12,6 +13,7 @@ from ..model.stack import Lock
 from ..resolve import Plan, StackPlan, Supply, check_host, resolve_stack
 from ..resolve.drift import added_by_hand, guarded, is_held
 from ..resolve.origin import with_origin
+from ..resolve.pythons import admits
 from ..resolve.system import plan_system
 from ..settings import HostSettings, StackSettings
 from ..support.versions import minor
@@ -47,8 +49,11 @@ def local_supply(host: Host, settings: StackSettings, locks: Sequence[LockFile] 
     if settings.requirements or settings.extras:
         from .requirements import read_application
 
-        python = _likely_python(host, settings)
-        application = read_application(settings.requirements, host.arch, python, settings.extras)
+        read = partial(read_application, settings.requirements, host.arch, extras=settings.extras)
+        guess = _likely_python(host, settings)
+        minors = sorted(range(6, 30), key=lambda number: abs(number - guess.minor))
+        near = (Version(f"3.{number}") for number in minors)
+        application = read(next((p for p in near if admits(read(guess).python, p)), guess))
         supply = replace(supply, application=application)
     if settings.wheel:
         from .wheels import own_wheel

@@ -87,7 +87,11 @@ class Steering:
             except FindingError as refusal:
                 if refusal.findings[0].code != "unresolvable":
                     raise
-        return fitter.fit(question)
+        fitted = fitter.fit(question)
+        if not fitted.usable and supply.application.cpu.named:  # such a pin says nothing of CUDA
+            yielded = Fitter(self.resolve, replace(supply, twinless=True)).fit(question)
+            return yielded if yielded.usable else fitted
+        return fitted
 
     def _unbuilt(self, question: Question) -> dict[str, str]:
         """Name the packages that the host would compile, although another Python has a wheel."""

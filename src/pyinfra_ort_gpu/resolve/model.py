@@ -77,6 +77,7 @@ class Supply:
     demands: tuple[Demand, ...] | None = None  # None: the application's wheels have not been read
     ceiling: Version | None = None  # the newest release that the packages which need ORT allow
     python: Version | None = None  # the one for which the application's packages were chosen
+    twinless: bool = False  # the twin of a pinned CPU release cannot share those packages' CUDA
     locked: Spec | None = None  # a lock file's, which outranks what is installed
     held: Spec | None = None  # after a rollback: its C API and TensorRT outrank the settings
 

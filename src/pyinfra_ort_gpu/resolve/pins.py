@@ -19,7 +19,7 @@ def choose_by_pins(request: Request) -> tuple[Choice, list[Finding]]:
         if choice.best:
             return choice, []
     choice = choose(request)
-    if choice.best or not application.cpu or candidates(request):
+    if choice.best or not application.cpu or (candidates(request) and not request.supply.twinless):
         return choice, []
 
     request = _pinned(request, application.gpu)

@@ -20,12 +20,12 @@ def python_options(request: Request, standalone: bool) -> list[PythonChoice]:
         option
         for option in _options(request, standalone)
         if supply.python in (None, option.version)
-        and _admits(supply.application.python, option.version)
+        and admits(supply.application.python, option.version)
     ]
 
 
 @cache
-def _admits(required: Wanted, python: Version) -> bool:
+def admits(required: Wanted, python: Version) -> bool:
     """Say whether a project allows any patch release of a Python. Hosts are known by the minor."""
     return any(required.allows(Version(f"{python}.{patch}")) for patch in range(30))
 
