@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pyinfra_ort_gpu.model.findings import FindingError
-from pyinfra_ort_gpu.model.manifest import manifest_from_json
+from pyinfra_ort_gpu.model.manifest import manifest_from_json, spec_to_json
 from pyinfra_ort_gpu.onhost.system import record
 from pyinfra_ort_gpu.planning.lockfiles import read_folder
 from pyinfra_ort_gpu.resolve.system_record import read_record
@@ -30,6 +30,12 @@ def test_lock_1_opens_and_is_followed():
     assert file.lock.system == (("libcublas-12-8", "12.8.4.1-1"),)
     plan = planned(described(), locks=str(HERE))
     assert (str(plan.spec), plan.lock) == (STACK, file.lock)
+
+
+def test_a_spec_of_format_1_is_written_as_it_was_read():
+    stored = json.loads((HERE / "manifest-1.json").read_text())
+    written = spec_to_json(manifest_from_json(stored).spec)
+    assert (written["cuda"], "pins" in written) == (stored["cuda"], False)
 
 
 def test_a_lock_of_a_newer_format_is_refused(tmp_path):

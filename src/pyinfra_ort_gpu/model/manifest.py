@@ -44,7 +44,7 @@ def build_from_json(row: dict[str, Any]) -> OrtBuild:
 
 
 def spec_to_json(spec: Spec) -> SpecRecord:
-    return {
+    record: SpecRecord = {
         "ort": {
             "version": str(spec.wheel.build.version),
             "source": spec.wheel.source,
@@ -63,15 +63,19 @@ def spec_to_json(spec: Spec) -> SpecRecord:
             "source": spec.cuda.source,
             "folders": list(spec.cuda.folders),
             "release": spec.cuda.release and str(spec.cuda.release),
-            "libraries": list(spec.cuda.libraries),
         },
         "cudnn": {"version": str(spec.cudnn.version), "folder": spec.cudnn.folder},
         "application": spec.application,
-        "pins": spec.pins,
         "system_site_packages": spec.system_site_packages,
         "c_api": asdict(spec.c_api) if spec.c_api else None,
         "tensorrt": asdict(spec.tensorrt) if spec.tensorrt else None,
     }
+    # Written only where they say something, so that an older lock file stays as it is.
+    if spec.cuda.libraries:
+        record["cuda"]["libraries"] = list(spec.cuda.libraries)
+    if spec.pins:
+        record["pins"] = spec.pins
+    return record
 
 
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:

@@ -33,7 +33,11 @@ class FileRecord(TypedDict):
     url: str
 
 
-class SpecRecord(TypedDict):
+class _LaterSpec(TypedDict, total=False):
+    pins: str
+
+
+class SpecRecord(_LaterSpec):
     """A `Spec`. Each of its parts has the fields of the class that `model.stack` gives it."""
 
     ort: Json
@@ -41,7 +45,6 @@ class SpecRecord(TypedDict):
     cuda: Json
     cudnn: Json
     application: str
-    pins: str
     system_site_packages: bool
     c_api: Optional[Json]
     tensorrt: Optional[Json]

@@ -51,6 +51,10 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
     if not (fit := choice.best):
         return replace(plan, findings=causes_first(findings + reasons.refusal(request, choice)))
 
+    if supply.locked and supply.locked == fit.spec:
+        fit = replace(
+            fit, spec=replace(fit.spec, pins=supply.locked.pins)
+        )  # the lock stays as it is
     why = [*reasons.why_others_lost(choice), *reasons.why_this(request, fit)]
     if installed and fit.spec == current:
         plan = replace(plan, action="repair" if drift.damage(installed) else "keep")
