@@ -20,7 +20,8 @@ def explain_failure(fallback: Finding, output: str, trust: tuple[str, ...] = ())
         for finding in explain_text(output)
         if finding.severity == "error" and (not trust or finding.code in trust)
     ]
-    if causes:  # the frames add nothing to a known cause, and look like a crash of this tool
+    # The frames add nothing to a known cause, and look like a crash of this tool.
+    if causes or fallback.kind == "no-module":
         output = _FRAMES.sub("", output)
     first, *rest = causes or [fallback]
     return [replace(first, message=redact(first.message) + evidence(output)), *rest]
@@ -29,4 +30,11 @@ def explain_failure(fallback: Finding, output: str, trust: tuple[str, ...] = ())
 def evidence(output: str) -> str:
     """Return the end of a program's output, as further lines for a finding's message."""
     lines = [line.rstrip() for line in shown(output).splitlines() if line.strip()]
-    return "".join(f"\n{line[:400]}" for line in lines[-12:])
+    # uv names what failed, prints the tool's output, and ends with hints. Only the middle is cut.
+    end = len(lines)
+    said = max((n for n, line in enumerate(lines) if line.startswith("error: ")), default=end)
+    hints = next((n for n in range(said, end) if lines[n].startswith("hint: ")), end)
+    start = max(hints - 12, 0)
+    lead = [lines[said]] if said < start else []
+    kept = [*(line[:400] for line in [*lead, *lines[start:hints]]), *lines[hints:][:24]]
+    return "".join(f"\n{line[:2000]}" for line in kept)

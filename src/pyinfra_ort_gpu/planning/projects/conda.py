@@ -7,23 +7,23 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 
 from ...model.findings import warning
+from ...support.limits import DEPTH, TOO_DEEP, VALUE_SIZE
 from ...support.versions import Wanted
 from .model import Project, text_of, texts, unknown_extras
 from .pyproject import build_settings
 
 _PACKAGE = re.compile(r"\s*(?:\S+::)?([\w.-]+)\s*(.*)")
-# YAML is slow to parse, the more so the deeper it is nested.
-_LARGEST, _DEEPEST = 1 << 20, 20
 
 
 def read_environment(path: Path, extras: tuple[str, ...]) -> Project:
     import yaml
 
     unknown_extras(path, extras, ())
-    text = text_of(path, _LARGEST)
+    # YAML is slow to parse, the more so the deeper it is nested.
+    text = text_of(path, VALUE_SIZE)
     steps = (1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", text))
-    if max(accumulate(steps), default=0) > _DEEPEST:
-        raise ValueError(f"its brackets are nested more than {_DEEPEST} deep")
+    if max(accumulate(steps), default=0) > DEPTH:
+        raise ValueError(f"it is {TOO_DEEP}")
     try:
         data = yaml.safe_load(text)
     except yaml.YAMLError as fault:

@@ -13,10 +13,10 @@ from packaging.specifiers import SpecifierSet
 
 from ...catalog.tables import parse_toml
 from ...model.findings import Finding, FindingError, error
+from ...support.limits import FILE_SIZE
 from ...support.text import read_text, redact
 from ...support.versions import Wanted
 
-LARGEST = 32 << 20  # bytes; the locks of the largest projects have a tenth of that
 # uv's settings that bear only on how source packages are built.
 BUILD_SETTINGS = ("extra-build-dependencies", "build-constraint-dependencies")
 
@@ -62,7 +62,7 @@ def faults_of(path: Path) -> Iterator[None]:
         raise bad(message, "Mend it.") from None
 
 
-def text_of(path: Path, largest: int = LARGEST) -> str:
+def text_of(path: Path, largest: int = FILE_SIZE) -> str:
     try:
         if path.stat().st_size > largest:
             raise bad(f"{path} is larger than {largest >> 20} MB.", "Name a list of requirements.")
