@@ -96,6 +96,7 @@ class Bench:
         path.touch() if on else path.unlink(missing_ok=True)
 
     def _seen(self, settings):
+        origin = settings.pop("origin", None)
         failing = f"{self.folder}/failing-$(basename $ORT_GPU_CURRENT/{SITE}/onnxruntime_gpu-*)"
         data = {
             "prefix": str(self.stack.parent),
@@ -107,6 +108,7 @@ class Bench:
         }
         wanted = parse_settings({f"ort_{key}": value for key, value in (data | settings).items()})
         wanted = replace(wanted, stacks=tuple(replace(s, health_timeout=0) for s in wanted.stacks))
+        wanted = replace(wanted, origin=origin or wanted.origin)
         self.surveyed = self.surveyed or survey(self, wanted).prefix
         python = replace(described().pythons[0], path=os.path.realpath("/bin/sh"))
         host = described(driver=None, gpus=[])

@@ -10,6 +10,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from pyinfra_ort_gpu.model.stack import Origin
 from tests.converge.bench import LIBRARY, Bench, codes
 
 OLD, MIDDLE, NEW = "1.22.0", "1.26.0", "1.32.0"
@@ -222,6 +223,81 @@ def test_an_unhealthy_service_is_taken_back_even_by_the_next_run(bench):
     assert codes(bench.job("deploy", version=OLD, keep=1)) == ["unhealthy"]
     assert (bench.release(), codes(bench.status(version=OLD))) == (NEW, ["unhealthy"])
     assert "rolled-back" in codes(bench.job("deploy", version=OLD), "warning")
+
+
+def test_a_repeated_rollback_runs_the_hook_that_failed(bench):
+    bench.flag("bad-hook")
+    assert codes(bench.job("rollback", version=NEW)) == ["hook-failed"]
+    assert bench.job("rollback", version=NEW, on_switch=f"touch {bench.folder}/ran").ok
+    assert (bench.folder / "ran").exists()
+
+
+def test_a_rollback_that_did_not_pass_is_in_the_status(bench):
+    (bench.stack / "previous" / LIBRARY).write_text("harmed")
+    assert codes(bench.job("rollback")) == codes(bench.status()) == ["library-missing"]
+
+
+def test_a_hold_outlasts_the_link_and_the_previous_manifest(bench):
+    assert bench.job("rollback", version=NEW).ok
+    (bench.stack / "previous/manifest.json").write_text("{")
+    bench.touched()
+    assert bench.status().host.prefix.stack("default").previous_hashes
+    HARM["link"](bench.stack)
+    bench.touched()
+    assert codes(bench.job("deploy", version=NEW)) == ["broken-install"]
+
+
+@pytest.mark.parametrize("before", ["a file was touched", "a switch was cut off"])
+def test_an_unhealthy_service_goes_back_to_the_generation_that_served(bench, before):
+    bench.flag(ill(OLD))
+    if before == "a file was touched":
+        os.utime(bench.stack / "current" / LIBRARY, (1, 1))
+        bench.touched()
+    else:
+        next(n for n in count(18) if bench.job("deploy", n, version=OLD) and bench.release() == OLD)
+    outcome = bench.job("deploy", version=OLD, system_site_packages=True)
+    assert (codes(outcome), bench.release()) == (["unhealthy"], NEW)
+    assert str(outcome.stacks[0].spec.wheel.build.version) == NEW
+
+
+def test_a_generation_that_cannot_be_deleted_is_no_change(bench, monkeypatch):
+    def refuse(path):
+        raise PermissionError(13, "Permission denied", path)
+
+    monkeypatch.setattr(shutil, "rmtree", refuse)
+    assert bench.job("deploy", version=OLD).ok
+    again = bench.job("deploy", version=OLD)
+    assert "permission-denied" in codes(again, "warning")
+    assert not again.stacks[0].changed
+
+
+def test_a_check_from_a_keyword_is_not_overruled_by_commands_that_lack_it(bench):
+    own = Origin("mine.py", (("ort_check", "digest"),))
+    assert bench.job("deploy", origin=own).ok
+    assert bench.status(check=None).stacks[0].status == "staged"
+    bench.flag("bad-check")
+    assert codes(bench.job("deploy", origin=own)) == ["check-failed"]
+    assert bench.job("verify", check=None).ok
+    assert "check-failed" in codes(bench.status(check=None))
+
+
+def test_a_rollback_holds_against_a_deploy_file_whose_hook_failed(bench):
+    own = Origin("mine.py", (("ort_version", "digest"),))
+    bench.flag("bad-hook")
+    assert codes(bench.job("deploy", version=OLD, origin=own)) == ["hook-failed"]
+    assert codes(bench.status()) == ["hook-failed"]
+    bench.flag("bad-hook", on=False)
+    assert bench.job("rollback").ok
+    assert bench.job("deploy", version=OLD, origin=own).ok
+    assert bench.release() == NEW
+
+
+def test_a_failed_stack_that_was_given_up_only_warns_until_it_is_removed(bench):
+    bench.flag("bad-check")
+    assert not bench.job("deploy", stacks={"typo": {}}).ok
+    assert (codes(bench.status()), codes(bench.status(), "warning")[-1]) == ([], "check-failed")
+    assert bench.job("remove", stack="typo").ok
+    assert "check-failed" not in codes(bench.status(), "warning")
 
 
 def test_a_failed_first_deploy_is_shown_and_can_be_removed(tmp_path):

@@ -1,7 +1,7 @@
 """Real applications compute on the GPU, from stacks that were given no CUDA setting.
 
 ORT_GPU_TEST_WHISPER names a Whisper model in CTranslate2's format, with its tokenizer.json and a
-speech.wav in which someone speaks of the weather.
+speech.wav, in 16-bit mono, in which someone speaks of the weather.
 """
 
 import os
@@ -38,10 +38,14 @@ assert 0.4 < float(cupy.random.random(10_000).mean()) < 0.6
 """
 
 WHISPER = """
-import sys, faster_whisper
+import sys, wave, faster_whisper, numpy
+with wave.open(sys.argv[1] + "/speech.wav") as file:
+    samples = numpy.frombuffer(file.readframes(file.getnframes()), "int16") / 32768
+    moments = numpy.arange(0, len(samples), file.getframerate() / 16000)
+speech = numpy.interp(moments, numpy.arange(len(samples)), samples).astype("float32")
 model = faster_whisper.WhisperModel(sys.argv[1], device="cuda", compute_type="float16")
 # The filter for silence runs on ONNX Runtime, in the same process.
-segments, _ = model.transcribe(sys.argv[1] + "/speech.wav", language="en", vad_filter=True)
+segments, _ = model.transcribe(speech, language="en", vad_filter=True)
 heard = " ".join(segment.text for segment in segments)
 assert model.model.device == "cuda" and "weather" in heard.lower(), heard
 """

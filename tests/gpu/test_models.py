@@ -20,6 +20,8 @@ FOLDER = os.environ.get("ORT_GPU_TEST_MODELS")
 TAILS = {
     "random": "n = RandomNormalLike(c)  y = Mul(c, n)",
     "quantised": "q, s, z = DynamicQuantizeLinear(c)  f = Cast<to=1>(q)  y = Sin(f)",
+    "static": """s = Constant<value_float=0.5>()  q = QuantizeLinear(c, s)
+        d = DequantizeLinear(q, s)  e = Conv(d, w)  y = Sin(e)""",
     "top-k": "r = Flatten(c) k = Constant<value_ints=[5000]>() v, i = TopK(r, k) y = Cast<to=1>(i)",
 }
 

@@ -26,15 +26,17 @@ AWKWARD = {
 }
 
 
-def compared(tail, off):
+def compared(tail, off, first="c = Conv(x, w)", sealed=False):
     """`off` is how far the GPU's convolution is from the right one."""
-    head = '<ir_version: 8, opset_import: ["": 18]> m (float[] x, float[] w) => (float[] y)'
-    model = onnx.parser.parse_model(f"{head} {{ c = Conv(x, w)  {tail} }}").SerializeToString()
+    head = '<ir_version: 8, opset_import: ["": 19]> m (float[] x, float[] w) => (float[] y)'
+    model = onnx.parser.parse_model(f"{head} {{ {first}  {tail} }}").SerializeToString()
     noisy = GIVEN | {
         "x": GIVEN["x"] * (1 + off * RANDOM.standard_normal((1, 2, 40, 40), "float32"))
     }
 
     def both(names, precise):
+        if names and sealed:
+            raise MemoryError
         session = ReferenceEvaluator(onnx.load_from_string(graph.with_outputs(model, names)))
         return [
             dict(zip(session.output_names, session.run(None, given), strict=True))
@@ -56,6 +58,22 @@ def test_an_awkward_model_passes_on_what_leads_into_the_awkward_part(reason):
 )
 def test_a_wrong_convolution_still_fails(tail):
     assert max(compared(tail, off=0.7)[0].values()) > 0.1
+
+
+def test_a_wrong_convolution_fails_in_a_model_that_quantises_its_input():
+    first = """s = Constant<value_float=0.01>()  q = QuantizeLinear(x, s)
+        d = DequantizeLinear(q, s)  c = Conv(d, w)"""
+    tail = "k = Constant<value_float=99.0>()  m = Mul(c, k)  y = Sin(m)"
+    assert 0 < max(compared(tail, 0.01, first)[0].values()) < 0.02
+    assert max(compared(tail, 0.7, first)[0].values()) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("tail", "off"),
+    [("y = MaxPool<kernel_shape=[2, 2]>(c)", 0.7), (AWKWARD["draws random numbers"], numpy.nan)],
+)
+def test_a_model_that_cannot_be_looked_into_is_not_excused_everything(tail, off):
+    assert compared(tail, off, sealed=True)[0]["y"] > 0.1
 
 
 def test_a_step_that_came_out_the_same_excuses_nothing():
@@ -83,13 +101,15 @@ def test_numbers_that_are_not_normal_fail(numbers):
         ({"gpu_ms": 1.4}, None, []),
         ({"gpu_ms": 8.6}, None, [("no-speedup", "warning")]),
         ({"gpu_ms": 8.6}, 0, []),
+        ({"gpu_ms": 1.4, "compared": []}, None, [("unverified", "warning")]),
         ({"gpu_ms": 1.4}, 10, [("no-speedup", "error")]),
         ({"gpu_ms": 1.4, "error": 0.18}, None, [("wrong-result", "error")]),
         ({"gpu_ms": 1.4, "error": float("nan")}, None, [("wrong-result", "error")]),
     ],
 )
 def test_the_judgement_of_a_model(seen, least, expected):
-    report = {"name": "m", "error": 0.01, "cpu_ms": 8.3, "gpu_nodes": 340, "cpu_nodes": 62} | seen
+    report = {"name": "m", "error": 0.01, "cpu_ms": 8.3, "gpu_nodes": 340, "cpu_nodes": 62}
+    report |= {"compared": ["y"], "not_compared": {}} | seen
     events = [{"step": "ort_model m", "seen": report}, {"result": None}]
     models = [{"name": "m", "tolerance": 0.02, "min_speedup": least}]
     job = {"libraries": {}, "cuda_major": 13, "models": models}

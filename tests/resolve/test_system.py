@@ -234,3 +234,11 @@ def test_a_failed_read_of_the_index_does_not_settle_a_stack_on_wheels(
         else:
             with pytest.raises(FindingError, match="HTTP 503"):
                 ask()
+
+
+@pytest.mark.parametrize("answer", [b"", b"<html>Log in</html>", gzip.compress(b"x" * 999)[:-9]])
+def test_nor_does_an_answer_that_is_no_index(monkeypatch, mirror, tmp_path, answer):
+    (tmp_path / "ubuntu2404/x86_64/Packages.gz").write_bytes(answer)
+    monkeypatch.setitem(table("platforms"), "repository", mirror.url)
+    with pytest.raises(FindingError, match="Could not fetch"):
+        carried_minors(described(), parse_settings({}), planned(described()))

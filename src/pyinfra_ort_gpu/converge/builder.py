@@ -80,6 +80,7 @@ class Builder:
             "files": files,
             "indexes": self.indexes,
             "repair": False,
+            "suspect": False,
             "archive": files[source.sha256] if source else None,
             "repository": given.location if given else table("builds")["repository"],
         }

@@ -8,7 +8,7 @@ from ..model.findings import FindingError
 from ..model.manifest import manifest_to_json
 from ..model.nvidia import cudnn_libraries
 from ..model.records import PASSED
-from ..model.stack import Spec
+from ..model.stack import InstalledStack
 from ..onhost import protocol
 from ..remote.agent import Agent
 from ..resolve import StackPlan
@@ -34,8 +34,10 @@ def switch_job(agent: Agent, plan: StackPlan) -> protocol.Switch:
     }
 
 
-def undone(outcome: StackOutcome, spec: Spec | None, answer: protocol.Outcome) -> StackOutcome:
-    """Describe a stack that is back on `spec`, because its service failed after the switch."""
+def undone(outcome: StackOutcome, was: InstalledStack, answer: protocol.Outcome) -> StackOutcome:
+    """Describe a stack that has gone back, because its service failed after the switch."""
+    same = answer["generation"] == was.current
+    spec = was.manifest.spec if same and was.manifest else was.previous_spec
     note = f"rolled back to generation {answer['generation']}"
     return replace(outcome, spec=spec, note=note, changed=True, runs=())
 
@@ -68,8 +70,8 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         "files": ship(agent, [lock.uv, *local, *lock.extras]),
         "indexes": _indexes(plan),
         "needs": sorted(needs),
-        # A damaged generation is replaced as in a repair, so that it does not become `previous`.
-        "repair": plan.action == "repair" or bool(plan.installed and is_broken(plan.installed)),
+        "repair": plan.action == "repair",
+        "suspect": plan.action == "repair" or bool(plan.installed and is_broken(plan.installed)),
         "held": plan.held,
         "verify": recorded_checks(agent, plan, spec),
     }
@@ -77,8 +79,8 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
     outcome = outcome_of(plan, spec, f"{agent.host.prefix.path}/{plan.name}", answer)
     if outcome.status not in PASSED:
         raise FindingError(*outcome.findings)
-    if answer.get("undone") and plan.installed and plan.installed.manifest:
-        return undone(outcome, plan.installed.manifest.spec, answer)
+    if answer.get("undone") and plan.installed:
+        return undone(outcome, plan.installed, answer)
     if answer.get("overtaken"):
         return replace(outcome, note="installed by another run")
     did = "repaired as" if plan.action == "repair" else "new,"

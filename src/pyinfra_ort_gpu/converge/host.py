@@ -47,8 +47,8 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
             outcomes[stack.name] = _renew(agent, plan, stack)
         elif _mendable(outcomes[stack.name]):
             outcomes[stack.name] = _repair(agent, plan, stack, outcomes[stack.name])
-        elif stack.installed and stack.installed.unfinished:
-            outcomes[stack.name] = _finish(agent, stack, outcomes[stack.name])
+        else:
+            outcomes[stack.name] = finish(agent, stack, outcomes[stack.name])
         if stack.action != "refuse":
             note_outcome(agent, stack, outcomes[stack.name])
     return settled(agent, plan, [outcomes[stack.name] for stack in plan.stacks], before)
@@ -104,12 +104,16 @@ def _repair(agent: Agent, plan: Plan, stack: StackPlan, failed: StackOutcome) ->
     return replace(outcome, findings=(*outcome.findings, drift))
 
 
-def _finish(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutcome:
-    if has_error(outcome.findings) or not agent.host.prefix.writable:
+def finish(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutcome:
+    """Complete what an earlier run left undone on a stack that has just passed."""
+    installed, able = stack.installed, agent.host.prefix.writable
+    if not installed or not installed.unfinished or has_error(outcome.findings) or not able:
         return outcome
     findings = [finding for finding in outcome.findings if finding.code != "old-generation"]
     answer = agent.call(protocol.FINISH, switch_job(agent, stack))
     outcome = replace(outcome, findings=(*findings, *findings_of(answer)))
-    if answer.get("undone") and stack.installed:
-        return undone(outcome, stack.installed.previous_spec, answer)
+    if answer.get("undone"):
+        return undone(outcome, installed, answer)
+    if answer["idle"]:
+        return outcome
     return replace(outcome, note="finished a run that was cut off", changed=True)

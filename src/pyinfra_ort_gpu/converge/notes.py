@@ -25,10 +25,12 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
     errors = [finding for finding in outcome.findings if finding.severity == "error"]
     if not prefix.writable or LOST & {finding.code for finding in errors}:
         return
-    job = protocol.Note(**agent.site, name=stack.name, faults=[], origin=None, lift=False)
-    if errors:
+    job = protocol.Note(
+        **agent.site, name=stack.name, faults=[], passed=not errors, origin=None, lift=False
+    )
+    if errors and not outcome.changed:
         # A current generation's failure is in its verdict, and the host has noted its service's.
-        if stack.action != "keep" and not outcome.changed:
+        if stack.action != "keep":
             with suppress(FindingError):  # what made the change fail may stop this too
                 job["faults"] = list(map(_kept, errors))
                 agent.call(protocol.NOTE, job)
@@ -43,7 +45,7 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
             digest=origin.digest,
         )
     # A hold that other settings have ended must not come back with the old ones.
-    job["lift"] = bool(installed and installed.held and not stack.held)
+    job["lift"] = bool(installed and installed.held and not stack.held and not errors)
     overdue = job["lift"] or stack.name in dict(prefix.attempts)
     news = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
     if news and outcome.status in PASSED:

@@ -15,16 +15,13 @@ from ..verify.job import recorded_checks
 from ..verify.outcome import HostOutcome, StackOutcome, refused
 from ..verify.verdict import outcome_of, verify_current
 from .generation import switch_job
-from .host import settled
+from .host import finish, settled
 
 
 def verify(remote: Remote, plan: Plan) -> HostOutcome:
     agent = Agent(remote, plan.host, plan.settings)
-    checked = iter(
-        verify_current(
-            agent, [stack for stack in plan.stacks if stack.action == "keep"], content=True
-        )
-    )
+    kept = [stack for stack in plan.stacks if stack.action == "keep"]
+    checked = iter(verify_current(agent, kept, upkeep=True))
     stacks = [
         next(checked)
         if stack.action == "keep"
@@ -43,7 +40,8 @@ def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
     if stack.action == "refuse":
         return refused(stack)
     if stack.action == "keep":
-        return replace(verify_current(agent, [stack])[0], note="already rolled back")
+        (outcome,) = verify_current(agent, [stack], upkeep=True)
+        return replace(finish(agent, stack, outcome), note="already rolled back")
     assert stack.spec
     assert stack.installed
     digests = [settings_digest(stack.settings, local_supply(agent.host, stack.settings))]

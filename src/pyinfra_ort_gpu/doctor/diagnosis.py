@@ -84,6 +84,9 @@ def _reworded(case: Case, finding: Finding, causes: list[Finding], some_gpu_ran:
         # To hide some of the GPUs is what the variable is for.
         severity = "info" if some_gpu_ran and not case.redeploy else finding.severity
         return replace(finding, severity=severity, remedy="unset CUDA_VISIBLE_DEVICES")
+    if finding.code == "library-corrupt" and case.redeploy:  # a deploy compares no hashes itself
+        then = case.redeploy if finding.kind == "stack" else finding.remedy
+        return replace(finding, remedy=f"Run deploys/verify.py, which records this. Then: {then}")
     if finding.kind not in ("stack", "scattered", "no-module"):
         return finding
     if has_error(causes) or finding.code == "cpu-fallback":

@@ -54,7 +54,7 @@ def examine(remote: Remote, settings: HostSettings, question: Question) -> Repor
     host = survey(remote, replace(settings, stacks=(*settings.stacks, *named)))
     findings = [f for f in check_host(host) if f.code != "permission-denied"]
     if not question.python:
-        findings += open_attempts(host)
+        findings += open_attempts(host, settings)
     else:  # an environment of the user's own does not depend on the prefix
         findings = [finding for finding in findings if finding.code != "shared-prefix"]
     try:

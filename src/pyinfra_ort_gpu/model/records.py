@@ -133,7 +133,9 @@ def hold_text(digests: List[str], generations: List[int]) -> str:
 def held_digests(text: str, current: Optional[int]) -> Optional[List[str]]:
     """Read a `held` file, or return None if it is not in force. A damaged one has no digests.
 
-    The first release named no generation in it, and such a file is always in force.
+    The first release named no generation in it, and such a file is always in force. Nor does
+    losing the link `current` end a hold.
     """
     generations = [int(number) for number in re.findall(r"^generation (\d+)$", text, re.M)]
-    return re.findall("[0-9a-f]{64}", text) if current in generations or not generations else None
+    ended = generations and current is not None and current not in generations
+    return None if ended else re.findall("[0-9a-f]{64}", text)

@@ -131,7 +131,9 @@ class Stack:
     def hold(self) -> Optional[List[str]]:
         """Return the digests of the settings that a rollback overrules, if one is in force."""
         text = files.read_text(self.path("held"))
-        return None if text is None else held_digests(text, self.linked("current"))
+        if text is None or all(map(self.is_debris, self.numbers())):
+            return None
+        return held_digests(text, self.linked("current"))
 
     def is_ours(self, number: int) -> bool:
         own = ("manifest.json", "watch", "bin/ort-run")
@@ -140,14 +142,14 @@ class Stack:
     def switch(
         self,
         number: int,
-        repair: bool = False,
+        unfit: bool = False,
         hold: Optional[List[str]] = None,
         undoable: bool = False,
     ) -> None:
         """Make a generation current, and hold it there if `hold` gives digests.
 
-        All that is written before the rename takes effect with it, and not without it. A damaged
-        generation is nothing to roll back to, so a repair leaves `previous` alone.
+        All that is written before the rename takes effect with it, and not without it. If the
+        generation that is left is `unfit` to go back to, `previous` stays as it is.
         """
         files.flush(self.folder)  # or a power cut could leave `current` on empty files
         current, held = self.linked("current"), self.hold()
@@ -157,7 +159,7 @@ class Stack:
             files.write(
                 self.path("held"), hold_text((held if hold is None else hold) or [], numbers)
             )
-        previous = self.linked("previous") if repair else current
+        previous = self.linked("previous") if unfit else current
         earlier = self.pending()
         pending = Pending(number, previous, undoable, earlier and earlier._replace(earlier=None))
         files.write_json(self.path("switched"), pending)

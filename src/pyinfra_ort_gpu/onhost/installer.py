@@ -147,7 +147,7 @@ class Installer:
             (name, row[0])
             for name in rows
             for row in rows[name]
-            if not _intact(site, row, 0 if self.job["repair"] else cached_at.get(name))
+            if not _intact(site, row, 0 if self.job["suspect"] else cached_at.get(name))
         ]
         owners = {path: 0 for _, path in suspects}
         for row in (row for name in rows for row in rows[name] if row[0] in owners):

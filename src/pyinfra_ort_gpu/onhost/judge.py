@@ -106,6 +106,12 @@ def judge(run: Run, job: Verification) -> List[Fault]:
 def _user_model(run: Run, report: ModelReport, job: Verification) -> Iterator[Fault]:
     model = next(each for each in job["models"] if each["name"] == report["name"])
     error = report["error"] or 0.0
+    if "gpu_ms" in report and not report["compared"]:
+        reason = next(iter(report["not_compared"].values()), "it has no outputs")
+        message = "{} ran on {}, but none of its numbers could be compared: {}."
+        remedy = "Judge its results with a command of your own, in ort_check."
+        message = message.format(model["name"], run.where, reason)
+        yield finding("unverified", message, remedy, "warning")
     if not error <= model["tolerance"]:
         message = "{} gave wrong numbers on {}: off by {:.1%} from the CPU.".format(
             model["name"], run.where, error

@@ -93,6 +93,7 @@ class Checks(TypedDict):
     content: bool  # whether to compare the libraries with their hashes
     patience: int  # seconds
     circumstances: str  # recorded with the verdict; empty where no verdict may be recorded
+    partial: bool  # the stack has checks that are not known here, so only a failure is recorded
 
 
 class Subject(TypedDict):
@@ -126,6 +127,7 @@ class _OfStack(TypedDict, total=False):
     stragglers: Dict[str, List[str]]  # the processes that still run on each older generation
     overtaken: bool  # another run had made the very same switch
     undone: bool  # `ort_health` failed, so the switch was taken back
+    idle: bool  # there was nothing that could be finished
 
 
 class Outcome(_OfStack):
@@ -168,6 +170,7 @@ class Install(Site):
     files: Dict[str, str]  # by hash, the path of each file that the controller has sent
     indexes: Dict[str, str]  # uv's variables, which may hold logins
     repair: bool
+    suspect: bool  # the current generation's files have changed, and so may the cache's
 
 
 class Build(Switch, Check, Install):
@@ -182,7 +185,8 @@ class Rollback(Switch, Check):
 class Note(Named):
     """What a run of the main job has learnt about a stack."""
 
-    faults: List[Fault]  # why it failed; with none, the rest counts and any earlier failure is over
+    faults: List[Fault]  # why it failed; with none, the rest counts
+    passed: bool  # any earlier failure is over
     origin: Optional[OriginRecord]
     lift: bool  # the settings have changed since the rollback, so its hold ends
 

@@ -11,6 +11,7 @@ from .generations import Stack
 from .protocol import Fault, Outcome
 
 _HOOK_LIMIT = 600  # seconds
+_OF_THE_USER = {"check-failed", "bad-setting", "no-speedup"}
 
 
 def follow_switch(stack: Stack, job: protocol.Switch, outcome: Outcome) -> None:
@@ -52,13 +53,13 @@ def _unhealthy(message: str, ending: str, remedy: str) -> Fault:
 def _had_passed(stack: Stack, number: int) -> bool:
     """Say whether a generation has ever been fit to serve and is not known to be damaged since.
 
-    The user's own check does not count, since it may have been written for the new generation.
+    The user's check and models do not count, since they may be meant for the new generation.
     """
     verdict = files.read_json(os.path.join(stack.generation(number), "verdict.json"))
     if not isinstance(verdict, dict):
         return os.path.isdir(stack.generation(number))
     codes = {found["code"] for found in verdict.get("findings", []) if found["severity"] == "error"}
-    return verdict.get("status") in PASSED or codes == {"check-failed"}
+    return verdict.get("status") in PASSED or (bool(codes) and codes <= _OF_THE_USER)
 
 
 def _run(stack: Stack, command: str, limit: float) -> process.Result:

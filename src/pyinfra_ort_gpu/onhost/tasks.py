@@ -10,7 +10,7 @@ from . import files, protocol
 from .channel import TaskError, describe, progress, uninterrupted
 from .generations import MANIFESTS, OWN_FILES, Stack, stacks_in, tools
 from .protocol import Outcome
-from .verify import failed, now, verify_generation
+from .verify import failed, is_sound, now, verify_generation
 
 # Most runs only check, so the modules that the other tasks need are imported by those tasks.
 
@@ -52,9 +52,15 @@ def build(job: protocol.Build) -> Outcome:
             outcome = verify_generation(stack.generation(number), job["verify"])
             if outcome["status"] not in PASSED:
                 return _answer(stack, outcome, current)
+            broken = job["repair"] or (
+                job["suspect"] and not is_sound(stack.generation(current or 0), job["verify"])
+            )
+            # Nor is a generation a fallback if its service has never been seen healthy.
+            pending = stack.pending()
+            unproven = bool(job["health"] and pending and pending.undoable and pending.previous)
             with uninterrupted():
                 hold = stack.hold() if job["held"] else None
-                stack.switch(number, job["repair"], hold, undoable=not job["repair"])
+                stack.switch(number, broken or unproven, hold, undoable=not broken)
                 return _after_switch(stack, job, outcome)
         finally:
             stack.clear_debris()
@@ -86,13 +92,17 @@ def finish(job: protocol.Switch) -> Outcome:
     """Do what a run that was cut off left undone."""
     stack = Stack(job["prefix"], job["name"])
     with _locked(job), uninterrupted():
+        due, numbers = stack.pending(), stack.numbers()
         stack.clear_debris()
-        return _after_switch(stack, job, {**failed(), "status": "done"})
+        answer = _after_switch(stack, job, {**failed(), "status": "done"})
+        return {**answer, "idle": not due and numbers == stack.numbers()}
 
 
 @protocol.ROLLBACK.served_by
 def rollback(job: protocol.Rollback) -> Outcome:
     """Verify the previous generation, then switch to it and hold the stack there."""
+    from . import attempts
+
     stack = Stack(job["prefix"], job["name"])
     with _locked(job):
         stack.clear_debris()
@@ -101,6 +111,7 @@ def rollback(job: protocol.Rollback) -> Outcome:
             raise _changed(stack)
         outcome = verify_generation(stack.generation(previous), job["verify"])
         if outcome["status"] not in PASSED:
+            attempts.record(stack, (f for f in outcome["findings"] if f["severity"] == "error"))
             return _answer(stack, outcome, job["generation"])
         with uninterrupted():
             stack.switch(previous, hold=job["hold"])
@@ -122,7 +133,8 @@ def note(job: protocol.Note) -> None:
         if job["faults"]:
             attempts.record(stack, job["faults"])
             return
-        attempts.close(stack)
+        if job["passed"]:
+            attempts.close(stack)
         if job["lift"]:
             files.remove(stack.path("held"))
         if job["origin"]:

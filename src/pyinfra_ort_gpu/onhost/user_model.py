@@ -10,7 +10,7 @@ import re
 import shutil
 import tempfile
 import time
-from typing import Any, Callable, Dict, List, Optional, Tuple
+from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 import numpy
 
@@ -90,14 +90,31 @@ def compare(
     loose = graph.downstream(nodes, cause)
     again = _errors(gpu, cpu)  # the further outputs can change how nodes are fused
     # An output that may differ still counts as compared where it agrees.
-    others.update({n: loose[n] for n in errors if n in loose and not errors[n] <= tolerance})
+    excused = (n for n in errors if n in loose and not _ruined(found[n], expected[n]))
+    others.update({n: loose[n] for n in excused if not errors[n] <= tolerance})
     errors = {n: min(error, again.get(n, error)) for n, error in errors.items() if n not in others}
     made = {name for node in nodes if node.operator != "Constant" for name in node.outputs}
     leading = {name for node in nodes if set(node.outputs) & set(loose) for name in node.inputs}
-    inner = sorted(leading & made - set(loose) - set(errors))
+    inner = sorted((leading & made - set(loose) - set(errors)) | _first_layer(nodes, cause))
     gpu, cpu = _attempt(both, inner, True)
     floats = {name: cpu[name] for name in inner if _kind(cpu.get(name)) == "f"}
     return {**errors, **_errors(gpu, floats)}, others
+
+
+def _ruined(found: Any, expected: Any) -> bool:
+    """Nothing excuses NaN or infinity where the CPU has only real numbers."""
+    return bool(numpy.isfinite(expected).all() and not numpy.isfinite(found).all())
+
+
+def _first_layer(nodes: List[graph.Node], cause: Callable[[graph.Node], Optional[str]]) -> Set[str]:
+    """Name the results of a quantised model's first layer, before rounding errors have piled up.
+
+    Such a model may quantise its very input, so that nothing at all leads into that part.
+    """
+    apart = graph.downstream(nodes, lambda n: None if "Quantize" in n.operator else cause(n))
+    restored = {name for n in nodes if n.operator == "DequantizeLinear" for name in n.outputs}
+    layers = (n for n in nodes if n.operator in ("Conv", "ConvTranspose", "Gemm", "MatMul"))
+    return next((set(n.outputs) - set(apart) for n in layers if restored & set(n.inputs)), set())
 
 
 def _attempt(both: Both, names: List[str], precise: bool) -> Tuple[Arrays, Arrays]:
@@ -110,9 +127,11 @@ def _attempt(both: Both, names: List[str], precise: bool) -> Tuple[Arrays, Array
 
 def _jumped(node: graph.Node, found: Any, expected: Any) -> bool:
     """Say whether a step came out differently. Floats that it only passes on differ anyway."""
+    if expected is None:  # it could not be seen, and nearly every model has these two
+        return node.operator not in ("Cast", "MaxPool")
     if _kind(expected) == "f" and node.operator in ("Cast", "TopK", "MaxPool"):
         return False
-    return expected is None or not numpy.array_equal(found, expected)
+    return not numpy.array_equal(found, expected)
 
 
 def _kind(value: Any) -> str:

@@ -69,7 +69,7 @@ def verify_generation(generation: str, checks: Checks) -> Outcome:
     else:
         outcome = _run_checks(generation, manifest, checks)
         # Hashing takes seconds, which is worth it when a check has failed.
-        every = checks["content"] or outcome["status"] == "failed"
+        every = checks["content"] or _status(outcome["findings"], checks) == "failed"
         if every or corrupt:
             from . import content
 
@@ -88,10 +88,19 @@ def verify_generation(generation: str, checks: Checks) -> Outcome:
         models=[report for run in outcome["runs"][:1] for report in run["models"]],
         corrupt=corrupt,
     )
-    if checks["circumstances"] and outcome["status"] != "busy" and _gist(last) != _gist(verdict):
+    telling = outcome["status"] == "failed" or (
+        outcome["status"] in PASSED and not checks["partial"]
+    )
+    if checks["circumstances"] and telling and _gist(last) != _gist(verdict):
         with contextlib.suppress(OSError):  # anyone may verify; only the owner can write
             files.write_json(path, verdict)
     return outcome
+
+
+def is_sound(generation: str, checks: Checks) -> bool:
+    """Say whether a generation works. The user's checks may be meant for another one."""
+    own: Checks = {**checks, "models": [], "command": None, "content": True, "circumstances": ""}
+    return verify_generation(generation, own)["status"] != "failed"
 
 
 def _obstacle(generation: str, manifest: Optional[ManifestRecord]) -> Optional[Fault]:

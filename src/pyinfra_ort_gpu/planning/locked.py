@@ -88,6 +88,8 @@ def plan_by_new_lock(
     """Move a stack that was rolled back, if it is now locked to other files than those it left."""
     installed = host.prefix.stack(settings.name)
     assert installed
+    if installed.previous and not installed.previous_hashes:  # damage hides what it left
+        return None
     if any((f.stack, f.lock.hashes) == (settings.name, installed.previous_hashes) for f in files):
         return None
     plan = plan_by_lock(host.without_holds(), settings, supply, files)

@@ -6,6 +6,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Collection
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -106,8 +107,12 @@ def _index(url: str) -> dict[str, list[str]]:
         listing = _read(url.removesuffix(_REPOMD) + primary[1])
         found = re.findall(r'<name>([^<]+)</name>.*?ver="(.*?)" rel="(.*?)"', listing, re.S)
         rows = [(name, f"{version}-{release}") for name, version, release in found]
-    else:
+    elif "<repomd" in text:
         raise failure(url, "it names no list of packages in gzip or xz")
+    else:
+        rows = []
+    if not rows:
+        raise _garbled(url, "it lists no packages")
     versions: dict[str, list[str]] = {}
     for name, version in rows:
         versions.setdefault(name, []).append(version)
@@ -138,5 +143,10 @@ def _read(url: str) -> str:
         elif data.startswith(b"\xfd7zXZ"):
             data = lzma.decompress(data)
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as fault:
-        raise failure(url, type(fault).__name__) from None
+        raise _garbled(url, type(fault).__name__) from None
     return data.decode("utf-8", "replace")
+
+
+def _garbled(url: str, reason: str) -> FindingError:
+    """An answer that was cut short, or a proxy's own page, says nothing of the repository."""
+    return FindingError(replace(failure(url, reason).findings[0], kind="passing"))

@@ -41,7 +41,7 @@ def damage(installed: InstalledStack) -> list[str]:
 
 
 def is_broken(installed: InstalledStack) -> bool:
-    """Say whether the current generation's files are harmed. Upgrades by hand do not count."""
+    """Say whether the current generation's files have changed, so that it may be harmed."""
     return bool(installed.damaged or not installed.manifest or lost_gpu_wheel(installed))
 
 

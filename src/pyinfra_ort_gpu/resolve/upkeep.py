@@ -134,15 +134,18 @@ def _require_one_named(settings: HostSettings, verb: str) -> None:
         raise FindingError(error("bad-setting", f"It is not clear which stack to {verb}.", remedy))
 
 
-def open_attempts(host: Host) -> list[Finding]:
+def open_attempts(host: Host, settings: HostSettings) -> list[Finding]:
     """Report each stack's last change if it failed, or has not ended."""
     findings = []
     attempts = dict(host.prefix.attempts)
     for name in {*attempts, *(stack.name for stack in host.prefix.stacks if stack.unfinished)}:
-        findings += [
-            replace(fault, message=f"The last change to stack {name} failed. {fault.message}")
-            for fault in attempts.get(name, ())
-        ]
+        known = host.prefix.stack(name) or any(stack.name == name for stack in settings.stacks)
+        clear = f"If that stack is not wanted, run deploys/remove.py with --data ort_stack={name}."
+        for fault in attempts.get(name, ()):
+            told = replace(
+                fault, message=f"The last change to stack {name} failed. {fault.message}"
+            )
+            findings.append(told if known else replace(told, severity="warning", remedy=clear))
         if not attempts.get(name):
             message = f"A change to stack {name} is under way, or was cut off."
             findings.append(warning("unfinished", message, "If no run is at work, repeat it."))

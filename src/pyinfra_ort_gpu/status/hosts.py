@@ -49,7 +49,10 @@ def assess_host(host: Host, settings: HostSettings) -> HostStatus:
         if stack.name not in named and (stack.current is not None or stack.orphaned)
     ]
     return HostStatus(
-        host.name, host, tuple(stacks), (*findings, *open_attempts(host), *_elsewhere(host, stacks))
+        host.name,
+        host,
+        tuple(stacks),
+        (*findings, *open_attempts(host, settings), *_elsewhere(host, stacks)),
     )
 
 

@@ -20,7 +20,7 @@ from ..resolve.drift import (
 from ..resolve.origin import told_of_keywords, unseen_keywords, with_origin
 from ..resolve.upkeep import as_installed
 from ..settings import HostSettings, StackSettings
-from ..verify.job import circumstances
+from ..verify.job import circumstances, with_unseen_checks
 from .model import StackStatus
 from .supply import needs_index, offline_supply
 from .upgrades import find_upgrade
@@ -33,7 +33,7 @@ def managed_stack(
     host: Host, settings: StackSettings, shared: HostSettings, usable: bool
 ) -> StackStatus:
     """Judge a stack by its settings. `usable` is false on a host that can take no stack at all."""
-    status = _as_found(host, settings)
+    status = _as_found(host, settings, shared)
     if not usable:
         return status
     try:
@@ -62,7 +62,7 @@ def unmanaged_stack(
     named = [stack for stack in shared.stacks if stack.name == installed.name]
     given = named[0] if named else StackSettings(installed.name)
     settings = replace(given.without(*given.shaping()), require_gpu=not staged)
-    status = replace(_as_found(host, settings), managed=bool(named))
+    status = replace(_as_found(host, settings, shared), managed=bool(named))
     if usable and status.spec:
         supply = local_supply(host, settings)
         plan = resolve_stack(host, *held_to(status.spec, settings, supply))
@@ -76,7 +76,7 @@ def unmanaged_stack(
     return _with(status, info("unmanaged", message, remedy))
 
 
-def _as_found(host: Host, settings: StackSettings) -> StackStatus:
+def _as_found(host: Host, settings: StackSettings, shared: HostSettings) -> StackStatus:
     plan = as_installed(host, settings)
     installed = plan.installed
     if not installed or installed.current is None:
@@ -97,17 +97,22 @@ def _as_found(host: Host, settings: StackSettings) -> StackStatus:
         others = tuple(finding for finding in plan.findings if finding.code != "drift")
         return replace(status, drift=(), findings=others)
     status = _with(status, *filter(None, [lost_gpu_wheel(installed)]))
-    return _judged(status, host, plan, installed) if plan.spec else status
+    return _judged(status, host, plan, installed, shared) if plan.spec else status
 
 
 def _judged(
-    status: StackStatus, host: Host, plan: StackPlan, installed: InstalledStack
+    status: StackStatus,
+    host: Host,
+    plan: StackPlan,
+    installed: InstalledStack,
+    shared: HostSettings,
 ) -> StackStatus:
     verdict, name = installed.verdict, status.name
     if not verdict or verdict.status not in (*PASSED, "failed"):
         finding = warning("unverified", f"Stack {name} has no verdict on record.", _VERIFY)
         return _with(replace(status, status="unverified"), finding)
-    now = circumstances(host, plan, installed.replaced)
+    known = circumstances(host, plan, installed.replaced)
+    now = with_unseen_checks(known, installed, shared)
     status = replace(
         status,
         status=verdict.status,
@@ -122,7 +127,8 @@ def _judged(
         return _with(status, error("inference-failed", message, "Run ort-gpu doctor on the host."))
     if status.changed:
         message = f"The host, stack {name} or its check has changed since its last verdict."
-        return _with(replace(status, status="stale"), warning("unverified", message, _VERIFY))
+        remedy = _VERIFY if now == known else "Run deploys/ort_gpu.py."
+        return _with(replace(status, status="stale"), warning("unverified", message, remedy))
     return status
 
 

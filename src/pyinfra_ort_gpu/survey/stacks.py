@@ -70,14 +70,17 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
     was, now = ([path for side, *_, path in changed if side == mark] for mark in "<>")
     if (not newer_format and "manifest.json" in was) or not (manifest or newer_format):
         manifest = _manifest(sections.text("manifest-copy", name))[0] or manifest
-    previous, _ = _manifest(sections.text("previous", name))
+    copies = (_manifest(sections.text(key, name))[0] for key in ("previous", "previous-copy"))
+    previous = next(filter(None, copies), None)
     verdict = None
     with suppress(*_DAMAGE):
         data: VerdictRecord = json.loads(text := sections.text("verdict", name))
         details = _findings(text), tuple(data.get("models", ())), tuple(data.get("corrupt", ()))
         verdict = Verdict(data["status"], data["circumstances"], data["at"], *details)
     was += [path for path in verdict.corrupt if path[0] != "/"] if verdict else []
-    held = held_digests(sections.text("held", name), links.get("current"))
+    orphaned = "current" not in links and not {"current", "finished"}.isdisjoint(found)
+    holds = "held" in found and (orphaned or "current" in links)
+    held = held_digests(sections.text("held", name), links.get("current")) if holds else None
     origin = None
     with suppress(*_DAMAGE):
         record: OriginRecord = json.loads(sections.text("origin", name))
@@ -105,8 +108,8 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
             if (match := re.fullmatch(r"(.+)-([^-]+)\.dist-info", line))
             and not line.startswith(ALIAS)
         ),
-        held=" ".join(held) or "damaged" if "held" in found and held is not None else None,
-        orphaned="current" not in links and not {"current", "finished"}.isdisjoint(found),
+        held=" ".join(held) or "damaged" if held is not None else None,
+        orphaned=orphaned,
         origin=origin,
         unfinished=any(line == "switched" or line.endswith(".unfinished") for line in found),
     )

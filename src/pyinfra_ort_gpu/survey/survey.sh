@@ -256,6 +256,8 @@ stack() {
     fi
     cd -P "$old" && section previous-number "$name" && echo "${PWD##*/}"
     show "previous $name" "$old/manifest.json" cat
+    cmp -s "$old/manifest.json" "$old/.manifest.json" ||
+        show "previous-copy $name" "$old/.manifest.json" cat
     cd -P "$1/current" || return
     show "manifest $name" manifest.json cat
     show "verdict $name" verdict.json cat

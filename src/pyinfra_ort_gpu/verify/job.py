@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..model.host import Host
-from ..model.stack import Artifact, Spec
+from ..model.stack import Artifact, InstalledStack, Spec
 from ..model.wheels import OrtBuild
 from ..onhost import protocol
 from ..onhost.protocol import Checks, Gpu
 from ..remote.agent import Agent, code_digest
 from ..resolve import StackPlan, Target
 from ..resolve.kernels import kernels_for
-from ..settings import StackSettings
+from ..resolve.origin import unseen_keywords
+from ..settings import HostSettings, StackSettings
 from ..settings.models import UserModel
 from ..support.local import sha256_file
 
@@ -31,6 +32,7 @@ def checks_for(
         "content": True,
         "patience": settings.verify_timeout or _PATIENCE[kernels],
         "circumstances": "",
+        "partial": False,
     }
 
 
@@ -84,11 +86,22 @@ def _sent(model: UserModel, paths: Mapping[str, str]) -> protocol.UserModel:
 
 
 def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> str:
-    """Digest all that a verdict depends on. While this stays the same, the verdict stands."""
+    """Digest all that a verdict depends on. While this stays the same, the verdict stands.
+
+    The digest of the user's own checks, if there are any, follows after a plus sign.
+    """
     hashes = {file.sha256: file.sha256 for file in model_files(plan.settings)}
     own = [_sent(model, hashes) for model in plan.settings.model], plan.settings.check
-    parts = (host.circumstances, replaced, _gpus(plan.target), own, code_digest())
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+    general = (host.circumstances, replaced, _gpus(plan.target), code_digest())
+    parts = [general, own] if any(own) else [general]
+    return "+".join(hashlib.sha256(repr(part).encode()).hexdigest() for part in parts)
+
+
+def with_unseen_checks(now: str, installed: InstalledStack, settings: HostSettings) -> str:
+    """Take the user's checks from the last verdict, if a deploy file's keywords may give them."""
+    own = installed.verdict and str(installed.verdict.circumstances).partition("+")[2]
+    unseen = own and unseen_keywords(installed, settings)
+    return f"{now.partition('+')[0]}+{own}" if unseen else now
 
 
 def _gpus(target: Target) -> list[Gpu]:

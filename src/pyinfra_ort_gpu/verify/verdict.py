@@ -11,20 +11,26 @@ from ..model.stack import Spec
 from ..onhost import protocol
 from ..remote.agent import Agent
 from ..resolve import StackPlan
-from .job import circumstances, recorded_checks
+from .job import circumstances, recorded_checks, with_unseen_checks
 from .outcome import StackOutcome
 
 
 def verify_current(
-    agent: Agent, plans: Sequence[StackPlan], content: bool = False
+    agent: Agent, plans: Sequence[StackPlan], upkeep: bool = False
 ) -> list[StackOutcome]:
-    """Verify the current generation of each stack, all in one command."""
+    """Verify the current generation of each stack, all in one command.
+
+    `upkeep` is any job but the main one. It compares hashes too, but may lack the user's checks.
+    """
     jobs: list[protocol.Check] = []
     for plan in plans:
         installed = plan.installed
         assert installed
         assert installed.manifest
-        checks = recorded_checks(agent, plan, installed.manifest.spec, installed.replaced, content)
+        checks = recorded_checks(agent, plan, installed.manifest.spec, installed.replaced, upkeep)
+        if upkeep:
+            whole = with_unseen_checks(checks["circumstances"], installed, agent.settings)
+            checks["partial"], checks["circumstances"] = whole != checks["circumstances"], whole
         jobs.append(
             {**agent.site, "name": plan.name, "generation": installed.current, "verify": checks}
         )
