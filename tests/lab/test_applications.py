@@ -29,6 +29,7 @@ def project(folder, name):
 
 
 @pytest.mark.network
+@pytest.mark.slow
 def test_fastembed_and_torch_share_one_onnxruntime_and_one_cudnn(lab, host):
     # Driver 570 runs CUDA 12 only, and the newest torch brings CUDA 13.
     assume = {"driver": "570.86.10", "gpus": ["9.0"]}

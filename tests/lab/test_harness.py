@@ -217,6 +217,7 @@ def test_the_stand_in_gpu_answers_and_fails_like_a_real_one(host):
     assert not host.exists("/proc/driver/nvidia")
 
 
+@pytest.mark.slow
 def test_an_arm64_jetson_runs_python_sudo_and_apt(lab):
     def status_outside():
         loader = image("bookworm-arm64") / "lib/aarch64-linux-gnu/ld-linux-aarch64.so.1"

@@ -33,6 +33,7 @@ def jetson_wheel(lab, folder, cuda, cudnn, sass, version="1.17.0", python="cp311
     return lab.wheels.build(folder, "onnxruntime-gpu", version, files, tag=tag)
 
 
+@pytest.mark.slow
 def test_each_jetpack_gets_the_components_of_its_own_release(lab, tmp_path):
     server, hosts = lab.serve(), {}
     boards = {"nano": ("32.7.1", 53), "xavier": ("35.4.1", 72), "orin": ("36.4.3", 87)}

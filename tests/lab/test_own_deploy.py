@@ -87,7 +87,7 @@ from pyinfra.context import ctx_host, ctx_state
 from pyinfra_ort_gpu.deploys import ort_gpu
 
 wanted, reasons = pathlib.Path(sys.argv[2]), []
-for text in ("onnxruntime==1.0.0", "onnxruntime==1.26.0"):
+for text in ("onnxruntime-gpu==1.0.0", "onnxruntime==1.26.0"):
     wanted.write_text(text)
     state = State(Inventory(([("host", json.loads(sys.argv[1]))], {})), Config())
     connect_all(state)

@@ -68,9 +68,9 @@ CODES = (
     # Libraries
     "cuda-unavailable",
     "cudnn-unsupported-gpu",
+    "library-corrupt",
     "cudnn-incomplete",
     "library-missing",
-    "library-corrupt",
     "cudnn-mixed",
     "library-stray",
     "cuda-older",
