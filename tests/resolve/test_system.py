@@ -236,7 +236,7 @@ def test_a_failed_read_of_the_index_does_not_settle_a_stack_on_wheels(
                 ask()
 
 
-@pytest.mark.parametrize("answer", [b"", b"<html>Log in</html>", gzip.compress(b"x" * 999)[:-9]])
+@pytest.mark.parametrize("answer", [b"", b"<html>Log in</html>", b"\x1f\x8b\x08"])
 def test_nor_does_an_answer_that_is_no_index(monkeypatch, mirror, tmp_path, answer):
     (tmp_path / "ubuntu2404/x86_64/Packages.gz").write_bytes(answer)
     monkeypatch.setitem(table("platforms"), "repository", mirror.url)
