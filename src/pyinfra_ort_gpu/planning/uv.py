@@ -66,7 +66,7 @@ def _build_failure(output: str) -> Finding | None:
 
 def run_uv(arguments: Sequence[str], failure: Finding, cwd: Path, index: str | None = None) -> None:
     """Run uv. The index goes in a variable, so that its password is in no process list."""
-    environment = {}
+    environment = {"UV_NO_WRAP": "1"}  # or a long path would split a message that we read
     if index and (folder := local_path(index)):
         arguments = [*arguments, "--no-index", "--find-links", str(folder)]
     elif index:
