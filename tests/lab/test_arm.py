@@ -8,6 +8,7 @@ from tests.lab.systems import DEPLOY, assert_unchanged, cached, packages, row
 pytestmark = pytest.mark.network
 
 
+@pytest.mark.slow
 def test_a_gb200_image_gets_sbsa_packages_and_imports_the_real_wheel(lab):
     symbols = lab.wheels.imported_symbols("1.32.0", arch="aarch64")
     repository = lab.cuda_repository("ubuntu-24.04", "13.0", arch="aarch64", cudnn={}, releases=())

@@ -3,6 +3,8 @@
 import subprocess
 import tarfile
 
+import pytest
+
 from lab.cache import tool
 from tests.lab import sources
 from tests.lab.stacks import CURRENT, deploy, findings, manifest, succeeded
@@ -63,6 +65,7 @@ def test_given_headers_need_no_download(lab, serving, index):
     assert not mirror.requests
 
 
+@pytest.mark.slow
 def test_an_older_release_takes_the_official_archive(lab, host):
     """No registry has the archive, so it holds the real library of a later release."""
     index, mirror = lab.serve(lab.wheels.wheelhouse("1.18.1", "1.26.0")), lab.serve()

@@ -4,6 +4,8 @@ import contextlib
 import signal
 import time
 
+import pytest
+
 from lab import finish
 from tests.lab.stacks import (
     CURRENT,
@@ -67,6 +69,7 @@ if _sys.flags.no_site and _os.path.exists("/srv/armed"):
 """
 
 
+@pytest.mark.slow
 def test_a_run_killed_at_every_step_of_an_upgrade(lab, serving, index):
     module = "/usr/lib/python3.11/zipfile.py"
     serving.write(module, serving.read(module) + KILLER)
