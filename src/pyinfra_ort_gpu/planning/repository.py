@@ -6,7 +6,6 @@ import lzma
 import re
 import zlib
 from collections.abc import Collection
-from dataclasses import replace
 
 from packaging.version import Version
 
@@ -111,8 +110,8 @@ def _index(url: str) -> dict[str, list[str]]:
         raise failure(url, "it names no list of packages in gzip or xz")
     else:
         rows = []
-    if not rows:
-        raise _garbled(url, "it lists no packages")
+    if not rows:  # an answer that was cut short, or a proxy's own page
+        raise failure(url, "it lists no packages", passing=True)
     versions: dict[str, list[str]] = {}
     for name, version in rows:
         versions.setdefault(name, []).append(version)
@@ -143,10 +142,5 @@ def _read(url: str) -> str:
         elif data.startswith(b"\xfd7zXZ"):
             data = lzma.decompress(data)
     except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as fault:
-        raise _garbled(url, type(fault).__name__) from None
+        raise failure(url, type(fault).__name__, passing=True) from None
     return data.decode("utf-8", "replace")
-
-
-def _garbled(url: str, reason: str) -> FindingError:
-    """An answer that was cut short, or a proxy's own page, says nothing of the repository."""
-    return FindingError(replace(failure(url, reason).findings[0], kind="passing"))

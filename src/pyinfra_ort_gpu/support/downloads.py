@@ -6,7 +6,6 @@ import shutil
 import ssl
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 import requests
 from urllib3.util import create_urllib3_context
 
-from ..model.findings import FindingError, error, findings_in
+from ..model.findings import Finding, FindingError, Kind, error, findings_in
 from .local import (
     LOCAL_REMEDY,
     cached_folder,
@@ -40,9 +39,11 @@ def failure(
     source: str,
     reason: str,
     remedy: str = "Check the address, the network and any proxy, then run again.",
+    passing: bool = False,
 ) -> FindingError:
     message = shown(f"Could not fetch {source} ({reason}).")
-    return FindingError(error("download-failed", message, shown(remedy)))
+    kind: Kind = "passing" if passing else ""
+    return FindingError(Finding("download-failed", "error", message, shown(remedy), kind))
 
 
 def _local_failure(source: str, fault: OSError) -> FindingError:
@@ -112,8 +113,7 @@ def _explained(url: str, fault: Exception) -> FindingError:
         status = fault.response.status_code
         if status in (401, 403):
             return failure(url, f"HTTP {status}", "Check the credentials, in the URL or ~/.netrc.")
-        (finding,) = failure(url, f"HTTP {status}").findings
-        return FindingError(replace(finding, kind="passing" if _may_pass(fault) else ""))
+        return failure(url, f"HTTP {status}", passing=_may_pass(fault))
     if isinstance(fault, ValueError):
         return failure(url, "not a valid HTTP address", "Percent-encode any password in it.")
     cause: BaseException = fault
