@@ -18,7 +18,7 @@ def bench(tmp_path):
 
 
 def saved(bench, link="current"):
-    return json.loads((bench.stack / link / "checks.json").read_text())["command"]
+    return json.loads((bench.stack / link / "checks.private.json").read_text())["command"]
 
 
 def test_checks_that_are_meant_for_another_generation_are_not_kept(bench):

@@ -3,6 +3,7 @@
 import json
 import re
 
+import numpy
 import onnx
 import pytest
 
@@ -44,9 +45,10 @@ def test_a_host_verifies_itself_and_status_and_metrics_show_its_verdict(lab, ser
 
     serving.run("ldconfig; touch /srv/ill")
     before = state(serving)
-    assert verify(serving, user="plain") == (1, "failed", ["check-failed"])
+    assert verify(serving, user="plain") == (0, "staged", ["unverified"])
     assert state(serving) == before
     assert serving.run(cron, check=False).returncode == 1
+    assert verify(serving, user="plain") == (1, "failed", ["check-failed"])
     assert shown(lab, serving, **wanted) == ("failed", ["check-failed"])
     text = serving.read(METRICS)
     assert present(text) == {"default": "failed"}
@@ -61,6 +63,32 @@ def test_a_host_verifies_itself_and_status_and_metrics_show_its_verdict(lab, ser
 
     assert "default: no watch" in succeeded(deploy(lab, serving)).output
     assert not serving.exists(METRICS)
+
+
+def test_another_user_runs_what_is_open_and_copies_no_weights(lab, serving, tmp_path):
+    head = '<ir_version: 8, opset_import: ["": 13]> m (float[1] x) => (float[N] y)'
+    for name, size in (("open", 1 << 20), ("closed", 777)):
+        model = onnx.parser.parse_model(f"{head} {{ y = Add(x, w) }}")
+        weights = onnx.numpy_helper.from_array(numpy.ones(size, "float32"), "w")
+        model.graph.initializer.append(weights)
+        onnx.save(model, tmp_path / f"{name}.onnx", save_as_external_data=True, location=name)
+    (tmp_path / "open").chmod(0o644)
+    (tmp_path / "closed").chmod(0o600)
+    models = [str(tmp_path / "open.onnx"), str(tmp_path / "closed.onnx")]
+    succeeded(deploy(lab, serving, model=models, check="DB_PASSWORD=hunter2 true"))
+
+    found = f"grep -rs hunter2 {CURRENT}/*.json; find /opt/ort-gpu -size {4 * 777}c -readable"
+    assert "checks.private.json" in serving.run(found).stdout
+    assert "/weights" in serving.run(found).stdout
+    assert not re.search("hunter2|weights|closed", serving.run(found, "plain", check=False).stdout)
+
+    # The weights take 4 MB, and this user may write no file of over 1 MB.
+    report = json.loads(serving.run(f"prlimit --fsize=1000000 {VERIFY} --json", "plain").stdout)
+    assert [model["name"] for model in report["runs"][0]["models"]] == ["open.onnx"]
+    assert "ort_check and closed.onnx" in report["findings"][0]["message"]
+
+    serving.run(f"rm {CURRENT}/checks.private.json")
+    assert verify(serving) == (1, "failed", ["broken-install"])
 
 
 def test_it_fails_on_what_breaks_between_deploys(serving):

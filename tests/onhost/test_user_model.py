@@ -142,6 +142,7 @@ def test_weights_in_the_prefix_are_linked_there_and_not_copied(tmp_path):
     def opener(path, *_, **__):
         raise ValueError(f"{path} {weights.stat().st_nlink}")
 
+    sent = {"name": "m", "path": str(model), "weights": {"w": str(weights)}, "inputs": None}
     with pytest.raises(UnusableModelError, match=f"^{model.parent}/.* 2$"):
-        try_model({"name": "m", "path": str(model), "weights": {"w": str(weights)}}, None, opener)
+        try_model(sent, None, opener)
     assert list(model.parent.iterdir()) == [model]

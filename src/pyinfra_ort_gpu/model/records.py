@@ -109,6 +109,7 @@ class _Details(TypedDict, total=False):
     models: List[ModelReport]
     corrupt: List[str]  # libraries whose content is wrong; the stack's own by relative path
     seconds: float  # how long the verification took
+    check_failed: bool  # `ort_check` has failed, and no verification has passed since
     busy_at: str  # when a later check met a busy GPU, and so left this verdict standing
 
 

@@ -15,6 +15,10 @@ from ..model.loader import read_cache
 from . import channel
 from .protocol import Event, Request, Task
 
+_MAX_OUTPUT = 32 << 20  # bytes; far more than any program prints whose output we parse
+_MAX_SHELL_OUTPUT = 1 << 20
+_COMMAND = "_ORT_GPU_COMMAND"
+
 
 class Result(NamedTuple):
     status: Optional[int]  # None: it outran its time; below 0: a signal ended it
@@ -27,6 +31,46 @@ class Result(NamedTuple):
         return "{}.\n{}".format(how, self.output[-1500:]).strip()
 
 
+class _Output:
+    """Keeps the last `limit` bytes that a program prints, and passes its lines on."""
+
+    def __init__(self, limit: int, on_line: Optional[Callable[[str], None]]) -> None:
+        self.limit = limit
+        self.on_line = on_line
+        self.tail = bytearray()
+        self.unfinished_line = bytearray()
+        self.total = 0
+
+    def add(self, block: bytes) -> None:
+        self.total += len(block)
+        self.tail += block
+        del self.tail[: -self.limit]
+        if self.total > self.limit and not self.on_line:
+            return
+        *line_ends, rest = block.split(b"\n")
+        for line_end in line_ends:
+            self.unfinished_line += line_end
+            self._end_line()
+        self.unfinished_line += rest
+        del self.unfinished_line[: -self.limit]
+
+    def finish(self) -> str:
+        """Return the text that was kept, without its last line break."""
+        if self.unfinished_line:
+            self._end_line()
+        if self.tail.endswith(b"\n"):
+            del self.tail[-1]
+        return self.tail.decode("utf-8", "replace")
+
+    def _end_line(self) -> None:
+        line = self.unfinished_line.decode("utf-8", "replace")
+        self.unfinished_line.clear()
+        if self.total <= self.limit:  # the controller keeps in memory what it is sent
+            channel.progress(line, verbosity=2)
+        if self.on_line:
+            self.on_line(line)
+
+
 def run(
     command: Sequence[str],
     limit: Optional[float] = None,
@@ -35,11 +79,12 @@ def run(
     on_line: Optional[Callable[[str], None]] = None,
     keep_fds: Sequence[int] = (),
     running: Optional[Set[int]] = None,
+    max_output: int = _MAX_OUTPUT,
 ) -> Result:
     """Run a command with `environment` added to ours, and return both its outputs as one.
 
     A value of None takes a variable away. While the command runs, its process group is in
-    `running`, so that another thread can end it.
+    `running`, so that another thread can end it. Only the last `max_output` bytes are returned.
     """
     running = set() if running is None else running
     words = (quote(word) if len(word) < 500 else "..." for word in command)
@@ -61,15 +106,27 @@ def run(
             raise
         return Result(127, str(fault))
     running.add(child.pid)
-    lines: List[str] = []
+    output = _Output(max_output, on_line)
     try:
-        _converse(child, stdin, time.monotonic() + (limit or 1e6), lines, on_line)
+        _converse(child, stdin, time.monotonic() + (limit or 1e6), output)
     finally:
         running.discard(child.pid)
         status = child.poll()
         if status is None:  # no wait follows: a process stuck in the driver never ends
             kill(child.pid)
-    return Result(status, "\n".join(lines))
+    return Result(status, output.finish())
+
+
+def run_shell(
+    command: str, limit: float, environment: Mapping[str, str], launcher: Sequence[str] = ()
+) -> Result:
+    """Run a shell command of the user's, which may hold a password and may print without end.
+
+    The shell gets it in a variable, since every user of the host can read a process's arguments.
+    """
+    shell = ["sh", "-c", 'eval "unset {0}; ${0}"'.format(_COMMAND)]
+    variables = {**environment, _COMMAND: command}
+    return run([*launcher, *shell], limit, variables, max_output=_MAX_SHELL_OUTPUT)
 
 
 def run_task(
@@ -82,9 +139,15 @@ def run_task(
 ) -> Tuple[List[Event], Result]:
     """Run a task in another Python. Return the events that it sent, and all else that it said."""
     command, stdin = [*python, *channel.child_arguments()], channel.child_input(task, request)
-    result = run(command, limit, environment, stdin, running=running)
+    events: List[Event] = []
+
+    def collect(line: str) -> None:
+        event = line.partition(channel.CHILD)[2]
+        if event.endswith("}"):
+            events.append(json.loads(event))
+
+    result = run(command, limit, environment, stdin, collect, running=running)
     lines = [line.partition(channel.CHILD) for line in result.output.splitlines()]
-    events = [json.loads(event) for _, _, event in lines if event.endswith("}")]
     log = [said for said, _, _ in lines if said]
     log += [event["failure"]["log"] for event in events if "failure" in event]
     return events, Result(result.status, "\n".join(log))
@@ -114,12 +177,10 @@ def _converse(
     child: "subprocess.Popen[bytes]",
     stdin: bytes,
     deadline: float,
-    lines: List[str],
-    on_line: Optional[Callable[[str], None]],
+    output: _Output,
 ) -> None:
     assert child.stdin
     assert child.stdout
-    pending = b""
     with child.stdin, child.stdout:
         while time.monotonic() < deadline:
             if not stdin:
@@ -134,14 +195,8 @@ def _converse(
                 except BrokenPipeError:
                     stdin = b""
             block = os.read(child.stdout.fileno(), 1 << 16) if readable else b""
-            done = not block and (ended or bool(readable))
-            *whole, pending = (pending + block + (b"\n" if done and pending else b"")).split(b"\n")
-            for line in whole:
-                lines.append(line.decode("utf-8", "replace"))
-                channel.progress(lines[-1], verbosity=2)
-                if on_line:
-                    on_line(lines[-1])
-            if done:
+            if not block and (ended or readable):
                 break
+            output.add(block)
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(max(0, deadline - time.monotonic()))

@@ -108,7 +108,7 @@ class Standing(TypedDict):
 
     save: str  # when these become the generation's checks: "always", "passed" or "never"
     gpus: List[str]  # `ort_gpus`, which is empty for all
-    secret: bool  # `ort_check` holds a password, so other users must not read it
+    private: List[str]  # the paths of the models' files that other users must not read
 
 
 class _Unattended(TypedDict, total=False):

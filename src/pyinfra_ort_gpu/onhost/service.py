@@ -73,7 +73,7 @@ def _had_passed(stack: Stack, number: int) -> bool:
 
 def _run(stack: Stack, command: str, limit: float) -> process.Result:
     environment = {"ORT_GPU_STACK": stack.name, "ORT_GPU_CURRENT": stack.path("current")}
-    return process.run(["sh", "-c", command], limit, environment)
+    return process.run_shell(command, limit, environment)
 
 
 def _restart(stack: Stack, job: protocol.Switch) -> List[Fault]:

@@ -7,14 +7,14 @@ random numbers, quantises or selects. Then the tensors that lead into that part 
 import json
 import os
 import re
-import shutil
+import sys
 import tempfile
 import time
 from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 import numpy
 
-from . import graph
+from . import graph, model_files
 from .models import relative_error
 from .protocol import ModelReport, UserModel
 
@@ -36,12 +36,10 @@ class UnusableModelError(Exception):
 
 def try_model(model: UserModel, device: Optional[int], open_session: Opener) -> ModelReport:
     report = ModelReport(name=model["name"], compared=[], not_compared={}, error=0.0)
-    # In the prefix, weights can be linked. In /tmp, which may be memory, they might be copied.
-    home = os.path.dirname(model["path"])
-    near = model["weights"] and "/.ort-gpu/files/" in home and os.access(home, os.W_OK)
-    with tempfile.TemporaryDirectory(prefix=".ort-gpu-", dir=home if near else None) as scratch:
+    near = model_files.writable_folder(model)
+    with tempfile.TemporaryDirectory(prefix=".ort-gpu-", dir=near) as scratch:
         try:
-            path = _assembled(model, scratch)
+            path = model_files.loadable_path(model, sys.prefix, scratch)
             cpu = open_session(path, None, threads=_THREADS)
             given, expected = _first_run(cpu, model["inputs"])
             report["cpu_ms"] = _latency(cpu, given)
@@ -144,22 +142,6 @@ def _kind(value: Any) -> str:
 def _errors(found: Arrays, expected: Arrays) -> Dict[str, float]:
     numeric = (name for name in expected if _kind(expected[name]) in "fiub")
     return {name: relative_error(found[name], expected[name], _LEAST) for name in numeric}
-
-
-def _assembled(model: UserModel, scratch: str) -> str:
-    """Return a path at which the model has its external weights beside it."""
-    home = os.path.dirname(model["path"])
-    weights = model["weights"]
-    if all(os.path.realpath(weights[name]) == os.path.join(home, name) for name in weights):
-        return os.path.expanduser(model["path"])
-    for name, source in dict(weights, **{".model.onnx": model["path"]}).items():
-        target = os.path.join(scratch, name)
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        try:  # ONNX Runtime refuses a symbolic link that leaves the model's folder
-            os.link(os.path.realpath(source), target)
-        except OSError:
-            shutil.copyfile(source, target)
-    return os.path.join(scratch, ".model.onnx")
 
 
 def _inner_view(

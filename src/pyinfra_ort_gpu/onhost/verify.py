@@ -124,6 +124,11 @@ def last_verdict(generation: str) -> Json:
     return files.read_record(os.path.join(generation, "verdict.json"))
 
 
+def check_has_failed(verdict: Json) -> bool:
+    codes = [found["code"] for found in verdict.get("findings", [])]
+    return "check-failed" in codes or bool(verdict.get("check_failed"))
+
+
 def as_verdict(outcome: Outcome, circumstances: str, corrupt: List[str]) -> VerdictRecord:
     return VerdictRecord(
         status=outcome["status"],
@@ -140,6 +145,8 @@ def _record(generation: str, checks: Checks, outcome: Outcome, corrupt: List[str
     """Write a verdict down. The main job, which skips the content, does so only if it is news."""
     path, last = os.path.join(generation, "verdict.json"), last_verdict(generation)
     verdict = as_verdict(outcome, checks["circumstances"], corrupt)
+    if outcome["status"] == "failed" and check_has_failed(last):
+        verdict["check_failed"] = True  # this failure may have kept the check from running
     whole = not (checks["partial"] or outcome.get("partial"))
     if outcome["status"] == "busy":
         if last and checks["content"]:
@@ -207,7 +214,7 @@ def _run_command(
         return []
     launcher = os.path.join(generation, "bin", "ort-run")
     variables = {"ORT_GPU_STACK": manifest["stack"], CHECKING: "1"}
-    result = process.run([launcher, "sh", "-c", checks["command"]], checks["patience"], variables)
+    result = process.run_shell(checks["command"], checks["patience"], variables, [launcher])
     if result.status == 0:
         return []
     if shared and OUT_OF_MEMORY.search(result.output):

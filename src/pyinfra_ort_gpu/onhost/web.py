@@ -31,6 +31,7 @@ def fetch(job: protocol.Fetch) -> bool:
     partial = os.path.join(folder, ".{}.partial".format(os.getpid()))
     try:
         os.makedirs(folder, exist_ok=True)
+        files.write(partial, "", 0o600)  # a verification opens the models that are not private
         with open_url(job["url"], job["login"], 10) as response, open(partial, "wb") as stream:
             shutil.copyfileobj(response, stream, 1 << 20)
         if files.sha256(partial).hex() != job["sha256"]:

@@ -99,6 +99,7 @@ def _on_controller(file: Artifact, url: str) -> Path:
 def _send(agent: Agent, file: Artifact, source: Path, folder: str) -> None:
     size = source.stat().st_size
     name, enter = quote(f"./{file.filename}"), f"mkdir -p {quote(folder)} && cd {quote(folder)}"
+    enter += " && umask 077"  # a verification opens the models that are not private
     whole = f"if [ -f {name} ]; then echo whole; exit; fi"
     check = (
         f"if echo '{file.sha256}  .partial' | sha256sum -c >/dev/null 2>&1;"

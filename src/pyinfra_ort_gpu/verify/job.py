@@ -1,6 +1,7 @@
 """What a verification is asked to check. Deploys, facts and doctor all ask in this one way."""
 
 import hashlib
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,7 +18,6 @@ from ..resolve.origin import unseen_keywords
 from ..settings import HostSettings, StackSettings
 from ..settings.models import UserModel
 from ..support.local import sha256_file
-from ..support.secrets import hide, redact
 
 _PATIENCE = {"native": 180, "jit": 1200}  # seconds; the driver takes minutes to compile PTX
 
@@ -52,7 +52,6 @@ def recorded_checks(
 
         paths = ship(agent, files, lasting=True)
     checks = checks_for(plan.settings, plan.target, spec.wheel.build, paths)
-    command = checks["command"] or ""
     return {
         **checks,
         "circumstances": circumstances(agent.host, plan, replaced),
@@ -60,7 +59,7 @@ def recorded_checks(
         "standing": {
             "save": "passed",
             "gpus": list(plan.settings.gpus),
-            "secret": redact(hide(command)) != command,
+            "private": sorted(paths[digest] for digest in _private_files(plan.settings)),
         },
     }
 
@@ -75,6 +74,15 @@ def model_files(settings: StackSettings) -> list[Artifact]:
         ]
         files += [_file(model.inputs, "inputs.npz")] if model.inputs else []
     return list({file.sha256: file for file in files}.values())
+
+
+def _private_files(settings: StackSettings) -> set[str]:
+    """Return the hashes of the model files that not every user of the controller may read."""
+    paths = [model.inputs for model in settings.model if model.inputs]
+    for model in settings.model:
+        if model.path:
+            paths += [model.path, *(model.path.parent / name for name in model.weights)]
+    return {sha256_file(path) for path in paths if not path.stat().st_mode & stat.S_IROTH}
 
 
 def _file(path: Path, role: str) -> Artifact:
@@ -101,7 +109,8 @@ def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> str
     first part by itself, and repeats the others as the last deploy gave them.
     """
     hashes = {file.sha256: file.sha256 for file in model_files(plan.settings)}
-    own = [_sent(model, hashes) for model in plan.settings.model], plan.settings.check
+    models = [_sent(model, hashes) for model in plan.settings.model]
+    own = models, plan.settings.check, *sorted(_private_files(plan.settings))
     gpus = (gpu["index"] for gpu in _gpus(plan.target))
     machine = host_circumstances(host.circumstances, replaced, gpus, code_digest())
     general = f"{machine}.{host.login}"

@@ -8,17 +8,34 @@ import sys
 from typing import Iterator, List, Optional, Tuple, cast
 
 from ...model.records import PASSED, Json, VerdictRecord
-from .. import channel, files
+from .. import channel, files, model_files
 from ..channel import TaskError, describe, finding
 from ..generations import Stack, tools
 from ..protocol import Checks, Fault, Gpu, Outcome
 from ..sections import host_circumstances
-from ..verify import CHECKING, as_verdict, failed, last_verdict, now, verify_generation
+from ..verify import (
+    CHECKING,
+    as_verdict,
+    check_has_failed,
+    failed,
+    last_verdict,
+    now,
+    verify_generation,
+)
 from . import look, metrics
 from .program import code_digest, expect_gpus, saved_checks
 from .timer import note_run
 
 _LOCK_PATIENCE = 3600  # seconds
+# The findings with which one of the user's models can fail.
+_MODEL_FAILURES = {
+    "bad-setting",
+    "cpu-fallback",
+    "inference-failed",
+    "no-speedup",
+    "timeout",
+    "wrong-result",
+}
 
 
 def main() -> None:
@@ -124,20 +141,43 @@ def _verify(
     if saved:
         gpus, fault = look.find_gpus(seen, saved, require_gpu)
     else:
-        message = generation + "/checks.json is missing or damaged."
+        message = "The saved checks of {} are missing or damaged.".format(generation)
         gpus, fault = [], finding("broken-install", message, "Run deploys/ort_gpu.py.")
-        saved = cast(Checks, {"circumstances": "", "partial": False, "content": True})
+        saved = cast(Checks, {"circumstances": "", "partial": False, "content": True, "models": []})
     indexes = [gpu["index"] for gpu in gpus]
     host = host_circumstances(seen.machine(), seen.replaced(stack.name), indexes, code_digest())
     circumstances = "{}.{}".format(host, saved["circumstances"]) if recording else ""
     checks: Checks = {**saved, "gpus": gpus, "circumstances": circumstances, "visible_only": True}
     checks.pop("standing", None)  # only a deploy saves checks
+    closed = [model["name"] for model in saved["models"] if model_files.is_closed(model)]
+    checks["models"] = [model for model in saved["models"] if model["name"] not in closed]
     outcome = verify_generation(generation, checks, fault)
-    if saved["partial"]:
-        message = "ort_check was left out. It holds a password, so only the stack's owner has it."
-        remedy = "Have the check read its password from a file."
-        outcome["findings"].append(finding("unverified", message, remedy, "warning"))
+    _add_private_results(outcome, last_verdict(generation), saved["partial"], closed)
     return outcome, gpus
+
+
+def _add_private_results(outcome: Outcome, last: Json, check: bool, models: List[str]) -> None:
+    """Let the owner's last verdict stand in for a check and models that this user cannot read."""
+    left_out = (["ort_check"] if check else []) + models
+    if not left_out:
+        return
+    remedy = "Run ort-verify as the stack's owner, which shows more and records a new verdict."
+    errors = [found for found in last.get("findings", []) if found["severity"] == "error"]
+    failures = []
+    if check and check_has_failed(last):
+        message = "ort_check failed when the stack's owner last ran it."
+        failures.append(finding("check-failed", message, remedy))
+    for found in errors:
+        if models and found["code"] in _MODEL_FAILURES:
+            message = "When the stack's owner last verified it: " + found["message"]
+            failures.append(finding(found["code"], message, remedy))
+    if failures:
+        outcome["status"] = "failed"
+        outcome["findings"] += failures
+    else:
+        message = "Only the stack's owner can read {}, so this run did not repeat that."
+        message = message.format(" and ".join(left_out))
+        outcome["findings"].append(finding("unverified", message, remedy, "warning"))
 
 
 def _despite_busy(outcome: Outcome, verdict: VerdictRecord, last: Json) -> VerdictRecord:

@@ -1,20 +1,22 @@
 """Gives a generation `bin/ort-verify`, and the checks that it runs."""
 
 import base64
+import contextlib
 import glob
 import hashlib
 import json
 import os
 import zlib
 from shlex import quote
-from typing import List, Optional
+from typing import List, Optional, cast
 
 from ...model.records import ManifestRecord
-from .. import channel, files
+from .. import channel, files, model_files
+from ..generations import stacks_in
 from ..protocol import Checks, Gpu
 
 _CHECKS = "checks.json"
-_PRIVATE = "checks.private.json"  # for the owner alone, if `ort_check` holds a password
+_PRIVATE = "checks.private.json"  # has `ort_check`, which may hold a password
 
 # The stack's own launcher is not used, since it is among the things that may be broken.
 _PROGRAM = r"""#!/bin/sh
@@ -48,13 +50,53 @@ def equip(generation: str, manifest: ManifestRecord, checks: Checks, passed: boo
         if not os.path.exists(os.path.join(other, _CHECKS)):
             _write_program(other, manifest["python"]["path"])
             _save(other, {**checks, "models": [], "command": None, "circumstances": general})
+    _protect(generation, checks)
+
+
+def _protect(generation: str, checks: Checks) -> None:
+    """Close to other users what is private in a generation's prefix, and open what they need."""
+    prefix = os.path.dirname(os.path.dirname(os.path.dirname(generation)))
+    generations = [
+        stack.generation(number) for stack in stacks_in(prefix) for number in stack.numbers()
+    ]
+    for each in generations:
+        with contextlib.suppress(OSError):  # one that is damaged must not expose the others
+            _protect_old_checks(prefix, each)
+    model_files.close_packages(prefix)
+    model_files.set_modes(prefix, checks["models"], checks["standing"]["private"])
+    for each in generations:
+        with contextlib.suppress(OSError):
+            saved = files.read_record(os.path.join(each, _CHECKS))
+            if saved:
+                model_files.keep_assembled(each, saved["models"])
+
+
+def _protect_old_checks(prefix: str, generation: str) -> None:
+    """Save again the checks of release 0.1, which every user could read.
+
+    It did not note which models were private. So all are closed, until a deploy names them again.
+    """
+    saved = files.read_json(os.path.join(generation, _PRIVATE))
+    saved = saved or files.read_json(os.path.join(generation, _CHECKS))
+    if not isinstance(saved, dict) or "standing" not in saved or "private" in saved["standing"]:
+        return
+    private = [path for model in saved["models"] for path in model_files.paths_of(model)]
+    model_files.set_modes(prefix, saved["models"], private)
+    saved["standing"]["private"] = private
+    # Its old program would fail for a user who cannot read a model.
+    _write_program(generation, os.path.realpath(os.path.join(generation, "bin", ".python")))
+    _write_checks(generation, cast(Checks, saved))
 
 
 def saved_checks(generation: str) -> Optional[Checks]:
     """Return as much of a generation's checks as this user may read, or None if they are lost."""
     private, public = (files.read_json(os.path.join(generation, n)) for n in (_PRIVATE, _CHECKS))
     checks: Checks = private or public
-    return checks if isinstance(checks, dict) and "standing" in checks else None
+    if not isinstance(checks, dict) or "standing" not in checks:
+        return None
+    path = os.path.join(generation, _PRIVATE)
+    forbidden = os.path.exists(path) and not os.access(path, os.R_OK)
+    return None if checks["partial"] and not forbidden else checks
 
 
 def expect_gpus(generation: str, gpus: List[Gpu]) -> None:
@@ -85,10 +127,15 @@ def _save(generation: str, checks: Checks) -> None:
     saved["circumstances"] = checks["circumstances"].partition(".")[2]
     for model in saved["models"]:
         model["path"] = os.path.expanduser(model["path"])
+    _write_checks(generation, saved)
+
+
+def _write_checks(generation: str, checks: Checks) -> None:
+    whole = {**checks, "partial": False}
+    public = {**checks, "command": None, "partial": bool(checks["command"])}
     private = os.path.join(generation, _PRIVATE)
-    if checks["standing"]["secret"] and checks["command"]:
-        files.update(private, json.dumps(saved, indent=1) + "\n", 0o600)
-        saved["command"], saved["partial"] = None, True
-    else:
+    if checks["command"]:
+        files.update(private, json.dumps(whole, indent=1) + "\n", 0o600)
+    files.update(os.path.join(generation, _CHECKS), json.dumps(public, indent=1) + "\n")
+    if not checks["command"]:
         files.remove(private)
-    files.update(os.path.join(generation, _CHECKS), json.dumps(saved, indent=1) + "\n")
