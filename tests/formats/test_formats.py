@@ -46,9 +46,9 @@ def test_a_lock_of_a_newer_format_is_refused(tmp_path):
     assert caught.value.findings[0].code == "newer-format"
 
 
-def test_a_stack_that_the_locks_miss_is_warned_of():
+def test_a_stack_that_the_locks_miss_is_refused():
     plan = planned(described(), locks=str(HERE), stacks={"other": {}})
-    assert [finding.code for finding in plan.findings] == ["lock-stale"]
+    assert (plan.action, [finding.code for finding in plan.findings]) == ("refuse", ["lock-stale"])
 
 
 def test_an_emptied_lock_is_no_missing_lock(tmp_path):

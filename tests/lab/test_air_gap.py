@@ -36,11 +36,9 @@ def test_a_lock_holds_a_fleet_to_its_files_and_says_when_it_no_longer_fits(
     succeeded(deploy(lab, fresh, index, **wanted))
     assert serves(fresh) == "1.32.0"
 
-    stale = succeeded(
-        deploy(lab, serving, index, **wanted | {"assume": T4 | {"driver": "550.54.14"}})
-    )
-    assert "lock-stale" in findings(stale, "warning")
-    assert f"{path.name} no longer fits" in stale.output
+    stale = deploy(lab, serving, index, **wanted | {"assume": T4 | {"driver": "550.54.14"}})
+    assert (stale.returncode, findings(stale)) == (1, ["lock-stale"])
+    assert f"{path.name} does not fit" in stale.output
     assert serves(serving) == "1.26.0"
 
     other = lab.ort_gpu("lock", lab.inventory(serving, settings(index, version="1.26", **wanted)))

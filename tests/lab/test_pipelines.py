@@ -118,7 +118,7 @@ def test_status_knows_of_locks_and_of_a_refusal(lab, serving, usual, tmp_path):
     succeeded(lab.pyinfra(inventory, "deploys/ort_gpu.py"))
     assert status("--strict") == (0, [])
     other = ("--data", "ort_version=1.32")
-    assert (status(*other), status(*other, "--strict")[0]) == ((0, ["drift", "lock-stale"]), 1)
+    assert status(*other) == (1, ["lock-stale"])
     succeeded(lab.ort_gpu("lock", inventory, *other))
     assert status() == (0, ["drift"])
 

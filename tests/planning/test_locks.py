@@ -1,4 +1,4 @@
-"""A lock is followed whole, or the plan says why it is not."""
+"""A lock is followed whole, on every host that it fits, or the stack is refused."""
 
 import shutil
 from dataclasses import replace
@@ -6,10 +6,17 @@ from pathlib import Path
 
 import pytest
 
+from lab.wheels import build
 from pyinfra_ort_gpu.model.findings import FindingError
-from pyinfra_ort_gpu.planning import plan_host
+from pyinfra_ort_gpu.planning import plan_host, plan_repair
+from pyinfra_ort_gpu.planning.host import local_supply
 from pyinfra_ort_gpu.planning.lockfiles import read_folder, write
+from pyinfra_ort_gpu.planning.locking import locks_for
+from pyinfra_ort_gpu.resolve.drift import settings_digest
 from pyinfra_ort_gpu.settings import parse_settings
+from pyinfra_ort_gpu.support.once import Memo
+from tests.catalog.standins import ARCH
+from tests.planning.shelf import deployed, linux, locked, said
 from tests.resolve.hosts import described, errors, planned
 
 SAMPLES = Path(__file__).parents[1] / "formats"
@@ -103,9 +110,14 @@ def test_a_mistyped_folder_is_refused(lock, folder):
     assert errors(planned(described(), locks=folder)) == {"bad-setting"}
 
 
-def test_an_empty_folder_is_warned_of(tmp_path):
-    plan = planned(described(), locks=str(tmp_path))
-    assert (plan.action, [f.code for f in plan.findings]) == ("install", ["lock-stale"])
+def test_an_empty_folder_is_refused(tmp_path):
+    assert errors(planned(described(), locks=str(tmp_path))) == {"bad-setting"}
+
+
+def test_a_link_to_a_folder_that_is_gone_is_not_taken_for_no_locks(tmp_path):
+    (tmp_path / "locks").symlink_to("unmounted")
+    with pytest.raises(FileNotFoundError):
+        planned(described())
 
 
 @pytest.mark.parametrize(
@@ -115,5 +127,98 @@ def test_an_empty_folder_is_warned_of(tmp_path):
 def test_another_inventorys_locks_are_followed_only_by_name(lock, inventory, data, followed):
     settings = replace(parse_settings(data), inventory=inventory)
     (plan,) = plan_host(described(), settings, thorough=False).stacks
-    assert (plan.lock == lock.lock) == followed
+    assert (plan.action, plan.lock) == (("install", lock.lock) if followed else ("refuse", None))
     assert ["fleet.py" in f.message for f in plan.findings] == ([] if followed else [True])
+
+
+def lock_for(shelf, host, requirements, **settings):
+    """Do what `ort-gpu lock` does for one host, and return the lock."""
+    with Memo().active():
+        wanted = replace(shelf.settings(requirements, **settings), locking=True)
+        (file,) = locks_for([plan_host(host, wanted)], None, everyone=False)
+    write(file)
+    return file.lock
+
+
+def changed(host, **fields):
+    stacks = (replace(host.prefix.stacks[0], **fields),)
+    return replace(host, prefix=replace(host.prefix, stacks=stacks))
+
+
+def assert_refused(plan, cause):
+    assert (plan.action, plan.lock, errors(plan)) == ("refuse", None, {"lock-stale"})
+    assert cause in said(plan)
+    assert "ort-gpu lock" in said(plan)
+
+
+def test_no_generation_is_made_outside_the_locks(shelf):
+    shelf.add("app", "1.0")
+    shelf.add("other", "1.0")
+    lock_for(shelf, linux(), ["app"])
+    assert_refused(shelf.plan(["app", "other"]), "its requirements")
+    assert_refused(shelf.plan(["app"], version="1.26"), "ORT 1.32.0")
+    assert_refused(shelf.plan(["app"], version="1.26", upgrade=True), "ORT 1.32.0")
+    assert_refused(shelf.plan(["app"], stacks={"second": {}}), "second has no lock")
+    assert_refused(shelf.plan(["app"], linux(driver="550.54.14")), "driver 580")
+    assert_refused(shelf.plan(["app"], linux(os="debian", os_version="12")), "Python 3.12")
+    other_arch = "aarch64" if ARCH == "x86_64" else "x86_64"
+    assert_refused(shelf.plan(["app"], described(arch=other_arch)), "has no lock for")
+
+    again = lock_for(shelf, linux(), ["app", "other"])
+    assert shelf.plan(["app", "other"]).lock == again
+
+
+def test_no_repair_is_made_outside_the_locks(shelf):
+    shelf.add("app", "1.0")
+    host = deployed(linux(), shelf.plan(["app"], version="1.26"))
+    whole = shelf.whole_plan(["app"], host, version="1.26")
+    lock_for(shelf, linux(), ["app"])
+    assert_refused(plan_repair(whole, whole.stacks[0]), "ORT 1.32.0")
+
+
+def test_a_stack_that_was_rolled_back_is_repaired_only_from_its_own_files(shelf):
+    old = shelf.add("app", "1.0")
+    first = shelf.plan(["app"], version="1.26")
+    shelf.add("app", "2.0")
+    left = lock_for(shelf, linux(), ["app"])
+    (settings,) = shelf.settings(["app"]).stacks
+    held = settings_digest(settings, local_supply(linux(), settings))
+    host = changed(deployed(linux(), first), held=held, previous_hashes=left.hashes)
+    host = changed(host, damaged=("bin/python",))
+    assert shelf.plan(["app"], host).lock == first.lock
+    old.unlink()
+    assert_refused(shelf.plan(["app"], host), "rolled back")
+
+
+def test_a_lock_serves_other_distributions_as_far_as_its_wheels_do(shelf):
+    build(shelf.folder, "app", "1.0", {}, tag=f"py3-none-manylinux_2_34_{ARCH}")
+    lock = lock_for(shelf, linux(), ["app"])
+    shelf.add("app", "2.0")
+    for name, version in (("rocky", "9"), ("almalinux", "9"), ("unheard-of", "1")):
+        host = linux(os=name, os_version=version, glibc="2.34", pythons=["3.12"])
+        assert shelf.plan(["app"], host).lock == lock
+    assert lock_for(shelf, host, ["app"]).hashes == lock.hashes
+    assert_refused(shelf.plan(["app"], linux(os="rocky", os_version="8")), "app-1.0")
+
+
+def test_locking_does_not_move_a_stack_to_another_distributions_lock(shelf):
+    shelf.add("app", "1.0")
+    rocky = linux(os="rocky", os_version="9", pythons=["3.12"])
+    rocky = deployed(rocky, shelf.plan(["app"], rocky))
+    shelf.add("app", "2.0")
+    lock_for(shelf, linux(), ["app"])
+    assert locked(shelf.plan(["app"], rocky))["app"] == "2.0"
+    lock_for(shelf, rocky, ["app"])
+    assert shelf.plan(["app"], rocky).action == "keep"
+
+
+def test_another_distribution_gets_the_locked_system_packages_if_nvidia_has_them(lock):
+    system = (*lock.lock.system, ("libnvinfer10", "10.9.0.34-1+cuda12.8"))
+    write(replace(lock, lock=replace(lock.lock, system=system)))
+    plan = planned(described(os="rocky", os_version="9"))
+    assert dict(plan.lock.system) == {
+        "libcublas-12-8": "12.8.4.1-1",
+        "libnvinfer10": "10.9.0.34-1.cuda12.8",
+    }
+    unknown = described(os="unheard-of", glibc="2.39", pythons=["3.12"])
+    assert_refused(planned(unknown), "(packages) to 12.8 (wheels)")

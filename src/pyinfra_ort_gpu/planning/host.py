@@ -1,5 +1,6 @@
 """Plans one host. A stack that stays as it is costs no request to any index."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,7 +8,7 @@ from functools import partial
 from packaging.version import Version
 
 from ..catalog.store import load_catalog
-from ..model.findings import FindingError, causes_first, error, has_error
+from ..model.findings import Finding, FindingError, causes_first, error, has_error
 from ..model.host import Host
 from ..model.stack import Lock
 from ..resolve import Plan, StackPlan, Supply, check_host, resolve_stack
@@ -18,7 +19,7 @@ from ..resolve.system import plan_system
 from ..resolve.watch import is_due, watch_words
 from ..settings import HostSettings, StackSettings
 from ..support.versions import minor
-from .locked import follow_locks, lock_files
+from .locked import follow_locks, is_locked, lock_files
 from .lockfiles import LockFile
 
 
@@ -115,6 +116,9 @@ class _Planner:
         try:
             locks, warnings = lock_files(self.shared) if self.use_locks else ([], [])
             plan = _with_room(self.host, self.shared, self._by_lock(settings, locks))
+            if warnings and plan.action != "keep" and not self.shared.locking:
+                refusals = [replace(finding, severity="error") for finding in warnings]
+                raise FindingError(*refusals, *plan.findings)
             return replace(plan, findings=(*plan.findings, *warnings))
         except FindingError as refusal:
             installed = self.host.prefix.stack(settings.name)
@@ -129,17 +133,20 @@ class _Planner:
         )
         if isinstance(locked, StackPlan):
             return self._mended(locked)
-        if locked and locked.severity == "error":
+        if locked:
             raise FindingError(locked)
-        plan = self._afresh(settings, supply, plan)
-        return replace(plan, findings=causes_first([*plan.findings, locked])) if locked else plan
+        return self._afresh(settings, supply, plan, is_locked(self.shared, locks))
 
-    def _afresh(self, settings: StackSettings, supply: Supply, plan: StackPlan) -> StackPlan:
+    def _afresh(
+        self, settings: StackSettings, supply: Supply, plan: StackPlan, locked: bool
+    ) -> StackPlan:
         upgrading = settings.upgrade and not plan.held
         if plan.settled or (plan.action == "keep" and not upgrading):
             return plan
         if plan.action == "repair" and not upgrading and (lock := _reusable_lock(self.host, plan)):
             return replace(plan, lock=lock)
+        if locked:  # only a stack that was rolled back comes here without following its lock
+            raise FindingError(_held_outside_locks(plan), *plan.findings)
         pin = settings.version or supply.application.gpu or supply.application.ort
         twinless = any(finding.code == "requirement-adapted" for finding in plan.findings)
         unknown = (plan.action == "refuse" or twinless) and pin.named
@@ -158,6 +165,17 @@ class _Planner:
 
     def _mended(self, plan: StackPlan) -> StackPlan:
         return replace(plan, action="repair") if self.broken and plan.action == "keep" else plan
+
+
+def _held_outside_locks(plan: StackPlan) -> Finding:
+    assert plan.installed
+    held = shlex.quote(f"{plan.installed.folder}/held")
+    return error(
+        "lock-stale",
+        f"Stack {plan.name} was rolled back, and cannot be made again from the same files. "
+        "Any others would be outside its locks.",
+        f"Lock other versions with `ort-gpu lock`, or return to the present lock: rm {held}",
+    )
 
 
 def _reusable_lock(host: Host, plan: StackPlan) -> Lock | None:

@@ -3,15 +3,25 @@
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
 from ..model.findings import Finding, FindingError, causes_first, error, warning
 from ..model.host import Host
 from ..model.stack import Spec
 from ..model.wheels import Catalog
 from ..resolve import StackPlan, Supply, find_target, resolve_stack
 from ..resolve.drift import added_by_hand, changes
+from ..resolve.model import platform_of
 from ..settings import HostSettings, StackSettings
 from ..support.once import once
+from ..support.tags import supported_tags
 from .lockfiles import LockFile, gpus_of, read_folder, system_of
+
+LOCK_AGAIN = (
+    "Run `ort-gpu lock INVENTORY` with this run's settings, and then `ort-gpu bundle` if you use "
+    "one. Until then the stack stays as it is."
+)
 
 _read_once = once(read_folder)
 
@@ -21,7 +31,10 @@ def lock_folder(settings: HostSettings) -> Path:
 
 
 def lock_files(settings: HostSettings) -> tuple[list[LockFile], list[Finding]]:
-    """Return the locks to follow, and warnings of those that a user might expect and are not."""
+    """Return the locks to follow, and a warning if the folder holds another inventory's.
+
+    Nobody can tell whether those were meant, so a stack gets no new generation while it stands.
+    """
     folder = settings.bundle or lock_folder(settings)
     files = _read_once(folder)
     if settings.bundle:
@@ -33,9 +46,7 @@ def lock_files(settings: HostSettings) -> tuple[list[LockFile], list[Finding]]:
     elif settings.locks and not files and not settings.locking:
         message = f"ort_locks names {folder}, which holds no lock file."
         remedy = "Correct the path, or run `ort-gpu lock`."
-        if not folder.exists() or any(folder.glob("[!.]*")):
-            raise FindingError(error("bad-setting", message, remedy))
-        return [], [warning("lock-stale", message, remedy)]
+        raise FindingError(error("bad-setting", message, remedy))
     elif not settings.locks and settings.inventory:
         # Nobody named this folder. Locks for described hosts are meant for any inventory.
         owners = (file.other_owner(Path(settings.inventory)) for file in files)
@@ -43,61 +54,98 @@ def lock_files(settings: HostSettings) -> tuple[list[LockFile], list[Finding]]:
             message = (
                 f"{folder} holds the locks of {owner}, so this inventory does not follow them."
             )
-            remedy = "Lock this one into an ort_locks of its own. To share, set ort_locks=locks."
+            remedy = (
+                "To follow them, set ort_locks=locks. Otherwise give one of the two inventories "
+                "an ort_locks of its own, and move its locks there or run `ort-gpu lock` for it."
+            )
             return [], [warning("lock-stale", message, remedy)]
     return files, []
+
+
+def is_locked(shared: HostSettings, files: list[LockFile]) -> bool:
+    """Say whether this run may install only what a lock names. `ort-gpu lock` makes new ones."""
+    return bool(files or shared.bundle) and not shared.locking
 
 
 def follow_locks(
     host: Host, shared: HostSettings, plan: StackPlan, supply: Supply, files: list[LockFile]
 ) -> StackPlan | Finding | None:
-    """Return the plan that a lock gives in place of `plan`, or why none fits.
+    """Return the plan that a lock gives in place of `plan`, or an error that says why none fits.
 
-    Returns None where locks have no say. With a bundle a misfit is an error, since there may be no
-    network to fall back on.
+    Returns None where locks have no say.
     """
     if plan.held:
         return plan_by_new_lock(host, plan.settings, supply, files)
     if plan.settled or not (files or shared.bundle):
         return None
+    if not shared.locking:
+        return plan_by_lock(host, plan.settings, supply, files)
+    if plan.installed and plan.installed.manifest:
+        # An installed stack is locked as it is, and not moved to another distribution's lock.
+        in_use = plan.installed.manifest.lock.hashes
+        files = [f for f in files if f.system == system_of(host) or f.lock.hashes == in_use]
     locked = plan_by_lock(host, plan.settings, supply, files)
-    if isinstance(locked, Finding) and shared.bundle:
-        return replace(locked, severity="error")
-    return locked
+    return locked if isinstance(locked, StackPlan) else None
 
 
 def plan_by_lock(
     host: Host, settings: StackSettings, supply: Supply, files: list[LockFile]
 ) -> StackPlan | Finding:
-    """Return the plan from the best lock that fits, or why none does."""
+    """Return the plan from the best lock that fits, or an error that says why none does."""
     installed = host.prefix.stack(settings.name)
     in_use = installed.manifest.lock.hashes if installed and installed.manifest else None
-    gpus = gpus_of(find_target(host, settings)[0])
-    ranked = sorted(
-        (file for file in files if (file.stack, file.system) == (settings.name, system_of(host))),
-        key=lambda f: (f.gpus == gpus, f.lock.hashes == in_use, f.spec.wheel.build.version),
-        reverse=True,
-    )
+    system, gpus = system_of(host), gpus_of(find_target(host, settings)[0])
+
+    def preference(file: LockFile) -> tuple[bool, bool, bool, Version]:
+        release = file.spec.wheel.build.version
+        return file.system == system, file.gpus == gpus, file.lock.hashes == in_use, release
+
+    own = (file for file in files if file.stack == settings.name and _same_machine(host, file))
     objections = []
-    for file in ranked:
+    for file in sorted(own, key=preference, reverse=True):
+        # NVIDIA's repositories differ, so a lock shows only what its own distribution's carries.
+        carried = (file.spec.cuda.version,) if file.system == system else None
+        offered = replace(supply, locked=file.spec, repository=carried)
         only = Catalog((), supply.catalog.cuda, supply.catalog.cudnn)
-        offered = replace(
-            supply, catalog=only, locked=file.spec, repository=(file.spec.cuda.version,)
-        )
-        plan = resolve_stack(host, settings, offered)
+        plan = resolve_stack(host, settings, replace(offered, catalog=only))
         if plan.settled:
             return plan
-        if plan.spec and portable(plan.spec) == portable(file.spec):
-            return _following(plan, file, in_use)
-        objections.append(
-            f"{file.path.name} no longer fits: {_objection(host, settings, supply, file)}"
-        )
-    message = (
-        objections[0] if objections else f"Stack {settings.name} has no lock for {system_of(host)}."
-    )
-    return warning(
-        "lock-stale", message, "Run `ort-gpu lock` again, and `ort-gpu bundle` if you use one."
-    )
+        if not plan.spec or portable(plan.spec) != portable(file.spec):
+            objection = _objection(host, settings, offered, file)
+        elif wheel := _uninstallable_wheel(host, file):
+            objection = f"{wheel} cannot be installed on {host.arch} with glibc {host.glibc}."
+        else:
+            return _following(plan, _for_package_manager(host, file), in_use)
+        objections.append(f"{file.path.name} does not fit: {objection}")
+    message = objections[0] if objections else f"Stack {settings.name} has no lock for {system}."
+    return error("lock-stale", message, LOCK_AGAIN)
+
+
+def _same_machine(host: Host, file: LockFile) -> bool:
+    """Compare the architecture, and on a Jetson the L4T release, which its packages belong to."""
+    same_l4t = file.system.partition(" l4t ")[2] == system_of(host).partition(" l4t ")[2]
+    return same_l4t and file.spec.wheel.build.arch == host.arch
+
+
+def _uninstallable_wheel(host: Host, file: LockFile) -> str | None:
+    """Name a wheel of the lock whose tags the host does not accept."""
+    assert host.glibc
+    accepted = set(supported_tags(file.spec.python.version, host.arch, host.glibc))
+    for each in (*file.lock.packages, file.lock.uv):
+        name = each.filename
+        if name.endswith(".whl") and accepted.isdisjoint(parse_wheel_filename(name)[3]):
+            return name
+    return None
+
+
+def _for_package_manager(host: Host, file: LockFile) -> LockFile:
+    """Spell the system packages' versions for this host: 1+cuda12.9 in apt is 1.cuda12.9 in dnf."""
+    platform = platform_of(host)
+    if file.system == system_of(host) or not platform:
+        return file
+    theirs, ours = (".cuda", "+cuda") if platform.manager == "apt" else ("+cuda", ".cuda")
+    system = tuple((name, version.replace(theirs, ours)) for name, version in file.lock.system)
+    return replace(file, lock=replace(file.lock, system=system))
 
 
 def plan_by_new_lock(
@@ -153,8 +201,10 @@ def _objection(host: Host, settings: StackSettings, supply: Supply, file: LockFi
         settings.version.allows(build.version) and supply.application.ort.allows(build.version)
     ):
         return f"it holds ORT {build.version}, which the settings rule out."
-    alone = replace(supply, catalog=replace(supply.catalog, ort=(build,)), locked=file.spec)
+    alone = replace(supply, catalog=replace(supply.catalog, ort=(build,)))
     plan = resolve_stack(host, settings, alone)
-    if plan.spec:
-        return f"the host or the settings change it: {', '.join(changes(file.spec, plan.spec))}."
-    return next(f.message for f in plan.findings if f.severity == "error").splitlines()[-1]
+    if not plan.spec:
+        return next(f.message for f in plan.findings if f.severity == "error").splitlines()[-1]
+    if plan.spec.python.standalone and not file.spec.python.standalone:
+        return f"it needs the host's own Python {file.spec.python.version}, and there is none."
+    return f"the host or the settings change it: {', '.join(changes(file.spec, plan.spec))}."

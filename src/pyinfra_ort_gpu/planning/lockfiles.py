@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import NormalizedName
+from packaging.utils import NormalizedName, parse_wheel_filename
 from packaging.version import Version
 
 from ..catalog.tables import parse_toml
@@ -33,8 +33,8 @@ FORMAT = 1
 class LockFile:
     path: Path
     stack: str
-    system: str  # the hosts that it may serve
-    gpus: str  # those that it was made for
+    system: str  # the kind of host that it was made for; it serves any that its files fit
+    gpus: str  # and that host's GPUs
     spec: Spec
     lock: Lock
     made_for: str = ""  # the inventory or the file of hosts, from the lock file's folder
@@ -71,8 +71,8 @@ def file_name(stack: str, system: str, gpus: str, number: int) -> str:
 
 def read_folder(folder: Path) -> list[LockFile]:
     """Read our lock files in a folder, and pass over those of other tools."""
-    # Not by `glob`, which takes a folder that it may not read for an empty one.
-    paths = sorted(folder.iterdir()) if folder.exists() else []
+    # A folder that may not be read, or a link to one that is gone, must not pass for an empty one.
+    paths = sorted(folder.iterdir()) if os.path.lexists(folder) else []
     found = (_read(path) for path in paths if path.match("pylock.*.toml"))
     return [lock for lock in found if lock]
 
@@ -112,6 +112,9 @@ def _check(file: LockFile, digest: object) -> None:
         raise ValueError("its stack, system, gpus and made-for must be text")
     if not any(package.name.startswith("onnxruntime") for package in file.lock.packages):
         raise ValueError("ONNX Runtime is not among its packages")
+    for each in (*file.lock.packages, file.lock.uv):
+        if each.filename.endswith(".whl"):
+            parse_wheel_filename(each.filename)
     if digest is not None and digest != _digest(file):
         raise ValueError("a part of it was lost or changed after it was written")
 

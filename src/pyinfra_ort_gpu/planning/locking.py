@@ -47,11 +47,17 @@ def _content(file: LockFile) -> object:
 
 
 def _pinned(plan: Plan, stack: StackPlan) -> Lock:
-    assert stack.spec
-    if not (pinned := stack.lock or (again := plan_repair(plan, stack)).lock):
+    if not stack.lock:
+        stack = plan_repair(plan, stack)
+    if stack.action == "refuse":
+        raise FindingError(*stack.findings)
+    if not (pinned := stack.lock):
         message = f"Stack {stack.name} of {plan.host.name} has no wheel to lock yet."
-        raise FindingError(
-            *again.findings, error("no-wheel", message, "Deploy it to one host first.")
+        remedy = (
+            "Deploy it to one host first, which builds the wheel. For that run, leave out "
+            "ort_locks and move any folder named locks aside."
         )
+        raise FindingError(error("no-wheel", message, remedy))
+    assert stack.spec
     system = pinned.system or system_versions(plan.host, plan.settings, stack.spec)
     return replace(pinned, system=system, by_hand=())

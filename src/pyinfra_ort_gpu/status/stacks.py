@@ -52,11 +52,9 @@ def managed_stack(
         return replace(status, pending=_UNKNOWN)
     plan = resolve_stack(host, settings, supply)
     locked = follow_locks(host, shared, plan, supply, locks)
-    if isinstance(locked, Finding):
-        status = _with(status, locked)
-        if locked.severity == "error":  # a deploy would be refused
-            return status
-    elif locked:
+    if isinstance(locked, Finding):  # a deploy would be refused
+        return _with(status, locked)
+    if locked:
         plan, supply = locked, replace(supply, locked=locked.spec)
     plan = with_origin(guarded(plan), shared)
     if needs_index(plan, supply):
