@@ -15,11 +15,17 @@ from pyinfra_ort_gpu.settings import parse_settings
 def _folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ORT_GPU_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/config").touch()  # so that this machine's own does not count
 
 
 def data(defaults=None, **variables):
     named = {f"ansible_{key}": value for key, value in variables.items()}
-    return pyinfra_host("a", named, defaults or {})[1]
+    found = pyinfra_host("a", named, defaults or {})[1]
+    # test_ansible_trust.py tries what these do.
+    host_keys = ("ssh_strict_host_key_checking", "ssh_known_hosts_file")
+    return {key: value for key, value in found.items() if key not in host_keys}
 
 
 @pytest.mark.parametrize(
@@ -32,12 +38,9 @@ def data(defaults=None, **variables):
         ({"become": True, "become_method": "su"}, {"_su_user": "root"}),
         ({"become": 1, "become_method": "community.general.doas"}, {"_doas": True}),
         ({"become_method": "pbrun"}, {}),
-        ({"host_key_checking": "False"}, {"ssh_strict_host_key_checking": "no"}),
-        (
-            {"ssh_extra_args": "-C -oStrictHostKeyChecking=yes"},
-            {"ssh_strict_host_key_checking": "yes"},
-        ),
-        ({"ssh_common_args": "-F /etc/mine"}, {"ssh_config_file": "/etc/mine"}),
+        ({"become": True, "become_flags": "-H -Si"}, {"_sudo": True, "_use_sudo_login": True}),
+        ({"become": True, "sudo_user": "a", "su_user": "b"}, {"_sudo": True, "_sudo_user": "a"}),
+        ({"ssh_common_args": "-F /dev/null"}, {"ssh_config_file": "/dev/null"}),
     ],
 )
 def test_connection_variables(variables, expected):
@@ -58,9 +61,17 @@ def test_the_inventory_outranks_ansibles_configuration():
         ('-o ProxyCommand="ssh -q -W %h:%p %r@jump"', "ssh -q -W a:2222 ops@jump"),
     ],
 )
-def test_jump_hosts(arguments, command):
+def test_jump_hosts(arguments, command, tmp_path):
+    (tmp_path / ".ssh/config").unlink()
     file = data(ssh_common_args=arguments, port=2222, user="ops")["ssh_config_file"]
     assert shlex.split(SSHConfig.from_path(file).lookup("a")["proxycommand"]) == command.split()
+
+
+def test_a_jump_host_of_the_ssh_configuration_is_left_to_ssh_too(tmp_path):
+    (tmp_path / "mine").write_text("Host a\nProxyJump me@jump\n")
+    file = data(ssh_args="-F mine", port=2222)["ssh_config_file"]
+    command = shlex.split(SSHConfig.from_path(file).lookup("a")["proxycommand"])
+    assert command == ["ssh", "-F", f"{tmp_path}/mine", "-W", "[a]:2222", "ssh://me@jump"]
 
 
 def test_text_from_an_ini_file_gets_the_type_of_its_setting():
@@ -80,6 +91,14 @@ def test_text_from_an_ini_file_gets_the_type_of_its_setting():
     [
         ({"connection": "winrm"}, "ansible_connection is winrm"),
         ({"become": True, "become_method": "pbrun"}, "ansible_become_method is pbrun"),
+        ({"become": True, "become_exe": "sudo su -"}, "pyinfra runs only sudo"),
+        ({"become": True, "sudo_flags": "-g web"}, "ansible_become_flags has -g"),
+        ({"ssh_executable": "tsh"}, "ansible_ssh_executable is tsh"),
+        ({"private_key": "text"}, "use ansible_private_key_file"),
+        ({"ssh_pkcs11_provider": "/a.so"}, "PKCS11Provider"),
+        ({"ssh_args": "-o RevokedHostKeys=/a"}, "RevokedHostKeys"),
+        ({"ssh_args": "-c chacha20-poly1305@openssh.com"}, "ciphers allows none of"),
+        ({"ssh_args": "-o StrictHostKeyCheckng=yes"}, "Bad configuration option"),
         ({"port": "ssh"}, "not a number"),
         ({"ssh_args": "-o 'open"}, "No closing quotation"),
     ],

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -46,10 +47,22 @@ def listing_and_defaults(options: tuple[str, ...]) -> tuple[dict[str, Any], Vari
     with _start("ansible-config", "dump", "--only-changed", "-t", "all", "-f", "json") as config:
         text = _output(_start("ansible-inventory", "--list", *options))
         entries = json.loads(_output(config))
-    plugins = (plugin for entry in entries for plugin in entry.get("CONNECTION_PLUGINS", ()))
-    defaults = {f"ansible_{e['name']}": e["value"] for each in plugins for e in each.get("ssh", ())}
+    defaults = {f"ansible_{name}": value for name, value in _plugin_settings(entries, "ssh")}
+    for method in ("sudo", "su", "community.general.doas"):
+        for name, value in _plugin_settings(entries, method):
+            own = name.removeprefix("become_")
+            defaults[f"ansible_{method.rpartition('.')[2]}_{own}"] = value
+    for name, value in _plugin_settings(entries, "paramiko_ssh"):
+        defaults[f"ansible_paramiko_{name}"] = value
     defaults |= {_CONFIG[e["name"]]: e["value"] for e in entries if e.get("name") in _CONFIG}
     return json.loads(text, object_hook=lambda each: each.get("__ansible_unsafe", each)), defaults
+
+
+def _plugin_settings(entries: list[dict[str, Any]], plugin: str) -> Iterator[tuple[str, Any]]:
+    """Yield what ansible.cfg and the environment set for a connection or a become method."""
+    for entry in entries:
+        for each in (*entry.get("CONNECTION_PLUGINS", ()), *entry.get("BECOME_PLUGINS", ())):
+            yield from ((setting["name"], setting["value"]) for setting in each.get(plugin, ()))
 
 
 def evaluated(options: tuple[str, ...], hosts: dict[str, Variables]) -> dict[str, Variables]:
