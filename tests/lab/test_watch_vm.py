@@ -70,7 +70,8 @@ def test_without_root_it_is_a_user_unit(lab):
     vm, wanted = booted(lab, "plain", prefix=prefix)
     login, record = {vm: vm.data("plain")}, f"{prefix}/default/watch.json"
     watched = wanted | {"watch": "10m"}
-    result = succeeded(deploy(lab, login, options=SLOWLY, **watched))
+    result = deploy(lab, login, options=SLOWLY, **watched)
+    assert result.returncode == 1
     # This image has no polkit, which is what lets users do that for themselves.
     assert "sudo loginctl enable-linger plain" in result.output
     vm.run("loginctl enable-linger plain")

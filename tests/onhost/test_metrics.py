@@ -72,6 +72,25 @@ def test_the_file_goes_with_the_last_of_its_stacks(file, tmp_path):
     assert not file.exists()
 
 
+def test_another_prefix_cannot_replace_or_delete_the_metrics(file, tmp_path):
+    before, other = file.read_text(), stack(tmp_path / "other", "web", file, status="staged")
+    assert [found["code"] for found in metrics.publish(other, str(file))] == ["bad-setting"]
+    timer.unwatch(other)
+    assert file.read_text() == before
+    for name in ("web", "batch", "old"):
+        shutil.rmtree(tmp_path / name)
+    assert metrics.refresh(stack(tmp_path / "other", "new", file, status="staged")) == []
+    assert present(file.read_text()) == {"new": "staged"}
+
+
+def test_a_masked_timer_is_an_error(tmp_path, monkeypatch):
+    units = [tmp_path / name for name in ("service", "timer", "wants")]
+    units[1].symlink_to("/dev/null")
+    monkeypatch.setattr(timer, "_paths", lambda unit: list(map(str, units)))
+    (found,) = timer._start(Stack(str(tmp_path), "web"), "ort-verify-web", 60)
+    assert (found["code"], found["severity"]) == ("unwatched", "error")
+
+
 def test_the_alerts_fire_when_they_should_and_the_manual_lists_what_they_use(file, tmp_path):
     assert CliRunner().invoke(main, ["init", str(tmp_path)]).exit_code == 0
     rules, page = (tmp_path / "alerts.yml").read_text(), (ROOT / "docs/watch.md").read_text()

@@ -1,7 +1,9 @@
 """Verdicts as Prometheus text, for node_exporter's textfile collector."""
 
 import calendar
+import json
 import os
+import re
 import time
 from typing import Any, Dict, Iterator, List, Mapping, Optional, Tuple
 
@@ -15,6 +17,7 @@ from ..verify import last_verdict
 State = Tuple[Json, Mapping[str, Any]]  # a generation's manifest and its verdict
 Sample = Tuple[str, Dict[str, object], float]
 
+_SIGNATURE = "# Written for the prefix "
 _STATUSES = ("verified", "staged", "failed", "busy", "unverified")
 _HELP = {
     "stack_status": "1 for the stack's present status, and 0 for the others.",
@@ -35,7 +38,10 @@ def watch_of(stack: Stack) -> Json:
 
 
 def refresh(stack: Stack, state: Optional[State] = None) -> List[Fault]:
-    """Bring a stack's `ort_metrics` up to date, if it has one. A failure is only a warning."""
+    """Bring a stack's `ort_metrics` up to date, if it has one.
+
+    A failure is only a warning, so that it neither stops a service nor undoes a switch.
+    """
     path = watch_of(stack).get("metrics")
     faults = publish(stack, os.path.expanduser(path), state) if path else []
     return [{**fault, "severity": "warning"} for fault in faults]
@@ -52,9 +58,13 @@ def publish(stack: Stack, path: str, state: Optional[State] = None) -> List[Faul
             return [finding("bad-setting", message, "Name a file of its own.")]
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with files.taking_turns(os.path.dirname(path)):  # or one stack could undo another's news
+            other = _other_prefix(stack, path)
+            if other:
+                message = "{} holds the metrics of the stacks in {}, and is left alone."
+                return [finding("bad-setting", message.format(path, other), "Name another file.")]
             samples = _gather(stack, path, state)
             if samples:
-                files.update(path, _text(samples))
+                files.update(path, _text(samples) + _SIGNATURE + json.dumps(stack.prefix) + "\n")
             else:
                 files.remove(path)
     except OSError as fault:
@@ -70,6 +80,16 @@ def versions(manifest: Json) -> Dict[str, object]:
 
 def _is_ours(path: str) -> bool:
     return os.path.isfile(path) and (files.read_text(path) or "")[:15] in ("", "# HELP ort_gpu_")
+
+
+def _other_prefix(own: Stack, path: str) -> Optional[str]:
+    """Return the other prefix that wrote this file, if one of its stacks still names the file."""
+    signed = re.search("^" + _SIGNATURE + '(".*")$', files.read_text(path) or "", re.M)
+    prefix: str = json.loads(signed.group(1)) if signed else own.prefix
+    if os.path.realpath(prefix) == os.path.realpath(own.prefix):
+        return None
+    named = [watch_of(stack).get("metrics") or "" for stack in stacks_in(prefix)]
+    return prefix if path in map(os.path.expanduser, named) else None
 
 
 def _gather(own: Stack, path: str, state: Optional[State]) -> List[Sample]:

@@ -117,7 +117,7 @@ def _start(stack: Stack, unit: str, period: int) -> List[Fault]:
     if os.path.islink(service) or os.path.islink(timer):
         remedy = "systemctl {}unmask {unit}.service {unit}.timer  # or turn ort_watch off"
         remedy = remedy.format("--user " if os.geteuid() else "", unit=unit)
-        return [finding("unwatched", unit + " is masked, and is left so.", remedy, "warning")]
+        return [finding("unwatched", unit + " is masked, and is left so.", remedy)]
     program = re.sub(r'[\\"]', r"\\\g<0>", stack.path("current", "bin", "ort-verify"))
     text = _SERVICE.format(name=stack.name, program=re.sub("[%$]", r"\g<0>\g<0>", program))
     os.makedirs(os.path.dirname(enabled), exist_ok=True)
@@ -142,7 +142,7 @@ def _linger() -> List[Fault]:
     if os.path.exists("/var/lib/systemd/linger/" + user):
         return []
     message = "The watch runs only while {} is logged in.".format(user)
-    return [finding("unwatched", message, "sudo loginctl enable-linger " + quote(user), "warning")]
+    return [finding("unwatched", message, "sudo loginctl enable-linger " + quote(user))]
 
 
 def _stop(unit: str) -> None:
