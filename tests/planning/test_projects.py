@@ -275,4 +275,37 @@ def test_dependencies_in_another_tools_table_are_not_lost_in_silence(stocked, tm
     poetry = saved(tmp_path, "poetry/pyproject.toml", text.format("poetry"))
     assert read(poetry).lines == (poetry.parent.as_uri(),)
     pixi = saved(tmp_path, "pixi/pyproject.toml", text.format("pixi"))
-    assert "only ONNX Runtime is installed" in said(stocked.plan(pixi))
+    assert "left out: base" in said(stocked.plan(pixi))
+    pixi.write_text(pixi.read_text().replace("pixi.", "pixi.pypi-"))
+    assert errors(stocked.plan(pixi)) == {"bad-setting"}
+
+
+def test_includes_that_double_at_each_level_are_read_once(tmp_path):
+    levels = range(40)
+    for n in levels:
+        saved(tmp_path, f"{n}.txt", f"-r {n + 1}.txt\n-r ./{n + 1}.txt\n-c {n + 1}.txt\n")
+    saved(tmp_path, "40.txt", "base\n")
+    found = read(tmp_path / "0.txt")
+    assert (found.lines, found.constraints) == (("base",), ("base",))
+
+    twice = 'g{0} = [{{include-group = "g{1}"}}, {{include-group = "g{1}"}}]\n'
+    text = "[dependency-groups]\ng40 = ['base']\n" + "".join(twice.format(n, n + 1) for n in levels)
+    assert read(saved(tmp_path, "groups/pyproject.toml", text), "g0").lines == ("base",)
+
+
+def test_extras_that_name_each_other_end(tmp_path):
+    head = '[project]\nname = "app"\n[project.optional-dependencies]\n'
+    circle = (
+        head + """a = ["base", "app[b]; os_name == 'posix'"]\nb = ["app[a]; os_name != 'nt'"]"""
+    )
+    assert "base" in read(saved(tmp_path, "circle/pyproject.toml", circle), "a").lines
+    fork = """e{0} = ["app[e{1}]; os_name != 'a{0}'", "app[e{1}]; os_name != 'b{0}'"]\n"""
+    forks = head + "".join(fork.format(n, n + 1) for n in range(40))
+    with pytest.raises(FindingError, match="name each other in over 1000 ways"):
+        read(saved(tmp_path, "forks/pyproject.toml", forks), "e0")
+
+
+def test_a_file_that_is_included_twice_keeps_its_stored_digest(tmp_path):
+    saved(tmp_path, "base.txt", "base\n")
+    found = read(saved(tmp_path, "all.txt", "-r base.txt\n-r base.txt\n"))
+    assert found.digest == hashlib.sha256(b"False base []\nFalse base []").hexdigest()

@@ -1,15 +1,16 @@
 """Requirements to one file for each package, for a kind of host."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import tomli_w
+from packaging.requirements import Requirement
 from packaging.tags import Tag
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from ..catalog.index import IndexFile, size_of
@@ -19,8 +20,13 @@ from ..model.stack import Artifact
 from ..support.downloads import fetch
 from ..support.local import local_path, scratch_dir
 from ..support.once import once
+from ..support.secrets import hide
 from ..support.tags import supported_tags
 from ..support.text import redact
+from .hashes import Hashes, check_file, listed_for, mismatch, needs_content, unhashed
+from .indexes import Indexes, check_searched, indexes_for, with_links_first, without_indexes
+from .projects.model import bad, uv_settings
+from .projects.variables import VARIABLE
 from .sources import build_project, build_sdist, check_out, local_artifact
 from .uv import run_uv, with_any_login
 
@@ -50,11 +56,24 @@ class Question:
     sources: bool = False  # whether source packages may be used
     binary: tuple[str, ...] = ()  # names for which they may not
     config: str = ""  # the application's settings for uv, as a pyproject.toml
+    hashes: Hashes = ()
+    require_hashes: bool = False  # whether every package but ONNX Runtime must be among `hashes`
+    from_lock: bool = False  # whether another tool has already chosen each file
+    dependencies: bool = True  # whether to add what the requirements depend on
+
+    @property
+    def indexes(self) -> Indexes:
+        return indexes_for(self.index, (*self.requirements, *self.constraints), self.config)
 
 
 @once
 def solve(question: Question) -> tuple[dict[str, Any], ...]:
     """Return the `packages` of uv's pylock.toml, each with a file that installs on the host."""
+    _check_variables(question)
+    if not question.from_lock:
+        lines = (*question.requirements, *question.constraints)
+        question = replace(question, config=with_links_first(question.config, lines))
+    question = _with_sourced_overrides(question)
     too_new: list[str] = []
     never_built = (*_NEVER_BUILT, *question.binary)
     while True:
@@ -74,7 +93,47 @@ def solve(question: Question) -> tuple[dict[str, Any], ...]:
 
 @once
 def pin(question: Question) -> tuple[Artifact, ...]:
-    return tuple(_artifact(package, question) for package in solve(question))
+    packages = solve(question)
+    if question.require_hashes:
+        lacking = [p["name"] for p in packages if not _listed(p, question)]
+        if lacking := [name for name in lacking if name != "onnxruntime-gpu"]:
+            raise unhashed(lacking)
+    return tuple(_artifact(package, question) for package in packages)
+
+
+def _check_variables(question: Question) -> None:
+    """Refuse a URL with a gap. Its index would seem to lack a package, and another would serve."""
+    lines = (*question.requirements, *question.constraints)
+    urls = [index["url"] for index in uv_settings(question.config).get("index", ())]
+    if unset := VARIABLE.search(" ".join([*lines, *urls])):
+        message = f"ort_requirements uses the variable {unset[1]}, which has no value."
+        raise bad(message, f"Set {unset[1]} in the controller's environment.")
+
+
+def _with_sourced_overrides(question: Question) -> Question:
+    """Override by a file's address each package that has both an override and an index of its own.
+
+    uv would drop the index along with the requirement that the override replaces.
+    """
+    settings = uv_settings(question.config)
+    overrides = [*map(Requirement, settings.pop("override-dependencies", ()))]
+    sourced = [
+        each for each in overrides if canonicalize_name(each.name) in settings.get("sources", {})
+    ]
+    if not sourced:
+        return question
+    project = {"name": "ort-gpu-stack", "version": "0", "dependencies": [*map(str, sourced)]}
+    alone = replace(
+        question,
+        requirements=tuple(line for line in question.requirements if line.startswith("-")),
+        config=tomli_w.dumps({"project": project, "tool": {"uv": settings}}),
+        dependencies=False,
+    )
+    document = parse_toml(question.config)
+    for package in solve(alone):
+        url = _with_login(_file_of(package, question)["url"], question)
+        document["tool"]["uv"]["override-dependencies"].append(f"{package['name']} @ {url}")
+    return replace(question, config=tomli_w.dumps(document))
 
 
 def _compile(question: Question, too_new: list[str]) -> tuple[dict[str, Any], ...]:
@@ -82,8 +141,8 @@ def _compile(question: Question, too_new: list[str]) -> tuple[dict[str, Any], ..
     known = [minor for minor in _UV_GLIBC if minor <= max(kind.glibc.minor, 17)]
     glibc = 28 if 24 <= kind.glibc.minor < 28 else known[-1]
     inputs = {
-        "requirements.in": question.requirements,
-        "constraints.txt": (*question.constraints, *too_new),
+        "requirements.in": without_indexes(question.requirements),
+        "constraints.txt": (*without_indexes(question.constraints), *too_new),
         "excludes.txt": question.excludes,
         **({"pyproject.toml": (question.config,)} if question.config else {}),
     }
@@ -104,6 +163,7 @@ def _compile(question: Question, too_new: list[str]) -> tuple[dict[str, Any], ..
             *("pip", "compile", "requirements.in", "--quiet", "--output-file", output.name),
             *(["pyproject.toml"] if "project" in parse_toml(question.config) else []),
             *("--constraints", "constraints.txt", "--excludes", "excludes.txt"),
+            *([] if question.dependencies else ["--no-deps"]),
             *("--python", sys.executable, "--no-python-downloads"),
             *("--python-version", str(kind.python)),
             *("--python-platform", f"{kind.arch}-manylinux_2_{glibc}"),
@@ -112,7 +172,7 @@ def _compile(question: Question, too_new: list[str]) -> tuple[dict[str, Any], ..
                 for name in ((*_NEVER_BUILT, *question.binary) if question.sources else [":all:"])
             ),
         ]
-        run_uv(arguments, failure, folder, question.index)
+        run_uv(arguments, failure, folder, question.indexes)
         packages = parse_toml(output.read_text("utf-8")).get("packages", [])
         for package in packages:
             files = [package[key] for key in ("archive", "sdist", "directory") if key in package]
@@ -144,6 +204,23 @@ def _ranks(kind: Kind) -> dict[Tag, int]:
     return {tag: rank for rank, tag in enumerate(tags)}
 
 
+def _listed(package: dict[str, Any], question: Question) -> list[str]:
+    """List the hashes that the application gives for a package, by its name or by its address."""
+    archive = [_filename(package["archive"])] if "archive" in package else []
+    return listed_for(question.hashes, package["name"], *archive)
+
+
+def _file_of(package: dict[str, Any], question: Question) -> dict[str, Any]:
+    """Choose a package's file. A wheel with a listed hash goes before one that fits better."""
+    listed = _listed(package, question)
+    hashed = [w for w in package.get("wheels", ()) if w.get("hashes", {}).get("sha256") in listed]
+    wheel = _best_wheel({"wheels": hashed}, question.kind) or _best_wheel(package, question.kind)
+    if file := wheel or package.get("archive") or package.get("sdist"):
+        return dict(file)
+    message = f"{package['name']} has no file for this host."
+    raise FindingError(error("unresolvable", message, "Pin a release that has one."))
+
+
 def _artifact(package: dict[str, Any], question: Question) -> Artifact:
     if source := package.get("vcs") or package.get("directory"):
         root = (
@@ -153,28 +230,33 @@ def _artifact(package: dict[str, Any], question: Question) -> Artifact:
         )
         assert root
         folder = root / source.get("subdirectory", "")
-        return build_project(package["name"], folder, question.index, question.config)
+        if "vcs" in package and not question.from_lock:
+            check_searched(package["name"], folder, _urls(question))
+        return build_project(package["name"], folder, question.indexes, question.config)
 
-    file = _best_wheel(package, question.kind) or package.get("archive") or package.get("sdist")
-    if not file:
-        message = f"{package['name']} has no file for this host."
-        raise FindingError(error("unresolvable", message, "Pin a release that has one."))
+    file, listed = _file_of(package, question), _listed(package, question)
     url, filename, sha256 = file["url"], _filename(file), file.get("hashes", {}).get("sha256")
     if path := local_path(url):
+        check_file(path, listed)
         return _from_controller(path, question)
+    if listed and sha256 and sha256 not in listed and not needs_content(listed, sha256):
+        raise mismatch(filename)
     # A host gets no address that holds a secret, and no file without a hash.
     private = next((word for word in _urls(question) if redact(word) == redact(url) != word), None)
-    if private or redact(url) != url or not sha256 or not filename.endswith(".whl"):
+    if private or redact(hide(url)) != url or not sha256 or not filename.endswith(".whl"):
         path = fetch(private or _with_login(url, question), sha256, filename)
+        check_file(path, listed)
         return _from_controller(path, question)
-    listed = IndexFile(filename, _with_login(url, question), sha256, file.get("size"), False)
-    return Artifact(package["name"], package["version"], filename, sha256, size_of(listed), url)
+    if needs_content(listed, sha256):
+        check_file(fetch(_with_login(url, question), sha256, filename), listed)
+    row = IndexFile(filename, _with_login(url, question), sha256, file.get("size"), False)
+    return Artifact(package["name"], package["version"], filename, sha256, size_of(row), url)
 
 
 def _from_controller(path: Path, question: Question) -> Artifact:
     if path.suffix == ".whl":
         return local_artifact(path)
-    return build_sdist(path, question.index, question.config)
+    return build_sdist(path, question.indexes, question.config)
 
 
 def address(file: Artifact, question: Question) -> str:
@@ -188,6 +270,11 @@ def _with_login(url: str, question: Question) -> str:
 
 def _urls(question: Question) -> list[str]:
     words = " ".join(
-        [question.index or "", *question.requirements, question.config.replace('"', " ")]
+        [
+            question.index or "",
+            *question.requirements,
+            *question.constraints,
+            question.config.replace('"', " "),
+        ]
     ).split()
     return [word.partition("#")[0] for word in words if "://" in word]

@@ -4,14 +4,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from ..catalog.cuda import defects
+from ..catalog.index import list_files
 from ..model import nvidia
 from ..model.findings import FindingError, error
 from ..model.stack import Artifact, Lock, Spec
 from ..resolve import Application, Brought
-from .compile import Kind, Question, pin
+from ..support.downloads import fetch
+from ..support.local import sha256_file
+from .compile import Kind, Question, address, pin
+from .hashes import check_file, listed_for, mismatch, needs_content, unhashed
+from .projects.model import ORT_NAMES, bad
+from .uv import with_any_login
 
 
 def cuda_projects(major: int) -> tuple[str, ...]:
@@ -28,6 +36,10 @@ def application_question(application: Application, kind: Kind, index: str | None
         excludes=("onnxruntime",),
         sources=bool(application.lines),
         config=application.config,
+        # `_check_ort` sees to ONNX Runtime, whose release this question does not decide.
+        hashes=tuple(each for each in application.hashes if each[0] not in ORT_NAMES),
+        require_hashes=application.require_hashes,
+        from_lock=application.from_lock,
     )
 
 
@@ -71,6 +83,7 @@ def stack_question(
         question,
         requirements=(*question.requirements, *own),
         constraints=question.constraints + constraints,
+        require_hashes=False,  # the application does not list what the stack adds
         excludes=tuple(name for name in excludes if name != "onnxruntime-gpu"),
     )
 
@@ -79,7 +92,7 @@ def lock_stack(
     spec: Spec, question: Question, application: Application, by_hand: Iterable[str]
 ) -> Lock:
     packages = pin(question)
-    _check_hashes(packages, spec, application)
+    _check_ort(packages, spec, question, application)
     return Lock(packages, installer(question), tuple(by_hand))
 
 
@@ -90,16 +103,44 @@ def installer(question: Question) -> Artifact:
     return pin(Question(kind, question.index, (requirement,), preferred=(("uv", str(ours)),)))[0]
 
 
-def _check_hashes(packages: tuple[Artifact, ...], spec: Spec, application: Application) -> None:
-    for package in packages:
-        given = [digest for name, digest in application.hashes if name == package.name]
-        if package.name == "onnxruntime-gpu" and package.sha256 != spec.wheel.build.files[0].sha256:
-            message = f"The index's {package.filename} is not the file that was measured."
-            remedy = "Name that index in ort_index_url, so that its wheel is inspected."
-            raise FindingError(error("download-failed", message, remedy))
-        # A wheel that was built here from a source package cannot have a listed hash.
-        if given and package.sha256 not in given and not package.local:
-            message = f"{package.filename} has none of the hashes that ort_requirements lists."
-            raise FindingError(
-                error("download-failed", message, "Check the index, or add its hash.")
+def _check_ort(
+    packages: tuple[Artifact, ...], spec: Spec, question: Question, application: Application
+) -> None:
+    """Refuse a wheel of ONNX Runtime that is not the one measured, or not the one asked for."""
+    wheel = next(package for package in packages if package.name == "onnxruntime-gpu")
+    if wheel.sha256 != spec.wheel.build.files[0].sha256:
+        message = f"The index's {wheel.filename} is not the file that was measured."
+        remedy = "Name that index in ort_index_url, so that its wheel is inspected."
+        raise FindingError(error("download-failed", message, remedy))
+
+    from_index = spec.wheel.source == "index"
+    if application.ort_index and from_index:
+        index = with_any_login(application.ort_index, (), application.config)
+        offered = [f for f in list_files(wheel.name, index) if f.filename == wheel.filename]
+        if not any((f.sha256 or sha256_file(fetch(f.url, None))) == wheel.sha256 for f in offered):
+            raise bad(
+                f"The project takes onnxruntime-gpu from {index}, and the {wheel.filename} "
+                "that this host would get is not from there.",
+                "Name that index in ort_index_url or its wheel in ort_wheel, or remove the source.",
             )
+
+    # Another tool's lock cannot know of the wheel that a Jetson, a feed or a build supplies.
+    listed = (
+        listed_for(application.hashes, wheel.name)
+        if from_index or not application.from_lock
+        else []
+    )
+    if listed and wheel.sha256 not in listed:
+        if not needs_content(listed, wheel.sha256):
+            raise mismatch(wheel.filename)
+        check_file(fetch(address(wheel, question), wheel.sha256, wheel.filename), listed)
+
+    if application.require_hashes and application.pins:
+        needed = {canonicalize_name(Requirement(line).name) for line in spec.wheel.build.requires}
+        needed -= {name for name, _ in application.hashes}
+        # NVIDIA's wheels are the stack's own choice.
+        lacking = [
+            p.name for p in packages if p.name in needed and not p.name.startswith("nvidia-")
+        ]
+        if lacking:
+            raise unhashed(lacking)

@@ -3,31 +3,34 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from ..resolve import Application
+from ..support.local import local_path
 from ..support.once import once
 from ..support.text import redact
 from ..support.versions import Wanted
 from .contents import Content, content_of
+from .hashes import spelled, unhashed
+from .lines import LineReader, local
 from .projects import read_project
-from .projects.model import ORT_NAMES, Project, bad, text_of
+from .projects.folders import Folder, with_folders
+from .projects.model import ORT_NAMES, bad
+from .projects.variables import expanded
 
-_OPTION = re.compile(r"(--[\w-]+|-\w)(?:\s*=?\s*)(.*)")
 _HASH = re.compile(r"\s+--hash[= ]\s*(\w+):(\w+)")
+_FRAGMENT_HASH = re.compile(r"[#&](md5|sha\d+)=(\w+)")
 _PATH = re.compile(
     r"(?P<name>[\w.\[\],-]+\s*@\s*)?(?P<path>.*?)(?P<rest>(\[[\w,. -]*\])?(\s*;.*)?)"
 )
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip", ".tar.bz2")
 _LISTS = (".txt", ".in", ".toml", ".lock", ".yml", ".yaml")  # how files of requirements end
-_DEEPEST = 50  # files that include each other
 
 
 @once
@@ -60,83 +63,104 @@ def _read(
 ) -> tuple[Application, list[Requirement]]:
     """Return the application without ONNX Runtime, and its pins of that."""
     project = read_project(given, extras)
-    lines: list[str] = []
-    constraints: list[str] = []
-    hashes: list[tuple[str, str]] = []
-    pins = []
-    identity, former = [*project.identity], []
-    hidden: list[tuple[str, str]] = []
-    for line, folder, is_constraint in _project_lines(project):
-        digests = [digest for kind, digest in _HASH.findall(line) if kind == "sha256"]
-        line, content, rest = _anchored(_HASH.sub("", line), folder)
-        if requirement := _parsed(line):
-            name = canonicalize_name(requirement.name)
-            if name in ORT_NAMES and requirement.url:
-                message = f"ort_requirements gives a file for {requirement.name}."
-                raise bad(message, "Move it to ort_wheel.")
-            if name in ORT_NAMES:
-                pins.append(requirement)  # it acts as ort_version, which no digest holds
-                continue
-            hashes += [(name, digest) for digest in digests]
-        texts = (content.digest + rest, content.visible + rest) if content else [redact(line)] * 2
-        identity.append(f"{is_constraint} {texts[0]} {digests}")
-        former.append(f"{is_constraint} {texts[1]} {digests}")
-        hidden += content.hidden if content else ()
-        (constraints if is_constraint else lines).append(line)
+    reader, collected = LineReader(), _Collected()
+    for text, is_constraint in ((project.lines, False), (project.constraints, True)):
+        for line in reader.read("\n".join(text), project.folder, is_constraint):
+            collected.add(*line)
+    if not project.from_lock:  # a lock says itself where each package comes from
+        project, added = with_folders(project, collected.folders)
+        for line in reader.read("\n".join(dict.fromkeys(added)), project.folder):
+            if line.text not in collected.lines:
+                collected.add(*line)
+    hashed = {name for name, _ in collected.hashes}
+    for pin in collected.pins if collected.require_hashes else ():
+        if canonicalize_name(pin.name) not in hashed:
+            raise unhashed([pin.name])
     application = Application(
-        tuple(lines),
-        _digest(identity),
-        constraints=tuple(constraints),
-        hashes=tuple(hashes),
+        tuple(dict.fromkeys(collected.lines)),
+        _digest([*project.identity, *collected.identity]),
+        constraints=tuple(dict.fromkeys(collected.constraints)),
+        hashes=tuple(dict.fromkeys(collected.hashes)),
         python=project.python,
         config=project.config,
         notes=project.notes,
-        former_digest=_digest([*project.identity, *former]),
-        hidden=tuple(hidden),
+        former_digest=_digest([*project.identity, *collected.former]),
+        hidden=tuple(collected.hidden),
+        require_hashes=collected.require_hashes,
+        from_lock=project.from_lock,
+        ort_index=expanded(project.ort_index),
     )
-    return application, pins
+    return application, collected.pins
+
+
+@dataclass
+class _Collected:
+    """What the lines of an application have said so far."""
+
+    lines: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
+    hashes: list[tuple[str, str]] = field(default_factory=list)
+    pins: list[Requirement] = field(default_factory=list)
+    folders: list[Folder] = field(default_factory=list)
+    identity: list[str] = field(default_factory=list)  # what the digest is made of
+    former: list[str] = field(default_factory=list)  # and what it was made of in older releases
+    hidden: list[tuple[str, str]] = field(default_factory=list)
+    require_hashes: bool = False
+    anchored: dict[tuple[str, Path], tuple[str, Content | None, str]] = field(default_factory=dict)
+
+    def add(self, written: str, folder: Path, is_constraint: bool) -> None:
+        if written == "--require-hashes":
+            self.require_hashes = True
+            return
+        options = _HASH.findall(written)
+        written = _HASH.sub("", written)
+        given = [] if written.startswith("-") else [*options, *_FRAGMENT_HASH.findall(written)]
+        if (written, folder) not in self.anchored:  # which may hash a whole project
+            self.anchored[written, folder] = _anchored(written, folder)
+        line, content, rest = self.anchored[written, folder]
+        requirement = _parsed(line)
+        url = requirement.url if requirement else line.partition(" ")[0]
+        name = canonicalize_name(requirement.name) if requirement else _file_name(line)
+        self.hashes += [(name, spelled(*each)) for each in given]
+        if requirement and name in ORT_NAMES:
+            if requirement.url:
+                message = f"ort_requirements gives a file for {requirement.name}."
+                raise bad(message, "Move it to ort_wheel.")
+            self.pins.append(requirement)  # it acts as ort_version, which no digest holds
+            return
+        if given and url and (url.startswith("git+") or _folder_of(url)):
+            message = f"ort_requirements gives a hash for {url}, which is not a file."
+            raise bad(message, "Remove that hash, or name a wheel or a source package.")
+        if content and not is_constraint:
+            self._add_folder(url or "", rest, requirement)
+        texts = (content.digest + rest, content.visible + rest) if content else [redact(line)] * 2
+        sha256s = [digest for kind, digest in options if kind == "sha256"]
+        others = "".join(f" {kind}:{digest}" for kind, digest in options if kind != "sha256")
+        self.identity.append(f"{is_constraint} {texts[0]} {sha256s}{others}")
+        self.former.append(f"{is_constraint} {texts[1]} {sha256s}")
+        self.hidden += content.hidden if content else ()
+        (self.constraints if is_constraint else self.lines).append(line)
+
+    def _add_folder(self, url: str, rest: str, requirement: Requirement | None) -> None:
+        if path := _folder_of(url):
+            extras = re.findall(r"[\w.-]+", rest.partition(";")[0])
+            extras += requirement.extras if requirement else ()
+            self.folders.append((path, tuple(sorted(map(canonicalize_name, extras)))))
+
+
+def _folder_of(url: str) -> Path | None:
+    path = local_path(url.partition("[")[0]) if url.startswith("file:") else None
+    return path if path and path.is_dir() else None
+
+
+def _file_name(line: str) -> str:
+    """Return the name of the file that a line gives by its address alone."""
+    path = re.split(r"[\s?#]|\[[\w,. -]*\](?=$|\s|;)", line)[0]
+    return unquote(path).rpartition("/")[2]
 
 
 def _digest(lines: list[str]) -> str:
     return hashlib.sha256("\n".join(lines).encode()).hexdigest() if lines else ""
-
-
-def _project_lines(project: Project) -> Iterator[tuple[str, Path, bool]]:
-    yield from _lines("\n".join(project.lines), project.folder, ())
-    for line, folder, _ in _lines("\n".join(project.constraints), project.folder, ()):
-        yield line, folder, True
-
-
-def _file(path: Path, within: tuple[Path, ...]) -> Iterator[tuple[str, Path, bool]]:
-    if path.resolve() in within:
-        raise bad(f"{path} includes itself.", "Remove that -r or -c line.")
-    if len(within) > _DEEPEST:
-        raise bad(f"{path} is included more than {_DEEPEST} files deep.", "Join those files.")
-    yield from _lines(text_of(path), path.parent, (*within, path.resolve()))
-
-
-def _lines(text: str, folder: Path, within: tuple[Path, ...]) -> Iterator[tuple[str, Path, bool]]:
-    """Yield each line, the folder that its paths start from, and whether it is a constraint."""
-    for raw in re.sub(r"\\[ \t]*\n", " ", text).splitlines():
-        line = " ".join(re.sub(r"(^|\s)#.*", "", raw).split())
-        line = re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], match[0]), line)
-        if "\0" in line:
-            raise bad(f"A requirements file in {folder} is not text.", "Save it as UTF-8.")
-        option = _OPTION.fullmatch(line)
-        name, value = (option[1], option[2]) if option else ("", line)
-        if name in ("-r", "--requirement", "-c", "--constraint"):
-            if "://" in value:
-                raise bad(f"{name} names {value}.", "Download that file, and name the copy.")
-            for inner, start, is_constraint in _file(
-                folder / os.path.expanduser(value.removeprefix("file:")), within
-            ):
-                yield inner, start, is_constraint or name in ("-c", "--constraint")
-        elif name in ("-e", "--editable"):  # a generation never changes, so nothing is editable
-            yield value, folder, False
-        elif name in ("-f", "--find-links") and "://" not in value:
-            yield f"--find-links {_local(folder, value).as_uri()}", folder, False
-        elif line and name != "--require-hashes":
-            yield f"{name} {value}".strip(), folder, False
 
 
 def _anchored(line: str, folder: Path) -> tuple[str, Content | None, str]:
@@ -148,10 +172,12 @@ def _anchored(line: str, folder: Path) -> tuple[str, Content | None, str]:
     assert match
     text = match["path"]
     # Installers would take "requirements.txt" for the package of that name, which exists.
-    if text.lower().endswith(_LISTS) and os.path.isfile(_local(folder, text)):
+    if text.lower().endswith(_LISTS) and os.path.isfile(local(folder, text)):
         remedy = "Give that file by itself, not in a list. For pip's format, -r FILE serves too."
         raise bad(f"ort_requirements lists the file {text} as if it were a package.", remedy)
+    inside = ""
     if text.startswith("file:"):
+        inside = dict(parse_qsl(urlsplit(text).fragment)).get("subdirectory", "")
         text = unquote(urlsplit(text).path)
     elif (
         "://" in text
@@ -159,16 +185,14 @@ def _anchored(line: str, folder: Path) -> tuple[str, Content | None, str]:
         or not ("/" in text or text.startswith(".") or text.endswith(_ARCHIVES))
     ):
         return line, None, ""
-    path = _local(folder, text)
+    path = local(folder, text)
     if not os.path.exists(path):
         raise bad(f"ort_requirements names {path}, which does not exist.", "Mend the path.")
     rest = match["rest"].replace(";", " ;")
-    return f"{match['name'] or ''}{path.as_uri()}{rest}", content_of(path), rest
-
-
-def _local(folder: Path, text: str) -> Path:
-    """Place a path. The home folder of a user that does not exist stays as it was written."""
-    return Path(os.path.realpath(folder / os.path.expanduser(text)))
+    url = path.as_uri()
+    if inside:
+        url = (path / inside).as_uri() if path.is_dir() else f"{url}#subdirectory={inside}"
+    return f"{match['name'] or ''}{url}{rest}", content_of(path), rest
 
 
 def _parsed(line: str) -> Requirement | None:

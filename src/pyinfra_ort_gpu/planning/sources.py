@@ -24,6 +24,8 @@ from ..support.downloads import fetch
 from ..support.local import cache_dir, scratch_dir, sha256_file
 from ..support.once import once
 from ..support.text import read_text, redact
+from .indexes import Indexes
+from .projects.model import uv_settings
 from .uv import run_program, run_uv
 
 
@@ -36,16 +38,16 @@ def local_artifact(path: Path) -> Artifact:
 
 
 @once
-def build_project(name: str, folder: Path, index: str | None, config: str) -> Artifact:
+def build_project(name: str, folder: Path, indexes: Indexes, config: str) -> Artifact:
     with scratch_dir() as scratch:
         if tools := _tools(name, config):
             folder = shutil.copytree(folder, scratch / name, symlinks=True)
             _declare(tools, folder)
-        return build_sdist(_build(folder, "--sdist", index, config), index, config)
+        return build_sdist(_build(folder, "--sdist", indexes, config), indexes, config)
 
 
 @once
-def build_sdist(sdist: Path, index: str | None, config: str) -> Artifact:
+def build_sdist(sdist: Path, indexes: Indexes, config: str) -> Artifact:
     """Build a source package. `config` is the application's settings for uv."""
     tools = _tools(_sdist_identity(sdist)[0], config)
     # Building can take minutes, and every plan needs the result, so the cache notes which it was.
@@ -56,7 +58,7 @@ def build_sdist(sdist: Path, index: str | None, config: str) -> Artifact:
     if tools:
         sdist = _with_tools(sdist, tools)
     try:
-        wheel = _build(sdist, "--wheel", index, config)
+        wheel = _build(sdist, "--wheel", indexes, config)
     except FindingError as refusal:
         if refusal.findings[0].kind == "no-module":  # no host would have it either
             raise
@@ -70,13 +72,9 @@ def build_sdist(sdist: Path, index: str | None, config: str) -> Artifact:
     return local_artifact(result)
 
 
-def _uv_settings(config: str) -> dict[str, Any]:
-    return dict(parse_toml(config).get("tool", {}).get("uv", {}))
-
-
 def _tools(name: str, config: str) -> list[str]:
     """List what a package needs for its build and does not declare, by the application's word."""
-    extra = _uv_settings(config).get("extra-build-dependencies", {})
+    extra = uv_settings(config).get("extra-build-dependencies", {})
     tools = (tool for key in extra if canonicalize_name(key) == name for tool in extra[key])
     return [tool["requirement"] if isinstance(tool, dict) else tool for tool in tools]
 
@@ -133,10 +131,10 @@ def _check_out(url: str, commit: str) -> Path:
     return target
 
 
-def _build(source: Path, kind: str, index: str | None, config: str) -> Path:
+def _build(source: Path, kind: str, indexes: Indexes, config: str) -> Path:
     failure = error("unresolvable", f"{source} does not build.", "Mend the project.")
     with scratch_dir() as scratch:
-        limits = _uv_settings(config).get("build-constraint-dependencies", ())
+        limits = uv_settings(config).get("build-constraint-dependencies", ())
         (scratch / ".limits").write_text("\n".join(limits), "utf-8")
         arguments = [
             "build",
@@ -148,7 +146,7 @@ def _build(source: Path, kind: str, index: str | None, config: str) -> Path:
             sys.executable,
             *(["--build-constraints", ".limits"] if limits else []),
         ]
-        run_uv(arguments, failure, scratch, index)
+        run_uv(arguments, failure, scratch, indexes)
         return fetch(next(path for path in scratch.iterdir() if path.name[0] != "."), None)
 
 

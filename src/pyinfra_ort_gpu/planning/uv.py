@@ -11,13 +11,14 @@ from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from ..catalog.index import uv_indexes
-from ..catalog.tables import parse_toml
 from ..explain.failures import explain_failure
 from ..model.findings import Finding, FindingError, error
 from ..support.downloads import with_login
-from ..support.local import local_path
+from ..support.local import scratch_dir
 from ..support.once import once
 from ..support.secrets import learn
+from .indexes import Indexes
+from .projects.model import uv_settings
 
 TIME_LIMIT = 1800  # seconds; a source package may have to be built to learn what it needs
 
@@ -70,14 +71,18 @@ def _build_failure(output: str) -> Finding | None:
     return Finding("unresolvable", "error", message, remedy, "no-module")
 
 
-def run_uv(arguments: Sequence[str], failure: Finding, cwd: Path, index: str | None = None) -> None:
-    """Run uv. The index goes in a variable, so that its password is in no process list."""
+def run_uv(
+    arguments: Sequence[str], failure: Finding, cwd: Path, indexes: Indexes | None = None
+) -> None:
     environment = {"UV_NO_WRAP": "1"}  # or a long path would split a message that we read
-    if index and (folder := local_path(index)):
-        arguments = [*arguments, "--no-index", "--find-links", str(folder)]
-    elif index:
-        environment["UV_DEFAULT_INDEX"] = index
-    run_program([find_uv_bin(), *arguments], failure, cwd, environment)
+    if indexes and indexes.no_index:
+        arguments = [*arguments, "--no-index"]
+    with scratch_dir() as scratch:
+        environment |= indexes.variables(scratch) if indexes else {}
+        for name, separator in (("UV_INDEX", " "), ("UV_FIND_LINKS", ",")):
+            if name in environment and os.environ.get(name):  # the user's own come after ours
+                environment[name] += separator + os.environ[name]
+        run_program([find_uv_bin(), *arguments], failure, cwd, environment)
 
 
 @once
@@ -88,7 +93,7 @@ def own_logins(config: str = "") -> tuple[str, ...]:
     theirs in variables.
     """
     urls = [url for url in uv_indexes() if url.startswith("http") and "@" in url]
-    for index in parse_toml(config).get("tool", {}).get("uv", {}).get("index", ()):
+    for index in uv_settings(config).get("index", ()):
         name = re.sub(r"\W", "_", index.get("name", "")).upper()
         parts = [os.environ.get(f"UV_INDEX_{name}_{part}", "") for part in ("USERNAME", "PASSWORD")]
         if any(parts) and "@" not in index["url"]:

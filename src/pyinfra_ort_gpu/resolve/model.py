@@ -29,7 +29,8 @@ class Application:
     digest: str = ""  # of the lines and of the local files that they name
     ort: Wanted = Wanted()  # its own pin of onnxruntime
     constraints: tuple[str, ...] = ()
-    hashes: tuple[tuple[str, str], ...] = ()  # a package's name, and a hash that it may have
+    # The name of a package or a file, and a hash that it may have: a SHA-256, or "sha512:...".
+    hashes: tuple[tuple[str, str], ...] = ()
     cpu: Wanted = Wanted()  # the part of `ort` that pins the CPU package
     gpu: Wanted = Wanted()  # and the rest
     pins: str = ""  # a digest of the lines that `ort` was read from
@@ -38,6 +39,9 @@ class Application:
     notes: tuple[Finding, ...] = ()  # on what was left out
     former_digest: str = ""  # as releases that passed over hidden files had it
     hidden: tuple[tuple[str, str], ...] = ()  # the path and the hash of each such file
+    require_hashes: bool = False
+    from_lock: bool = False  # it was read from another tool's lock
+    ort_index: str = ""  # the index that the project names as the source of onnxruntime-gpu
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ a run also learns its secrets from its inputs, and `hide` finds those by their o
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
 from .limits import parts_of
@@ -17,6 +17,11 @@ _URL = re.compile(r"(?<=\w://)(?:(?![,;]\w+://)[^\s<>\"])+")
 # it belongs to the path, as in "git+https://host:8443/repo@v1".
 _USER = re.compile(r"^(?:[^/:\[]*:(?!\d+/)[^@]*@(?:[^/]*@)?|[^/?#]*@)")
 _QUERY_VALUE = re.compile(r"(?<=[?&])([\w.%-]+=)[^&#')]+")
+
+_URL_DIVIDER = re.compile(r"[/?&=#@]")
+_USUAL_PARTS = ("", "simple", "+simple", "pypi")  # of an index's path
+_FILE_NAME = re.compile(r"\.(whl|tar\.\w+|tgz|zip)$")
+_VERSION = re.compile(r"v?\d+(\.\d+)+([.+]?[a-z]+\d+)*")
 
 _SECRET_NAME = re.compile(r"(password|passwd|token|secret)$", re.I)
 _LONGEST = 4096  # characters of a secret
@@ -43,6 +48,27 @@ def learn(data: object) -> None:
     known = active_memo().secrets
     for pattern, substitute in _patterns(data):
         known[re.compile(pattern)] = substitute
+
+
+def learn_filled_in(template: str, text: str, values: Sequence[str]) -> None:
+    """Have this run hide what variables have added to the URLs in `text`.
+
+    An index that has a token in its path repeats it in the addresses of its files, so each added
+    part is hidden in every URL of that server. A value that looks like a token is hidden anywhere.
+    """
+    known = active_memo().secrets
+    written = {*_URL_DIVIDER.split(template), *_USUAL_PARTS}
+    for server, rest in re.findall(r"(?<!file)://(?:[^/\s]*@)?([^/?\s]+)(\S*)", text):
+        added = set(_URL_DIVIDER.split(rest)) - written
+        for part in added:
+            # Group 1 is what lies between the server's name and the part.
+            pattern = rf"({re.escape(server)}\S*?[/?&=#@]){_spellings(part)}(?![\w-])"
+            known[re.compile(pattern, re.I)] = r"\1***"
+        tokens = [value for value in values if len(value) >= 8 and "://" not in value]
+        tokens += [part for part in added if len(part) >= 16 and not _FILE_NAME.search(part)]
+        for token in tokens:
+            if not _VERSION.fullmatch(token):
+                known.update((re.compile(each), shown) for each, shown in _anywhere(token))
 
 
 def hide(text: str) -> str:

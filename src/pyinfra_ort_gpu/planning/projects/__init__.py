@@ -5,14 +5,14 @@ from pathlib import Path
 from .conda import read_environment
 from .locks import read_pylock, read_uv_lock
 from .model import Project, faults_of, text_of, unknown_extras
-from .pyproject import build_settings, read_pyproject
+from .pyproject import in_folder, read_pyproject
 
 
 def read_project(given: tuple[str, ...] | Path, extras: tuple[str, ...]) -> Project:
     """Read `ort_requirements`. A file's name says what kind it is."""
     if not isinstance(given, Path):
         unknown_extras("a list of requirements", extras, ())
-        return Project(Path.cwd(), given, settings=build_settings(Path.cwd()))
+        return in_folder(Path.cwd(), given)
     name = given.name.lower()
     if name.endswith((".yml", ".yaml")):
         read = read_environment
@@ -28,4 +28,4 @@ def read_project(given: tuple[str, ...] | Path, extras: tuple[str, ...]) -> Proj
 
 def read_requirements(path: Path, extras: tuple[str, ...]) -> Project:
     unknown_extras(path, extras, ())
-    return Project(path.parent, (text_of(path),), settings=build_settings(path.parent))
+    return in_folder(path.parent, (text_of(path),))

@@ -1,6 +1,7 @@
 """Reads a conda environment.yml: its Python and its pip section."""
 
 import re
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from ...model.findings import warning
 from ...support.limits import DEPTH, TOO_DEEP, VALUE_SIZE
 from ...support.versions import Wanted
 from .model import Project, text_of, texts, unknown_extras
-from .pyproject import build_settings
+from .pyproject import in_folder
 
 _PACKAGE = re.compile(r"\s*(?:\S+::)?([\w.-]+)\s*(.*)")
 
@@ -46,7 +47,7 @@ def read_environment(path: Path, extras: tuple[str, ...]) -> Project:
         "Add those that the application imports to the pip section, under their names for pip.",
     )
     notes = (note,) if left_out else ()
-    return Project(path.parent, (*lines,), (), python, build_settings(path.parent), (), notes)
+    return replace(in_folder(path.parent, (*lines,)), python=python, notes=notes)
 
 
 def _python(spec: str) -> Wanted:

@@ -11,7 +11,15 @@ from packaging.utils import canonicalize_name
 
 from ...model.findings import error
 from ...support.local import scratch_dir
-from .model import ORT_NAMES, Project, marked, required_python, toml_of, unknown_extras
+from .model import (
+    LOCKED_INDEX,
+    ORT_NAMES,
+    Project,
+    marked,
+    required_python,
+    toml_of,
+    unknown_extras,
+)
 from .pyproject import build_settings
 
 _CHOICE = re.compile(r"""["']([\w.-]+)["']\s+(not\s+)?in\s+(?:extras|dependency_groups)""")
@@ -88,7 +96,7 @@ def _project(folder: Path, lock: dict[str, Any], chosen: set[str]) -> Project:
 
     lines, indexed = [], []
     named = Counter(p["index"] for p in lock.get("packages", ()) if "://" in p.get("index", ""))
-    indexes = {url: f"locked-{n}" for n, (url, _) in enumerate(named.most_common())}
+    indexes = {url: f"{LOCKED_INDEX}{n}" for n, (url, _) in enumerate(named.most_common())}
     # The index that most packages came from is the default one, for which a mirror may stand in.
     # One with local versions, as in "2.8.0+cu128", is a framework's own, and lacks our packages.
     vendors = {p.get("index") for p in lock.get("packages", ()) if "+" in p.get("version", "")}
@@ -107,8 +115,7 @@ def _project(folder: Path, lock: dict[str, Any], chosen: set[str]) -> Project:
                 source = {"index": indexes[package["index"]]}
                 sources.setdefault(name, []).append(source | ({"marker": marker} if marker else {}))
                 indexed.append(line)
-        hashes = filter(None, (file.get("hashes", {}).get("sha256") for file in files))
-        lines.append(line + "".join(f" --hash=sha256:{digest}" for digest in hashes))
+        lines.append(line + "".join(map(_hash_option, files)))
     settings = build_settings(folder)
     if indexes:
         listed = [
@@ -117,7 +124,15 @@ def _project(folder: Path, lock: dict[str, Any], chosen: set[str]) -> Project:
         ]
         settings |= {"index": listed, "sources": sources}
     python = required_python(lock)
-    return Project(folder, (*dict.fromkeys(lines),), (), python, settings, (*indexed,))
+    return Project(
+        folder, (*dict.fromkeys(lines),), (), python, settings, (*indexed,), from_lock=True
+    )
+
+
+def _hash_option(file: dict[str, Any]) -> str:
+    hashes = file.get("hashes", {})
+    algorithm = "sha256" if "sha256" in hashes else max(hashes, default=None)
+    return f" --hash={algorithm}:{hashes[algorithm]}" if algorithm else ""
 
 
 def _place(folder: Path, package: dict[str, Any]) -> str | None:

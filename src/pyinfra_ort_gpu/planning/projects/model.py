@@ -15,10 +15,13 @@ from ...catalog.tables import parse_toml
 from ...model import nvidia
 from ...model.findings import Finding, FindingError, error
 from ...support.limits import FILE_SIZE
+from ...support.secrets import hide
 from ...support.text import read_text, redact
 from ...support.versions import Wanted
+from .variables import expanded
 
 ORT_NAMES = ("onnxruntime", "onnxruntime-gpu")
+LOCKED_INDEX = "locked-"  # how the names that we give to a lock's indexes begin
 # uv's settings that bear only on how source packages are built.
 BUILD_SETTINGS = ("extra-build-dependencies", "build-constraint-dependencies")
 
@@ -32,6 +35,11 @@ class Project:
     settings: dict[str, Any] = field(default_factory=dict)  # as under `tool.uv`
     indexed: tuple[str, ...] = ()  # the requirements for which `settings` names an index
     notes: tuple[Finding, ...] = ()
+    logins: tuple[
+        dict[str, Any], ...
+    ] = ()  # indexes that uv finds itself, and whose files we fetch
+    from_lock: bool = False
+    ort_index: str = ""
 
     @property
     def config(self) -> str:
@@ -44,8 +52,14 @@ class Project:
             own += [each.wheel(major) for each in nvidia.LIBRARIES for major in nvidia.MAJORS]
             dates = uv.get("exclude-newer-package", {})
             uv["exclude-newer-package"] = {**dict.fromkeys(own, False), **dates}
+        indexes = list(uv.get("index", ()))
+        for entry in self.logins:
+            if all(each.get("name") != entry.get("name") for each in indexes):
+                indexes.append(entry)
+        if indexes:
+            uv["index"] = [each | {"url": expanded(each["url"])} for each in indexes]
         tables = {"tool": {"uv": uv}} | ({"project": project} if self.indexed else {})
-        return tomli_w.dumps(tables) if self.settings else ""
+        return tomli_w.dumps(tables) if self.settings or self.logins else ""
 
     @property
     def identity(self) -> list[str]:
@@ -55,7 +69,7 @@ class Project:
 
 
 def bad(message: str, remedy: str) -> FindingError:
-    return FindingError(error("bad-setting", redact(message), remedy))
+    return FindingError(error("bad-setting", redact(hide(message)), remedy))
 
 
 @contextmanager
@@ -80,6 +94,22 @@ def text_of(path: Path, largest: int = FILE_SIZE) -> str:
 
 def toml_of(path: Path) -> dict[str, Any]:
     return parse_toml(text_of(path))
+
+
+def uv_settings(config: str) -> dict[str, Any]:
+    """Return what a pyproject.toml has under `tool.uv`."""
+    return dict(parse_toml(config).get("tool", {}).get("uv", {}))
+
+
+def address(folder: Path, place: str) -> str:
+    """Return a URL as it is, and a path as a `file:` URL."""
+    return (
+        place if "://" in place or place.startswith("${") else (folder / place).resolve().as_uri()
+    )
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def texts(value: object, what: str) -> list[str]:

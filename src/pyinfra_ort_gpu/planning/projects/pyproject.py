@@ -1,23 +1,25 @@
 """Reads a pyproject.toml: its dependencies, extras and groups, and what it tells uv."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from packaging.dependency_groups import resolve_dependency_groups
-from packaging.errors import ExceptionGroup
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from ...catalog.tables import parse_toml
-from ...model.findings import FindingError, info, warning
+from ...model.findings import Finding, FindingError, info, warning
+from .groups import group_lines, with_own_extras
+from .indexes import joined, nearest_uv_table, option_lines, other_tools_indexes, uv_table
 from .model import (
     BUILD_SETTINGS,
     ORT_NAMES,
     Project,
+    address,
     bad,
     faults_of,
+    listed,
     marked,
     required_python,
     text_of,
@@ -25,13 +27,13 @@ from .model import (
     toml_of,
     unknown_extras,
 )
+from .poetry import poetry_sources
 
 _PASSED_ON = (
     *BUILD_SETTINGS,
     *("exclude-dependencies", "dependency-metadata", "exclude-newer", "exclude-newer-package"),
     *("prerelease", "resolution", "index-strategy"),
 )
-_OPTIONS = ("index-url", "extra-index-url", "find-links")
 
 
 def build_settings(folder: Path) -> dict[str, Any]:
@@ -48,12 +50,36 @@ def build_settings(folder: Path) -> dict[str, Any]:
         return settings
 
 
+def in_folder(folder: Path, lines: tuple[str, ...]) -> Project:
+    """Make a project of lines in pip's format, with the indexes that uv would use in a folder."""
+    with faults_of(folder / "pyproject.toml"):
+        uv = nearest_uv_table(folder)
+    settings = build_settings(folder)
+    if indexes := [each for each in uv.get("index", ()) if not each.get("explicit")]:
+        settings["index"] = indexes
+    return Project(folder, (*option_lines(uv), *lines), settings=settings)
+
+
+def project_settings(
+    folder: Path, data: dict[str, Any]
+) -> tuple[Path, dict[str, Any], dict[str, Any]]:
+    """Return the root of a project's workspace, `tool.uv` there, and all settings that apply."""
+    own = data.get("tool", {}).get("uv", {})
+    root, shared = _workspace(folder, own)
+    uv = joined(uv_table(folder, own), uv_table(root, shared))
+    if not uv and not (folder / "uv.toml").exists():
+        above = nearest_uv_table(folder.parent)
+        uv = {key: above[key] for key in above if "index" in key or key == "find-links"}
+        uv["index"] = [each for each in uv.get("index", ()) if not each.get("explicit")]
+    return root, shared, uv
+
+
 def read_pyproject(path: Path, extras: tuple[str, ...]) -> Project:
     data = toml_of(path)
     project, own = data.get("project", {}), data.get("tool", {}).get("uv", {})
-    root, shared = _workspace(path.parent, own)
-    uv = {**shared, **own}
+    root, shared, uv = project_settings(path.parent, data)
     wanted = _requirements(path, data, extras)
+    notes = _pixi_notes(path, data)
 
     overrides = [*map(Requirement, texts(uv.get("override-dependencies", []), "an override"))]
     replaced = {_name(each) for each in overrides} & {*ORT_NAMES}
@@ -65,36 +91,46 @@ def read_pyproject(path: Path, extras: tuple[str, ...]) -> Project:
         raise ValueError("exclude-newer-package is not a table")
     if others := [str(each) for each in overrides if _name(each) not in replaced]:
         settings["override-dependencies"] = others
-    if indexes := [*own.get("index", []), *(shared.get("index", []) if shared != own else [])]:
-        settings["index"] = [each | {"url": _address(root, each["url"])} for each in indexes]
-    lines = [f"--{key} {value}" for key in _OPTIONS for value in _listed(uv.get(key, []))]
-    lines += map(str, wanted)
+    if indexes := joined(uv, {"index": other_tools_indexes(path.parent, data)})["index"]:
+        settings["index"] = indexes
+    lines = [*option_lines(uv), *map(str, wanted)]
 
-    indexed, notes = [], []
+    tables = (
+        (root, shared.get("sources", {})),
+        (path.parent, poetry_sources(data)),
+        (path.parent, own.get("sources", {})),
+    )
     sources: dict[str, tuple[Path, Any]] = {
         canonicalize_name(name): (folder, given)
-        for folder, table in ((root, shared), (path.parent, own))
-        for name, given in table.get("sources", {}).items()
+        for folder, table in tables
+        for name, given in table.items()
     }
-    for requirement in wanted:
+    overriding = [each for each in overrides if _name(each) not in replaced]
+    overridden = set(map(_name, overriding))
+    indexed, ort_index = [], ""
+    for requirement in (*wanted, *overriding):
         name = _name(requirement)
+        is_override = any(requirement is each for each in overriding)
         folder, given = sources.get(name, (root, []))
-        for source in _listed(given):
+        for source in listed(given):
             condition = source.get("extra") or source.get("group")
             if condition and canonicalize_name(condition) not in extras:
                 continue
             if "index" not in source:
-                line = f"{name} @ {_place(name, source, folder, root, shared)}"
-                lines.append(marked(line, requirement.marker, source.get("marker")))
+                line = f"{name} @ {source_address(name, source, folder, root, shared)}"
+                line = marked(line, requirement.marker, source.get("marker"))
+                (settings["override-dependencies"] if is_override else lines).append(line)
             elif name in ORT_NAMES:
-                message = f"The index that {path.name} names for {name} is not used."
+                urls = (each["url"] for each in indexes if each.get("name") == source["index"])
+                ort_index = next(urls, "") if name == "onnxruntime-gpu" else ort_index
+                message = f"The index that {path.name} names for {name} does not choose its build."
                 remedy = "Choose its build with ort_cuda, ort_index_url or ort_wheel."
                 notes.append(info("requirement-adapted", message, remedy))
             else:
                 entry = {key: source[key] for key in ("index", "marker") if key in source}
                 chosen = settings.setdefault("sources", {}).setdefault(name, [])
                 chosen += [entry] * (entry not in chosen)
-                indexed.append(str(requirement))
+                indexed += [] if is_override else [str(requirement)]
 
     if _computed(path, data):
         named = ",".join(name for name in extras if name not in _groups(data))
@@ -106,10 +142,38 @@ def read_pyproject(path: Path, extras: tuple[str, ...]) -> Project:
         remedy = "List them there, or name an extra or a dependency group in ort_extras."
         notes.append(warning("requirement-adapted", message, remedy))
     constraints = texts(uv.get("constraint-dependencies", []), "constraint-dependencies")
+    for name in {_name(Requirement(line)) for line in constraints} & sources.keys():
+        if name not in {*map(_name, wanted), *overridden, *ORT_NAMES}:
+            message = f"{path} has a source for {name}, which it names only in a constraint."
+            raise bad(message, f"Add {name} to its dependencies, or remove that source.")
     python = required_python(project)
     return Project(
-        path.parent, (*lines,), (*constraints,), python, settings, (*indexed,), (*notes,)
+        path.parent,
+        (*lines,),
+        (*constraints,),
+        python,
+        settings,
+        (*indexed,),
+        (*notes,),
+        ort_index=ort_index,
     )
+
+
+def _pixi_notes(path: Path, data: dict[str, Any]) -> list[Finding]:
+    """Refuse pixi's own list of Python packages, and name the conda packages that are left out."""
+    pixi = data.get("tool", {}).get("pixi", {})
+    itself = canonicalize_name(data.get("project", {}).get("name", ""))
+    packages = [n for n in pixi.get("pypi-dependencies", ()) if canonicalize_name(n) != itself]
+    if packages:
+        message = (
+            f"{path} has {', '.join(packages)} in [tool.pixi.pypi-dependencies], which is not read."
+        )
+        raise bad(message, "Move them to [project] dependencies, or list them in ort_requirements.")
+    if conda := [name for name in pixi.get("dependencies", ()) if name not in ("python", "pip")]:
+        message = f"These conda packages of {path.name} are left out: {', '.join(conda)}."
+        remedy = "Add those that the application imports to [project] dependencies."
+        return [warning("requirement-adapted", message, remedy)]
+    return []
 
 
 def _computed(path: Path, data: dict[str, Any]) -> bool:
@@ -131,38 +195,32 @@ def _groups(data: dict[str, Any]) -> dict[str, Any]:
     return groups
 
 
-def _requirements(path: Path, data: dict[str, Any], extras: tuple[str, ...]) -> list[Requirement]:
-    project, groups = data.get("project", {}), _groups(data)
-    optional: dict[str, list[str]] = {
+def _optional(data: dict[str, Any]) -> dict[str, list[str]]:
+    return {
         canonicalize_name(name): texts(lines, f"the extra {name}")
-        for name, lines in project.get("optional-dependencies", {}).items()
+        for name, lines in data.get("project", {}).get("optional-dependencies", {}).items()
     }
+
+
+def _requirements(path: Path, data: dict[str, Any], extras: tuple[str, ...]) -> list[Requirement]:
+    groups = _groups(data)
     if not _computed(path, data):
-        unknown_extras(path, extras, {*optional, *groups})
-        if not project and not extras:
+        unknown_extras(path, extras, {*_optional(data), *groups})
+        if not data.get("project") and not extras:
             message = f"{path} has no [project] table."
             raise bad(message, "Add one, or name one of its dependency groups in ort_extras.")
+    more = group_lines(groups, [name for name in extras if name in groups])
+    return declared_requirements(data, extras, more)
+
+
+def declared_requirements(
+    data: dict[str, Any], extras: tuple[str, ...], more: Sequence[str] = ()
+) -> list[Requirement]:
+    """List what the [project] table requires with these extras, followed by `more`."""
+    project, optional = data.get("project", {}), _optional(data)
     lines = [*texts(project.get("dependencies", []), "project.dependencies")]
     lines += [line for name in extras for line in optional.get(name, ())]
-    try:
-        lines += resolve_dependency_groups(groups, *(name for name in extras if name in groups))
-    except ExceptionGroup as faults:
-        raise ValueError(faults.exceptions[0]) from None
-
-    # An extra may gather others by naming the project itself.
-    found, queue = [], list(dict.fromkeys(lines))
-    for requirement in map(Requirement, queue):
-        if _name(requirement) != canonicalize_name(project.get("name", "")):
-            found.append(requirement)
-            continue
-        for extra in sorted(requirement.extras):
-            for inner in map(Requirement, optional.get(canonicalize_name(extra), ())):
-                marker, inner.marker = inner.marker, None
-                line = marked(str(inner), *dict.fromkeys([marker, requirement.marker]))
-                if len(queue) > 10_000:
-                    raise ValueError("its extras name each other without end")
-                queue += [line] * (line not in queue)
-    return found
+    return with_own_extras(project.get("name", ""), [*lines, *more], optional)
 
 
 def _workspace(folder: Path, own: dict[str, Any]) -> tuple[Path, dict[str, Any]]:
@@ -181,27 +239,21 @@ def _members(root: Path, uv: dict[str, Any]) -> Iterator[Path]:
         yield from (file.parent for file in root.glob(f"{pattern}/pyproject.toml"))
 
 
-def _place(name: str, source: dict[str, Any], folder: Path, root: Path, uv: dict[str, Any]) -> str:
+def source_address(
+    name: str, source: dict[str, Any], folder: Path, root: Path, uv: dict[str, Any]
+) -> str:
     """Spell one of uv's sources as the address in a requirement."""
     inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
     if "git" in source:
         commit = source.get("rev") or source.get("tag") or source.get("branch")
         return f"git+{source['git'].removeprefix('git+')}{f'@{commit}' if commit else ''}{inside}"
     if not source.get("workspace"):
-        return _address(folder, source.get("url") or source["path"]) + inside
+        return address(folder, source.get("url") or source["path"]) + inside
     for member in _members(root, uv):
         project = toml_of(member / "pyproject.toml").get("project", {})
         if canonicalize_name(project.get("name", "")) == name:
             return member.as_uri()
     raise ValueError(f"{name} is no member of its workspace")
-
-
-def _address(folder: Path, place: str) -> str:
-    return place if "://" in place else (folder / place).resolve().as_uri()
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _name(requirement: Requirement) -> str:

@@ -1,0 +1,73 @@
+"""Expands a pyproject.toml's dependency groups and extras, each of them only once."""
+
+from typing import Any
+
+from packaging.dependency_groups import DependencyGroupResolver
+from packaging.errors import ExceptionGroup
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from .model import marked
+
+_COMBINATIONS = 1000  # of an extra and the markers under which other extras name it
+
+
+def group_lines(groups: dict[str, Any], names: list[str]) -> list[str]:
+    """List the requirements of these groups, and of the groups that they include."""
+    resolver = DependencyGroupResolver(groups)
+    lines: list[str] = []
+    done: set[str] = set()
+
+    def expand(name: str, within: tuple[str, ...]) -> None:
+        if name in within:
+            raise ValueError(f"the dependency group {name} includes itself")
+        if name in done:
+            return
+        for item in resolver.lookup(name):
+            if isinstance(item, Requirement):
+                lines.append(str(item))
+            else:
+                expand(canonicalize_name(item.include_group), (*within, name))
+        done.add(name)
+
+    try:
+        for name in names:
+            expand(name, ())
+    except ExceptionGroup as faults:
+        raise ValueError(faults.exceptions[0]) from None
+    return lines
+
+
+def with_own_extras(
+    project: str, lines: list[str], optional: dict[str, list[str]]
+) -> list[Requirement]:
+    """Parse requirements. One that names the project itself gives way to the extras it names."""
+    # Each line, with the markers that it has collected on its way.
+    markers: dict[str, frozenset[str]] = {line: _own_marker(line) for line in lines}
+    queue = list(markers)
+    expanded: set[tuple[str, frozenset[str]]] = set()
+    found = []
+    for line in queue:
+        requirement = Requirement(line)
+        if canonicalize_name(requirement.name) != canonicalize_name(project):
+            found.append(requirement)
+            continue
+        for extra in map(canonicalize_name, sorted(requirement.extras)):
+            if (extra, markers[line]) in expanded:
+                continue
+            expanded.add((extra, markers[line]))
+            if len(expanded) > len(optional) + _COMBINATIONS:
+                raise ValueError(f"its extras name each other in over {_COMBINATIONS} ways")
+            for text in optional.get(extra, ()):
+                inner = Requirement(text)
+                marker, inner.marker = inner.marker, None
+                inner_line = marked(str(inner), *dict.fromkeys([marker, requirement.marker]))
+                if inner_line not in markers:
+                    markers[inner_line] = markers[line] | _own_marker(text)
+                    queue.append(inner_line)
+    return found
+
+
+def _own_marker(line: str) -> frozenset[str]:
+    marker = Requirement(line).marker
+    return frozenset([str(marker)] if marker else [])

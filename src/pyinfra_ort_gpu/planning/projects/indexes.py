@@ -1,0 +1,117 @@
+"""Finds the package indexes that a project names, in the words of uv, Poetry, PDM, Rye or pixi.
+
+All of them come out as entries of uv's `index` setting.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from packaging.utils import canonicalize_name
+
+from ...catalog.tables import parse_toml
+from .model import address, faults_of, listed, text_of, toml_of
+
+Table = dict[str, Any]
+
+OPTIONS = ("index-url", "extra-index-url", "find-links")
+_PUBLIC_HOSTS = ("public.invalid", "former.invalid")
+_LISTS = ("index", "extra-index-url", "find-links")
+
+
+def is_public(url: str) -> bool:
+    return urlsplit(url).netloc in _PUBLIC_HOSTS
+
+
+def uv_table(folder: Path, table: Table) -> Table:
+    """Join a pyproject.toml's `tool.uv` with the uv.toml beside it, and both with their `pip`."""
+    path = folder / "uv.toml"
+    with faults_of(path):
+        file = toml_of(path) if path.is_file() else {}
+        return joined(
+            *(_anchored(folder, each) for each in (file.get("pip", {}), file)),
+            *(_anchored(folder, each) for each in (table.get("pip", {}), table)),
+        )
+
+
+def joined(*tables: Table) -> Table:
+    """Join tables of uv's settings. The earlier win, except that lists of indexes add up."""
+    result: Table = {}
+    for table in tables:
+        for key, value in table.items():
+            if key in _LISTS:
+                known = result.setdefault(key, [])
+                known += [each for each in listed(value) if each not in known]
+            else:
+                result.setdefault(key, value)
+    return result
+
+
+def _anchored(folder: Path, table: Table) -> Table:
+    """Make the paths of a table's indexes start from its own folder."""
+    table = dict(table)
+    for key in table.keys() & OPTIONS:
+        table[key] = [address(folder, place) for place in listed(table[key])]
+    if "index" in table:
+        table["index"] = [each | {"url": address(folder, each["url"])} for each in table["index"]]
+    return table
+
+
+def nearest_uv_table(folder: Path) -> Table:
+    """Return the settings that uv would find from this folder: the nearest in it or above it."""
+    for place in (folder, *folder.parents):
+        path = place / "pyproject.toml"
+        text = text_of(path) if path.is_file() else ""
+        table = None
+        # Nobody named this file, so its faults may stop a deploy only if it bears on indexes.
+        if "uv" in text and any(word in text for word in ("index", "find-links")):
+            with faults_of(path):
+                table = parse_toml(text).get("tool", {}).get("uv")
+        if table is not None or "[tool.uv" in text or (place / "uv.toml").is_file():
+            return uv_table(place, table or {})
+    return {}
+
+
+def option_lines(table: Table) -> list[str]:
+    """Spell those of uv's settings that are also options of a requirements file."""
+    lines = [f"--{key} {value}" for key in OPTIONS for value in table.get(key, ())]
+    return lines + ["--no-index"] * bool(table.get("no-index"))
+
+
+def other_tools_indexes(folder: Path, data: Table) -> list[Table]:
+    """List the indexes that a project names for tools other than uv. `data` is its pyproject."""
+    entries = []
+    for source in _other_tools_sources(folder, data.get("tool", {})):
+        if "url" not in source or is_public(source["url"]):
+            continue
+        entry = {"url": address(folder, source["url"])}
+        if "name" in source:
+            entry["name"] = index_name(source["name"])
+        if source.get("type", "").replace("_", "-") == "find-links":
+            entry["format"] = "flat"
+        entries.append(entry | ({"explicit": True} if source.get("priority") == "explicit" else {}))
+    return entries
+
+
+def index_name(name: str) -> str:
+    """Spell another tool's name for an index as uv accepts it."""
+    return canonicalize_name("-".join(name.split()))
+
+
+def _other_tools_sources(folder: Path, tools: Table) -> Iterator[Table]:
+    yield from tools.get("poetry", {}).get("source", ())
+    yield from tools.get("pdm", {}).get("source", ())
+    yield from tools.get("rye", {}).get("sources", ())
+    pixi = tools.get("pixi", {}).get("pypi-options", {})
+    for url in (*pixi.get("extra-index-urls", ()), *listed(pixi.get("index-url", []))):
+        yield {"url": url}
+    for link in pixi.get("find-links", ()):
+        yield {"url": link.get("url") or link["path"], "type": "find-links"}
+    if (path := folder / "pdm.toml").is_file():
+        with faults_of(path):
+            table = toml_of(path).get("pypi", {})
+        yield from (each for each in (table, *table.values()) if isinstance(each, dict))
+    if (path := folder / "Pipfile").is_file():
+        with faults_of(path):
+            yield from toml_of(path).get("source", ())
