@@ -202,6 +202,16 @@ def test_a_variable_in_a_url_is_neither_stored_nor_shown(shelf, private, monkeyp
     assert token not in shown(f"Could not fetch {private.url}/files/{token}/a.whl")
 
 
+def test_a_variable_that_uv_fills_in_is_not_stored(shelf, private, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "t0ken-of-ours")
+    private.add(f"/t0ken-of-ours/{private.wheel.name}", private.wheel.read_bytes())
+    needs = f"special @ {private.url}/${{TOKEN}}/{private.wheel.name}"
+    files = {"r.txt": "./app", "app/pyproject.toml": APP.replace("special", needs) + BUILT}
+    plan = shelf.plan(written(tmp_path, private, files))
+    assert locked(plan)["special"] == "1"
+    assert "t0ken" not in repr(plan.lock)
+
+
 def test_an_index_with_a_variable_that_is_not_set_is_refused(shelf, private):
     plan = shelf.plan([f"--extra-index-url {private.url}/${{NO_SUCH_TOKEN}}/simple", "special"])
     assert "NO_SUCH_TOKEN, which has no value" in said(plan)

@@ -59,9 +59,11 @@ def indexes_for(index_url: str | None, lines: Iterable[str] = (), config: str = 
     in_config = False  # whether uv must read an index from `config`, since no variable can say it
     for entry in uv_settings(config).get("index", ()):
         name = entry.get("name", "")
-        if entry.get("default"):
+        if entry.get("explicit"):
+            in_config = True
+        elif entry.get("default"):
             # A mirror may stand in for a lock's main index, since the lock has the files' hashes.
-            if not name.startswith(LOCKED_INDEX) and not entry.get("explicit"):
+            if not name.startswith(LOCKED_INDEX):
                 mains.append(entry)
         elif entry.keys() <= {"name", "url"}:
             first.append(f"{name}={entry['url']}" if name else entry["url"])

@@ -18,7 +18,7 @@ from ...support.limits import FILE_SIZE
 from ...support.secrets import hide
 from ...support.text import read_text, redact
 from ...support.versions import Wanted
-from .variables import expanded
+from .variables import expanded, learn_variables
 
 ORT_NAMES = ("onnxruntime", "onnxruntime-gpu")
 LOCKED_INDEX = "locked-"  # how the names that we give to a lock's indexes begin
@@ -93,7 +93,9 @@ def text_of(path: Path, largest: int = FILE_SIZE) -> str:
 
 
 def toml_of(path: Path) -> dict[str, Any]:
-    return parse_toml(text_of(path))
+    text = text_of(path)
+    learn_variables(text)
+    return parse_toml(text)
 
 
 def uv_settings(config: str) -> dict[str, Any]:

@@ -28,6 +28,8 @@ def poetry_sources(data: Table) -> dict[str, list[Table]]:
 
 def poetry_indexed(data: Table, extras: tuple[str, ...]) -> list[Requirement]:
     """List the dependencies that only Poetry's table holds, and that come from a named index."""
+    if "dependencies" in data.get("project", {}):  # Poetry's table then only says more of those
+        return []
     poetry = data.get("tool", {}).get("poetry", {})
     chosen = {
         canonicalize_name(name)

@@ -16,6 +16,12 @@ def expanded(text: str) -> str:
     return re.sub(r"\S+", lambda word: _expanded_word(word[0]), text) if "${" in text else text
 
 
+def learn_variables(text: str) -> None:
+    """Keep secret what the variables in a file's URLs stand for. uv fills in some of them itself."""
+    for word in re.findall(r"""[^\s"']+""", text) if "${" in text else ():
+        _expanded_word(word)
+
+
 def _expanded_word(word: str) -> str:
     def value(match: re.Match[str]) -> str:
         found = os.environ.get(match[1])
