@@ -28,6 +28,7 @@ from pyinfra_ort_gpu.remote.connection import Output, survey
 from pyinfra_ort_gpu.resolve.upkeep import plan_removal, plan_rollback, plan_upkeep
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.status import assess_host
+from pyinfra_ort_gpu.support.local import sha256_file
 from pyinfra_ort_gpu.verify.outcome import HostOutcome
 from tests.resolve.hosts import described
 
@@ -168,7 +169,8 @@ def _lock(planner, plan, *_):
     file = plan.spec.wheel.build.files[0]
     version = str(plan.spec.wheel.build.version)
     wheel = Artifact("onnxruntime-gpu", version, file.filename, file.sha256, 1, "https://x.invalid")
-    return Lock((wheel,), Artifact("uv", "1", "uv.whl", "0" * 64, 1, Path(__file__).as_uri()))
+    uv = Path(__file__)
+    return Lock((wheel,), Artifact("uv", "1", "uv.whl", sha256_file(uv), 1, uv.as_uri()))
 
 
 class _Installer:

@@ -11,9 +11,6 @@ from tests.converge.bench import Bench
 def bench(tmp_path):
     bench = Bench(tmp_path)
     bench.is_local = False  # so the models are sent
-    uv = tmp_path / f"prefix/.ort-gpu/files/{'0' * 64}/uv.whl"
-    uv.parent.mkdir(parents=True)
-    uv.touch()
     with bench.patches:
         yield bench
 

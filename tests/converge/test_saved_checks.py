@@ -77,6 +77,6 @@ def test_a_check_that_other_work_leaves_no_room_is_no_failure(
 
 def test_a_verification_that_breaks_down_does_not_leave_the_last_pass_standing(bench):
     (record,) = (bench.stack / "current" / SITE).glob("onnxruntime_gpu-*")
-    (record / "RECORD").write_text("onnxruntime/capi/provider.so,sha256=x,5\n")
+    (record / "RECORD").mkdir()  # so reading it raises
     assert codes(bench.job("verify", check="true"))
     assert bench.status(check="true").stacks[0].status == "failed"

@@ -141,6 +141,34 @@ def test_a_full_disk(lab, index):
         succeeded(deploy(lab, host, index, version="1.32.0"))
 
 
+def test_a_file_that_is_larger_than_the_free_disk(lab, tmp_path):
+    """It is refused before it is sent. If the disk fills meanwhile, nothing of it stays."""
+    host = lab.start("host", tmpfs={"/opt": "4m"})
+    (tmp_path / "large.onnx").write_bytes(bytes(30 << 20))
+    (tmp_path / "send.py").write_text(f"""
+from dataclasses import replace
+from pathlib import Path
+from pyinfra_ort_gpu.fleet.engine import Connection
+from pyinfra_ort_gpu.model.findings import FindingError
+from pyinfra_ort_gpu.remote import agent, connection, ship
+from pyinfra_ort_gpu.verify.job import _file
+
+remote = Connection.current()
+settings = remote.settings({{}})
+on_host = agent.Agent(remote, connection.survey(remote, settings), settings)
+file = _file(Path({str(tmp_path / "large.onnx")!r}), "model.onnx")
+for each in (file, replace(file, size=1)):  # the second gets past the check
+    try:
+        ship.ship(on_host, [each])
+    except FindingError as failure:
+        print(failure.findings[0].code, failure.findings[0].message)
+""")
+    said = succeeded(lab.pyinfra(host, tmp_path / "send.py")).output
+    assert "disk-full Sending large.onnx needs about 50 MB" in said
+    assert "disk-full The host's disk filled up" in said
+    assert host.run("find /opt/ort-gpu/.ort-gpu/files -mindepth 1").stdout == ""
+
+
 @contextlib.contextmanager
 def another_run(host):
     lock = host.spawn("exec flock /opt/ort-gpu/.ort-gpu/lock sh -c 'echo; read x'", stdin=-1)

@@ -107,7 +107,6 @@ class Builder:
             ),
             "files": self.sent,
             "indexes": self.indexes,
-            "suspect": False,
             "archive": self.sent[source.sha256] if source else None,
             "repository": repository_of(self.plan.settings.build_source),
             "unused_dependencies": table("builds")["unused_dependencies"],

@@ -17,7 +17,7 @@ from ..resolve.drift import is_broken
 from ..resolve.extras import tensorrt_sonames
 from ..resolve.system_model import SystemPlan
 from ..support.text import shown
-from ..verify.job import recorded_checks
+from ..verify.job import model_files, recorded_checks
 from ..verify.outcome import StackOutcome
 from ..verify.verdict import outcome_of
 
@@ -45,7 +45,7 @@ def undone(outcome: StackOutcome, was: InstalledStack, answer: protocol.Outcome)
 
 def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> StackOutcome:
     """Install, verify and switch to a generation. Raises FindingError if nothing was switched."""
-    from ..remote.ship import ship
+    from ..remote.ship import require_room, ship
 
     _provide_python(agent, plan)
     if not plan.lock:
@@ -73,6 +73,10 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         for file in lock.packages
         if file.local or (agent.settings.sends(file) and file.sha256 not in cached)
     ]
+    # The plan has counted the packages, which unpack to about twice their size, but no models.
+    models = [file for file in model_files(plan.settings) if file.sha256 not in prefix.shipped]
+    if models:
+        require_room(agent, models if agent.remote.is_local else [*models, *sent], more=2 * size)
     job: protocol.Build = {
         **switch_job(agent, plan),
         "manifest": manifest_to_json(plan.name, spec, lock),

@@ -119,6 +119,8 @@ def _mendable(outcome: StackOutcome) -> bool:
     # A new generation does not mend a library of the host's, though the finding's code is the same.
     found = (finding for finding in outcome.findings if finding.severity == "error")
     errors = {"system" if finding.kind == "system" else finding.code for finding in found}
+    if outcome.status == "failed" and "library-corrupt" in errors and "system" not in errors:
+        return True  # the damage may explain any other failure, such as that of `ort_check`
     return outcome.status == "failed" and bool(errors - {"cpu-fallback"}) and errors <= _MENDABLE
 
 

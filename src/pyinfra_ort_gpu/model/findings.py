@@ -73,6 +73,7 @@ CODES = (
     "cuda-unavailable",
     "cudnn-unsupported-gpu",
     "library-corrupt",
+    "model-corrupt",
     "cudnn-incomplete",
     "library-missing",
     "cudnn-mixed",

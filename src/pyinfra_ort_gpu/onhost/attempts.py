@@ -6,8 +6,8 @@ from typing import Iterable, List
 
 from ..model.records import AttemptRecord, FileRecord
 from . import files
+from .cache import forget
 from .generations import Stack, tools
-from .installer import forget
 from .protocol import Fault
 from .verify import brief
 
@@ -19,6 +19,17 @@ def record(stack: Stack, faults: Iterable[Fault] = (), packages: Iterable[FileRe
     with contextlib.suppress(OSError):  # a full disk must not hide the failure itself
         os.makedirs(os.path.dirname(_path(stack)), exist_ok=True)
         files.write_json(_path(stack), attempt)
+
+
+def begin(stack: Stack, packages: List[FileRecord]) -> None:
+    """Note that a change begins, and free what earlier attempts fetched that it does not need."""
+    wanted = {package["sha256"] for package in packages}
+    unwanted = [package for package in _packages(stack) if package["sha256"] not in wanted]
+    if unwanted:
+        with contextlib.suppress(OSError):
+            forget(stack.prefix, [{"packages": unwanted}])
+            files.write_json(_path(stack), AttemptRecord(findings=[], packages=packages))
+    record(stack, packages=packages)
 
 
 def is_open(stack: Stack) -> bool:

@@ -9,17 +9,17 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import Iterator, Sequence, Tuple
 
-from . import process
+from . import content, files, process
 from .generations import site_packages, stacks_in, tools
 
 _NEVER_IMPORTED = ("test", "tests", "site-packages", "__pycache__")
 
 
-def provide(prefix: str, generation: str, python: str, version: str, share: bool) -> None:
+def provide(prefix: str, generation: str, python: str, version: str) -> None:
     """Compile what no other generation has. Failure costs only time, and so is passed over."""
     site = site_packages(generation)
     others = [stack.generation(n) for stack in stacks_in(prefix) for n in stack.numbers()]
-    donors = [_Donor(other, version) for other in others if share and other != generation]
+    donors = [_Donor(other, version) for other in others if other != generation]
     due = [
         os.path.join(site, name)
         for name in _uncompiled(site, version)
@@ -39,19 +39,21 @@ def provide(prefix: str, generation: str, python: str, version: str, share: bool
 
 
 class _Donor:
-    """A finished generation. Bytecode that was touched after its manifest is not taken from it."""
+    """A finished generation. It gives only bytecode that still has the hash that it noted."""
 
     def __init__(self, generation: str, version: str) -> None:
-        self.site, self.version, self.finished = site_packages(generation), version, 0.0
-        with contextlib.suppress(OSError):
-            self.finished = os.path.getmtime(os.path.join(generation, "manifest.json"))
+        self.generation = generation
+        self.site = site_packages(generation)
+        self.version = version
+        self.hashes = content.installed_hashes(generation)
 
     def give(self, site: str, name: str) -> bool:
         """Link the bytecode of a source file into `site`, if both have the very same file."""
         theirs, ours = (os.path.join(folder, name) for folder in (self.site, site))
         made, wanted = _compiled(theirs, self.version), _compiled(ours, self.version)
         with contextlib.suppress(OSError):
-            if os.path.getmtime(made) <= self.finished and _stamp(theirs) == _stamp(ours):
+            noted = self.hashes.get(made[len(self.generation) + 1 :])
+            if noted and _stamp(theirs) == _stamp(ours) and files.sha256(made).hex() == noted:
                 os.makedirs(os.path.dirname(wanted), exist_ok=True)
                 os.link(made, wanted)
                 return True

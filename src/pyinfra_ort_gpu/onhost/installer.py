@@ -1,21 +1,18 @@
 """Fills a generation with its locked packages, by uv, from hashes."""
 
 import contextlib
-import glob
 import json
 import os
 import re
 import shutil
 import zipfile
 import zlib
-from typing import Iterable, List, Optional
+from typing import List
 
-from ..model.records import FileRecord, Json
-from . import bytecode, files, process, protocol
+from ..model.records import FileRecord
+from . import bytecode, cache, files, process, protocol
 from .channel import TaskError, progress
-from .content import as_hex, recorded
-from .generations import site_packages, stacks_in, tools
-from .metadata import normal
+from .generations import stacks_in, tools
 
 # These say only how to reach an index, or how hard to work.
 _KEPT = re.compile(
@@ -35,48 +32,52 @@ class Installer:
         self.lock = lock  # uv shares it, so that an orphaned uv still keeps other runs out
         self.uv = self._unpack_uv(job["manifest"]["installer"])
         self.links = True  # whether files can be hard links into the cache
+        cache.make_private(self.prefix)
 
     def install(self, generation: str) -> None:
         manifest = self.job["manifest"]
+        packages = manifest["packages"]
         shared = ["--system-site-packages"] if manifest["system_site_packages"] else []
-        self._uv(
-            "venv", "--no-project", "--python", manifest["python"]["path"], generation, *shared
-        )
+        os.makedirs(generation, mode=0o700)  # no other user may open uv's lock file in it
+        python = manifest["python"]
+        self._uv("venv", "--no-project", "--python", python["path"], generation, *shared)
+        self._close_locks(generation)
+        os.chmod(generation, 0o755)
         self.links = _can_link(self.uv, generation)
+        damaged = cache.drop_damaged(self.prefix, packages)
+        if damaged:
+            progress("the cached copy of {} is damaged: replacing it".format(", ".join(damaged)))
         pylock = os.path.join(generation, "pylock.toml")
         command = ("pip", "install", "--require-hashes", "--python", generation, "-r", pylock)
         cached = [
             package
-            for package in manifest["packages"]
+            for package in packages
             if os.path.exists(tools(self.prefix, "unpacked", package["sha256"]))
         ]
         if not self.links:
-            _check_room_for_copies(self.prefix, generation, manifest["packages"], cached)
+            _check_room_for_copies(self.prefix, generation, packages, cached)
         if cached:  # online, uv fetches them again from any index that sends no cache headers
             files.write(pylock, self._pylock(cached))
             with contextlib.suppress(UvError):
                 self._uv(*command, "--offline")
-        files.write(pylock, self._pylock(manifest["packages"]))
+        files.write(pylock, self._pylock(packages))
         self._uv(*command)
-        # Installed files are hard links into the cache, so harm done to a stack is done there too.
-        harmed = self._harmed(generation)
-        if harmed:
-            progress(
-                "the cached copy of {} is damaged: fetching it again".format(", ".join(harmed))
-            )
-            self._uv("cache", "clean", *harmed)
-            self._uv(*command, *("--reinstall-package=" + name for name in harmed))
-            harmed = self._harmed(generation)
-        if harmed:
-            message = "The files of {} differ from their wheels.".format(", ".join(harmed))
-            raise TaskError("broken-install", message, "Check the disk: sudo dmesg | tail")
-        os.makedirs(tools(self.prefix, "unpacked"), exist_ok=True)
-        for package in manifest["packages"]:
-            files.write(tools(self.prefix, "unpacked", package["sha256"]), "")
         files.begin_flush(self.prefix)
-        python = manifest["python"]
-        share = not self.job["suspect"]
-        bytecode.provide(self.prefix, generation, python["path"], python["version"], share)
+        cache.note_hashes(self.prefix, packages)
+        os.makedirs(tools(self.prefix, "unpacked"), exist_ok=True)
+        for package in packages:
+            files.write(tools(self.prefix, "unpacked", package["sha256"]), "")
+        bytecode.provide(self.prefix, generation, python["path"], python["version"])
+
+    def _close_locks(self, generation: str) -> None:
+        """Give each environment a lock file for its owner alone. uv would make one for all."""
+        files.write(os.path.join(generation, ".lock"), "", 0o600)
+        for stack in stacks_in(self.prefix):
+            for number in stack.numbers():
+                path = os.path.join(stack.generation(number), ".lock")
+                with contextlib.suppress(OSError):  # this run does not wait for any of these
+                    if os.stat(path).st_mode & 0o077:
+                        files.write(path, "", 0o600)
 
     def _unpack_uv(self, artifact: FileRecord) -> str:
         path = tools(self.prefix, "uv-" + artifact["version"])
@@ -92,6 +93,9 @@ class Installer:
             os.chmod(path + ".partial", 0o755)
             os.replace(path + ".partial", path)
         files.link(os.path.basename(path), tools(self.prefix, "uv"))
+        for name in os.listdir(tools(self.prefix)):
+            if name.startswith("uv-") and name != os.path.basename(path):
+                files.remove(tools(self.prefix, name))
         return path
 
     def _pylock(self, packages: List[FileRecord]) -> str:
@@ -117,6 +121,7 @@ class Installer:
         environment = {
             **process.proxy_variables(self.job["proxy"]),
             "UV_CACHE_DIR": tools(self.prefix, "cache"),
+            "TMPDIR": tools(self.prefix, "cache", "tmp"),  # uv takes locks there too
             "UV_NO_CONFIG": "1",
             "UV_PYTHON_DOWNLOADS": "never",
             "UV_PREVIEW_FEATURES": "pylock",
@@ -145,27 +150,6 @@ class Installer:
         if said.startswith("Downloaded "):
             files.begin_flush(self.prefix)
 
-    def _harmed(self, generation: str) -> List[str]:
-        site = site_packages(generation)
-        cached_at = {
-            normal(package["name"]): _mtime(tools(self.prefix, "unpacked", package["sha256"]))
-            for package in self.job["manifest"]["packages"]
-        }
-        rows = {normal(folder.partition("-")[0]): rows for folder, rows in recorded(site).items()}
-        # Where two packages have a file of one name, it is right if either of them wrote it.
-        suspects = [
-            (name, row[0])
-            for name in rows
-            for row in rows[name]
-            if not _intact(site, row, 0 if self.job["suspect"] else cached_at.get(name))
-        ]
-        owners = {path: 0 for _, path in suspects}
-        for row in (row for name in rows for row in rows[name] if row[0] in owners):
-            owners[row[0]] += 1
-        for _, path in suspects:
-            owners[path] -= 1
-        return sorted({name for name, path in suspects if not owners[path]})
-
 
 def _can_link(file: str, generation: str) -> bool:
     try:
@@ -191,48 +175,6 @@ def _check_room_for_copies(
         raise TaskError("disk-full", message, remedy)
 
 
-def forget(prefix: str, manifests: Iterable[Json]) -> None:
-    """Drop from the cache what only these generations, now gone, had installed."""
-    stacks = stacks_in(prefix)
-    left = [stack.manifest(number) for stack in stacks for number in stack.numbers()]
-    needed = files_of(left)
-    for package in files_of(manifests):
-        if all(package["sha256"] != other["sha256"] for other in needed):
-            for kind in ("files", "unpacked"):
-                files.remove(tools(prefix, kind, package["sha256"]))
-        if all(_dist_info(package) != _dist_info(other) for other in needed):
-            # uv can only forget all versions of a name. It fetches a missing archive again.
-            cache = glob.escape(tools(prefix, "cache"))
-            for found in glob.glob(os.path.join(cache, "archive-v*", "*", _dist_info(package))):
-                files.remove(os.path.dirname(found))
-
-
-def files_of(manifests: Iterable[Json]) -> List[FileRecord]:
-    return [f for each in manifests for key in ("packages", "extras") for f in each.get(key, [])]
-
-
-def _dist_info(package: FileRecord) -> str:
-    return "{}-{}.dist-info".format(package["name"].replace("-", "_"), package["version"])
-
-
-def _intact(site: str, row: List[str], hash_if_after: Optional[float]) -> bool:
-    """Compare a file with its RECORD row: by size, and by hash if it was touched since caching."""
-    name, digest, size = row
-    try:
-        status = os.stat(os.path.join(site, name))
-    except OSError:
-        return False
-    if str(status.st_size) != size:
-        return False
-    if (
-        hash_if_after is None
-        or status.st_mtime <= hash_if_after
-        or not digest.startswith("sha256=")
-    ):
-        return True
-    return files.sha256(os.path.join(site, name)).hex() == as_hex(digest)
-
-
 def _program_in(wheel: zipfile.ZipFile) -> zipfile.ZipInfo:
     return next(each for each in wheel.infolist() if each.filename.endswith("/scripts/uv"))
 
@@ -246,10 +188,6 @@ def _is_unpacked(wheel: str, path: str) -> bool:
             )
     except (OSError, zipfile.BadZipFile):
         return False
-
-
-def _mtime(path: str) -> Optional[float]:
-    return os.path.getmtime(path) if os.path.exists(path) else None
 
 
 def _quoted(text: str) -> str:

@@ -13,7 +13,7 @@ from typing import Dict, List
 
 from ..model import nvidia
 from ..model.records import ManifestRecord, PlannedManifest
-from . import c_api, channel, files, protocol
+from . import c_api, channel, content, files, protocol
 from .channel import TaskError
 from .generations import site_packages
 
@@ -155,7 +155,7 @@ def write_watch(generation: str, manifest: ManifestRecord) -> None:
     own = [os.path.join(site, name) for name in ("_ort_gpu.py", "_ort_gpu.pth")]
     own += [os.path.join(generation, name) for name in ("bin/python", "bin/ort-run", "env.sh")]
     own += [os.path.join(generation, name) for name in ("systemd.env", "pyvenv.cfg")]
-    own.append(os.path.join(generation, "manifest.json"))
+    own += [os.path.join(generation, name) for name in ("manifest.json", content.INSTALLED)]
     if manifest["c_api"]:
         for part in ("include", "lib/pkgconfig", "lib/cmake"):
             walk = os.walk(os.path.join(generation, part))

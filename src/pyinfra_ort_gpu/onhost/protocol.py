@@ -122,7 +122,7 @@ class Checks(_Unattended):
     gpus: List[Gpu]
     models: List[UserModel]
     command: Optional[str]  # `ort_check`
-    content: bool  # whether to compare the libraries with their hashes
+    content: bool  # whether to compare the files with their hashes
     patience: int  # seconds
     circumstances: str  # recorded with the verdict; empty where no verdict may be recorded
     partial: bool  # the stack has checks that are not known here, so only a failure is recorded
@@ -204,13 +204,13 @@ class Install(Site):
     manifest: PlannedManifest
     files: Dict[str, str]  # by hash, the path of each file that the controller has sent
     indexes: Dict[str, str]  # uv's variables, which may hold logins
-    suspect: bool  # the current generation's files have changed, and so may the cache's
 
 
 class Build(Switch, Check, Install):
     needs: List[str]
     held: bool
     repair: bool
+    suspect: bool  # the current generation's files have changed
     why: str  # for the stack's history
 
 
@@ -253,3 +253,4 @@ REMOVE: Task[Named, bool] = Task("tasks.remove")
 RELEASE: Task[Unwanted, None] = Task("tasks.release")
 WATCH: Task[Watch, List[Fault]] = Task("watch.timer.arrange")
 FETCH: Task[Fetch, bool] = Task("web.fetch")
+FIND_DAMAGED: Task[List[str], List[str]] = Task("content.find_damaged")

@@ -30,7 +30,8 @@ def check(jobs: List[protocol.Check]) -> List[Outcome]:
 def build(job: protocol.Build) -> Outcome:
     """Make a generation beside the current one, verify it, and only then switch to it."""
     from . import attempts, history
-    from .installer import Installer, files_of
+    from .cache import files_of
+    from .installer import Installer
     from .slowdown import slower_models
 
     stack = Stack(job["prefix"], job["name"])
@@ -42,7 +43,7 @@ def build(job: protocol.Build) -> Outcome:
         number = stack.begin()
         try:
             history.begin(stack, "switch", job["why"], number, dict(job["manifest"]))
-            attempts.record(stack, packages=files_of([dict(job["manifest"])]))
+            attempts.begin(stack, files_of([dict(job["manifest"])]))
             Installer(job, lock).install(stack.generation(number))
             files.begin_flush(stack.prefix)
             _complete(stack.generation(number), number, job)
@@ -75,7 +76,7 @@ def build(job: protocol.Build) -> Outcome:
 
 def _complete(generation: str, number: int, job: protocol.Build) -> None:
     """Turn an installed environment into a generation: isolate it, and describe it."""
-    from .content import note_others
+    from .content import note_installed, note_others
     from .isolate import isolate, write_watch
     from .metadata import reconcile
 
@@ -87,6 +88,7 @@ def _complete(generation: str, number: int, job: protocol.Build) -> None:
         "needs": job["needs"],
         "libraries": isolate(generation, job),
     }
+    note_installed(generation)
     note_others(generation, manifest)
     for name in MANIFESTS:
         files.write_json(os.path.join(generation, name), manifest)
@@ -164,7 +166,7 @@ def release(job: protocol.Unwanted) -> None:
 def remove(job: protocol.Named) -> bool:
     """Delete what we made and nothing else. Return whether other files keep the folder there."""
     from . import attempts, history
-    from .installer import files_of
+    from .cache import files_of
     from .watch.timer import unwatch
 
     stack = Stack(job["prefix"], job["name"])
@@ -235,7 +237,7 @@ def _changed(stack: Stack) -> TaskError:
 
 def _after_switch(stack: Stack, job: protocol.Switch, outcome: Outcome) -> Outcome:
     from . import attempts, history
-    from .installer import forget
+    from .cache import forget
     from .service import follow_switch
 
     follow_switch(stack, job, outcome)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 CHECKING = "_ORT_GPU_CHECKING"  # a variable that is set while `ort_check` runs
 _OWN_MEMORY = 1 << 30  # bytes; a probe that has only opened a GPU takes less of it
+_MOST_NAMED = 8  # corrupt files in one finding
 _REPAIR = "deploys/ort_gpu.py repairs it, in a new generation."
 
 
@@ -76,7 +77,7 @@ def verify_generation(generation: str, checks: Checks, fault: Optional[Fault] = 
     A `fault` of the host's fails it without a try.
     """
     started = time.monotonic()
-    # A library that was found corrupt stays a failure until its content is right again.
+    # A file that was found corrupt stays a failure until its content is right again.
     corrupt: List[str] = last_verdict(generation).get("corrupt", [])
     manifest: ManifestRecord = files.read_json(os.path.join(generation, "manifest.json"))
     try:
@@ -103,7 +104,7 @@ def verify_generation(generation: str, checks: Checks, fault: Optional[Fault] = 
 def _examine(
     generation: str, manifest: ManifestRecord, checks: Checks, corrupt: List[str]
 ) -> Tuple[Outcome, List[str]]:
-    """Run the checks and compare hashes. Return also the libraries that are `corrupt` now."""
+    """Run the checks and compare hashes. Return also the files that are `corrupt` now."""
     outcome = _run_checks(generation, manifest, checks)
     # Hashing takes seconds, which is worth it when a check has failed.
     every = checks["content"] or _status(outcome["findings"], checks) == "failed"
@@ -112,11 +113,35 @@ def _examine(
 
         only, record = None if every else corrupt, bool(checks["circumstances"])
         corrupt = content.corrupt(generation, site_packages(generation), manifest, only, record)
+    found_before = [found["code"] for found in last_verdict(generation).get("findings", [])]
+    if checks["models"] and (every or "model-corrupt" in found_before):
+        _examine_models(checks, outcome)
     if corrupt:
         outcome["log"] = ""  # the cause is known, and guesses from the log would mislead
     outcome["findings"] += [*_corruption(corrupt), *_closed(generation, manifest)]
     outcome["status"] = _status(outcome["findings"], checks)
     return outcome, corrupt
+
+
+def _examine_models(checks: Checks, outcome: Outcome) -> None:
+    """Add a finding for each model whose files have changed since the controller sent them."""
+    from .content import find_damaged
+    from .model_files import paths_of
+
+    faults = []
+    for model in checks["models"]:
+        damaged = find_damaged(paths_of(model))
+        if damaged:
+            message = "The host's copy of {} is damaged: {} is missing or differs from its hash."
+            remedy = "deploys/ort_gpu.py sends it again."
+            faults.append(
+                finding("model-corrupt", message.format(model["name"], damaged[0]), remedy)
+            )
+    if faults:
+        # A model that does not load was taken for a mistake in `ort_model`.
+        others = [found for found in outcome["findings"] if found["code"] != "bad-setting"]
+        outcome["findings"] = faults + others
+        outcome["log"] = ""
 
 
 def last_verdict(generation: str) -> Json:
@@ -227,7 +252,9 @@ def _run_command(
 
 
 def _corruption(corrupt: List[str]) -> Iterator[Fault]:
-    own = [os.path.basename(path) for path in corrupt if not os.path.isabs(path)]
+    own = [path.rpartition("site-packages/")[2] for path in corrupt if not os.path.isabs(path)]
+    if len(own) > _MOST_NAMED:
+        own[_MOST_NAMED:] = ["and {} more".format(len(own) - _MOST_NAMED)]
     others = list(filter(os.path.isabs, corrupt))
     message = "The content of {} differs from its hash."
     if own:

@@ -1,6 +1,8 @@
 """Downloads by the standard library, for the little that a host needs before it has uv."""
 
 import base64
+import contextlib
+import errno
 import http.client
 import os
 import shutil
@@ -37,8 +39,12 @@ def fetch(job: protocol.Fetch) -> bool:
         if files.sha256(partial).hex() != job["sha256"]:
             return False
         os.replace(partial, job["path"])
-    except FAULTS:
+    except FAULTS as fault:
+        if getattr(fault, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise  # sending it would not help
         return False
     finally:
         files.remove(partial)
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)  # only if it is empty
     return True

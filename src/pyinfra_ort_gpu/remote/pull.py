@@ -22,6 +22,22 @@ def pull(agent: Agent, source: str, sha256: str, size: int) -> Path:
         return fetch(source, sha256, name)
     partial = cache_dir() / "builds" / f"{sha256}.partial"
     partial.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        _append_rest(agent, source, size, partial)
+    except OSError:  # the controller's disk may be full, and must not stay so
+        partial.unlink(missing_ok=True)
+        raise
+    try:
+        if sha256_file(partial) != sha256:
+            message = f"{source} did not arrive with the hash that it had on the host."
+            raise FindingError(error("download-failed", message, "Run again."))
+        return fetch(partial, sha256, name)
+    finally:
+        partial.unlink()
+
+
+def _append_rest(agent: Agent, source: str, size: int, partial: Path) -> None:
+    name = source.rpartition("/")[2]
     blocks = 4
     with partial.open("ab") as stream:
         while (offset := stream.seek(0, 2)) < size:
@@ -30,13 +46,6 @@ def pull(agent: Agent, source: str, sha256: str, size: int) -> Path:
             stream.write(_piece(agent, source, offset, blocks))
             if time.monotonic() - started < agent.settings.response_timeout / 16:
                 blocks = min(blocks * 4, _MOST_BLOCKS)
-    try:
-        if sha256_file(partial) != sha256:
-            message = f"{source} did not arrive with the hash that it had on the host."
-            raise FindingError(error("download-failed", message, "Run again."))
-        return fetch(partial, sha256, name)
-    finally:
-        partial.unlink()
 
 
 def _piece(agent: Agent, source: str, offset: int, blocks: int) -> bytes:

@@ -106,7 +106,9 @@ def locked(path: Path, on_wait: Callable[[float], None]) -> Iterator[None]:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     waited = 0.0
-    with open(path, "w") as lock:
+    with open(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as lock:
+        with suppress(OSError):  # any user who can open it can hold it, and 0.1 left it open
+            os.fchmod(lock.fileno(), 0o600)
         while True:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

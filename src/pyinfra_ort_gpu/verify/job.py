@@ -39,18 +39,24 @@ def checks_for(
 
 
 def recorded_checks(
-    agent: Agent, plan: StackPlan, spec: Spec, replaced: tuple[str, ...] = (), content: bool = False
+    agent: Agent,
+    plan: StackPlan,
+    spec: Spec,
+    replaced: tuple[str, ...] = (),
+    content: bool = False,
+    trust_sent: bool = False,
 ) -> Checks:
     """Send the host the user's models, and ask that the verdict be recorded.
 
-    Comparing the libraries' `content` with their hashes takes seconds, so the main job does not.
+    Comparing the files' `content` with their hashes takes seconds, so the main job does not.
+    For the same reason, `trust_sent` takes the models that the host already has to be undamaged.
     A generation that passes keeps the checks for `ort-verify`.
     """
     paths = {}
     if files := model_files(plan.settings):
         from ..remote.ship import ship
 
-        paths = ship(agent, files, lasting=True)
+        paths = ship(agent, files, lasting=True, trust_sent=trust_sent)
     checks = checks_for(plan.settings, plan.target, spec.wheel.build, paths)
     return {
         **checks,

@@ -22,23 +22,37 @@ def verify_current(
 
     `upkeep` is any job but the main one. It compares hashes too, but may lack the user's checks.
     """
-    jobs: list[protocol.Check] = []
-    for plan in plans:
-        installed = plan.installed
-        assert installed
-        assert installed.manifest
-        checks = recorded_checks(agent, plan, installed.manifest.spec, installed.replaced, upkeep)
-        if plan.action == "keep" and not plan.held:  # the checks are meant for this generation
-            checks["standing"]["save"] = "always"
-        if upkeep:
-            checks["standing"]["save"] = "never"
-            whole = with_unseen_checks(checks["circumstances"], installed, agent.settings)
-            checks["partial"], checks["circumstances"] = whole != checks["circumstances"], whole
-        jobs.append(
-            {**agent.site, "name": plan.name, "generation": installed.current, "verify": checks}
-        )
+    jobs = [_check_job(agent, plan, upkeep, trust_sent=True) for plan in plans]
     answers = agent.call(protocol.CHECK, jobs) if jobs else []
-    return [current_outcome(plan, answer) for plan, answer in zip(plans, answers, strict=True)]
+    outcomes = []
+    for plan, answer in zip(plans, answers, strict=True):
+        damaged = [found for found in answer["findings"] if found["code"] == "model-corrupt"]
+        if damaged and agent.host.prefix.writable:
+            job = _check_job(agent, plan, upkeep, trust_sent=False)
+            (again,) = agent.call(protocol.CHECK, [job])
+            for found in damaged:
+                found["severity"] = "warning"
+                found["remedy"] = "None needed: it was sent again."
+            again["findings"] += damaged
+            outcomes.append(current_outcome(plan, again))
+        else:
+            outcomes.append(current_outcome(plan, answer))
+    return outcomes
+
+
+def _check_job(agent: Agent, plan: StackPlan, upkeep: bool, trust_sent: bool) -> protocol.Check:
+    installed = plan.installed
+    assert installed
+    assert installed.manifest
+    spec = installed.manifest.spec
+    checks = recorded_checks(agent, plan, spec, installed.replaced, upkeep, trust_sent)
+    if plan.action == "keep" and not plan.held:  # the checks are meant for this generation
+        checks["standing"]["save"] = "always"
+    if upkeep:
+        checks["standing"]["save"] = "never"
+        whole = with_unseen_checks(checks["circumstances"], installed, agent.settings)
+        checks["partial"], checks["circumstances"] = whole != checks["circumstances"], whole
+    return {**agent.site, "name": plan.name, "generation": installed.current, "verify": checks}
 
 
 def still_proven(host: Host, plan: StackPlan) -> StackOutcome | None:

@@ -76,6 +76,7 @@ class _Stager(Installer):
         pylock = os.path.join(self.prefix, "pylock.toml")
         files.write(pylock, self._pylock(self.packages))
         options = ("--require-hashes", "--python", python, "--prefix", folder, "-r", pylock)
+        files.write(os.path.join(folder, ".lock"), "", 0o600)  # uv would open its own to all
         self._uv("pip", "install", *options)
         files.remove(os.path.join(folder, ".lock"))
 
