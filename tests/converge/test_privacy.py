@@ -71,12 +71,16 @@ def test_what_an_earlier_release_left_readable_is_closed_without_a_rebuild(bench
     wheel.write_text(SECRET)
     for sent in bench.stack.parent.glob(".ort-gpu/files/*/*"):
         sent.chmod(0o644)
+    cache = bench.stack.parent / ".ort-gpu/cache"
+    cache.mkdir(exist_ok=True)
+    cache.chmod(0o755)
     assert readable(bench, SECRET) == {"checks.json", "model.onnx", "app.whl"}
 
     bench.touched()
     assert bench.job("deploy", **wanted).ok
     assert (readable(bench, SECRET), bench.linked("current").name) == (set(), "2")
     assert readable(bench, "an open graph") == {"model.onnx"}
+    assert stat.S_IMODE(cache.stat().st_mode) == 0o700
     kept = json.loads((bench.stack / "previous/checks.private.json").read_text())
     assert (kept["command"], len(kept["models"])) == (wanted["check"], 1)
 

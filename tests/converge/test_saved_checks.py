@@ -80,3 +80,12 @@ def test_a_verification_that_breaks_down_does_not_leave_the_last_pass_standing(b
     (record / "RECORD").mkdir()  # so reading it raises
     assert codes(bench.job("verify", check="true"))
     assert bench.status(check="true").stacks[0].status == "failed"
+
+
+def test_a_deploy_fails_while_its_metrics_cannot_be_written(bench):
+    folder, wanted = bench.folder / "collector", {"version": "1.26", "check": "true"}
+    assert bench.job("deploy", metrics=f"{folder}/a.prom", **wanted).ok
+    folder.rename(bench.folder / "moved")
+    folder.touch()
+    assert codes(bench.job("deploy", metrics=f"{folder}/a.prom", **wanted)) == ["unwatched"]
+    assert bench.job("deploy", metrics=f"{bench.folder}/moved/a.prom", **wanted).ok

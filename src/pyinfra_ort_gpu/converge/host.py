@@ -63,11 +63,15 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
 def _watched(agent: Agent, stack: StackPlan, outcome: HostOutcome) -> HostOutcome:
     """Put `ort_watch` and `ort_metrics` into force, and add the result to the host's outcome."""
     settings = stack.settings
-    if not (is_due(stack) or settings.watch) or LOST & {f.code for f in outcome.findings}:
+    codes = {finding.code for finding in outcome.findings}
+    # A verification only warns of metrics that it cannot write. Trying again makes that an error.
+    due = is_due(stack) or bool(settings.metrics and codes & {"unwatched", "bad-setting"})
+    due = due and stack.action != "refuse"
+    if not (due or settings.watch) or LOST & codes:
         return outcome
     was = stack.installed.watch if stack.installed else Watch()
     findings, notes = without_systemd(agent.host, settings, was), []
-    if is_due(stack):
+    if due:
         job = protocol.Watch(
             **agent.site, name=stack.name, period=settings.watch, metrics=settings.metrics
         )
@@ -75,7 +79,8 @@ def _watched(agent: Agent, stack: StackPlan, outcome: HostOutcome) -> HostOutcom
             faults = [Finding(**fault) for fault in agent.call(protocol.WATCH, job)]
         except FindingError as failure:
             faults = list(failure.findings)
-        retried = faults and (was.period, was.metrics) == (settings.watch, settings.metrics)
+        unchanged = (was.period, was.metrics) == (settings.watch, settings.metrics)
+        retried = unchanged and (faults or not is_due(stack))
         notes = [] if retried or has_error(faults) else [watch_words(settings)]
         findings += faults
     return replace(

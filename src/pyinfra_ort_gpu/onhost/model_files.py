@@ -45,6 +45,9 @@ def set_modes(prefix: str, models: Sequence[UserModel], private: Sequence[str]) 
 
 def close_packages(prefix: str) -> None:
     """Close the wheels and sources that were sent. Only the owner installs from them."""
+    cache = tools(prefix, "cache")  # uv unpacks them there
+    if os.path.isdir(cache) and os.stat(cache).st_mode & 0o077:
+        os.chmod(cache, 0o700)
     for path in glob.glob(os.path.join(glob.escape(tools(prefix, "files")), "*", "*")):
         if os.path.basename(path) not in _MODEL_FILE_NAMES:
             _set_mode(path, 0o600)
