@@ -1,7 +1,11 @@
 """A change to an environment's files is whole or undone, wherever it stops."""
 
 import contextlib
+import json
 import os
+import shutil
+import time
+from pathlib import Path
 
 import pytest
 
@@ -73,3 +77,62 @@ def test_only_the_first_verdict_counts(journal, tmp_path):
     write(tmp_path / "expected", {"lib/kept.py": "kept"} | NEW)
     assert tree(tmp_path / "env") == tree(tmp_path / "expected")
     assert not journal.decide(keep=True)
+
+
+def cut_off(journal, release):
+    """Make the change, and leave the journal that this release leaves after a power cut."""
+    journal.swap([f"{journal.prefix}/lib/gone/deep/b.py"])
+    if release == "0.1":
+        path = Path(journal.work, "journal.json")
+        written, record = path.stat().st_mtime_ns, json.loads(path.read_text())
+        path.write_text(json.dumps({key: record[key] for key in ("moves", "made", "emptied")}))
+        os.utime(path, ns=(written, written))
+    time.sleep(0.03)  # the host starts again
+
+
+def reinstall(path):
+    """Install the same content with the same time, as a link into an installer's cache does."""
+    cached = path.with_name("cached")
+    cached.write_text(path.read_text())
+    os.utime(cached, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns))
+    cached.replace(path)
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda lib: reinstall(lib / "added/deep/c.py"),
+        lambda lib: (lib / "both/a.py").write_text("own"),
+        lambda lib: (lib / "both/a.py").unlink(),
+        lambda lib: (lib / "gone/deep/b.py").write_text("installed again"),
+    ],
+)
+def test_nothing_is_undone_once_the_user_has_changed_its_files(journal, tmp_path, release, change):
+    cut_off(journal, release)
+    change(tmp_path / "env/lib")
+    theirs = tree(tmp_path / "env/lib")
+    undone = journal.conclude()
+    assert tree(tmp_path / "env/lib") == theirs
+    assert (undone, journal.was_left(), os.path.exists(journal.work)) == (False, True, False)
+    saved = {name: text for name, text in tree(Path(journal.backup)).items() if text}
+    assert saved == {"lib/both/a.py": "old", "lib/gone/deep/b.py": "gone"}
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_other_changes_stay_and_do_not_stop_the_undo(journal, tmp_path, release):
+    cut_off(journal, release)
+    theirs = {"lib/kept.py": "edited", "lib/added/own.py": "own"}
+    write(tmp_path / "env", theirs)
+    (tmp_path / "env/lib/gone/deep").rmdir()  # installers clear empty folders away
+    assert journal.conclude()
+    write(tmp_path / "expected", OLD | theirs)
+    assert tree(tmp_path / "env") == tree(tmp_path / "expected")
+
+
+def test_a_copy_of_the_environment_leaves_the_original_alone(journal, tmp_path):
+    cut_off(journal, "0.2")
+    shutil.copytree(tmp_path / "env", tmp_path / "copy")
+    original = tree(tmp_path / "env")
+    Journal(str(tmp_path / "copy")).conclude()
+    assert tree(tmp_path / "env") == original

@@ -227,11 +227,23 @@ def test_a_change_that_is_cut_off_is_undone(env, cut):
         env.host.boot()
     else:
         os.kill(run.pid, signal.SIGINT if cut == "Ctrl-C" else signal.SIGKILL)
-    assert finish(run, 120).returncode != 0
+    result = finish(run, 120)
+    assert result.returncode != 0
+    assert "put back as it was" not in result.stdout  # no host has said so
 
     if cut == "power cut":
-        assert "unfinished" in env.doctor()
-        env.lab.ort_gpu(*env.fix_arguments())  # it puts things back before it asks
+        assert "may be partly in place" in result.stdout
+        # The user installs cuDNN by hand, and then declines. Something else is broken too.
+        env.install("--reinstall", CUDA_12[1])
+        env.replace(f"{env.site}/nvidia/cublas/lib/libcublas.so.12")
+        theirs = env.files()
+        declined = env.lab.ort_gpu(*env.fix_arguments())
+        assert ("Nothing was changed" in declined.stderr, env.files()) == (True, theirs)
+        cudnn = {line for line in theirs.splitlines() if f"{env.site}/nvidia/cudnn/" in line}
+        assert (env.fix(), env.fixed["earlier"]) == ("mended", "left")
+        assert cudnn
+        assert cudnn < set(env.files().splitlines())
+        return
     unchanged = {line for line in files.splitlines() if "wait.pth" not in line}
     until(
         lambda: {line for line in env.files().splitlines() if "wait.pth" not in line} == unchanged

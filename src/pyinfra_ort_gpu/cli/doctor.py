@@ -19,7 +19,8 @@ from .fleet import Fleet, fleet_options
 from .output import print_findings, print_json
 
 if TYPE_CHECKING:
-    from ..doctor.plan import FixPlan
+    from ..doctor.fix import Step
+    from ..doctor.visit import Question
     from ..fleet.engine import Connection
 
 _MEANINGS = {
@@ -35,6 +36,14 @@ _OUTCOMES = {
     "planned": "--fix would make these changes:",
     "mended": "Mended, with these changes:",
     "undone": "The change failed, so the environment is put back as it was.",
+    "unfinished": "The change did not come to its end, and may be partly in place.",
+}
+_EARLIER = {
+    "keep": "keep the change of the --fix that was cut off, since the environment passes",
+    "undo": "take back the --fix that was cut off, unless its files have been changed since",
+    "kept": "The change of the --fix that was cut off is kept.",
+    "undone": "The --fix that was cut off is taken back.",
+    "left": "The --fix that was cut off is not taken back.",
 }
 
 
@@ -59,7 +68,8 @@ def doctor(
         raise click.UsageError("--fix needs --python, to name the environment.")
     if yes and not fix:
         raise click.UsageError("-y answers the question of --fix, which is not given.")
-    plans: dict[str, FixPlan] = {}
+    plans: dict[str, Step] = {}
+    questions: dict[str, Question] = {}
 
     def visit(connection: Connection) -> Report:
         from ..doctor.visit import Question, examine  # it imports `ssl`, which gevent patches first
@@ -74,6 +84,7 @@ def doctor(
             return examine(connection, connection.settings(), question)
         from ..doctor.fix import propose
 
+        questions[connection.name] = question
         report, plan = propose(connection, connection.settings(), question)
         plans.update({connection.name: plan} if plan else {})
         return report
@@ -82,15 +93,23 @@ def doctor(
         from ..doctor.fix import apply
 
         name = connection.name
-        return apply(connection, connection.settings(), reports[name], plans[name])
+        settings = connection.settings()
+        report, plan = apply(connection, settings, questions[name], reports[name], agreed[name])
+        plans.update({name: plan} if plan else {})
+        return report
 
     reports = _reports(fleet.visit(inventory or "@local", visit))
     if not as_json or (plans and not yes):
         _print(reports, err=as_json)
-    if plans and (yes or _confirmed(len(plans))):
-        mended = _reports(fleet.visit(inventory or "@local", mend, only=plans))
+    # A host on which an earlier run was cut off takes two steps, and each needs consent.
+    agreed: dict[str, Step] = {}
+    while plans and (yes or _confirmed(len(plans), again=bool(agreed))):
+        agreed = dict(plans)
+        plans.clear()
+        mended = _reports(fleet.visit(inventory or "@local", mend, only=agreed))
         reports |= mended
-        _print({} if as_json else mended, only_fix=True)
+        if not as_json or (plans and not yes):
+            _print(mended, err=as_json, only_fix=True)
     if as_json:
         print_json({"hosts": [{"name": name, **each.to_json()} for name, each in reports.items()]})
     findings = [finding for report in reports.values() for finding in report.findings]
@@ -105,12 +124,12 @@ def _reports(results: Mapping[str, Report | FindingError]) -> dict[str, Report]:
     }
 
 
-def _confirmed(hosts: int) -> bool:
+def _confirmed(hosts: int, again: bool) -> bool:
     question = "Make these changes" + (f" on {hosts} hosts?" if hosts > 1 else "?")
     with suppress(click.Abort):  # there is nobody to answer
         if click.confirm(question, err=True):
             return True
-    click.echo("Nothing was changed. With -y, it does not ask.", err=True)
+    click.echo(f"Nothing {'more ' * again}was changed. With -y, it does not ask.", err=True)
     return False
 
 
@@ -118,7 +137,7 @@ def _print(reports: Mapping[str, Report], err: bool = False, only_fix: bool = Fa
     for name, report in reports.items():
         click.secho(f"{printable(name)}: {report.status}", bold=True, err=err)
         # After a change that was undone, the findings are those that were just shown.
-        if not (only_fix and report.fix and report.fix.status == "undone"):
+        if not (only_fix and report.fix and report.fix.status in ("undone", "unfinished")):
             _print_findings(report, err)
         if report.fix:
             _print_fix(report.fix, err)
@@ -144,7 +163,13 @@ def _print_findings(report: Report, err: bool) -> None:
 
 
 def _print_fix(fix: Fix, err: bool) -> None:
-    click.echo(f"  {_OUTCOMES[fix.status]}", err=err)
+    outcome = _OUTCOMES[fix.status]
+    if fix.earlier in ("kept", "undone", "left"):
+        click.echo(f"  {_EARLIER[fix.earlier]}", err=err)
+        outcome = "Nothing more was changed." if fix.status == "refused" else outcome
+    click.echo(f"  {outcome}", err=err)
+    if fix.earlier in ("keep", "undo"):
+        click.echo(f"    {_EARLIER[fix.earlier]}", err=err)
     if fix.status in ("planned", "mended"):
         for change in fix.changes:
             click.echo(f"    {printable(_described(change))}", err=err)

@@ -1,8 +1,11 @@
 """`--fix` has a host make a change, judges the result as doctor does, and keeps or undoes it."""
 
+import secrets
 from collections.abc import Iterator
-from dataclasses import asdict, replace
-from typing import cast
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, replace
+from shlex import quote
+from typing import Literal, cast
 
 from ..model.findings import Finding, FindingError, error, has_error, warning
 from ..model.records import PASSED, FileRecord
@@ -14,6 +17,7 @@ from ..remote.ship import lent
 from ..settings import HostSettings
 from ..support.downloads import fetch, with_login
 from ..support.local import local_path
+from .case import Case
 from .diagnosis import diagnose, subject_of
 from .environment import read_environment
 from .plan import FixPlan, plan_fix
@@ -26,21 +30,36 @@ _REMEDIES = {
     "disk-full": "Free some space on the environment's disk.",
     "permission-denied": "Run this as the environment's owner.",
 }
+_UNFINISHED = error(
+    "unfinished",
+    "The host did not confirm that the old files are back.",
+    "Run this again. It shows what is left to do, and asks.",
+)
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """The plan for the change of an earlier run that was cut off. It comes before any repair."""
+
+    case: Case
+    keep: bool  # the environment passes as it is
+
+
+Step = FixPlan | Recovery
 
 
 def propose(
     remote: Remote, settings: HostSettings, question: Question
-) -> tuple[Report, FixPlan | None]:
-    """Examine the environment and plan its repair. Only what a cut-off run left is changed."""
+) -> tuple[Report, Step | None]:
+    """Examine the environment and plan the next step of its repair. Nothing is changed."""
     report = examine(remote, settings, question)
-    for each in report.environments:
-        if each.case and any(finding.code == "unfinished" for finding in each.own):
-            agent = Agent(remote, each.case.host, settings)
-            agent.call(protocol.RESTORE, each.case.environment.prefix)
-            remote.log("cleared up after an earlier --fix")
-            report = examine(remote, settings, question)
     if not (examined := next((each for each in report.environments if each.case), None)):
         return replace(report, fix=Fix("refused")), None
+    others = tuple(finding for finding in examined.own if finding.code != "unfinished")
+    if examined.case and others != examined.own:
+        keep = replace(examined, own=others).status in PASSED
+        fix = Fix("planned", earlier="keep" if keep else "undo")
+        return replace(report, fix=fix, proposal=None), Recovery(examined.case, keep)
     try:
         plan = plan_fix(examined, settings)
     except FindingError as refusal:
@@ -63,24 +82,81 @@ def _unprovable(report: Report, question: Question) -> Finding:
     return error("unverified", message, question.fix_command(python, ort_require_gpu=False))
 
 
-def apply(remote: Remote, settings: HostSettings, report: Report, plan: FixPlan) -> Report:
-    """Make the change. The report is of the environment as it is afterwards."""
+def apply(
+    remote: Remote, settings: HostSettings, question: Question, report: Report, step: Step
+) -> tuple[Report, Step | None]:
+    """Take a step that the user has agreed to. Return the new report, and any further step."""
     assert report.fix
-    agent, prefix = Agent(remote, plan.case.host, settings), plan.case.environment.prefix
+    agent = Agent(remote, step.case.host, settings)
+    backup = f".ort-gpu-saved-{secrets.token_hex(4)}"
+    prefix = step.case.environment.prefix
+    if isinstance(step, Recovery):
+        return _recover(
+            agent, question, protocol.Settle(prefix=prefix, backup=backup, keep=step.keep)
+        )
     try:
-        after = _mend(agent, report.environments[0], plan)
-    except FindingError as fault:
-        findings = tuple(replace(f, remedy=_REMEDIES.get(f.code, f.remedy)) for f in fault.findings)
-        return replace(report, fix=replace(report.fix, status="undone", findings=findings))
+        after = _mend(agent, report.environments[0], step, backup)
+    except FindingError as failure:
+        return replace(report, fix=_failed(report.fix, failure)), None
     passed = after.status in PASSED
-    if agent.call(protocol.SETTLE, protocol.Settle(prefix=prefix, keep=passed)) and passed:
-        fix = replace(report.fix, status="mended", findings=tuple(_against_the_lock(plan)))
-        return replace(report, environments=(after,), fix=fix)
+    try:
+        verdict = protocol.Settle(prefix=prefix, backup=backup, keep=passed)
+        settled = agent.call(protocol.SETTLE, verdict)
+    except FindingError as failure:
+        fix = _ended(report.fix, "unfinished", *failure.findings, _UNFINISHED)
+        return replace(report, fix=fix), None
+    if settled["kept"]:
+        fix = _ended(report.fix, "mended", *_against_the_lock(step))
+        return replace(report, environments=(after,), fix=fix), None
     late = error("timeout", "The verdict reached the host too late.", "Run again.")
     # Their remedies are for an environment that is no longer there.
-    failures = (replace(f, remedy="Mend its cause, and run this again.") for f in after.own)
-    findings = (late,) if passed else tuple(failures)
-    return replace(report, fix=replace(report.fix, status="undone", findings=findings))
+    failures = [replace(f, remedy="Mend its cause, and run this again.") for f in after.own]
+    findings = [late] if passed else failures
+    if settled["left"]:
+        return replace(
+            report, fix=_ended(report.fix, "unfinished", *findings, _left(settled))
+        ), None
+    return replace(report, fix=_ended(report.fix, "undone", *findings)), None
+
+
+def _recover(agent: Agent, question: Question, job: protocol.Settle) -> tuple[Report, Step | None]:
+    settled = agent.call(protocol.RESTORE, job)
+    report, step = propose(agent.remote, agent.settings, question)
+    assert report.fix
+    if isinstance(step, Recovery):  # another run has begun a change meanwhile
+        return replace(report, fix=Fix("unfinished", findings=(_UNFINISHED,))), None
+    if settled["left"]:
+        fix = replace(report.fix, earlier="left", findings=(*report.fix.findings, _left(settled)))
+    else:
+        fix = replace(report.fix, earlier="kept" if settled["kept"] else "undone")
+    return replace(report, fix=fix), step
+
+
+def _failed(fix: Fix, failure: FindingError) -> Fix:
+    codes = {finding.code for finding in failure.findings}
+    findings = [
+        replace(finding, remedy=_REMEDIES.get(finding.code, finding.remedy))
+        for finding in failure.findings
+        if finding.code != "rolled-back"
+    ]
+    if "rolled-back" in codes:
+        return _ended(fix, "undone", *findings)
+    return _ended(fix, "unfinished" if "unfinished" in codes else "refused", *findings)
+
+
+def _ended(
+    fix: Fix, status: Literal["refused", "mended", "undone", "unfinished"], *findings: Finding
+) -> Fix:
+    return replace(fix, status=status, findings=(*fix.findings, *findings))
+
+
+def _left(settled: protocol.Settled) -> Finding:
+    message = "Somebody has changed the files that --fix had moved, so they were left as they are."
+    if not settled["saved"]:
+        return warning("drift", message, "None needed.")
+    message += f" The files that it had replaced are in {settled['saved']}."
+    remedy = f"rm -r {quote(settled['saved'])}  # once you need none of them"
+    return warning("drift", message, remedy)
 
 
 def _against_the_lock(plan: FixPlan) -> Iterator[Finding]:
@@ -92,7 +168,7 @@ def _against_the_lock(plan: FixPlan) -> Iterator[Finding]:
         yield warning("lock-stale", f"`uv sync` in {project} would undo these changes.", remedy)
 
 
-def _mend(agent: Agent, before: Examined, plan: FixPlan) -> Examined:
+def _mend(agent: Agent, before: Examined, plan: FixPlan, backup: str) -> Examined:
     case, repair, settings = plan.case, plan.repair, agent.settings.chosen[0]
     environment, index = case.environment, settings.index_url
     trial = trial_of(case, settings, {}, repair.build)
@@ -105,9 +181,11 @@ def _mend(agent: Agent, before: Examined, plan: FixPlan) -> Examined:
     sent = [file for file in plan.packages if file.local]
     sent += [_on_controller(plan.uv, index)] if plan.uv else []
     needs_alias = repair.wheel and environment.limits("onnxruntime")
-    with lent(agent, sent) as paths:
+    with ExitStack() as sending:
+        paths = sending.enter_context(lent(agent, sent))
         job = protocol.Mend(
             prefix=environment.prefix,
+            backup=backup,
             site=environment.site,
             installed=list(environment.metadata),
             remove=[each.folder for each in plan.outgoing],
@@ -121,12 +199,23 @@ def _mend(agent: Agent, before: Examined, plan: FixPlan) -> Examined:
             look=look_job(agent, [environment.python]),
             trial=trial,
         )
-        mended = agent.call(protocol.MEND, job)
+        try:
+            with sending.pop_all():
+                mended = agent.call(protocol.MEND, job)
+        except FindingError as fault:
+            raise _with_outcome(fault) from None
     if "inside" not in mended["seen"]:
         failure = error("python-unavailable", "Its Python no longer starts.", "Please report it.")
         return replace(before, own=(failure,), answer=None)
     case, answer = replace(case, environment=read_environment(mended["seen"])), mended["outcome"]
     return replace(before, case=case, answer=answer, own=diagnose(case, answer))
+
+
+def _with_outcome(failure: FindingError) -> FindingError:
+    """Add `unfinished` to a failed change, unless the host says that its files are as they were."""
+    if any(f.code in ("rolled-back", "drift", "host-locked") for f in failure.findings):
+        return failure
+    return FindingError(*failure.findings, _UNFINISHED)
 
 
 def _on_controller(file: Artifact, index: str | None) -> Artifact:

@@ -69,12 +69,14 @@ class Change:
 
 @dataclass(frozen=True)
 class Fix:
-    """What became of `--fix`. Only "mended" leaves the environment changed."""
+    """What became of `--fix`. With "unfinished", the change may be partly in place."""
 
-    status: Literal["needless", "refused", "planned", "mended", "undone"]
+    status: Literal["needless", "refused", "planned", "mended", "undone", "unfinished"]
     changes: tuple[Change, ...] = ()
     hooks: tuple[str, ...] = ()  # the packages that are told where their libraries are
     findings: tuple[Finding, ...] = ()  # why it was refused or undone, or why it may not last
+    # What is to be done with the change of an earlier run that was cut off, or what was done.
+    earlier: Literal["keep", "undo", "kept", "undone", "left"] | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "findings": [finding.to_json() for finding in self.findings]}

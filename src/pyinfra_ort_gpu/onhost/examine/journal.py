@@ -3,6 +3,9 @@
 All happens in one folder inside the environment. The journal there lists every rename before the
 first is made, and the files that give way are kept there. Whoever first writes the verdict decides
 whether the change stays.
+
+A change is taken back whole or not at all. If somebody has touched its files since, the environment
+stays as it is, and the files that gave way are saved in a folder for its owner.
 """
 
 import contextlib
@@ -10,17 +13,21 @@ import fcntl
 import os
 import signal
 import time
-from typing import Iterable, Iterator
+from typing import Iterable, Iterator, List, Optional
 
+from ...model.records import Json
 from .. import files
 from ..channel import TaskError, uninterrupted
 
 _WORK = ".ort-gpu-fix"
+_CLOCK_TICK = 0.01  # seconds by which the times that one rename sets may differ
 
 
 class Journal:
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, backup: str = _WORK + ".saved") -> None:
+        """`backup` names the folder for the old files of a change that cannot be taken back."""
         self.prefix = prefix
+        self.backup = os.path.join(prefix, backup)
         self.work = os.path.join(prefix, _WORK)
         self.staged = os.path.join(self.work, "new")  # laid out as the environment is
         self._moves = os.path.join(self.work, "journal.json")
@@ -79,7 +86,9 @@ class Journal:
         made = sorted(folder for folder in self._above(new) if not os.path.isdir(folder))
         os.mkdir(os.path.join(self.work, "old"))
         emptied = sorted(self._above(out))
-        files.write_json(self._moves, {"moves": moves, "made": made, "emptied": emptied})
+        stamps = {target: _stamp(source) for target, source in new.items()}
+        journal = {"moves": moves, "made": made, "emptied": emptied, "stamps": stamps}
+        files.write_json(self._moves, journal)
         files.flush(self.work)
         for folder in made:
             os.mkdir(folder)
@@ -95,27 +104,105 @@ class Journal:
             return False
         return True
 
-    def conclude(self) -> None:
-        """Take the change back, unless the verdict is to keep it. Then clear up."""
+    def conclude(self, keep: bool = False) -> bool:
+        """Take the change back, unless `keep` or the verdict says otherwise. Then clear up.
+
+        Returns whether this call took it back.
+        """
         with uninterrupted():
             files.remove(self.work + ".done")
             if not os.path.isdir(self.work):
-                return
+                return False
             with contextlib.suppress(OSError):  # on a full disk, no verdict is as good
-                self.decide(keep=False)
-            keep = os.path.lexists(self._verdict) and os.readlink(self._verdict) == "keep"
-            journal = files.read_json(self._moves) or {}
-            for source, target in () if keep else reversed(journal.get("moves", [])):
-                if os.path.lexists(target) and not os.path.lexists(source):
-                    os.rename(target, source)
-            for folder in reversed(journal.get("emptied" if keep else "made", [])):
-                if not keep:  # the application may have started meanwhile
-                    files.remove(os.path.join(folder, "__pycache__"))
-                with contextlib.suppress(OSError):
-                    os.rmdir(folder)
+                self.decide(keep)
+            if os.path.lexists(self._verdict) and os.readlink(self._verdict) == "keep":
+                keep = True
+            journal = files.read_record(self._moves)
+            if keep and self._is_complete(journal):
+                _remove_if_empty(journal.get("emptied", []))
+            elif not keep and self._is_untouched(journal):
+                self._undo(journal)
+            else:
+                self._save_old_files(journal)
+                return False
             files.flush(self.work)
             os.rename(self.work, self.work + ".done")
             files.remove(self.work + ".done")
+        return not keep
+
+    def was_left(self) -> bool:
+        """Say whether a change was left in place, with its old files in the backup folder.
+
+        Ask only once, as a backup folder without any file is deleted.
+        """
+        left = os.path.isdir(self.backup)
+        _remove_if_empty([self.backup])
+        return left
+
+    def _is_complete(self, journal: Json) -> bool:
+        for source, target in journal.get("moves", []):
+            incoming = source.startswith(self.staged + "/")
+            if os.path.lexists(source) if incoming else not os.path.lexists(target):
+                return False
+        return True
+
+    def _is_untouched(self, journal: Json) -> bool:
+        """Say whether each place in the environment still holds what the change left there.
+
+        The work folder tells which renames were made, since nobody else writes there.
+        """
+        arrived, vacant, outgoing = {}, set(), set()
+        for source, target in journal.get("moves", []):
+            if not any(path.startswith(self.work + "/") for path in (source, target)):
+                return False  # this environment is a copy, and the journal names the original
+            if not source.startswith(self.staged + "/"):
+                outgoing.add(source)
+                if os.path.lexists(target):
+                    vacant.add(source)
+            elif not os.path.lexists(source):
+                arrived[target] = source
+            elif target not in outgoing:
+                vacant.add(target)
+        changed = [path for path in vacant - set(arrived) if os.path.lexists(path)]
+        changed += [path for path in arrived if not self._is_ours(journal, arrived[path], path)]
+        # Python writes bytecode whenever the application starts.
+        return all(os.path.dirname(path).endswith("/__pycache__") for path in changed)
+
+    def _is_ours(self, journal: Json, source: str, target: str) -> bool:
+        """Say whether `target` is still the file that was moved there from `source`."""
+        if "stamps" in journal:
+            return bool(_stamp(target) == journal["stamps"][target])
+        # A journal of release 0.1 has no stamps. The rename then was the file's last change only
+        # if that lies between the writing of the journal and the last rename out of its folder.
+        try:
+            earliest = os.stat(self._moves).st_mtime
+            latest = os.stat(os.path.dirname(source)).st_mtime + _CLOCK_TICK
+            return earliest <= os.lstat(target).st_ctime <= latest
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def _undo(self, journal: Json) -> None:
+        for source, target in reversed(journal.get("moves", [])):
+            if os.path.lexists(target) and not os.path.lexists(source):
+                os.makedirs(os.path.dirname(source), exist_ok=True)
+                os.rename(target, source)
+        for folder in journal.get("made", []):  # the application may have started meanwhile
+            files.remove(os.path.join(folder, "__pycache__"))
+        _remove_if_empty(journal.get("made", []))
+
+    def _save_old_files(self, journal: Json) -> None:
+        """End the change where it stands, and lay its old files out as they were, in the backup."""
+        os.mkdir(self.backup)
+        work = os.path.join(self.backup, _WORK)
+        os.rename(self.work, work)
+        for source, target in journal.get("moves", []):
+            saved = os.path.join(work, "old", os.path.basename(target))
+            if not source.startswith(self.staged + "/") and os.path.lexists(saved):
+                name = os.path.relpath(source, os.path.realpath(self.prefix))
+                place = os.path.join(self.backup, name.replace("../", ""))
+                os.makedirs(os.path.dirname(place), exist_ok=True)
+                os.rename(saved, place)
+        files.remove(work)
 
     def _taken(self) -> TaskError:
         message = "Another run is mending {}.".format(self.prefix)
@@ -131,8 +218,22 @@ class Journal:
         return folders
 
 
+def _remove_if_empty(folders: List[str]) -> None:
+    for folder in reversed(folders):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
 def _place(path: str) -> str:
     return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+def _stamp(path: str) -> Optional[List[int]]:
+    """Return what a rename keeps of a file, and an edit or a new installation changes."""
+    if not os.path.lexists(path):
+        return None
+    status = os.lstat(path)
+    return [status.st_ino, status.st_size, status.st_mtime_ns]
 
 
 def files_in(folder: str) -> Iterator[str]:

@@ -5,7 +5,7 @@ import os
 from typing import Iterator, Set, cast
 
 from .. import files
-from ..channel import TaskError, progress
+from ..channel import TaskError, describe, finding, progress
 from ..generations import tools
 from ..installer import Installer
 from ..metadata import normal, write_alias
@@ -16,9 +16,12 @@ from .journal import Journal, files_in
 
 @protocol.MEND.served_by
 def mend(job: protocol.Mend) -> protocol.Mended:
-    """Make the change and examine the result. Unless `settle` keeps it in time, it is undone."""
+    """Make the change and examine the result. Unless `settle` keeps it in time, it is undone.
+
+    A failure has the finding `rolled-back` in its aftermath only if the old files are back.
+    """
     os.environ.update(tasks.NO_TRACE)
-    journal, site = Journal(job["prefix"]), job["site"]
+    journal, site = Journal(job["prefix"], job["backup"]), job["site"]
     with journal.locked(wait=False) as lock:
         if packages.installed(site) != job["installed"]:
             message = "The packages in {} have changed since they were examined.".format(site)
@@ -39,28 +42,44 @@ def mend(job: protocol.Mend) -> protocol.Mended:
             outcome = tasks.verify(job["trial"])
             progress("judging the result", verbosity=1)
             os.write(guard, b".")
-        except BaseException:
-            journal.conclude()
-            raise
+        except Exception as fault:
+            raise _after_undoing(journal, fault) from None
     return {"seen": seen, "outcome": outcome}
 
 
+def _after_undoing(journal: Journal, fault: Exception) -> TaskError:
+    """Take a failed change back, and return its failure with word of whether that worked."""
+    described = describe(fault)
+    cause = described["finding"]
+    failure = TaskError(cause["code"], cause["message"], cause["remedy"], described["log"])
+    if journal.conclude():
+        failure.aftermath.append(finding("rolled-back", "It was undone.", "None needed.", "info"))
+    return failure
+
+
 @protocol.SETTLE.served_by
-def settle(job: protocol.Settle) -> bool:
-    """Keep a change or undo it. Return False if it was undone before this verdict came."""
-    journal = Journal(job["prefix"])
+def settle(job: protocol.Settle) -> protocol.Settled:
+    """Keep a change or undo it. A verdict that comes after the guard's does not count."""
+    journal = Journal(job["prefix"], job["backup"])
     in_time = journal.decide(job["keep"])
     with journal.locked(wait=True):
         journal.conclude()
-    return in_time
+    return _settled(journal, in_time and job["keep"])
 
 
 @protocol.RESTORE.served_by
-def restore(prefix: str) -> None:
+def restore(job: protocol.Settle) -> protocol.Settled:
     """Conclude a change that nobody watches over any more, as after a power cut."""
-    journal = Journal(prefix)
+    journal = Journal(job["prefix"], job["backup"])
     with journal.locked(wait=False):
-        journal.conclude()
+        undone = journal.conclude(job["keep"])
+    return _settled(journal, not undone)
+
+
+def _settled(journal: Journal, kept: bool) -> protocol.Settled:
+    left = journal.was_left()
+    saved = journal.backup if os.path.isdir(journal.backup) else None
+    return {"kept": kept and not left, "left": left, "saved": saved}
 
 
 class _Stager(Installer):

@@ -99,6 +99,7 @@ class Trial(TypedDict):
 
 class Mend(TypedDict):
     prefix: str
+    backup: str  # the folder in it for the old files, if the change cannot be taken back
     site: str
     installed: List[str]  # the folders of metadata that the controller saw
     remove: List[str]  # some of those
@@ -120,12 +121,21 @@ class Mended(TypedDict):
 
 class Settle(TypedDict):
     prefix: str
+    backup: str
     keep: bool
+
+
+class Settled(TypedDict):
+    """What became of a change. With neither `kept` nor `left`, it was taken back."""
+
+    kept: bool
+    left: bool  # it stays where it stood, since somebody has changed its files
+    saved: Optional[str]  # the folder that then holds the old files, if there were any
 
 
 LOOK: Task[Look, List[Seen]] = Task("examine.tasks.look")
 LOOK_INSIDE: Task[List[str], None] = Task("examine.inside.observe")
 TRY: Task[Trial, Outcome] = Task("examine.tasks.verify")
 MEND: Task[Mend, Mended] = Task("examine.mend.mend")
-SETTLE: Task[Settle, bool] = Task("examine.mend.settle")
-RESTORE: Task[str, None] = Task("examine.mend.restore")
+SETTLE: Task[Settle, Settled] = Task("examine.mend.settle")
+RESTORE: Task[Settle, Settled] = Task("examine.mend.restore")
