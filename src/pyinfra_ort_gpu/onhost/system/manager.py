@@ -3,9 +3,10 @@
 import abc
 import os
 import re
+import stat
 import time
 from fnmatch import fnmatchcase
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from .. import files, process
 from ..channel import TaskError, progress, uninterrupted
@@ -40,7 +41,7 @@ class Manager(abc.ABC):
         self.transient = False  # our entry for the repository must not outlast this run
         self.replacing = False  # installing removes the packages of any other driver
         self.used = False  # something was installed through our entry, which therefore stays
-        self._replaced: Dict[str, Optional[bytes]] = {}
+        self._replaced: Dict[str, Tuple[Optional[bytes], int]] = {}  # each file's content and mode
         self._pauses = list(_PAUSES)
         self._patience = float(job["lock_timeout"])
         os.environ["PATH"] = os.environ.get("PATH", "") + ":" + PATH
@@ -146,18 +147,19 @@ class Manager(abc.ABC):
         """Write one of the files of our entry for the repository."""
         old = _read(path)
         if old != content:
-            self._replaced.setdefault(path, old)
+            old_mode = mode if old is None else stat.S_IMODE(os.stat(path).st_mode)
+            self._replaced.setdefault(path, (old, old_mode))  # a private one may hold a login
             self.record.add("sources", [path])
             _write(path, content, mode)
 
     def undo_source(self) -> None:
         """Put back what this run has changed of that entry."""
-        for path, old in reversed(list(self._replaced.items())):
+        for path, (old, mode) in reversed(list(self._replaced.items())):
             if old is None:
                 files.remove(path)
                 self.record.discard("sources", [path])
             else:
-                _write(path, old, 0o644)
+                _write(path, old, mode)
         self._replaced = {}
 
     def drop_source(self) -> bool:
