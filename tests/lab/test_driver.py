@@ -9,6 +9,7 @@ import pytest
 from lab import Package, Target, driver_packages, finish
 from lab.driver_packages import CALLS, FAILS, SHUTDOWN, give_bridge, give_gpus, modules
 from lab.kernel_packages import EL_KERNEL, EL_NEWER, KERNEL, NEWER, OLDER, debs, dkms, rpms
+from tests.lab.stacks import deploy, succeeded
 from tests.lab.systems import REMOVE, codes, packages, row, state
 
 pytestmark = pytest.mark.network
@@ -362,3 +363,14 @@ def test_a_signed_module_is_found_for_a_kernel_that_came_past_the_hold(lab, data
     assert loaded(host) == (PATCHED, True)
     for name in ("nvidia-utils", "libnvidia-compute"):
         assert packages(host)[f"{name}-580-server"].startswith(PATCHED)
+
+
+@pytest.mark.slow
+def test_a_branch_that_is_too_old_for_a_users_stack_is_refused(lab, data, start, index):
+    host = start("host", DEBIAN, "A100")
+    succeeded(deploy(lab, host, index, options={"user": "plain"}, version="1.32"))
+    succeeded(lab.pyinfra(host, DRIVER, data=data))
+    before = drivers(host)
+    result = lab.pyinfra(host, DRIVER, data=data | {"ort_driver": 570})
+    assert (codes(result, host), drivers(host)) == ({"driver-too-old"}, before), result
+    assert "generation 1 of /home/plain/.local/share/ort-gpu/default" in result.output

@@ -14,6 +14,7 @@ from pyinfra_ort_gpu.remote.agent import Agent
 from pyinfra_ort_gpu.remote.connection import Output, survey
 from pyinfra_ort_gpu.resolve import system_model
 from pyinfra_ort_gpu.settings import parse_settings
+from tests.lab.stacks import findings, succeeded
 from tests.lab.systems import (
     DEPLOY,
     REMOVE,
@@ -284,4 +285,24 @@ def test_a_locked_version_that_a_mirror_lacks_is_never_swapped_for_another(lab, 
     result = lab.pyinfra(host, DEPLOY, data=data)
     assert codes(result, host) == {"package-failed"}, result
     assert "The lock names that version" in result.output
+    assert state(host) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("identity", ["ubuntu-24.04", "rocky-9"])
+def test_cuda_stays_until_the_last_users_stack_is_gone(lab, identity):
+    host = lab.start().become(identity)
+    data = settings(lab, lab.cuda_repository(identity, "12.8", cudnn={}))
+    theirs = {"data": data | {"ort_prefix": "~/.local/share/ort-gpu"}, "user": "plain"}
+    before = state(host)
+    succeeded(lab.pyinfra(host, DEPLOY, data=data | {"ort_ld_so": "strict"}))
+    succeeded(lab.pyinfra(host, DEPLOY, **theirs))
+    current = "~/.local/share/ort-gpu/default/current"
+    assert host.run(f"realpath {current}/libs/libcublas.so", user="plain").stdout.startswith(LIB)
+
+    removal = succeeded(lab.pyinfra(host, REMOVE, data=data | {"ort_prefix": "/opt/ort-gpu"}))
+    assert " staged " in host.run(f"{current}/bin/ort-verify", user="plain").stdout
+    assert findings(removal, "warning") == ["other-prefix"]
+    succeeded(lab.pyinfra(host, REMOVE, **theirs))
+    succeeded(lab.pyinfra(host, REMOVE, data=data))
     assert state(host) == before

@@ -5,7 +5,7 @@ import pytest
 from lab import Link, Package
 from lab.libraries import Library
 from pyinfra_ort_gpu.onhost.judge import Run, judge
-from tests.lab.stacks import CURRENT, deploy, manifest, succeeded
+from tests.lab.stacks import CURRENT, deploy, findings, manifest, succeeded
 from tests.lab.systems import packages, upgrade
 
 PARTS = {
@@ -46,6 +46,45 @@ def test_it_is_the_variant_for_the_stacks_cuda_and_stays_so(lab, stack_image, in
     host.run(f"rm {host.target.libdir}/libnvinfer.so.10.14.1")
     succeeded(deploy(lab, host, index, **data))
     assert host.exists(f"{CURRENT}/libs/libnvinfer.so.10")
+
+    # Neither an upgrade nor a removal takes it from a stack, even one that root knows nothing of.
+    before = packages(host)
+    upgrade_to_13 = {"version": "1.32", "check": "false", **data}
+    assert findings(deploy(lab, host, index, **upgrade_to_13)) == ["cuda-unavailable"]
+    host.run("install -d -m 700 -o plain /srv/team /srv/team/a")
+    theirs = {"options": {"user": "plain"}, "prefix": "/srv/team/a/stacks"}
+    succeeded(deploy(lab, host, index, tensorrt=True, **theirs))
+    removal = succeeded(deploy(lab, host, job="remove"))
+    assert packages(host) == before
+    assert "generation 1 of /srv/team/a/stacks/default" in removal.output
+    refused = deploy(lab, host, index, **upgrade_to_13)
+    assert (findings(refused), packages(host)) == (["package-failed"], before)
+    assert "generation 1 of /srv/team/a/stacks/default" in refused.output
+
+    host.run("mv /srv/team /srv/backup")  # a copy cannot run, so it needs nothing
+    succeeded(deploy(lab, host, job="remove"))
+    assert not set(PARTS) & set(packages(host))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("identity", ["ubuntu-22.04", "rocky-9"])
+def test_a_stack_gets_its_own_back_and_may_move_once_it_lets_go(lab, stack_image, index, identity):
+    host = lab.start("host", stack_image, layered=True).become(identity)
+    old, new = (
+        [*tensorrt(host.target, *offer)]
+        for offer in (("10.14.1.48", "12.9"), ("10.16.1.11", "13.2"))
+    )
+    nvidia = lab.cuda_repository(identity, extra=old + new)
+    data = {"repo_url": nvidia.base_url, "repo_fingerprint": nvidia.fingerprint}
+    succeeded(deploy(lab, host, index, tensorrt=True, **data))
+    host.install(*new)  # as a failed upgrade by release 0.1 did
+    assert packages(host)["libnvinfer10"].endswith("cuda13.2")
+    succeeded(deploy(lab, host, index, tensorrt=True, **data))
+    assert packages(host)["libnvinfer10"].endswith("cuda12.9")
+
+    succeeded(deploy(lab, host, index, tensorrt=False, keep=1, **data))
+    succeeded(deploy(lab, host, index, tensorrt=True, version="1.32", keep=1, **data))
+    assert packages(host)["libnvinfer10"].endswith("cuda13.2")
 
 
 @pytest.mark.slow

@@ -50,6 +50,12 @@ def with_toolkit(**noted):
     return replace(described(), toolkits=(TOOLKIT,), loader=REGISTERED, system_record=text)
 
 
+def test_a_toolkit_that_cannot_be_given_is_refused():
+    wanted = {"version": "1.26", "cuda_toolkit": True, "cuda_source": "wheels"}
+    assert errors(plan(described(), **wanted)) == {"cuda-unavailable"}
+    assert plan(replace(described(), toolkits=(replace(TOOLKIT, nvcc=True),)), **wanted).ok
+
+
 def test_only_what_is_missing_is_installed():
     assert names(described(), version="1.26") == {f"{name}-12-8" for name in RUNTIME}
     assert names(described(), version="1.26", cuda_source="wheels") == set()
@@ -94,6 +100,7 @@ def test_the_loader_is_touched_only_when_it_differs_from_the_mode():
     assert system(with_toolkit(strict=True)).strict is False
     assert system(with_toolkit(), "default").registered == "/opt/ort-gpu/default/current/libs"
     assert system(with_toolkit(registered="/opt/ort-gpu/a/current/libs")).registered == ""
+    assert system(with_toolkit(registered="/srv/other/a/current/libs")).registered is None
     ours = with_toolkit(toolkits=["/usr/local/cuda-12.8"])
     assert any("out of the loader's cache" in step for step in system(ours).steps)
 
@@ -338,3 +345,17 @@ def test_fapolicyd_is_a_warning_until_a_rule_lets_every_user_into_the_prefix(rul
     for finding in whole.host_findings:
         rule = finding.remedy.split("'")[1]
         assert not plan(replace(host, fapolicyd=STOCK_RULES.format(rule))).host_findings
+
+
+def test_an_entry_that_is_put_back_keeps_its_login_private(tmp_path, monkeypatch):
+    monkeypatch.setattr(record, "FOLDER", str(tmp_path))
+    monkeypatch.setattr(record, "RECORD", str(tmp_path / "system.json"))
+    monkeypatch.setattr("os.environ", {})
+    entry = tmp_path / "ort-gpu.repo"
+    entry.write_text("password=left by a run that was cut off")
+    entry.chmod(0o600)
+    job = {"manager": "dnf", "source": None, "lock_timeout": 1, "proxy": None}
+    packages = dnf.Dnf(job, record.Record())
+    packages.put(str(entry), b"an entry without a login")
+    packages.undo_source()
+    assert (entry.read_text()[:8], entry.stat().st_mode & 0o777) == ("password", 0o600)

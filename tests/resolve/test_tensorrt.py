@@ -76,13 +76,40 @@ def test_one_for_another_cuda_stays_in_a_stack_that_already_has_it():
     assert (plan.action, versions(plan)[0]) == ("keep", "1.32.0")
 
 
-def test_packages_that_this_tool_installed_still_follow_the_stack():
-    plan = planned(described(), tensorrt=True, version="1.26")
-    in_use = installed(having(SYSTEM, cuda=12), plan)
-    assert planned(in_use, tensorrt=True).action == "keep"
+def test_our_packages_follow_the_settings_while_no_generation_uses_them():
     record = json.dumps({"format": 1, "packages": ["libnvinfer10"]})
-    for host in (in_use, replace(having(SYSTEM, cuda=12), system_record=record)):
-        assert planned(host, tensorrt=True, version="1.32").spec.tensorrt.source == "packages"
+    host = replace(having(SYSTEM, cuda=12), system_record=record)
+    assert planned(host, tensorrt=True, version="1.32").spec.tensorrt.source == "packages"
+
+
+@pytest.mark.parametrize("pins", [{"version": "1.32"}, {"tensorrt": "10.14"}])
+@pytest.mark.parametrize("user", ["current", "previous"])
+def test_they_are_not_replaced_under_a_generation(user, pins):
+    plan = planned(described(), tensorrt=True, version="1.26")
+    record = json.dumps({"format": 1, "packages": ["libnvinfer10"]})
+    host = installed(replace(having(SYSTEM, cuda=12), system_record=record), plan)
+    assert planned(host, tensorrt=True).action == "keep"
+    if user == "previous":
+        host = with_previous(installed(host, planned(described(), version="1.26")), plan)
+    refused = planned(host, **{"tensorrt": True} | pins)
+    assert errors(refused) == {"cuda-unavailable"}
+    assert "of stack default uses another one" in refused.findings[0].message
+    assert versions(planned(host, tensorrt=True, upgrade=True))[0] == "1.26.0"
+    assert planned(host, tensorrt="10.9").action == "install"  # it is the one that is installed
+
+
+def with_previous(host, plan):
+    stack = replace(host.prefix.stacks[0], previous=7, previous_spec=plan.spec)
+    return replace(host, prefix=replace(host.prefix, stacks=(stack,)))
+
+
+def test_what_an_upgrade_by_release_0_1_left_is_kept_or_repaired():
+    old, new = (planned(described(), tensorrt=True, version=each) for each in ("1.26", "1.32"))
+    passed = with_previous(installed(having(SYSTEM, cuda=13), new), old)
+    assert planned(passed, tensorrt=True).action == "keep"
+    assert "libnvinfer10" not in "".join(steps(passed, tensorrt=True))
+    failed = installed(having(SYSTEM, cuda=13), old)
+    assert "libnvinfer10" in "".join(steps(failed, tensorrt=True))
 
 
 def test_jetpack_6_gets_the_dla_compiler_if_the_board_lacks_it():

@@ -8,7 +8,9 @@ from packaging.version import Version
 from pyinfra_ort_gpu.catalog.platforms import find_platform
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.onhost import smi
+from pyinfra_ort_gpu.onhost.sections import Sections
 from pyinfra_ort_gpu.survey import read_survey, system
+from pyinfra_ort_gpu.survey.libraries import read_cudnns, read_toolkits
 from pyinfra_ort_gpu.survey.script import MARK
 
 HEADER = (
@@ -142,3 +144,10 @@ def test_no_banner_passes_for_a_part_of_the_survey(banner):
 def test_half_a_survey_is_no_empty_host(kept):
     with pytest.raises(FindingError, match="stopped before its end"):
         read_survey("a", output("os-release\nID=debian\n" + "#" * 300, "prefix\n/opt")[:kept])
+
+
+def test_a_stack_in_the_loaders_cache_is_not_taken_for_the_hosts_cuda():
+    folders = ("/opt/ort-gpu/default/generations/3/libs", "/opt/cuda/lib64")
+    text = "".join(f"\n@ folder {each}\nlibcudart.so.12\nlibcudnn.so.9\n" for each in folders)
+    assert [each.folders for each in read_toolkits(Sections(text, "@"))] == [folders[1:]]
+    assert [each.folder for each in read_cudnns(Sections(text, "@"))] == [folders[1]]

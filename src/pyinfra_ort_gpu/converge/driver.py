@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from typing import Protocol, cast
 
+from ..catalog.tables import table
 from ..model.findings import Finding, FindingError, error
 from ..onhost.system import protocol
 from ..remote.agent import Agent
@@ -43,6 +44,10 @@ def install_driver(remote: Remote, plan: Plan) -> HostOutcome:
         "signed_follower": driver.signed_follower,
         "nvswitch": driver.nvswitch,
         "bridged": as_sent(driver.bridged),
+        "oldest_branches": {
+            major: int(oldest.partition(".")[0])
+            for major, oldest in table("cuda")["driver"].items()
+        },
     }
     notes: list[str] = []
     try:

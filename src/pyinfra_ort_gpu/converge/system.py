@@ -9,7 +9,7 @@ from typing import cast
 from ..catalog.jetpack import jetpack_source
 from ..catalog.platforms import driver_packages
 from ..explain.failures import explain_failure
-from ..model.findings import Finding, FindingError, error
+from ..model.findings import Finding, FindingError, error, warning
 from ..onhost.system import protocol
 from ..remote.agent import Agent
 from ..resolve import Plan
@@ -68,13 +68,23 @@ def settle_system(agent: Agent, plan: Plan, stacks: Sequence[StackOutcome]) -> S
     if system.strict and not host.pythons and current:
         wishes["strict"] = True
 
-    def settle() -> list[str]:
-        notes = _arrange(agent, wishes) if wishes else []
-        if system.restore:
-            notes += agent.call(protocol.RESTORE, system_job(agent))
-        return notes
+    arranged = _attempt(lambda: _arrange(agent, wishes) if wishes else [])
+    if arranged.findings or not system.restore:
+        return arranged
+    restored = _restore(agent)
+    return SystemOutcome(arranged.notes + restored.notes, restored.findings)
 
-    return _attempt(settle)
+
+def _restore(agent: Agent) -> SystemOutcome:
+    try:
+        answer = agent.call(protocol.RESTORE, system_job(agent))
+    except FindingError as failure:
+        return SystemOutcome(findings=failure.findings)
+    if not answer["used_by"]:
+        return SystemOutcome(tuple(answer["notes"]))
+    message = f"The system's packages stay, since they are in use by {answer['used_by']}."
+    remedy = "Once those stacks are gone, run deploys/remove.py again as root."
+    return SystemOutcome(tuple(answer["notes"]), (warning("other-prefix", message, remedy),))
 
 
 def install_packages(

@@ -11,7 +11,7 @@ from ..catalog.feeds import (
     tensorrt_libraries,
     tensorrt_releases,
 )
-from ..model.host import Host
+from ..model.host import Host, TensorRt
 from ..model.stack import CApiChoice, Spec, TensorRtChoice
 from ..model.wheels import OrtBuild, Wheel
 from .model import Blocker, Request
@@ -65,28 +65,55 @@ def choose_tensorrt(
         remedy = f"Use a wheel that was built for JetPack {jetpack.version}."
         return Blocker("jetpack-mismatch", "need", f"TensorRT {releases}", remedy, found)
     choice = _on_server(request, build, releases, kept.tensorrt if kept else None)
-    if isinstance(choice, TensorRtChoice) and (other := _rival(request, choice, build.cuda.major)):
-        found = f"stack {other} has another one, and a host can hold only one"
-        remedy = "Give both stacks the same CUDA major and ort_tensorrt."
-        what += f" for CUDA {build.cuda.major}"
+    if isinstance(choice, Blocker) or _is_current(request, choice, build.cuda.major):
+        return choice
+    if user := displaced(request.host, choice, build.cuda.major):
+        what = f"TensorRT {releases} for CUDA {build.cuda.major}"
+        found = f"{user} uses another one, and a host can hold only one"
+        remedy = (
+            "Keep to that generation's ort_cuda and ort_tensorrt. To change them, first remove "
+            "its stack, or give it a new generation with ort_tensorrt=false and ort_keep=1."
+        )
         return Blocker("cuda-unavailable", "need", what, remedy, found)
     return choice
 
 
-def _rival(request: Request, choice: TensorRtChoice, cuda_major: int) -> str | None:
-    """Find another stack whose TensorRT these packages would replace."""
-    for stack in request.host.prefix.stacks:
-        spec = stack.manifest.spec if stack.manifest else None
-        if not spec or not spec.tensorrt or stack.name == request.settings.name:
-            continue
-        theirs = spec.tensorrt
-        if (theirs.source, choice.source, theirs.major) == (
-            "packages",
-            "packages",
-            choice.major,
-        ) and (theirs.releases != choice.releases or spec.cuda.version.major != cuda_major):
-            return stack.name
+def _is_current(request: Request, choice: TensorRtChoice, cuda_major: int) -> bool:
+    installed = request.host.prefix.stack(request.settings.name)
+    spec = installed.manifest.spec if installed and installed.manifest else None
+    return bool(spec and (spec.tensorrt, spec.cuda.version.major) == (choice, cuda_major))
+
+
+def displaced(host: Host, choice: TensorRtChoice, cuda_major: int) -> str | None:
+    """Name a current or previous generation whose TensorRT these packages would replace.
+
+    The host itself checks for older generations, and for those in other prefixes.
+    """
+    if choice.source != "packages":
+        return None
+    copy = installed_copy(host, choice)
+    for stack in host.prefix.stacks:
+        current = stack.manifest.spec if stack.manifest else None
+        for number, spec in ((stack.current, current), (stack.previous, stack.previous_spec)):
+            theirs = spec.tensorrt if spec else None
+            if not spec or not theirs:
+                continue
+            if (theirs.major, theirs.folder) != (choice.major, choice.folder):
+                continue
+            their_cuda = spec.cuda.version.major
+            if (theirs.releases, their_cuda) == (choice.releases, cuda_major):
+                continue
+            version = str(copy.version) if copy else theirs.releases
+            built_for = copy.cuda_major if copy and copy.cuda_major else their_cuda
+            if built_for != cuda_major or not _within(version, choice.releases):
+                return f"generation {number} of stack {stack.name}"
     return None
+
+
+def installed_copy(host: Host, choice: TensorRtChoice) -> TensorRt | None:
+    """Return the TensorRT that lies where this one belongs."""
+    copies = (each for each in host.tensorrts if each.version.major == choice.major)
+    return next((each for each in copies if each.folder == choice.folder), None)
 
 
 def _on_server(

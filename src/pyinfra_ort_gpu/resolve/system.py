@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..model.findings import Finding, causes_first, error, warning
+from ..model.findings import Finding, causes_first, error
 from ..model.host import Host
 from ..model.loader import must_hide
 from ..model.nvidia import RUNTIME, stem
@@ -23,7 +23,8 @@ def plan_system(plan: Plan) -> Plan:
     needs: list[Need] = []
     for stack in plan.stacks:
         if stack.spec and stack.action != "refuse":
-            stack = _with_toolkit_warning(stack)
+            stack = _refused_without_toolkit(host, stack)
+        if stack.spec and stack.action != "refuse":
             if need := find_need(host, stack, record):
                 if obstacle := record.fault or _cannot_install(host, need) or _clash(need, needs):
                     findings = causes_first([*stack.findings, obstacle])
@@ -114,14 +115,21 @@ def _cannot_install(host: Host, need: Need) -> Finding | None:
     return None
 
 
-def _with_toolkit_warning(stack: StackPlan) -> StackPlan:
+def _refused_without_toolkit(host: Host, stack: StackPlan) -> StackPlan:
+    """Refuse `ort_cuda_toolkit` where the toolkit is neither there nor to be installed."""
     assert stack.spec
-    source = stack.spec.cuda.source
-    if not stack.settings.cuda_toolkit or source in ("packages", "jetpack"):
+    cuda = stack.spec.cuda
+    if not stack.settings.cuda_toolkit or cuda.source in ("packages", "jetpack"):
         return stack
-    message = f"ort_cuda_toolkit has no effect on stack {stack.name}: its CUDA source is {source}."
-    finding = warning("bad-setting", message, "Use ort_cuda_source=packages, as root.")
-    return replace(stack, findings=causes_first([*stack.findings, finding]))
+    if any(toolkit.nvcc and toolkit.version == cuda.version for toolkit in host.toolkits):
+        return stack
+    finding = error(
+        "cuda-unavailable",
+        f"ort_cuda_toolkit asks for the toolkit of CUDA {cuda.version}, which comes only with "
+        f"packages. The CUDA source of stack {stack.name} is {cuda.source}.",
+        "Use ort_cuda_source=packages as root, or set ort_cuda_toolkit=false.",
+    )
+    return replace(stack, action="refuse", findings=causes_first([*stack.findings, finding]))
 
 
 def _without_loader(plan: Plan, record: SystemRecord) -> Plan:
@@ -151,7 +159,7 @@ def _plan_loader(plan: Plan, record: SystemRecord) -> SystemPlan:
     system = SystemPlan(tuple(steps), strict=strict if steps else None)
 
     if mode in ("isolated", "strict"):
-        if not record.registered:
+        if not record.registered.startswith(f"{host.prefix.path}/"):  # none, or another prefix's
             return system
         step = f"take {record.registered} out of the loader's cache"
         return replace(system, steps=(*steps, step), registered="")

@@ -10,7 +10,7 @@ from ..model.host import Host
 from ..model.nvidia import cudnn_libraries
 from ..model.stack import Spec
 from .cuda import toolkit_sonames
-from .extras import dla_compiler, tensorrt_packages, tensorrt_sonames
+from .extras import displaced, dla_compiler, installed_copy, tensorrt_packages, tensorrt_sonames
 from .model import StackPlan, platform_of
 from .system_model import Need, Package
 from .system_record import SystemRecord
@@ -114,7 +114,10 @@ def _cudnn(host: Host, spec: Spec) -> Iterator[_Part]:
 def _tensorrt(host: Host, stack: StackPlan) -> Iterator[_Part]:
     """Yield TensorRT's packages, unless a stack shows that the right ones are installed."""
     spec = stack.spec
-    if not spec or not spec.tensorrt or stack.action == "keep":
+    if not spec or not spec.tensorrt:
+        return
+    swapped = _is_swapped(host, spec)
+    if stack.action == "keep" and not swapped:
         return
     packages, folder, sonames = (
         tensorrt_packages(spec),
@@ -123,7 +126,17 @@ def _tensorrt(host: Host, stack: StackPlan) -> Iterator[_Part]:
     )
     there = any(each.folder == folder and each.libraries >= {*sonames} for each in host.tensorrts)
     used = [tensorrt_packages(s.manifest.spec) for s in host.prefix.stacks if s.manifest]
-    if not (there and (spec.tensorrt.source == "jetpack" or packages in used)):
+    if swapped or not (there and (spec.tensorrt.source == "jetpack" or packages in used)):
         yield from zip(packages, ([f"{folder}/{name}"] for name in sonames), strict=False)
     if compiler := dla_compiler(host):
         yield compiler, []
+
+
+def _is_swapped(host: Host, spec: Spec) -> bool:
+    """Say whether our TensorRT packages are for another CUDA, which no generation here needs."""
+    assert spec.tensorrt
+    copy, cuda_major = installed_copy(host, spec.tensorrt), spec.cuda.version.major
+    if not host.root or spec.tensorrt.source != "packages" or not copy:
+        return False
+    is_other = copy.cuda_major not in (None, cuda_major)
+    return is_other and not displaced(host, spec.tensorrt, cuda_major)

@@ -12,6 +12,8 @@ from ..onhost.sections import Sections
 from ..support.versions import find_version, minor
 
 _SYSTEM_FOLDER = re.compile(r"/usr/lib/\w+-linux-gnu|/usr/lib64")
+# A stack's folder is in the loader's cache with `ort_ld_so`, but it goes with its generation.
+_NOT_THE_HOSTS = re.compile(r"/(stubs|compat)(/|$)|/generations/\d+/libs$")
 _TOOLKIT_LIBRARY = re.compile(nvidia.pattern(nvidia.LIBRARIES))
 
 
@@ -82,7 +84,7 @@ def read_loader(sections: Sections) -> Loader:
 def _holding(sections: Sections, library: str) -> Iterator[tuple[str, list[str], Version]]:
     """Yield each folder that holds the library, once for each major, with its fullest version."""
     for folder, files in sections.each("folder"):
-        if not re.search(r"/(stubs|compat)(/|$)", folder):
+        if not _NOT_THE_HOSTS.search(folder):
             for version in _versions(files, library):
                 yield folder, files, version
 

@@ -176,13 +176,15 @@ libraries() {
         for file in ../bin/nvcc ../../../bin/nvcc; do
             [ -x $file ] && echo nvcc
         done
-        if [ -e libcudnn.so.9 ] || [ -e libcudnn.so.8 ]; then
+        for file in libcudnn.so.[89] libnvinfer.so.*; do
+            [ -e "$file" ] || continue
             section cudnn-package "$PWD"
             case $PWD in
             /usr/lib/*-linux-gnu) dpkg-query -W -f '${db:Status-Abbrev}${Package} ${Version}\n' 'libcudnn[89]*' 'libnvinfer[0-9]*' ;;
             /usr/lib64) limited "$PATIENCE" rpm -qf libcudnn.so.? libnvinfer.so.* ;;
             esac
-        fi
+            break
+        done
     done
     cd /
 }

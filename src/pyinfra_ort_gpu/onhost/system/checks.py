@@ -4,14 +4,17 @@ import glob
 import os
 import re
 import shutil
+from fnmatch import fnmatchcase
 from typing import Dict
 
 from ..channel import TaskError
 from . import protocol
+from .dependents import Generation, find_generations, listed, packages_used
 from .kernels import KERNEL
 from .manager import Manager, Transaction, branch_of, is_driver
 
 _SPARE = 50 << 20  # bytes that an installation leaves free
+_NVIDIAS = re.compile(r"cud[an]|^lib(cu(?!rl|ps)|nv|npp)")  # in a name: a stack may link its files
 
 
 class RefusedError(TaskError):
@@ -24,6 +27,7 @@ class RefusedError(TaskError):
 def check(manager: Manager, transaction: Transaction) -> None:
     check_branch(manager.job, transaction.versions)
     _check_harmless(manager, transaction)
+    _check_unused(manager, transaction)
     _check_toolkits(manager, transaction)
     _check_room(manager, transaction)
 
@@ -58,6 +62,42 @@ def _check_harmless(manager: Manager, transaction: Transaction) -> None:
     if harm:
         message = "Nothing was installed, since it would {}.".format(" and ".join(harm))
         raise RefusedError(message, remedy)
+
+
+def _check_unused(manager: Manager, transaction: Transaction) -> None:
+    """Refuse another version of a library that a generation uses, whoever owns its stack."""
+    names = [n for n in transaction.changed if _NVIDIAS.search(n) and not is_driver(manager.job, n)]
+    replaced = {
+        name: version
+        for name, version in manager.installed(names).items()
+        if version.split(":")[-1] != transaction.versions[name].split(":")[-1]
+    }
+    if not replaced:
+        return
+    generations = find_generations(manager.record.names("prefixes"))
+    used = packages_used(manager, generations, interpreters=False)
+    for name, old in sorted(replaced.items()):
+        new = transaction.versions[name]
+        users = [each for each in used.get(name, ()) if not _gets_back(each, name, old, new)]
+        if users:
+            raise RefusedError(
+                "Nothing was installed, since it would replace {} {} with {}. "
+                "That is in use by {}.".format(name, old, new, listed(users)),
+                "Choose settings that suit the installed version, or remove those stacks first. "
+                "If they can run with the new version, install it by hand.",
+            )
+
+
+def _gets_back(generation: Generation, name: str, old: str, new: str) -> bool:
+    """Say whether the change gives a generation the TensorRT that it was made with again."""
+    manifest = generation.manifest()
+    try:
+        cuda_major = manifest["cuda"]["version"].partition(".")[0]
+        wanted = "{}.*cuda{}.*".format(manifest["tensorrt"]["releases"], cuda_major)
+    except (KeyError, TypeError, AttributeError):
+        return False
+    is_tensorrt = name.startswith(("libnvinfer", "libnvonnxparser"))
+    return is_tensorrt and fnmatchcase(new, wanted) and not fnmatchcase(old, wanted)
 
 
 def _check_toolkits(manager: Manager, transaction: Transaction) -> None:

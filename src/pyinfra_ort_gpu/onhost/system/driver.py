@@ -9,6 +9,7 @@ from ..channel import TaskError, finding, progress
 from ..protocol import Fault
 from . import kernels, module, protocol
 from .checks import RefusedError
+from .dependents import find_generations, listed
 from .manager import Manager, branch_of, is_driver, package, read_text, upstream
 from .packages import manager_for, provide
 from .record import opened
@@ -27,6 +28,8 @@ def install(job: protocol.Driver) -> List[str]:
         signed = _must_be_signed(job)
         before, releases = manager.everything(), kernels.releases(job["kernel"])
         old = module.on_disk(job["kernel"])
+        if old:
+            _check_stacks(job, old.branch, record.names("prefixes"))
         served = [kernel for kernel in releases if module.on_disk(kernel) == old]
         earlier = record.data.get("driver", {})
         held = earlier.get("held", [])
@@ -47,6 +50,24 @@ def install(job: protocol.Driver) -> List[str]:
             held = manager.hold(held, True)
         record.set("driver", dict(record.data["driver"], held=held, kernels_held=stuck))
     return ["installed and held driver {}: {}".format(version, ", ".join(done))] if done else []
+
+
+def _check_stacks(job: protocol.Driver, present: int, prefixes: List[str]) -> None:
+    """Refuse a branch that is too old for the CUDA of a stack which the present one runs."""
+    branch = job["branch"] or present
+    lost = {major: n for major, n in job["oldest_branches"].items() if branch < n <= present}
+    generations = find_generations([job["prefix"], *prefixes]) if lost else []
+    for major, oldest in sorted(lost.items()):
+        runtimes = {"libcudart.so." + major, "libcudart.so.{}.0".format(major)}
+        users = [each for each in generations if runtimes & set(each.libraries())]
+        if users:
+            raise TaskError(
+                "driver-too-old",
+                "Nothing was installed, since driver {} cannot run CUDA {}. "
+                "That is in use by {}.".format(branch, major, listed(users)),
+                "Set ort_driver={} or later. Or first remove those stacks, or deploy them with an "
+                "older ort_cuda and ort_keep=1.".format(oldest),
+            )
 
 
 def _install(

@@ -1,6 +1,6 @@
 """The requests that change a host's system. A list of strings answers with what was changed."""
 
-from typing import List, Optional
+from typing import Dict, List, Optional
 
 from ...model.records import TypedDict
 from ..protocol import Site, Task
@@ -65,6 +65,12 @@ class Driver(System):
     fabric: Optional[Package]
     nvswitch: bool
     bridged: List[Package]
+    oldest_branches: Dict[str, int]  # for each CUDA major, the oldest branch that runs it
+
+
+class Restored(TypedDict):
+    notes: List[str]
+    used_by: str  # the generations elsewhere for which the packages stay, in words
 
 
 class Activation(TypedDict):
@@ -74,6 +80,6 @@ class Activation(TypedDict):
 
 INSTALL_PACKAGES: Task[Packages, List[str]] = Task("system.tasks.install")
 ARRANGE: Task[Arrange, List[str]] = Task("system.tasks.arrange")
-RESTORE: Task[System, List[str]] = Task("system.tasks.restore")
+RESTORE: Task[System, Restored] = Task("system.tasks.restore")
 INSTALL_DRIVER: Task[Driver, List[str]] = Task("system.driver.install")
 ACTIVATE_DRIVER: Task[Driver, Activation] = Task("system.module.activate")

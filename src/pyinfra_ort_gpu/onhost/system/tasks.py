@@ -7,6 +7,7 @@ from typing import List
 from ..channel import uninterrupted
 from ..generations import stacks_in
 from . import loader, protocol
+from .dependents import Generation, find_generations, listed, packages_used
 from .packages import manager_for, provide
 from .record import Record, opened
 
@@ -50,12 +51,15 @@ def arrange(job: protocol.Arrange) -> List[str]:
 
 
 @protocol.RESTORE.served_by
-def restore(job: protocol.System) -> List[str]:
-    """Undo all that was done for stacks, unless another prefix still has some."""
+def restore(job: protocol.System) -> protocol.Restored:
+    """Undo all that was done for stacks, unless one in another prefix still relies on it."""
     with opened(job) as record:
         record.set("prefixes", [prefix for prefix in record.names("prefixes") if _in_use(prefix)])
         if record.names("prefixes"):
-            return []
+            return {"notes": [], "used_by": ""}
+        users = _users_of_packages(job, record)
+        if users:
+            return {"notes": _end_strict_mode(record), "used_by": listed(users)}
         notes = _remove_packages(job, record) if job["manager"] else []
         with uninterrupted():
             notes += loader.settle(record)
@@ -63,7 +67,26 @@ def restore(job: protocol.System) -> List[str]:
                 record.set(key, None)
             notes += loader.settle(record)
             loader.rebuild_cache()
-        return notes or ["cleared the record of changes to the system"]
+        return {"notes": notes or ["cleared the record of changes to the system"], "used_by": ""}
+
+
+def _users_of_packages(job: protocol.System, record: Record) -> List[Generation]:
+    """List the generations, of any user, that use a package which this tool installed."""
+    names = record.names("packages")
+    if not names or not job["manager"]:
+        return []
+    generations = find_generations([job["prefix"]])
+    used = packages_used(manager_for(job, record), generations, interpreters=True)
+    return [generation for name in names for generation in used.get(name, ())]
+
+
+def _end_strict_mode(record: Record) -> List[str]:
+    """Give the host's own toolkits back to the loader, as no stack of root's is left."""
+    if not record.data.get("strict"):
+        return []
+    with uninterrupted():
+        record.set("strict", None)
+        return ["stopped keeping every toolkit out", *loader.settle(record)]
 
 
 def _in_use(prefix: str) -> bool:
