@@ -6,7 +6,7 @@ import pytest
 
 from lab.wheels import build
 from tests.catalog.loopback import serving
-from tests.planning.shelf import locked, said
+from tests.planning.shelf import deployed, linux, locked, said
 from tests.planning.test_projects import saved
 from tests.resolve.hosts import errors
 
@@ -50,6 +50,15 @@ def test_only_the_listed_file_is_taken(shelf, tmp_path, monkeypatch, lines, file
         refused = plan_with(right[::-1])
     assert errors(refused) == {"download-failed"}
     assert "none of the hashes" in said(refused)
+
+
+def test_a_hash_of_onnx_runtime_holds_for_an_installed_stack_on_its_own_platform(shelf):
+    host = deployed(linux(), shelf.plan(["onnxruntime-gpu==1.26.0"]))
+    assert errors(shelf.plan(["onnxruntime-gpu==1.26.0 --hash=sha256:00"], host)) == {
+        "download-failed"
+    }
+    windows = "onnxruntime-gpu==1.26.0; sys_platform == 'win32' --hash=sha256:00"
+    assert shelf.plan([windows], host).action == "keep"
 
 
 def test_require_hashes_refuses_a_dependency_without_one(shelf):

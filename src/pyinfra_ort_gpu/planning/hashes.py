@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..model.findings import FindingError, error
+from ..model.wheels import Wheel
+from ..resolve import Application
 from ..support.local import sha256_file
 from .projects.model import bad
 
@@ -45,6 +47,22 @@ def check_file(path: Path, listed: list[str]) -> None:
         found.add(spelled(algorithm, state.hexdigest()))
     if found.isdisjoint(listed):
         raise mismatch(path.name)
+
+
+def listed_for_ort(application: Application, wheel: Wheel) -> list[str]:
+    """List the hashes that ONNX Runtime's wheel may have. An empty list allows any."""
+    # Another tool's lock cannot know of the wheel that a Jetson, a feed or a build supplies.
+    if application.from_lock and wheel.source != "index":
+        return []
+    return listed_for(application.hashes, "onnxruntime-gpu")
+
+
+def check_ort_hash(application: Application, wheel: Wheel) -> None:
+    """Refuse a wheel of ONNX Runtime that its SHA-256 rules out. This needs no network."""
+    listed = listed_for_ort(application, wheel)
+    for file in wheel.build.files[:1] if listed else ():
+        if file.sha256 and file.sha256 not in listed and not needs_content(listed, file.sha256):
+            raise mismatch(file.filename)
 
 
 def mismatch(filename: str) -> FindingError:

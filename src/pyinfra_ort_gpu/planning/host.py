@@ -116,6 +116,10 @@ class _Planner:
         try:
             locks, warnings = lock_files(self.shared) if self.use_locks else ([], [])
             plan = _with_room(self.host, self.shared, self._by_lock(settings, locks))
+            if plan.spec and plan.application.hashes and not plan.held:
+                from .hashes import check_ort_hash
+
+                check_ort_hash(plan.application, plan.spec.wheel)
             if warnings and plan.action != "keep" and not self.shared.locking:
                 refusals = [replace(finding, severity="error") for finding in warnings]
                 raise FindingError(*refusals, *plan.findings)

@@ -17,7 +17,7 @@ from ..resolve import Application, Brought
 from ..support.downloads import fetch
 from ..support.local import sha256_file
 from .compile import Kind, Question, address, pin
-from .hashes import check_file, listed_for, mismatch, needs_content, unhashed
+from .hashes import check_file, check_ort_hash, listed_for_ort, needs_content, unhashed
 from .projects.model import ORT_NAMES, bad
 from .uv import with_any_login
 
@@ -113,8 +113,7 @@ def _check_ort(
         remedy = "Name that index in ort_index_url, so that its wheel is inspected."
         raise FindingError(error("download-failed", message, remedy))
 
-    from_index = spec.wheel.source == "index"
-    if application.ort_index and from_index:
+    if application.ort_index and spec.wheel.source == "index":
         index = with_any_login(application.ort_index, (), application.config)
         offered = [f for f in list_files(wheel.name, index) if f.filename == wheel.filename]
         if not any((f.sha256 or sha256_file(fetch(f.url, None))) == wheel.sha256 for f in offered):
@@ -124,15 +123,9 @@ def _check_ort(
                 "Name that index in ort_index_url or its wheel in ort_wheel, or remove the source.",
             )
 
-    # Another tool's lock cannot know of the wheel that a Jetson, a feed or a build supplies.
-    listed = (
-        listed_for(application.hashes, wheel.name)
-        if from_index or not application.from_lock
-        else []
-    )
-    if listed and wheel.sha256 not in listed:
-        if not needs_content(listed, wheel.sha256):
-            raise mismatch(wheel.filename)
+    listed = listed_for_ort(application, spec.wheel)
+    check_ort_hash(application, spec.wheel)
+    if needs_content(listed, wheel.sha256):
         check_file(fetch(address(wheel, question), wheel.sha256, wheel.filename), listed)
 
     if application.require_hashes and application.pins:

@@ -29,8 +29,11 @@ _FRAGMENT_HASH = re.compile(r"[#&](md5|sha\d+)=(\w+)")
 _PATH = re.compile(
     r"(?P<name>[\w.\[\],-]+\s*@\s*)?(?P<path>.*?)(?P<rest>(\[[\w,. -]*\])?(\s*;.*)?)"
 )
+_PYTHONS = [Version(f"3.{minor}") for minor in range(6, 30)]
 _ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip", ".tar.bz2")
 _LISTS = (".txt", ".in", ".toml", ".lock", ".yml", ".yaml")  # how files of requirements end
+
+_Pin = tuple[Requirement, list[str]]  # of ONNX Runtime, with its hashes
 
 
 @once
@@ -38,15 +41,16 @@ def read_application(
     given: tuple[str, ...] | Path, arch: str, python: Version, extras: tuple[str, ...] = ()
 ) -> Application:
     """Read the requirements. `arch` and `python` decide the markers on a pin of ONNX Runtime."""
-    application, pins = _read(given, extras)
-    host = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
-    host |= {"platform_machine": arch, "python_version": str(python)}
-    host["python_full_version"] = f"{python}.0"
-    try:
-        applying = [pin for pin in pins if not pin.marker or pin.marker.evaluate(host)]
-    except (ValueError, KeyError) as fault:
-        message = f"A marker on the pin of ONNX Runtime cannot be decided: {fault}"
-        raise bad(message, "Mend it in ort_requirements.") from None
+    application, hashes_of_pins = _read(given, extras)
+    pins = [pin for pin, _ in hashes_of_pins]
+    applying = [pin for pin in pins if _applies(pin, arch, python)]
+    # The plan may yet choose another Python, so the hashes for all of them are kept.
+    hashes = list(application.hashes)
+    for pin, listed in hashes_of_pins:
+        if any(_applies(pin, arch, each) for each in (python, *_PYTHONS)):
+            if application.require_hashes and not listed:
+                raise unhashed([pin.name])
+            hashes += [(canonicalize_name(pin.name), digest) for digest in listed]
 
     def wanted(*names: str) -> Wanted:
         parts = (str(pin.specifier) for pin in applying if canonicalize_name(pin.name) in names)
@@ -54,13 +58,23 @@ def read_application(
 
     digest = _digest([str(python), *map(str, pins)]) if pins else ""
     cpu, gpu = map(wanted, ORT_NAMES)
+    application = replace(application, hashes=tuple(hashes))
     return replace(application, ort=wanted(*ORT_NAMES), cpu=cpu, gpu=gpu, pins=digest)
 
 
+def _applies(pin: Requirement, arch: str, python: Version) -> bool:
+    host = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
+    host |= {"platform_machine": arch, "python_version": str(python)}
+    host["python_full_version"] = f"{python}.0"
+    try:
+        return not pin.marker or pin.marker.evaluate(host)
+    except (ValueError, KeyError) as fault:
+        message = f"A marker on the pin of ONNX Runtime cannot be decided: {fault}"
+        raise bad(message, "Mend it in ort_requirements.") from None
+
+
 @once
-def _read(
-    given: tuple[str, ...] | Path, extras: tuple[str, ...]
-) -> tuple[Application, list[Requirement]]:
+def _read(given: tuple[str, ...] | Path, extras: tuple[str, ...]) -> tuple[Application, list[_Pin]]:
     """Return the application without ONNX Runtime, and its pins of that."""
     project = read_project(given, extras)
     reader, collected = LineReader(), _Collected()
@@ -72,10 +86,6 @@ def _read(
         for line in reader.read("\n".join(dict.fromkeys(added)), project.folder):
             if line.text not in collected.lines:
                 collected.add(*line)
-    hashed = {name for name, _ in collected.hashes}
-    for pin in collected.pins if collected.require_hashes else ():
-        if canonicalize_name(pin.name) not in hashed:
-            raise unhashed([pin.name])
     application = Application(
         tuple(dict.fromkeys(collected.lines)),
         _digest([*project.identity, *collected.identity]),
@@ -100,7 +110,7 @@ class _Collected:
     lines: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     hashes: list[tuple[str, str]] = field(default_factory=list)
-    pins: list[Requirement] = field(default_factory=list)
+    pins: list[_Pin] = field(default_factory=list)
     folders: list[Folder] = field(default_factory=list)
     identity: list[str] = field(default_factory=list)  # what the digest is made of
     former: list[str] = field(default_factory=list)  # and what it was made of in older releases
@@ -121,13 +131,14 @@ class _Collected:
         requirement = _parsed(line)
         url = requirement.url if requirement else line.partition(" ")[0]
         name = canonicalize_name(requirement.name) if requirement else _file_name(line)
-        self.hashes += [(name, spelled(*each)) for each in given]
+        hashes = [spelled(*each) for each in given]
         if requirement and name in ORT_NAMES:
             if requirement.url:
                 message = f"ort_requirements gives a file for {requirement.name}."
                 raise bad(message, "Move it to ort_wheel.")
-            self.pins.append(requirement)  # it acts as ort_version, which no digest holds
+            self.pins.append((requirement, hashes))  # it acts as ort_version, which no digest holds
             return
+        self.hashes += [(name, digest) for digest in hashes]
         if given and url and (url.startswith("git+") or _folder_of(url)):
             message = f"ort_requirements gives a hash for {url}, which is not a file."
             raise bad(message, "Remove that hash, or name a wheel or a source package.")

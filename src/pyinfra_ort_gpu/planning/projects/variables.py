@@ -17,7 +17,7 @@ def expanded(text: str) -> str:
 
 
 def learn_variables(text: str) -> None:
-    """Keep secret what the variables in a file's URLs stand for. uv fills in some of them itself."""
+    """Keep secret what the variables in a file's URLs stand for. uv fills in some itself."""
     for word in re.findall(r"""[^\s"']+""", text) if "${" in text else ():
         _expanded_word(word)
 
