@@ -20,8 +20,8 @@ APP = '[project]\nname = "app"\nversion = "1"\ndependencies = ["special"]\n'
 INDEX = '[[tool.uv.index]]\nname = "ours"\nurl = "URL"\n'
 SOURCE = INDEX + 'explicit = true\n[tool.uv.sources]\nspecial = { index = "ours" }\n'
 OVERRIDE = '[tool.uv]\noverride-dependencies = ["special>=1"]\n'
-POETRY = '[[tool.poetry.source]]\nname = "Our Index"\nurl = "URL"\n'
-FROM_POETRY = 'priority = "explicit"\n[tool.poetry.dependencies]\nspecial.source = "Our Index"\n'
+POETRY = '[[tool.poetry.source]]\nname = "Café Index"\nurl = "URL"\n'
+FROM_POETRY = 'priority = "explicit"\n[tool.poetry.dependencies]\nspecial.source = "Café Index"\n'
 BUILT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 SDIST = """
 def build_sdist(folder, config_settings=None):

@@ -199,6 +199,8 @@ def test_what_is_left_out_is_in_the_plan(stocked, tmp_path):
         ("requirements.txt", "[dev]\n", "'[dev]' is no requirement"),
         ("requirements.txt", "~nouser/app\n", "~nouser/app, which does not exist"),
         ("requirements.txt", "-r ~nouser/more.txt\n", "~nouser/more.txt"),
+        ("requirements.txt", "--extra-index-url\n", "has no address"),
+        ("pyproject.toml", 'project.name = "a"\ntool.uv.index = [{ url = "" }]', "is empty"),
         ("requirements.txt", "-e\n", "is no requirement"),
         ("requirements.txt", "; x\n", "is no requirement"),
         ("requirements.txt", "numpy\n./a\0b\n", "not text"),

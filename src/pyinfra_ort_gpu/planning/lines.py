@@ -63,6 +63,8 @@ class LineReader:
                 path = folder / os.path.expanduser(value.removeprefix("file:"))
                 yield from self._file(path, is_constraint or name in _INCLUDES[2:], within)
                 continue
+            if name in (*_INDEXES, "-f", "--find-links") and not value:
+                raise bad(f"{name} has no address.", "Give one, or set the variable that holds it.")
             if name in ("-e", "--editable"):  # a generation never changes, so nothing is editable
                 name = ""
             elif name in ("-f", "--find-links") and "://" not in value:

@@ -6,7 +6,7 @@ All of them come out as entries of uv's `index` setting.
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -86,7 +86,7 @@ def other_tools_indexes(folder: Path, data: Table) -> list[Table]:
         if "url" not in source or is_public(source["url"]):
             continue
         entry = {"url": address(folder, source["url"])}
-        if "name" in source:
+        if source.get("name"):
             entry["name"] = index_name(source["name"])
         if source.get("type", "").replace("_", "-") == "find-links":
             entry["format"] = "flat"
@@ -96,7 +96,7 @@ def other_tools_indexes(folder: Path, data: Table) -> list[Table]:
 
 def index_name(name: str) -> str:
     """Spell another tool's name for an index as uv accepts it."""
-    return canonicalize_name("-".join(name.split()))
+    return canonicalize_name(quote(name, safe="").replace("%", "-")).strip("-")
 
 
 def _other_tools_sources(folder: Path, tools: Table) -> Iterator[Table]:

@@ -105,6 +105,8 @@ def uv_settings(config: str) -> dict[str, Any]:
 
 def address(folder: Path, place: str) -> str:
     """Return a URL as it is, and a path as a `file:` URL."""
+    if not place:
+        raise ValueError("one of its addresses is empty")
     return (
         place if "://" in place or place.startswith("${") else (folder / place).resolve().as_uri()
     )
