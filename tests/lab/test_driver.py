@@ -366,9 +366,12 @@ def test_a_signed_module_is_found_for_a_kernel_that_came_past_the_hold(lab, data
 
 
 @pytest.mark.slow
-def test_a_branch_that_is_too_old_for_a_users_stack_is_refused(lab, data, start, index):
-    host = start("host", DEBIAN, "A100")
+def test_a_branch_that_is_too_old_for_a_users_stack_is_refused(lab, data, archives, index):
+    host = lab.start("host").become(DEBIAN)
     succeeded(deploy(lab, host, index, options={"user": "plain"}, version="1.32"))
+    archives[DEBIAN].add_to(host)
+    give_gpus(host, "A100", kernel=KERNEL)
+    host.install(*debs(KERNEL))
     succeeded(lab.pyinfra(host, DRIVER, data=data))
     before = drivers(host)
     result = lab.pyinfra(host, DRIVER, data=data | {"ort_driver": 570})

@@ -293,7 +293,8 @@ def test_a_locked_version_that_a_mirror_lacks_is_never_swapped_for_another(lab, 
 def test_cuda_stays_until_the_last_users_stack_is_gone(lab, identity):
     host = lab.start().become(identity)
     data = settings(lab, lab.cuda_repository(identity, "12.8", cudnn={}))
-    theirs = {"data": data | {"ort_prefix": "~/.local/share/ort-gpu"}, "user": "plain"}
+    own = {"ort_prefix": "~/.local/share/ort-gpu", "ort_cuda_source": "existing"}
+    theirs = {"data": data | own, "user": "plain"}
     before = state(host)
     succeeded(lab.pyinfra(host, DEPLOY, data=data | {"ort_ld_so": "strict"}))
     succeeded(lab.pyinfra(host, DEPLOY, **theirs))

@@ -55,7 +55,9 @@ class Dnf(Manager):
         self.run(*self._command, "--disablerepo=*", "--enablerepo=" + name, "clean", "expire-cache")
 
     def offered(self, name: str) -> List[str]:
-        result = self.ask(*self._command, "-y", "--showduplicates", "list", name)
+        # Our own hold would hide every version, though it gives way to our own changes.
+        options = ["--disableexcludes=main"] if name in self.record.names("held") else []
+        result = self.ask(*self._command, *options, "-y", "--showduplicates", "list", name)
         if result.status != 0 and "No matching Packages" not in result.output:
             raise self.failure(result)
         return re.findall(r"^{}\.\w+\s+(?:\d+:)?(\S+)".format(re.escape(name)), result.output, re.M)

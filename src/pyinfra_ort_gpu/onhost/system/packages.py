@@ -190,6 +190,9 @@ def _carry_out(
                 manager.remove_unneeded(leaving)
             manager.install(packages, again, bool(transaction.removed))
             record.set("installing", None)
+            if transaction.changed and not job["branch"]:
+                # In a downgrade, rpm runs a package's ldconfig while the newer file is still there.
+                loader.rebuild_cache()
         except TaskError:
             if not manager.any_unpacked(transaction.new) and not transaction.changed:
                 record.set("installing", None)
