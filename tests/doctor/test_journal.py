@@ -1,6 +1,7 @@
 """A change to an environment's files is whole or undone, wherever it stops."""
 
 import contextlib
+import fcntl
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from pyinfra_ort_gpu.onhost import files
+from pyinfra_ort_gpu.onhost.channel import TaskError
 from pyinfra_ort_gpu.onhost.examine.journal import Journal
 
 OLD = {"lib/kept.py": "kept", "lib/both/a.py": "old", "lib/gone/deep/b.py": "gone"}
@@ -136,3 +138,16 @@ def test_a_copy_of_the_environment_leaves_the_original_alone(journal, tmp_path):
     original = tree(tmp_path / "env")
     Journal(str(tmp_path / "copy")).conclude()
     assert tree(tmp_path / "env") == original
+
+
+def test_the_lock_keeps_out_other_runs_but_is_closed_to_other_users(journal):
+    before = sorted(os.listdir(journal.prefix))
+    folder = os.open(journal.prefix, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)  # as any user can
+    with journal.locked(wait=False) as lock:
+        assert os.fstat(lock).st_mode & 0o077 == 0
+        other = Journal(journal.prefix).locked(wait=False)
+        with pytest.raises(TaskError, match="Another run"), other:
+            pass
+    os.close(folder)
+    assert sorted(os.listdir(journal.prefix)) == before

@@ -32,19 +32,33 @@ class Journal:
         self.staged = os.path.join(self.work, "new")  # laid out as the environment is
         self._moves = os.path.join(self.work, "journal.json")
         self._verdict = os.path.join(self.work, "verdict")
+        self._lock = self.work + ".lock"
+        self._guarded = False  # a guard shares the lock, and deletes its file when it ends
 
     @contextlib.contextmanager
     def locked(self, wait: bool) -> Iterator[int]:
         """Keep out other runs. Yields the lock's descriptor, for children to share."""
-        descriptor = os.open(self.prefix, os.O_RDONLY)
+        descriptor = self._take_lock(wait)
         try:
+            yield descriptor
+        finally:
+            if not self._guarded:
+                files.remove(self._lock)
+            os.close(descriptor)
+
+    def _take_lock(self, wait: bool) -> int:
+        """Lock a file that only its owner can open. Any user could hold a lock on the folder."""
+        while True:
+            descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except BlockingIOError:
+                os.close(descriptor)
                 raise self._taken() from None
-            yield descriptor
-        finally:
-            os.close(descriptor)
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(descriptor), os.stat(self._lock)):
+                    return descriptor
+            os.close(descriptor)  # its last holder has deleted it
 
     def begin(self, patience: int) -> int:
         """Make the folder, and start a guard that concludes the change when this process ends.
@@ -57,6 +71,7 @@ class Journal:
             raise self._taken() from None
         reader, writer = os.pipe()
         if os.fork():
+            self._guarded = True
             return writer
         try:
             os.setsid()
@@ -70,6 +85,7 @@ class Journal:
         finally:
             try:
                 self.conclude()
+                files.remove(self._lock)
             finally:
                 os._exit(0)
 
