@@ -36,3 +36,10 @@ def test_a_model_stays_while_the_settings_or_a_generation_name_it(bench):
     assert bench.job("remove", stack="other").ok
     assert bench.job("deploy", version="1.22").ok
     assert on_host(bench) == {"third"}
+
+
+def test_the_models_of_failed_deploys_do_not_pile_up(bench):
+    assert bench.job("deploy", version="1.26", model=model(bench, "serving")).ok
+    for name in ("first", "second", "third"):
+        assert not bench.job("deploy", version="1.32", model=model(bench, name), check="false").ok
+    assert on_host(bench) == {"serving", "third"}

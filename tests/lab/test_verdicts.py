@@ -135,6 +135,28 @@ def test_corrupt_libraries_fail_verify_and_the_next_deploy_repairs_them(lab, hos
     assert status(lab, host, **wanted) == (0, [])
 
 
+def test_a_rotten_application_is_mended_on_a_host_that_can_no_longer_download(
+    lab, host, index, tmp_path
+):
+    wheel = lab.wheels.build(tmp_path, "app", "1", {"app.py": "# a comment of some length"})
+    wanted = {"version": "1.26", "requirements": [str(wheel)]}
+    succeeded(deploy(lab, host, index, **wanted))
+    paths = [f"{SITE}/app.py", f"{SITE}/packaging/version.py"]
+    whole = list(map(host.read_bytes, paths))
+    for path in (*paths, f"/opt/ort-gpu/.ort-gpu/files/*/{wheel.name}"):
+        corrupt(host, host.run(f"echo {path}").stdout.strip())
+    said = host.run(f"{CURRENT}/bin/ort-verify 2>&1 || echo FAILED", user="plain").stdout
+    assert "app.py, packaging/version.py differs from its hash" in said
+    assert said.endswith("FAILED\n")
+
+    host.run("printf 'HTTP_PROXY=http://127.0.0.1:9\\nUV_HTTP_RETRIES=0\\n' >>/etc/environment")
+    data = settings(index, download="controller", system_site_packages=True, **wanted)
+    data["_env"] = {"no_proxy": "", "NO_PROXY": ""}
+    result = succeeded(lab.pyinfra(host, "deploys/ort_gpu.py", data=data))
+    assert "sending onnxruntime_gpu" in result.output
+    assert list(map(host.read_bytes, paths)) == whole
+
+
 def test_models_come_with_weights_and_inputs_or_from_the_host(lab, serving, tmp_path):
     def model(body, inputs="float[N] x"):
         head = '<ir_version: 8, opset_import: ["": 13]>'

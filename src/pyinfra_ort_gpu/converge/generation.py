@@ -89,7 +89,15 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         "why": _why(plan),
         "verify": recorded_checks(agent, plan, spec),
     }
-    answer = agent.call(protocol.BUILD, job)
+    try:
+        answer = agent.call(protocol.BUILD, job)
+    except FindingError as failure:
+        withheld = [f for f in lock.packages if agent.settings.sends(f) and f not in sent]
+        if not withheld or failure.findings[0].code != "download-failed":
+            raise
+        # Its cached copy was damaged, and this host is not meant to download.
+        job["files"].update(ship(agent, withheld, " ".join(indexes.values()).split()))
+        answer = agent.call(protocol.BUILD, job)
     outcome = outcome_of(plan, spec, f"{agent.host.prefix.path}/{plan.name}", answer)
     if outcome.status not in PASSED:
         raise FindingError(*outcome.findings)

@@ -65,7 +65,10 @@ def release_models(agent: Agent, plan: Plan, outcome: HostOutcome) -> None:
     It keeps those that an older generation still checks, so a run with no news does not ask again.
     """
     prefix = plan.host.prefix
-    if not (prefix.models and prefix.writable and outcome.ok):
+    # A run that fails counts too, or each model that was tried in vain would stay.
+    acted = any(stack.action != "refuse" for stack in plan.stacks)
+    lost = LOST & {finding.code for finding in outcome.findings}
+    if lost or not (prefix.models and prefix.writable and acted):
         return
     named = {file.sha256 for stack in plan.settings.stacks for file in model_files(stack)}
     if (unwanted := prefix.models - named) and (

@@ -99,21 +99,28 @@ def forget(prefix: str, manifests: Iterable[Json]) -> None:
     """Free what only these generations, now gone, had installed, and all else that is unused."""
     stacks = stacks_in(prefix)
     left = [stack.manifest(number) for stack in stacks for number in stack.numbers()]
-    needed = {package["sha256"] for package in files_of(left)}
-    released = {package["sha256"] for package in files_of(manifests)} - needed
+    needed = _hashes_of(left)
+    released = _hashes_of(manifests) - needed
     for sha256 in released:
         files.remove(tools(prefix, "files", sha256))
         files.remove(tools(prefix, "unpacked", sha256))
     # The tools of source builds stay, and so does what a failed change has fetched so far.
     needed.update(map(os.path.basename, _find(prefix, "unpacked", "*")))
     attempts = map(files.read_record, _find(prefix, "attempts", "*.json"))
-    needed.update({package["sha256"] for package in files_of(attempts)} - released)
+    needed.update(_hashes_of(attempts) - released)
     _keep_only(prefix, needed)
     _remove_abandoned_transfers(prefix)
 
 
 def files_of(manifests: Iterable[Json]) -> List[FileRecord]:
     return [f for each in manifests for key in ("packages", "extras") for f in each.get(key, [])]
+
+
+def _hashes_of(manifests: Iterable[Json]) -> Set[str]:
+    """Return the hashes of all that these manifests name, uv's own wheel included."""
+    records = list(manifests)
+    installers = [each["installer"] for each in records if "installer" in each]
+    return {file["sha256"] for file in [*files_of(records), *installers]}
 
 
 def _keep_only(prefix: str, needed: Set[str]) -> None:
