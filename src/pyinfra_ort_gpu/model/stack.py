@@ -168,6 +168,8 @@ class InstalledStack:
     gone: tuple[str, ...] = ()  # the host's files that it uses and that are missing
     replaced: tuple[str, ...] = ()  # size, time and path of each file that has changed
     distributions: tuple[tuple[str, str], ...] = ()  # name and version, as found
+    # The name and the RECORD's lines of each that was installed after the generation was made.
+    records: tuple[tuple[str, tuple[str, ...]], ...] = ()
     held: str | None = None  # after a rollback: digests of the settings that it overrules
     orphaned: bool = False  # it has generations, but its `current` link is lost
     origin: Origin | None = None

@@ -12,14 +12,14 @@ from ..model.findings import Finding, FindingError, causes_first, error, has_err
 from ..model.host import Host
 from ..model.stack import Lock
 from ..resolve import Plan, StackPlan, Supply, check_host, resolve_stack
-from ..resolve.drift import added_by_hand, guarded, is_held
+from ..resolve.drift import added_by_hand, changed_by_hand, guarded, is_held, would_be_lost
 from ..resolve.origin import with_origin
 from ..resolve.pythons import admits
 from ..resolve.system import plan_system
 from ..resolve.watch import is_due, watch_words
 from ..settings import HostSettings, StackSettings
 from ..support.versions import minor
-from .locked import follow_locks, is_locked, lock_files
+from .locked import follow_locks, is_locked, lock_files, lost_to_lock
 from .lockfiles import LockFile
 
 
@@ -136,7 +136,11 @@ class _Planner:
             follow_locks(self.host, self.shared, plan, supply, locks) if self.use_locks else None
         )
         if isinstance(locked, StackPlan):
-            return self._mended(locked)
+            plan = self._mended(locked)
+            lost = None if self.shared.locking else lost_to_lock(plan)
+            if lost:
+                raise FindingError(lost, *(f for f in plan.findings if f.code != lost.code))
+            return plan
         if locked:
             raise FindingError(locked)
         return self._afresh(settings, supply, plan, is_locked(self.shared, locks))
@@ -147,6 +151,9 @@ class _Planner:
         upgrading = settings.upgrade and not plan.held
         if plan.settled or (plan.action == "keep" and not upgrading):
             return plan
+        if plan.held and plan.installed and (lost := changed_by_hand(plan.installed)):
+            cause = "It was rolled back, so it is made again only from the files that it had."
+            raise FindingError(would_be_lost(plan.installed, lost, cause))
         if plan.action == "repair" and not upgrading and (lock := _reusable_lock(self.host, plan)):
             return replace(plan, lock=lock)
         if locked:  # only a stack that was rolled back comes here without following its lock
@@ -160,7 +167,7 @@ class _Planner:
         # Imported late, like the rest of what needs a network: most runs change nothing.
         from .stack import StackPlanner
 
-        planner = StackPlanner(self.host, self.shared, settings, self.thorough)
+        planner = StackPlanner(self.host, self.shared, settings, self.thorough, self.broken)
         try:
             plan = self._mended(planner.plan(supply))
         except FindingError as refusal:
@@ -192,7 +199,8 @@ def _reusable_lock(host: Host, plan: StackPlan) -> Lock | None:
         for file in (*lock.packages, *lock.extras, lock.uv)
         if file.local
     )
-    same = plan.held or set(added_by_hand(plan.installed)) == set(lock.by_hand)
+    removed = set(lock.by_hand) - set(added_by_hand(plan.installed))
+    same = plan.held or not (removed or changed_by_hand(plan.installed))
     return lock if at_hand and same else None
 
 

@@ -11,7 +11,7 @@ from ..model.host import Host
 from ..model.stack import Spec
 from ..model.wheels import Catalog
 from ..resolve import StackPlan, Supply, find_target, resolve_stack
-from ..resolve.drift import added_by_hand, changes
+from ..resolve.drift import added_by_hand, changes, would_be_lost
 from ..resolve.model import platform_of
 from ..settings import HostSettings, StackSettings
 from ..support.once import once
@@ -86,6 +86,15 @@ def follow_locks(
         files = [f for f in files if f.system == system_of(host) or f.lock.hashes == in_use]
     locked = plan_by_lock(host, plan.settings, supply, files)
     return locked if isinstance(locked, StackPlan) else None
+
+
+def lost_to_lock(plan: StackPlan) -> Finding | None:
+    """Object to a new generation whose lock file lacks packages that were added by hand."""
+    if plan.action not in ("install", "repair") or not plan.installed or not plan.lock:
+        return None
+    lost = set(added_by_hand(plan.installed)) - {package.name for package in plan.lock.packages}
+    cause = f"{plan.lock_file} does not have them."
+    return would_be_lost(plan.installed, lost, cause) if lost else None
 
 
 def plan_by_lock(
@@ -174,17 +183,9 @@ def portable(spec: Spec) -> Spec:
 
 
 def _following(plan: StackPlan, file: LockFile, in_use: frozenset[str] | None) -> StackPlan:
-    by_hand = added_by_hand(plan.installed) if plan.installed else {}
     if plan.action != "install" and file.lock.hashes != in_use:
         plan = replace(plan, action="install")
     findings = list(plan.findings)
-    if plan.action != "keep" and (lost := set(by_hand) - {p.name for p in file.lock.packages}):
-        message = (
-            f"The lock does not have {', '.join(sorted(lost))}, so the new generation will not."
-        )
-        findings.append(
-            warning("added-by-hand", message, "Add them to ort_requirements, and lock again.")
-        )
     current = plan.installed and plan.installed.manifest
     if current and (was := current.spec.wheel.build.version) > file.spec.wheel.build.version:
         message = f"{file.path.name} takes stack {plan.name} back from ORT {was}."

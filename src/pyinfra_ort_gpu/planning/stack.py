@@ -12,13 +12,14 @@ from ..model.host import Host
 from ..model.stack import Lock
 from ..model.wheels import Catalog, Wheel
 from ..resolve import StackPlan, Supply, resolve_stack
-from ..resolve.drift import added_by_hand
+from ..resolve.drift import added_by_hand, would_be_lost
 from ..resolve.model import Request
 from ..resolve.pythons import python_options
 from ..settings import HostSettings, StackSettings
 from ..support.once import once
 from . import builds, wheels
 from .application import as_answered
+from .by_hand import displaced, not_reproduced
 from .c_api import c_api_files
 from .compile import Kind, Question, solve
 from .packages import application_question, lock_stack, stack_question
@@ -31,12 +32,18 @@ class StackPlanner:
     """Plans a new generation. Unless `thorough`, it fetches little and locks nothing."""
 
     def __init__(
-        self, host: Host, shared: HostSettings, settings: StackSettings, thorough: bool
+        self,
+        host: Host,
+        shared: HostSettings,
+        settings: StackSettings,
+        thorough: bool,
+        broken: bool = False,
     ) -> None:
         self.host = host
         self.shared = shared
         self.settings = settings
         self.thorough = thorough
+        self.broken = broken  # the installed stack will be made again, even if it still fits
         self.dead_links: dict[Wheel, Finding] = {}
 
     def plan(self, supply: Supply) -> StackPlan:
@@ -174,24 +181,48 @@ class StackPlanner:
         return question
 
     def _locked(self, plan: StackPlan, supply: Supply, question: Question) -> StackPlan:
-        """Add the lock to a plan. Packages that were added by hand come along, if they can."""
-        by_hand = added_by_hand(plan.installed) if plan.installed else {}
+        """Add the lock to a plan. Packages that were added by hand come along."""
         lock = self._lock(plan, supply, question, {})
-        asked_for = {package.name for package in lock.packages}
-        by_hand = {name: version for name, version in by_hand.items() if name not in asked_for}
-        findings = [f for f in plan.findings if by_hand or f.code != "added-by-hand"]
-        if by_hand:
-            try:
-                lock = self._lock(plan, supply, question, by_hand)
-            except FindingError:
-                message = f"No index offers {', '.join(by_hand)} for the new generation."
-                findings.append(
-                    warning("added-by-hand", message, "Name their source in ort_requirements.")
-                )
-        manifest = plan.installed and plan.installed.manifest
-        if plan.action == "keep" and manifest and _versions(manifest.lock) != _versions(lock):
+        installed = plan.installed
+        if not installed or not installed.manifest:
+            return replace(plan, lock=lock)
+        if plan.action == "keep" and _versions(installed.manifest.lock) != _versions(lock):
             plan = replace(plan, action="install", reasons=("Newer packages are available.",))
+        try:
+            lock = self._with_added_by_hand(plan, supply, question, lock)
+        except FindingError:
+            if plan.action != "keep" or self.broken:
+                raise
+            return replace(plan, lock=lock)  # no generation is made, so nothing is lost
+        findings = [f for f in plan.findings if lock.by_hand or f.code != "added-by-hand"]
         return replace(plan, lock=lock, findings=tuple(findings))
+
+    def _with_added_by_hand(
+        self, plan: StackPlan, supply: Supply, question: Question, lock: Lock
+    ) -> Lock:
+        """Lock the packages that were added by hand too. Refuse unless the index has the same."""
+        installed = plan.installed
+        assert installed
+        if lost := displaced(installed, lock, question):
+            cause = "A requirement depends on that name, and the index has other files for it."
+            raise FindingError(would_be_lost(installed, lost, cause))
+        asked_for = {package.name for package in lock.packages}
+        by_hand = {n: v for n, v in added_by_hand(installed).items() if n not in asked_for}
+        if not by_hand:
+            return lock
+        # A namesake's source package must not be built: that would run its code here.
+        question = replace(question, binary=(*question.binary, *by_hand))
+        try:
+            lock = self._lock(plan, supply, question, by_hand)
+        except FindingError as refusal:
+            cause = "The index does not give wheels of them all that suit the stack."
+            raise FindingError(
+                would_be_lost(installed, by_hand, cause), *refusal.findings
+            ) from None
+        if lost := not_reproduced(installed, by_hand, lock, question):
+            cause = "The index has other files under that name and version."
+            raise FindingError(would_be_lost(installed, lost, cause))
+        return lock
 
     def _lock(
         self, plan: StackPlan, supply: Supply, question: Question, by_hand: dict[str, str]
@@ -208,7 +239,8 @@ class StackPlanner:
 
 
 def _versions(lock: Lock) -> dict[str, str]:
-    return {package.name: package.version for package in lock.packages}
+    """Return the versions of the packages that the settings ask for."""
+    return {p.name: p.version for p in lock.packages if p.name not in lock.by_hand}
 
 
 @once

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import shlex
+from collections.abc import Iterable
 from dataclasses import replace
 
 from packaging.utils import canonicalize_name, canonicalize_version
@@ -85,6 +87,34 @@ def added_by_hand(installed: InstalledStack) -> dict[str, str]:
     lock = installed.manifest.lock
     ours = {canonicalize_name(package.name) for package in lock.packages} - set(lock.by_hand)
     return {n: v for n, v in installed.distributions if n not in ours and n != "onnxruntime"}
+
+
+def changed_by_hand(installed: InstalledStack) -> list[str]:
+    """Name the packages added by hand that the generation's own lock would not install again."""
+    if not installed.manifest:
+        return []
+    lock, reinstalled = installed.manifest.lock, dict(installed.records)
+    locked = {package.name: canonicalize_version(package.version) for package in lock.packages}
+    return [
+        name
+        for name, version in added_by_hand(installed).items()
+        if name in reinstalled or locked.get(name) != canonicalize_version(version)
+    ]
+
+
+def would_be_lost(installed: InstalledStack, names: Iterable[str], cause: str) -> Finding:
+    """Refuse a new generation that would drop or replace these packages, added by hand."""
+    versions = added_by_hand(installed)
+    lost = sorted(names)
+    prefix = installed.folder.rpartition("/")[0]
+    uninstall = [f"{prefix}/.ort-gpu/uv", "pip", "uninstall", "-p", f"{installed.folder}/current"]
+    return error(
+        "added-by-hand",
+        f"Stack {installed.name} is left as it is, since a new generation would lose what was "
+        f"added by hand: {', '.join(f'{name}=={versions[name]}' for name in lost)}. {cause}",
+        "Name the file, URL, folder or index of each in ort_requirements, and run `ort-gpu lock` "
+        f"if you use locks. Or uninstall them on the host:\n{shlex.join([*uninstall, *lost])}",
+    )
 
 
 def drift_findings(installed: InstalledStack) -> list[Finding]:

@@ -97,6 +97,7 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
         record: OriginRecord = json.loads(sections.text("origin", name))
         pairs = (tuple(record["keywords"].items()), tuple(record["options"].items()))
         origin = Origin(str(record["deploy"]), *pairs, str(record["digest"]))
+    distributions = _distributions(sections, name)
     return InstalledStack(
         name=name,
         folder=f"{prefix}/{name}",
@@ -114,11 +115,11 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
         damaged=tuple(path for path in was if path[0] != "/"),
         gone=tuple(path for path in was if path[0] == "/" and path not in now),
         replaced=sections.replaced(name),
-        distributions=tuple(
-            (canonicalize_name(match[1]), match[2])
-            for line in sections.lines("distributions", name)
-            if (match := re.fullmatch(r"(.+)-([^-]+)\.dist-info", line))
-            and not line.startswith(ALIAS)
+        distributions=tuple(distributions.values()),
+        records=tuple(
+            (package, tuple(rows))
+            for folder, (package, _) in distributions.items()
+            if (rows := sections.lines("record", f"{name}/{folder}"))
         ),
         held=" ".join(held) or "damaged" if held is not None else None,
         orphaned=orphaned,
@@ -127,6 +128,15 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
         watch=_watch(sections, name),
         unfinished=any(line == "switched" or line.endswith(".unfinished") for line in found),
     )
+
+
+def _distributions(sections: Sections, name: str) -> dict[str, tuple[str, str]]:
+    """Map each .dist-info folder of a stack to its package's name and version."""
+    return {
+        line: (canonicalize_name(match[1]), match[2])
+        for line in sections.lines("distributions", name)
+        if (match := re.fullmatch(r"(.+)-([^-]+)\.dist-info", line)) and not line.startswith(ALIAS)
+    }
 
 
 def _watch(sections: Sections, name: str) -> Watch:

@@ -273,6 +273,10 @@ stack() {
     [ -x bin/ort-verify ] && show "checks $name" checks.json
     section distributions "$name"
     for file in lib/python3*/site-packages/*.dist-info; do echo "${file##*/}"; done
+    for file in lib/python3*/site-packages/*.dist-info; do
+        # shellcheck disable=SC3013 # every shell has -nt
+        [ "$file/RECORD" -nt manifest.json ] && show "record $name/${file##*/}" "$file/RECORD" cat
+    done
     # Each line of `watch` is a file's size, time and path when the generation was built.
     section changed "$name"
     # shellcheck disable=SC2162,SC3013 # the line is quoted with backslashes; every shell has -ef
