@@ -205,49 +205,65 @@ def until(condition, seconds=60):
         time.sleep(0.1)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("cut", ["Ctrl-C", "controller killed", "task killed", "power cut"])
-def test_a_change_that_is_cut_off_is_undone(env, cut):
+def pause_the_verification(env):
+    """The verification of the new release will wait, with the PID of the task on the host."""
     env.install(CPU, CUDA_12[0])
-    # The verification of the new release waits here, with the PID of the task on the host.
     provider = f"{env.site}/onnxruntime/capi/libonnxruntime_providers_cuda.so"
     wait = "open('/run/task', 'w').write(str(os.getppid())), time.sleep(15)"
     hook = f"import os, time; os.path.exists({provider!r}) and ({wait})"
     env.host.write(f"{env.site}/wait.pth", hook)
     env.run("rm -f /run/task")
-    files = env.files()
 
+
+def start_fix(env):
     run = env.lab.process("ort-gpu", *env.fix_arguments(), "-y")
     until(lambda: env.run("cat /run/task || true").stdout, 300)
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cut", ["Ctrl-C", "controller killed", "task stopped", "task killed"])
+def test_a_change_that_is_cut_off_is_undone(env, cut):
+    pause_the_verification(env)
+    files = env.files()
+    run = start_fix(env)
     assert env.files() != files
-    if cut == "task killed":
-        env.run("kill -9 $(cat /run/task)")
-    elif cut == "power cut":
-        env.run(shlex.join(["sed", "-i", "s/sleep(15)/sleep(00)/", f"{env.site}/wait.pth"]))
-        env.host.boot()
+    if cut.startswith("task"):
+        env.run(f"kill -{'KILL' if cut == 'task killed' else 'TERM'} $(cat /run/task)")
     else:
         os.kill(run.pid, signal.SIGINT if cut == "Ctrl-C" else signal.SIGKILL)
     result = finish(run, 120)
     assert result.returncode != 0
-    assert "put back as it was" not in result.stdout  # no host has said so
+    # Only a task that is still there can say that the old files are back.
+    assert ("put back as it was" in result.stdout) == (cut == "task stopped"), result
+    until(lambda: env.files() == files)
 
-    if cut == "power cut":
-        assert "may be partly in place" in result.stdout
-        # The user installs cuDNN by hand, and then declines. Something else is broken too.
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("by_hand", "earlier", "status"),
+    [("", "kept", "needless"), ("damage", "undone", "mended"), ("cudnn damage", "left", "mended")],
+)
+def test_after_a_power_cut_it_asks_and_spares_what_the_user_did(env, by_hand, earlier, status):
+    pause_the_verification(env)
+    run = start_fix(env)
+    env.run(shlex.join(["rm", f"{env.site}/wait.pth"]))
+    env.host.boot()
+    assert "may be partly in place" in finish(run, 120).stdout
+    assert "unfinished" in env.doctor()
+
+    if "cudnn" in by_hand:
         env.install("--reinstall", CUDA_12[1])
+    if "damage" in by_hand:
         env.replace(f"{env.site}/nvidia/cublas/lib/libcublas.so.12")
-        theirs = env.files()
-        declined = env.lab.ort_gpu(*env.fix_arguments())
-        assert ("Nothing was changed" in declined.stderr, env.files()) == (True, theirs)
-        cudnn = {line for line in theirs.splitlines() if f"{env.site}/nvidia/cudnn/" in line}
-        assert (env.fix(), env.fixed["earlier"]) == ("mended", "left")
-        assert cudnn
-        assert cudnn < set(env.files().splitlines())
-        return
-    unchanged = {line for line in files.splitlines() if "wait.pth" not in line}
-    until(
-        lambda: {line for line in env.files().splitlines() if "wait.pth" not in line} == unchanged
-    )
+    files = env.files()
+    declined = env.lab.ort_gpu(*env.fix_arguments())
+    assert ("Nothing was changed" in declined.stderr, env.files()) == (True, files)
+
+    assert (env.fix(), env.fixed["earlier"]) == (status, earlier)
+    cudnn = {line for line in files.splitlines() if f"{env.site}/nvidia/cudnn/" in line}
+    assert (cudnn < set(env.files().splitlines())) == (earlier != "undone")
+    assert env.doctor() == []
 
 
 @pytest.mark.slow
