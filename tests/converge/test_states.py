@@ -234,7 +234,8 @@ def test_a_repeated_rollback_runs_the_hook_that_failed(bench):
 
 def test_a_rollback_that_did_not_pass_is_in_the_status(bench):
     (bench.stack / "previous" / LIBRARY).write_text("harmed")
-    assert codes(bench.job("rollback")) == codes(bench.status()) == ["library-missing"]
+    expected = ["library-corrupt", "library-missing"]
+    assert codes(bench.job("rollback")) == codes(bench.status()) == expected
 
 
 def test_a_hold_outlasts_the_link_and_the_previous_manifest(bench):
