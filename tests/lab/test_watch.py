@@ -38,8 +38,8 @@ def test_a_host_verifies_itself_and_status_and_metrics_show_its_verdict(lab, ser
     onnx.save(model, tmp_path / 'a "b".onnx')
     wanted = {"watch": "6h", "metrics": METRICS, "check": "test ! -e /srv/ill"}
     wanted["model"] = str(tmp_path / 'a "b".onnx')
-    result = succeeded(deploy(lab, serving, **wanted))
-    assert findings(result, "warning") == ["unwatched"]
+    result = deploy(lab, serving, **wanted)
+    assert (result.returncode, findings(result)) == (1, ["unwatched"])
     cron = re.search(r"17 \*/6 \* \* \* (.*)", result.output)[1]
     assert present(serving.read(METRICS)) == {"default": "staged"}
 
@@ -60,6 +60,7 @@ def test_a_host_verifies_itself_and_status_and_metrics_show_its_verdict(lab, ser
     serving.run("rm /srv/ill; mkdir -p /proc/driver/nvidia; echo new >/proc/driver/nvidia/version")
     assert "default  staged  ORT 1.26.0" in serving.run(VERIFY).stdout
     assert shown(lab, serving, **wanted) == ("staged", [])
+    succeeded(deploy(lab, serving, **wanted))
 
     assert "default: no watch" in succeeded(deploy(lab, serving)).output
     assert not serving.exists(METRICS)

@@ -3,7 +3,7 @@
 import shlex
 import time
 
-from ..model.findings import Finding, warning
+from ..model.findings import Finding, error, warning
 from ..model.host import Host
 from ..model.stack import Watch
 from ..settings import StackSettings
@@ -44,7 +44,7 @@ def unwatched(host: Host, settings: StackSettings) -> list[Finding]:
 
 
 def without_systemd(host: Host, settings: StackSettings, watch: Watch) -> list[Finding]:
-    """Give the lines for cron, unless something has been running the watch."""
+    """Fail with the lines for cron, unless something has been running the watch."""
     due = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 2 * settings.watch))
     if host.systemd or not settings.watch or watch.ran > due:
         return []
@@ -53,10 +53,10 @@ def without_systemd(host: Host, settings: StackSettings, watch: Watch) -> list[F
     owner = "root" if host.root else "the stack's owner"
     message = (
         f"The host does not run systemd, so stack {settings.name} has no timer. "
-        f"To watch it, add these lines to the crontab of {owner}."
+        f"To watch it, add these lines to the crontab of {owner}, and run their command once."
     )
     lines = f"@reboot {command}\n{_schedule(settings.watch)} {command}"
-    return [warning("unwatched", message, lines)]
+    return [error("unwatched", message, lines)]
 
 
 def _schedule(period: int) -> str:
