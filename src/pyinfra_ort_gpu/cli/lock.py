@@ -15,7 +15,7 @@ from .fleet import Fleet, fleet_options
 from .output import print_findings
 from .plans import exit_status, plan_fleet
 
-_ADAPTED = ("requirement-adapted", "added-by-hand")
+_ADAPTED = ("requirement-adapted", "added-by-hand", "download-failed", "wheel-defect")
 
 
 @click.command()
@@ -36,7 +36,7 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: Fleet)
         inventory, hosts, replace(fleet, data=data), locking=True, use_locks=not upgrade
     )
     for name, result in plans:
-        # Of the warnings, only those that say how the lock differs from the requirements.
+        # Of the warnings, only those that say how the lock differs from what one would expect.
         if found := [f for f in result.findings if f.severity == "error" or f.code in _ADAPTED]:
             click.secho(printable(name), bold=True, err=True)
             print_findings(found, indent="  ", err=True)
