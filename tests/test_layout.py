@@ -67,12 +67,10 @@ def test_the_helpers_know_only_findings_of_the_model():
     assert set(re.findall(r"from \.\.(\S+) import", text)) == {"model.findings"}
 
 
-def test_only_the_engine_and_its_transport_reach_into_pyinfra():
+def test_only_a_few_modules_reach_into_pyinfra():
     documented = {"pyinfra.api", "pyinfra.api.exceptions"}
-    for path in set(SOURCE.rglob("*.py")) - {
-        SOURCE / "fleet/engine.py",
-        SOURCE / "fleet/transport.py",
-    }:
+    few = ("command_line", "engine", "exit_status", "fleet_files", "transport", "visit")
+    for path in set(SOURCE.rglob("*.py")) - {SOURCE / f"fleet/{name}.py" for name in few}:
         imported = re.findall(r"^ *(?:from|import) (pyinfra(?:_cli)?\b\S*)", path.read_text(), re.M)
         assert set(imported) <= documented, path
 

@@ -3,43 +3,44 @@
 Keyword arguments such as `ort_version="1.26"` outrank the host's data.
 """
 
-from pyinfra.api import deploy
-
 from .converge import upkeep
 from .converge.host import converge
 from .fleet.engine import Operation
-from .fleet.run import Job, mend_exit_status, run_job
+from .fleet.exit_status import guard_pyinfra_command, mend_exit_status
+from .fleet.run import Job, fleet_deploy, run_job
 from .planning import plan_host
 from .resolve.upkeep import plan_removal, plan_rollback, plan_upkeep
 
 __all__ = ["driver", "mend_exit_status", "ort_gpu", "remove", "rollback", "verify"]
 
+guard_pyinfra_command()
 
-@deploy("ONNX Runtime")
+
+@fleet_deploy("ONNX Runtime")
 def ort_gpu(**settings: object) -> Operation:
     """Give the host the stacks that its settings ask for, and prove each with an inference."""
     return run_job(Job("Converge and verify", plan_host, converge), settings)
 
 
-@deploy("ONNX Runtime")
+@fleet_deploy("ONNX Runtime")
 def verify(**settings: object) -> Operation:
     """Run the inference on the installed stacks, and change none of them."""
     return run_job(Job("Verify", plan_upkeep, upkeep.verify), settings)
 
 
-@deploy("ONNX Runtime")
+@fleet_deploy("ONNX Runtime")
 def rollback(**settings: object) -> Operation:
     """Return a stack to its previous generation, if that one passes the verification."""
     return run_job(Job("Roll back", plan_rollback, upkeep.rollback), settings)
 
 
-@deploy("ONNX Runtime")
+@fleet_deploy("ONNX Runtime")
 def remove(**settings: object) -> Operation:
     """Remove a stack, and with the last one what was changed on the system."""
     return run_job(Job("Remove", plan_removal, upkeep.remove), settings)
 
 
-@deploy("NVIDIA driver")
+@fleet_deploy("NVIDIA driver")
 def driver(**settings: object) -> Operation:
     """Give a host without a driver one, or the branch in `ort_driver`. No other deploy does."""
     from .converge.driver import install_driver

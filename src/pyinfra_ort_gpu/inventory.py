@@ -7,8 +7,12 @@ from pathlib import Path
 from pyinfra.api.exceptions import InventoryError
 
 from .fleet.ansible import Groups, read_inventory
+from .fleet.exit_status import guard_pyinfra_command
+from .settings.folder import fleet_folder
 
 __all__ = ["from_ansible"]
+
+guard_pyinfra_command()
 
 
 def from_ansible(*sources: str | os.PathLike[str], limit: str | None = None) -> Groups:
@@ -21,8 +25,8 @@ def from_ansible(*sources: str | os.PathLike[str], limit: str | None = None) -> 
     Returns the groups by name, each a list of (host, data). Raises pyinfra's InventoryError.
     """
     caller = sys._getframe(1).f_globals
-    beside = Path(caller.get("__file__", "")).parent
-    groups = read_inventory(tuple(_located(os.fspath(each), beside) for each in sources), limit)
+    file = caller.get("__file__", "")
+    groups = read_inventory(tuple(_located(os.fspath(each), file) for each in sources), limit)
     # pyinfra runs an inventory file without a module name, and takes its variables as groups.
     if "__name__" not in caller:
         for name, hosts in groups.items():
@@ -30,10 +34,12 @@ def from_ansible(*sources: str | os.PathLike[str], limit: str | None = None) -> 
     return groups
 
 
-def _located(source: str, beside: Path) -> str:
-    """Look for a source in the working folder, and then beside the inventory file."""
-    if os.path.exists(source) or "," in source:  # with a comma, it is a list of hosts
+def _located(source: str, inventory: str) -> str:
+    """Look for a source in the fleet's folder, and then beside the inventory file."""
+    folders = dict.fromkeys([fleet_folder(inventory), Path(inventory).parent.resolve()])
+    for folder in folders:
+        if os.path.exists(folder / source):
+            return str(folder / source)
+    if "," in source:  # it is a list of hosts
         return source
-    if not os.path.exists(beside / source):
-        raise InventoryError(f"There is no {source}, here or in {beside.absolute()}.")
-    return str(beside / source)
+    raise InventoryError(f"There is no {source} in {' or '.join(map(str, folders))}.")

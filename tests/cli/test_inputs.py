@@ -110,7 +110,7 @@ def test_printed_options_give_a_shell_the_same_data_and_hold_no_secret():
     assert subprocess.check_output(["sh", "-c", command], env=variables, text=True).splitlines()[
         1::2
     ] == [
-        'ort_cudnn="9.10"',
+        "ort_cudnn=9.10",
         "ort_gpus=[0]",
         "ort_on_switch=echo 'a b'",
         "ort_index_url=https://index.example/",

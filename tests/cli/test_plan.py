@@ -47,11 +47,12 @@ def test_a_fleet_with_two_releases_is_warned_of(plan):
     assert "1.23.2 on a; 1.26.0 on b" in result.stdout
 
 
-def test_data_is_read_as_pyinfra_reads_it(plan):
+def test_a_version_in_data_keeps_its_zeros(plan):
     result = plan(T4, "--json", "--data", "ort_version=1.20", "--data", "ort_python=3.10")
     assert json.loads(result.stdout)["hosts"][0]["stacks"][0]["ort"] == "1.20.2"
-    wrong = plan(T4, "--data", "ort_cudnn=9.10")
-    assert (wrong.exit_code, "quote it" in wrong.stdout) == (2, True)
+    result = plan(T4, "--json", "--data", "ort_cudnn=9.10")
+    assert json.loads(result.stdout)["hosts"][0]["stacks"][0]["cudnn"].startswith("9.10.")
+    assert plan(T4, "--data", "ort_cudnn=9.30").exit_code == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])

@@ -98,7 +98,10 @@ class Bench:
         path.touch() if on else path.unlink(missing_ok=True)
 
     def _seen(self, settings):
+        """`typed` and `keywords` hold settings from outside the inventory, without `ort_`."""
         origin = settings.pop("origin", None)
+        outside = [_keys(settings.pop(name, {})) for name in ("typed", "keywords")]
+        run = {k: settings.pop(k) for k in ("deploy", "inventory", "group_data") if k in settings}
         failing = f"{self.folder}/failing-$(basename $ORT_GPU_CURRENT/{SITE}/onnxruntime_gpu-*)"
         data = {
             "prefix": str(self.stack.parent),
@@ -108,7 +111,7 @@ class Bench:
             "on_switch": f"test ! -e {self.folder}/bad-hook",
             "health": f"test ! -e {failing}",
         }
-        wanted = parse_settings({f"ort_{key}": value for key, value in (data | settings).items()})
+        wanted = parse_settings(_keys(data | settings), *outside, **run)
         wanted = replace(wanted, stacks=tuple(replace(s, health_timeout=0) for s in wanted.stacks))
         wanted = replace(wanted, origin=origin or wanted.origin)
         self.surveyed = self.surveyed or survey(self, wanted).prefix
@@ -163,6 +166,10 @@ class Bench:
             self.writes -= 1
             if self.writes < 0:
                 os._exit(0)
+
+
+def _keys(settings):
+    return {f"ort_{key}": value for key, value in settings.items()}
 
 
 def _lock(planner, plan, *_):

@@ -61,12 +61,16 @@ class Stack(RuleBasedStateMachine):
         self.bench.flag(name, on)
 
     @rule(upgrade=st.booleans(), cut=CUTS)
-    def deploy(self, upgrade, cut):
+    def deploy_again(self, upgrade, cut):
+        self.deploy(upgrade, cut)
+
+    def deploy(self, upgrade, cut, **run):
+        run = {"typed": {"keep": None}} | run
         bench, pin = self.bench, self.wanted["version"]
         before, previous = bench.release(), bench.release("previous")
         generation, pending = self.generation, (bench.stack / "switched").exists()
         held = any(stack.rolled_back for stack in bench.status(**self.wanted).stacks)
-        outcome = bench.job("deploy", cut, upgrade=upgrade, **self.wanted)
+        outcome = bench.job("deploy", cut, upgrade=upgrade, **self.wanted, **run)
         now = bench.release()
 
         fresh = before is None and not self.lost
@@ -86,6 +90,30 @@ class Stack(RuleBasedStateMachine):
         refused = outcome.stacks and outcome.stacks[0].status == "refused"
         if not refused:
             self.failure = None if bench.cut else next(iter(codes(outcome)), None)
+        return outcome
+
+    @rule(cut=CUTS)
+    def run_with_fewer_settings(self, cut):
+        """Give `ort_keep` as `--data`, and forget it. Any other deploy drops it on purpose."""
+        self.deploy(False, cut, typed={"keep": 9})
+        generations = set(self.bench.stack.glob("generations/*"))
+        was_given = self.generation and not self.bench.cut and not self.failure
+        if (self.bench.stack / "origin.json").exists():
+            assert codes(self.bench.job("deploy", **self.wanted))[0] == "other-settings"
+            assert set(self.bench.stack.glob("generations/*")) == generations
+        else:
+            assert not was_given or not self.bench.status(**self.wanted).ok
+
+    @rule(cut=CUTS)
+    def run_from_another_folder(self, cut):
+        """The mirror is named from the fleet's folder, so a run that missed that would fail."""
+        fleet = self.bench.folder / "fleet"
+        (fleet / "mirror").mkdir(parents=True, exist_ok=True)
+        (fleet / "inventory.py").touch()
+        with pytest.MonkeyPatch.context() as patched:
+            patched.chdir(fleet.parent)
+            run = {"inventory": "fleet/inventory.py", "wheel_mirror": "mirror"}
+            assert "bad-setting" not in codes(self.deploy(False, cut, **run))
 
     @rule(cut=CUTS)
     def roll_back(self, cut):

@@ -121,7 +121,7 @@ def test_keyword_arguments_are_recorded_and_no_advice_undoes_them(lab, run, serv
     assert (host["status"], host["stacks"][0]["pending"]) == ("ok", None)
     assert said["code"] == "other-settings"
     assert re.search(r"ort_requirements from keyword arguments in \S*site\.py", said["message"])
-    assert "other-settings" in findings(lab.ort_gpu("plan", inventory), "warning")
+    assert findings(lab.ort_gpu("plan", inventory)) == ["other-settings"]
 
     succeeded(deploy(lab, serving, job="rollback"))
     assert findings(succeeded(run(text)), "warning") == ["rolled-back"]

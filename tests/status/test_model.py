@@ -7,6 +7,7 @@ import pytest
 
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.model.host import Driver
+from pyinfra_ort_gpu.settings import HostSettings
 from pyinfra_ort_gpu.status import FleetStatus, history, visit_host
 from tests.status.fleets import AT, altered, assessed, deployed, machine, rolled_back
 
@@ -176,7 +177,7 @@ def test_a_fault_of_ours_costs_only_its_host():
         def run(self, *args, **options):
             raise KeyError("surprise")
 
-    assert codes(visit_host(Broken(), {}, "inventory.py")) == ["internal-error"]
+    assert codes(visit_host(Broken(), {}, HostSettings)) == ["internal-error"]
 
 
 def test_differing_releases_are_a_warning_for_the_fleet():

@@ -74,7 +74,7 @@ def _for_build(folder: Path, release: str | None, location: str | None) -> None:
         raise click.UsageError("--build takes the release to be built, such as 1.24.4.")
     version = Version(release)
     try:
-        source = build_source(location) if location else None
+        source = build_source(location, Path.cwd()) if location else None
     except ValueError as fault:
         raise click.UsageError(f"--source takes {fault}.") from None
     if source and source.version not in (None, version):

@@ -6,7 +6,6 @@ import json
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from ..model.findings import FindingError
+from ..settings.options import read_option
 from ..support.limits import TOO_DEEP
 from ..support.secrets import hide, is_secret, learn, redact
 
@@ -53,7 +53,8 @@ class Fleet:
         from ..fleet import patch_for_gevent
 
         patch_for_gevent()
-        from ..fleet.engine import exit_on_interrupt, visit_inventory
+        from ..fleet.exit_status import exit_on_interrupt
+        from ..fleet.visit import visit_inventory
 
         exit_on_interrupt()
         if inventory.endswith((".ini", ".yml", ".yaml")) and Path(inventory).is_file():
@@ -62,20 +63,10 @@ class Fleet:
                 f"from pyinfra_ort_gpu.inventory import from_ansible\nfrom_ansible({inventory!r})"
             )
             raise click.BadParameter(message, param_hint="INVENTORY")
-        _check_group_data(Path(inventory).absolute(), self.group_data)
         try:
             return visit_inventory(inventory, visit, connect=connect, only=only, **vars(self))
         except ValueError as fault:
             raise click.BadParameter(str(fault), param_hint="INVENTORY") from None
-
-
-def _check_group_data(inventory: Path, given: tuple[str, ...]) -> None:
-    """Stop if pyinfra would miss the group_data/ that lies above the inventory's folder."""
-    above = inventory.parent.parent / "group_data"
-    read = {Path(folder).resolve() for folder in ("group_data", *given)}
-    if inventory.is_file() and (above / inventory.name).is_file() and above.resolve() not in read:
-        message = f"its settings in {above} would be missed. Run this in {above.parent}."
-        raise click.BadParameter(message, param_hint="INVENTORY")
 
 
 def fleet_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -100,19 +91,14 @@ def fleet_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _pair(text: str) -> tuple[str, object]:
-    """Read one `--data` option by pyinfra's rules, so that a plan agrees with a deploy."""
+    """Read one `--data` option."""
     key, equals, value = text.partition("=")
     if not equals:
         raise click.BadParameter(f"{text!r} is not KEY=VALUE", param_hint="--data")
-    if value.lower() in ("true", "false"):
-        return key, value.lower() == "true"
     try:
-        for read in (int, json.loads):
-            with suppress(ValueError):
-                return key, read(value)
+        return key, read_option(key, value)
     except RecursionError:
         raise click.BadParameter(f"{key} is {TOO_DEEP}", param_hint="--data") from None
-    return key, value
 
 
 def data_options(data: Mapping[str, object]) -> Iterator[str]:

@@ -57,7 +57,7 @@ def plan_fleet(
     if not (described := [h for h in described if any(fnmatch(h.name, glob) for glob in limit)]):
         raise click.BadParameter(f"it matches no host in {hosts}", param_hint="--limit")
     try:
-        settings = replace(parse_settings(fleet.data), locking=locking)
+        settings = replace(parse_settings({}, fleet.data), locking=locking)
     except FindingError as refusal:
         return [(host.name, refusal) for host in described]
     kinds: dict[Host, Plan] = {}

@@ -10,6 +10,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -46,13 +47,13 @@ def rollout(
     fleet: Fleet,
 ) -> None:
     """Run the main job on a canary, then in batches. A failed host ends it after its batch."""
-    if not re.fullmatch(r"[1-9]\d*%?", batch):
-        raise click.BadParameter("give a number such as 5, or 25%", param_hint="--batch")
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        named = fleet.visit(inventory, lambda host: host.data().get("ort_report"), connect=False)
-        batches = _batches(list(named), canary, batch)
         reports, switched = ReportFiles(), Switched()
-        reports.claim(named.values())
+        try:
+            named = fleet.visit(inventory, lambda host: None, connect=False)
+        finally:  # a mistyped option must not leave an earlier run's success
+            reports.claim(_report_paths(inventory, fleet))
+        batches = _batches(list(named), canary, batch)
         run = replace(fleet, data=fleet.data | ({"ort_upgrade": True} if upgrade else {}))
         deploy = partial(_deploy, dry=dry, switched=switched)
 
@@ -83,7 +84,15 @@ def rollout(
     sys.exit(0 if report["ok"] else 1)
 
 
+def _report_paths(inventory: str, fleet: Fleet) -> list[Path]:
+    from ..fleet.exit_status import named_reports
+
+    return named_reports(inventory, fleet.data)
+
+
 def _batches(names: list[str], canary: str | None, batch: str) -> list[list[str]]:
+    if not re.fullmatch(r"[1-9]\d*%?", batch):
+        raise click.BadParameter("give a number such as 5, or 25%", param_hint="--batch")
     first = [name for name in names if fnmatch(name, canary)] if canary else names[:1]
     if not first:
         raise click.BadParameter(f"no host matches {canary}", param_hint="--canary")

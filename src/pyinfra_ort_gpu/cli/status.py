@@ -30,7 +30,7 @@ def status(inventory: str, as_json: bool, html: Path | None, strict: bool, fleet
         _check_target(html, inventory)
     with redirect_stdout(sys.stderr):  # an inventory is a program, and may print
         results = fleet.visit(
-            inventory, lambda remote: visit_host(remote, remote.data(), inventory)
+            inventory, lambda remote: visit_host(remote, remote.data(), remote.settings)
         )
     report = FleetStatus(
         tuple(

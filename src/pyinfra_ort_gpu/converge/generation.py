@@ -15,11 +15,13 @@ from ..resolve import StackPlan
 from ..resolve.cuda import toolkit_sonames
 from ..resolve.drift import is_broken
 from ..resolve.extras import tensorrt_sonames
+from ..resolve.origin import origin_after
 from ..resolve.system_model import SystemPlan
 from ..support.text import shown
 from ..verify.job import model_files, recorded_checks
 from ..verify.outcome import StackOutcome
 from ..verify.verdict import outcome_of
+from .notes import origin_record
 
 
 def switch_job(agent: Agent, plan: StackPlan) -> protocol.Switch:
@@ -85,6 +87,7 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         "needs": sorted(needs),
         "repair": plan.action == "repair",
         "suspect": suspect,
+        "origin": origin_record(origin_after(plan, agent.settings)),
         "held": plan.held,
         "why": _why(plan),
         "verify": recorded_checks(agent, plan, spec),

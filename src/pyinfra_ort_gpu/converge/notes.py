@@ -1,14 +1,15 @@
 """Leaves on a host what `status` and later runs must know of this run, where that is news."""
 
 from contextlib import suppress
-from dataclasses import replace
 
 from ..model.findings import LOST, Finding, FindingError
 from ..model.host import Host
 from ..model.records import PASSED, Fault, OriginRecord
+from ..model.stack import Origin
 from ..onhost import protocol
 from ..remote.agent import Agent
 from ..resolve import Plan, StackPlan
+from ..resolve.origin import origin_after
 from ..support.text import shown
 from ..verify.job import circumstances, model_files
 from ..verify.outcome import HostOutcome, StackOutcome
@@ -23,7 +24,7 @@ def claim_prefix(agent: Agent, plan: Plan) -> None:
 
 
 def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
-    prefix, installed, given = agent.host.prefix, stack.installed, agent.settings.origin
+    prefix, installed = agent.host.prefix, stack.installed
     errors = [finding for finding in outcome.findings if finding.severity == "error"]
     if not prefix.writable or LOST & {finding.code for finding in errors}:
         return
@@ -43,20 +44,27 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
                 agent.call(protocol.NOTE, job)
         return
 
-    origin = replace(given, digest=stack.digest) if given.keywords or given.options else None
-    if origin:
-        job["origin"] = OriginRecord(
-            deploy=origin.deploy,
-            keywords=dict(origin.keywords),
-            options=dict(origin.options),
-            digest=origin.digest,
-        )
+    origin = origin_after(stack, agent.settings)
+    job["origin"] = origin_record(origin)
     # A hold that other settings have ended must not come back with the old ones.
     job["lift"] = bool(installed and installed.held and not stack.held and not errors)
     overdue = job["lift"] or stack.name in dict(prefix.attempts)
     news = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
     if news and outcome.status in PASSED:
         agent.call(protocol.NOTE, job)
+
+
+def origin_record(origin: Origin | None) -> OriginRecord | None:
+    if not origin:
+        return None
+    return OriginRecord(
+        deploy=origin.deploy,
+        keywords=dict(origin.keywords),
+        options=dict(origin.options),
+        digest=origin.digest,
+        group_data=dict(origin.group_data),
+        overruled=dict(origin.overruled),
+    )
 
 
 def release_models(agent: Agent, plan: Plan, outcome: HostOutcome) -> None:

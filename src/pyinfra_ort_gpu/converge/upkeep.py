@@ -10,7 +10,7 @@ from ..remote.agent import Agent
 from ..remote.connection import Remote
 from ..resolve import Plan, StackPlan
 from ..resolve.drift import settings_digest
-from ..resolve.origin import unseen_keywords
+from ..resolve.origin import lacks_settings, unseen_settings
 from ..verify.job import recorded_checks
 from ..verify.outcome import HostOutcome, StackOutcome, refused
 from ..verify.verdict import outcome_of, verify_current
@@ -46,8 +46,10 @@ def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
     assert stack.installed
     digests = [settings_digest(stack.settings, local_supply(agent.host, stack.settings))]
     checks = recorded_checks(agent, stack, stack.spec, content=True)
-    if stack.installed.origin and unseen_keywords(stack.installed, agent.settings):
-        digests.append(stack.installed.origin.digest)  # it must hold against its own deploy too
+    unseen = unseen_settings(stack.installed, agent.settings)
+    if unseen.keys:
+        digests.append(unseen.digest)  # it must hold against the command that made the stack too
+    if lacks_settings(stack.installed, agent.settings):
         checks["standing"]["save"] = "never"  # that deploy may have checks that are unknown here
     job: protocol.Rollback = {**switch_job(agent, stack), "hold": digests, "verify": checks}
     answer = agent.call(protocol.ROLLBACK, job)

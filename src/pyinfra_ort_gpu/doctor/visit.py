@@ -20,7 +20,7 @@ from ..remote.connection import Remote, survey
 from ..remote.ship import lent
 from ..resolve import Target, check_host, find_target
 from ..resolve.drift import drift_findings
-from ..resolve.origin import told_of_keywords, unseen_keywords
+from ..resolve.origin import lacks_settings, with_origin_note
 from ..resolve.upkeep import open_attempts
 from ..settings import HostSettings, StackSettings
 from ..support.text import redact
@@ -98,7 +98,7 @@ def _examine_one(agent: Agent, question: Question, seen: protocol.Seen) -> Exami
     examined = Examined(python, name, tuple(hardware))
     if not has_error(findings):
         # A deploy with this inventory would make the stack without its keyword arguments.
-        redeploy = _ITS_OWN if unseen_keywords(installed, settings) else _redeploy(question)
+        redeploy = _ITS_OWN if lacks_settings(installed, settings) else _redeploy(question)
         environment = read_environment(seen)
         case = Case(host, target, environment, load_catalog(), name and redeploy, own.version)
         answer = None if has_error(check_installation(case)) else _verify(agent, case, own)
@@ -107,7 +107,7 @@ def _examine_one(agent: Agent, question: Question, seen: protocol.Seen) -> Exami
             message = "A --fix is at work here, or was cut off before it could put things back."
             findings.append(error("unfinished", message, question.fix_command(python)))
         examined = replace(examined, case=case, answer=answer)
-    told = told_of_keywords(installed, settings, findings) if installed else findings
+    told = with_origin_note(installed, settings, findings) if installed else findings
     return replace(examined, own=causes_first(told))
 
 

@@ -1,20 +1,15 @@
-"""pyinfra's hosts and runs. Only this module and `transport` depend on pyinfra's internals."""
+"""A host of a pyinfra run, as the rest of the package sees it."""
 
 from __future__ import annotations
 
-import atexit
 import gc
-import json
 import logging
-import os
-import signal
 import socket
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from dataclasses import replace
-from functools import cache
+from pathlib import Path
 from traceback import extract_tb, walk_stack
 from types import FrameType, SimpleNamespace
 from typing import Any, TypeVar
@@ -23,29 +18,29 @@ import click
 import gevent
 import pyinfra
 from paramiko import ProxyCommand, SSHException
-from pyinfra.api import Config, State, output, util
+from pyinfra.api import State, util
 from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
-from pyinfra.api.command import QuoteString, StringCommand
+from pyinfra.api.command import StringCommand
 from pyinfra.api.exceptions import PyinfraError
 from pyinfra.api.host import Host as PyinfraHost
 from pyinfra.api.operation import OperationMeta
-from pyinfra.api.state import BaseStateCallback, StateStage
+from pyinfra.api.state import BaseStateCallback
 from pyinfra.connectors.local import LocalConnector
 from pyinfra.connectors.util import CommandOutput, OutputLine
-from pyinfra.context import ctx_config, ctx_host, ctx_inventory, ctx_state
+from pyinfra.context import ctx_host
 
-from ..model.findings import Finding, FindingError, error, findings_in
+from ..model.findings import Finding, FindingError, error
 from ..remote.connection import Output
 from ..settings import HostSettings, parse_settings
-from ..support.limits import TOO_DEEP
 from ..support.secrets import learn
 from ..support.text import shown
-from ..support.wording import finding_lines
 from . import transport
+from .command_line import command_line
+from .fleet_files import FleetFiles, inventory_data
+from .record import report_path
 
 __all__ = ["Operation"]
 
-T = TypeVar("T")
 Operation = OperationMeta  # what calling a pyinfra operation returns
 
 # Arguments of one command, which must not carry over to ours.
@@ -79,9 +74,9 @@ Attachment = TypeVar("Attachment", bound=RunPart)
 class Connection:
     """A pyinfra host as a `Remote`, with the sudo and environment in force where it was made."""
 
-    def __init__(self, host: PyinfraHost, inventory: str | None) -> None:
+    def __init__(self, host: PyinfraHost) -> None:
         self.host = host
-        self.inventory = inventory
+        self.files = fleet_files(host.state)
         self.name = host.name
         self.is_local = isinstance(host.connector, LocalConnector)
         self.lost: Finding | None = None
@@ -108,14 +103,30 @@ class Connection:
     def current(cls) -> Connection:
         host = ctx_host.get()
         assert host
-        return cls(host, _command_line(*sys.argv[1:]).get("inventory"))
+        prepare_current_host()
+        return cls(host)
 
     def data(self) -> dict[str, object]:
-        return dict(self.host.data.dict())
+        return dict(self.host.data.dict()) | command_line().settings()
 
     def settings(self, keywords: Mapping[str, object] = {}, deploy: str = "") -> HostSettings:
-        settings = parse_settings(self.data(), self.host.inventory.override_data, keywords, deploy)
-        return replace(settings, inventory=self.inventory)
+        """Read the host's settings. `keywords` are those of a call in the file `deploy`."""
+        if self.files.problems:
+            raise FindingError(*self.files.problems)
+        host, data = self.host, inventory_data(self.host)
+        options = host.inventory.override_data | command_line().settings()
+        if command_line().names_function:  # its keywords were typed, like `--data`
+            options, keywords = {**keywords, **options}, {}
+        # A deploy file can also give settings as the defaults of a `@deploy`, and in `host.data`.
+        defaults = {k: v for k, v in host.get_deploy_data().items() if k not in data | options}
+        return parse_settings(
+            data,
+            options,
+            {**defaults, **host.data.override_datas, **keywords},
+            deploy=deploy,
+            inventory=self.files.inventory,
+            group_data=self.files.further_keys(host),
+        )
 
     def log(self, message: str) -> None:
         click.echo(f"    {self.host.print_prefix}{shown(message)}", err=True)
@@ -228,30 +239,34 @@ class Connection:
         ]
 
 
-def data_of_fleet(key: str) -> dict[str, object]:
-    """Return this value of each host within the limit, whether it was reached or not."""
-    state = ctx_state.get()
-    assert state
-    return {h.name: h.data.get(key) for h in state.inventory if state.is_host_in_limit(h)}
+def fleet_files(state: State) -> FleetFiles:
+    """Return the files of this run's fleet, which are read on first use."""
+    for handler in state.callback_handlers:
+        if isinstance(handler, FleetFiles):
+            return handler
+    given = command_line()
+    files = FleetFiles(given.inventory, given.group_data)
+    state.add_callback_handler(files)
+    files.load(state, given.limit, given.config)
+    return files
 
 
-def reached_no_host() -> bool:
-    state = ctx_state.get()
-    return bool(state and state.initialised and state.failed_hosts and not state.activated_hosts)
+def prepare_current_host() -> None:
+    """Give the current host its fleet's data. Call it before pyinfra reads `_sudo` from that."""
+    host = ctx_host.get()
+    assert host
+    fleet_files(host.state).prepare(host)
 
 
-def is_dry_run() -> bool:
-    return bool(_command_line(*sys.argv[1:]).get("dry"))
-
-
-@cache
-def _command_line(*words: str) -> Mapping[str, Any]:
-    """Parse the arguments of pyinfra's command again, since it keeps no record of some."""
-    if not in_pyinfra_command():
-        return {}
-    from pyinfra_cli.cli import cli
-
-    return dict(cli.make_context("", list(words), resilient_parsing=True).params)
+def report_paths(state: State) -> list[Path]:
+    """List the `ort_report` of each host within the limit, or of all if the limit has none."""
+    inventory, fleet = state.inventory, fleet_files(state).folder
+    typed = inventory.override_data | command_line().settings()
+    if "ort_report" in typed:
+        return report_path(typed["ort_report"], Path.cwd())
+    hosts = [host for host in inventory if state.is_host_in_limit(host)] or list(inventory)
+    values = [host.data.get("ort_report") for host in hosts] or [inventory.data.get("ort_report")]
+    return list(dict.fromkeys(path for value in values for path in report_path(value, fleet)))
 
 
 class Report(StringCommand):
@@ -267,133 +282,6 @@ class Report(StringCommand):
 
     def execute(self, state: State, host: PyinfraHost, connector_arguments: Any) -> Any:
         return not self.errors, CommandOutput(self.errors or self.lines)
-
-
-def in_pyinfra_command() -> bool:
-    return bool(pyinfra.is_cli)
-
-
-def exit_on_interrupt() -> None:
-    """Exit 130 on Ctrl-C, where pyinfra exits 0. Hosts notice, and clear up by themselves."""
-
-    def interrupted(number: int, frame: object) -> None:
-        os.write(sys.stderr.fileno(), b"\nInterrupted. No stack is switched without its check.\n")
-        os._exit(130)
-
-    with suppress(ValueError):  # not the main thread
-        signal.signal(signal.SIGINT, interrupted)
-
-
-def mend_exit_status() -> None:
-    """Fail a run that reaches no host. Call it in config.py, as no deploy runs in that case."""
-
-    def check() -> None:
-        state = ctx_state.get()
-        if not state or not state.initialised or state.activated_hosts:
-            return
-        if state.failed_hosts:
-            click.echo("\n".join(finding_lines(unreachable())), err=True)
-        elif state.current_stage >= StateStage.Connect:
-            click.echo("There was no host to run on. Check the inventory, and --limit.", err=True)
-            os._exit(1)
-
-    for key, _, value in (d.partition("=") for d in _command_line(*sys.argv[1:]).get("data") or ()):
-        try:
-            with suppress(ValueError):
-                json.loads(value)
-        except RecursionError:  # pyinfra is about to meet it too, and would crash
-            sys.exit(f"--data {key} is {TOO_DEEP}.")
-    exit_on_interrupt()
-    if in_pyinfra_command():
-        atexit.register(check)
-
-
-def visit_inventory(
-    inventory: str,
-    visit: Callable[[Connection], T],
-    *,
-    data: dict[str, object],
-    limit: Sequence[str] = (),
-    group_data: Sequence[str] = (),
-    sudo: bool = False,
-    parallel: int | None = None,
-    connect: bool = True,
-    only: Collection[str] = (),
-) -> dict[str, T | FindingError]:
-    """Read an inventory as pyinfra's command does, and call `visit` for all hosts at once.
-
-    Raises ValueError for an inventory that cannot be read, or that leaves no host.
-    """
-    from pyinfra_cli.cli import _apply_inventory_limit
-    from pyinfra_cli.inventory import make_inventory
-    from pyinfra_cli.log import setup_logging
-    from pyinfra_cli.util import exec_file
-
-    output.set_formatter(click.style)
-    if not pyinfra.logger.handlers:
-        setup_logging(logging.WARNING)
-    state, config = State(), Config()
-    state.cwd = os.getcwd()
-    sys.path.append(state.cwd)
-    ctx_state.set(state)
-    ctx_config.set(config)
-    if inventory.endswith(".py") and not os.path.isfile(inventory):
-        raise ValueError(f"there is no file {inventory}")
-    try:
-        if os.path.isfile("config.py"):
-            exec_file(os.path.abspath("config.py"))
-        hosts = make_inventory(inventory, data, state.cwd, group_data)
-    except Exception as fault:
-        cause = getattr(fault, "exception", fault)  # its repr would quote a line, with any password
-        raise ValueError(f"cannot read {inventory}: {type(cause).__name__}: {cause}") from None
-    config.SUDO = sudo or config.SUDO
-    config.PARALLEL = parallel or config.PARALLEL
-    ctx_inventory.set(hosts)
-    state.init(hosts, config, initial_limit=_apply_inventory_limit(hosts, limit))
-    chosen = [host for host in hosts if state.is_host_in_limit(host)]
-    chosen = [host for host in chosen if not only or host.name in only]
-    if not chosen:
-        raise ValueError(f"{inventory} has no host{' within --limit' if limit else ''}")
-
-    def call(host: PyinfraHost) -> T | FindingError:
-        given = host.host_data.get("docker_container_id")
-        with ctx_host.use(host):
-            try:
-                if connect:
-                    host.connect(show_errors=False, raise_exceptions=True)
-            except Exception as fault:
-                return FindingError(unreachable(str(fault)))
-            try:
-                return visit(Connection(host, inventory))
-            except Exception as fault:
-                return FindingError(*findings_in(fault))
-            finally:
-                gevent.spawn(_leave, host, given).join(30)
-
-    context = copy_context()  # a new greenlet would not see the command's `Memo`
-    results = state.pool.map(lambda host: context.copy().run(call, host), chosen)
-    return dict(zip((host.name for host in chosen), results, strict=True))
-
-
-def _leave(host: PyinfraHost, given: str | None) -> None:
-    """Disconnect, and leave any container as it was found. `given` is one that the data named.
-
-    pyinfra would save the container as a new image, and then delete it.
-    """
-    connector: Any = host.connector
-    program = getattr(connector, "docker_cmd", None)
-    if not program or not host.connected:
-        host.disconnect()
-    elif hasattr(connector, "ssh"):
-        if not given:  # it was made from an image for this visit
-            made = QuoteString(host.host_data["docker_container_id"])
-            connector.ssh.run_shell_command(StringCommand(program, "rm", "-f", made))
-        connector.ssh.disconnect()
-    elif not connector.no_stop:
-        was_stopped = connector.container_id == connector.data["docker_identifier"]
-        action = ("stop",) if was_stopped else ("rm", "-f")
-        command = StringCommand(program, *action, QuoteString(connector.container_id))
-        connector.local.run_shell_command(command)
 
 
 def unreachable(reason: str = "") -> Finding:

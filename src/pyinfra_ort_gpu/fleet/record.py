@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..model.findings import FindingError, error
+from ..model.findings import Finding, FindingError, error
 from ..model.stack import Spec
 from ..settings.values import controller_path
 from ..support.local import write_whole
@@ -58,23 +58,38 @@ def _stack_json(stack: StackOutcome) -> dict[str, Any]:
     }
 
 
+def report_path(value: object, folder: Path) -> list[Path]:
+    """List the file that a value of `ort_report` names. None, or a bad value, names no file."""
+    try:
+        return [controller_path(value, folder)]
+    except ValueError:
+        return []
+
+
 class ReportFiles:
     """The files that a run's hosts name in `ort_report`. Each gets the whole run."""
 
     def __init__(self) -> None:
         self.paths: list[Path] = []
 
-    def claim(self, values: Iterable[object]) -> None:
+    def claim(self, paths: Iterable[Path]) -> None:
         """Empty these reports, so that a run that is cut off leaves no earlier run's success.
 
-        Raises FindingError for a file that cannot be written, or that holds something else.
+        Raises FindingError for a file that cannot be written, or that holds something else. The
+        other files are emptied all the same.
         """
-        for value in values:
-            with suppress(ValueError):  # no value, or one that the settings refuse
-                if (path := controller_path(value)) not in self.paths:
-                    _require_report(path)
-                    _write(path, run_json({}, dry=False))
-                    self.paths.append(path)
+        findings: list[Finding] = []
+        for path in paths:
+            if path in self.paths:
+                continue
+            try:
+                _require_report(path)
+                _write(path, run_json({}, dry=False))
+                self.paths.append(path)
+            except FindingError as refusal:
+                findings += refusal.findings
+        if findings:
+            raise FindingError(*findings)
 
     def write(self, report: Mapping[str, Any]) -> None:
         for path in self.paths:
@@ -85,11 +100,18 @@ def _require_report(path: Path) -> None:
     if not os.path.exists(path):
         return
     if path.is_file():
-        with suppress(OSError, ValueError, KeyError, TypeError), path.open("rb") as stream:
-            if not stream.peek() or isinstance(json.load(stream)["hosts"], list):
+        with suppress(OSError, ValueError, RecursionError), path.open("rb") as stream:
+            if not stream.peek() or _is_report(json.load(stream)):
                 return
     message = f"ort_report names {path}, which exists and is no report. It is left alone."
     raise FindingError(error("bad-setting", message, "Name another file, or delete that one."))
+
+
+def _is_report(content: object) -> bool:
+    """Say whether JSON has just the fields of a deploy's report, or of a rollout's."""
+    fields = {"ok", "dry", "hosts", "findings"}
+    rollout_fields = fields | {"batches", "halted", "untouched", "undo"}
+    return isinstance(content, dict) and set(content) in (fields, rollout_fields)
 
 
 def _write(path: Path, report: Mapping[str, Any]) -> None:

@@ -6,16 +6,16 @@ One operation holds all of a host's work, so that no host waits for a slower one
 import atexit
 import os
 import traceback
-from collections.abc import Callable, Generator, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TypeVar
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeVar
 
 import click
-from pyinfra.api import operation
+from pyinfra.api import deploy, operation
 
-from ..model.findings import FindingError, error, findings_in
+from ..model.findings import error, findings_in
 from ..model.host import Host
 from ..remote.connection import Remote, survey
 from ..resolve import Plan
@@ -23,13 +23,15 @@ from ..settings import HostSettings
 from ..support.once import Memo
 from ..support.secrets import learn
 from ..support.text import shown
-from ..support.wording import finding_lines
 from ..verify.outcome import HostOutcome, forecast
 from . import engine
-from .record import ReportFiles, run_json
+from .command_line import command_line, in_pyinfra_command
+from .exit_status import exiting_on_failure, mend_exit_status
+from .record import ReportFiles, report_path, run_json
 from .report import error_lines, merged, plan_lines, summary
 
 T = TypeVar("T")
+Deploy = Callable[..., engine.Operation]
 _NOT_RUN = error(
     "unfinished",
     "The run ended before this host's plan was carried out.",
@@ -51,6 +53,7 @@ class Run(engine.RunPart):
         self.calls: dict[str, list[_Call]] = {}
         self.memo = Memo()
         self.reports = ReportFiles()
+        self.fleet_reports: list[Path] | None = None
         with self.memo.active():
             learn(os.environ)
 
@@ -62,10 +65,14 @@ class Run(engine.RunPart):
         except Exception as fault:
             return HostOutcome(host_findings=findings_in(fault))
 
-    @cached_property
-    def named_reports(self) -> list[object]:
-        """Each value of `ort_report` in the inventory, also of hosts that were not reached."""
-        return list({repr(v): v for v in engine.data_of_fleet("ort_report").values()}.values())
+    def claim_reports(self, connection: engine.Connection, keywords: Mapping[str, object]) -> None:
+        """Empty each `ort_report`: this call's, and those of all hosts, whether reached or not."""
+        if self.fleet_reports is None:
+            self.fleet_reports = engine.report_paths(connection.host.state)
+        self.reports.claim(self.fleet_reports)
+        if not command_line().names_function:  # otherwise it was typed, and is among those
+            own = {**connection.host.data.override_datas, **keywords}.get("ort_report")
+            self.reports.claim(report_path(own, connection.files.folder))
 
     def outcomes(self, connection: engine.Connection) -> dict[str, HostOutcome]:
         outcomes = {}
@@ -78,7 +85,7 @@ class Run(engine.RunPart):
 
     def write_reports(self, connection: engine.Connection) -> None:
         """Write `ort_report`. Unless the run is dry, a plan that was not carried out is no pass."""
-        outcomes, dry = self.outcomes(connection), engine.is_dry_run()
+        outcomes, dry = self.outcomes(connection), command_line().dry
         for name, outcome in outcomes.items():
             waiting = any(not (call.acted or call.skipped) for call in self.calls.get(name, ()))
             if waiting and outcome.ok and not dry:
@@ -91,7 +98,7 @@ class Run(engine.RunPart):
             if outcomes := self.outcomes(connection):
                 lines = [f"    {line}".rstrip() for line in summary(outcomes)]
                 click.echo("\n".join(["\n--> ONNX Runtime:", *lines]), err=True)
-            with _exiting_on_failure():
+            with exiting_on_failure():
                 self.write_reports(connection)
 
 
@@ -101,7 +108,7 @@ class _Call:
     def __init__(self, run: Run, job: Job, keywords: Mapping[str, object]) -> None:
         self.run, self.job, self.keywords = run, job, keywords
         self.connection = engine.Connection.current()
-        self.deploy = _calling_file()
+        self.deploy = _calling_file(self.connection.files.folder)
         self.result: engine.Operation | None = None
         self.outcome = HostOutcome()
         self.acted = False
@@ -135,7 +142,7 @@ class _Call:
         self._record(
             self.run.guarded(lambda: self.job.act(connection, plan)) if plan else self.outcome
         )
-        if self.run.reports.paths and not engine.in_pyinfra_command():  # no exit will write them
+        if self.run.reports.paths and not in_pyinfra_command():  # no exit will write them
             with self.run.memo.active():
                 self.run.write_reports(connection)
         if self.outcome.changed or not self.outcome.ok:
@@ -146,7 +153,7 @@ class _Call:
 
     def _planned(self) -> Plan | None:
         def plan() -> Plan:
-            self.run.reports.claim([*self.run.named_reports, self.keywords.get("ort_report")])
+            self.run.claim_reports(self.connection, self.keywords)
             settings = self.connection.settings(self.keywords, self.deploy)
             return self.job.plan(survey(self.connection, settings), settings)
 
@@ -167,12 +174,28 @@ class _Call:
         self.connection.count_as_failed(any(call.fails_host for call in calls))
 
 
+def fleet_deploy(name: str) -> Callable[[Deploy], Deploy]:
+    """Do as pyinfra's `@deploy`, but first give the host its fleet's data, such as `_sudo`."""
+
+    def decorate(function: Deploy) -> Deploy:
+        decorated = deploy(name)(function)
+
+        @wraps(decorated)
+        def call(**keywords: Any) -> Any:
+            engine.prepare_current_host()
+            return decorated(**keywords)
+
+        return call
+
+    return decorate
+
+
 def run_job(job: Job, keywords: Mapping[str, object]) -> engine.Operation:
     """Plan a job for the current host, and add the operation that carries it out."""
     connection = engine.Connection.current()
     run = connection.attached(Run)
-    if engine.in_pyinfra_command() and not run.calls:
-        engine.exit_on_interrupt()
+    if in_pyinfra_command() and not run.calls:
+        mend_exit_status()
         atexit.register(run.finish, connection)
     with run.memo.active():
         call = _Call(run, job, keywords)
@@ -180,43 +203,17 @@ def run_job(job: Job, keywords: Mapping[str, object]) -> engine.Operation:
     return call.result
 
 
-def mend_exit_status() -> None:
-    """Fail a run that reaches no host, and write its `ort_report`. Call it in config.py."""
-
-    def report() -> None:
-        if engine.reached_no_host():
-            named, reports = engine.data_of_fleet("ort_report"), ReportFiles()
-            lost = HostOutcome(host_findings=(engine.unreachable(),))
-            with Memo().active(), _exiting_on_failure():
-                reports.claim(named.values())
-                reports.write(run_json(dict.fromkeys(named, lost), engine.is_dry_run()))
-
-    engine.mend_exit_status()
-    if engine.in_pyinfra_command():
-        atexit.register(report)
-
-
-@contextmanager
-def _exiting_on_failure() -> Iterator[None]:
-    """Fail the process even while it exits, when an exception no longer changes its status."""
-    try:
-        yield
-    except FindingError as failure:
-        click.echo("\n".join(finding_lines(failure.findings[0])), err=True)
-        os._exit(1)
-
-
 @operation()
 def _perform(call: _Call) -> Generator[engine.Report, None, None]:
     yield from call.commands()
 
 
-def _calling_file() -> str:
-    """Name the user's file that calls the deploy. pyinfra's command line can call it too."""
+def _calling_file(fleet: Path) -> str:
+    """Name the user's file that calls the deploy, from the fleet's folder. There may be none."""
     for frame, _ in traceback.walk_stack(None):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package in ("gevent", "click"):
             break
         if package not in ("pyinfra", "pyinfra_cli", "pyinfra_ort_gpu"):
-            return os.path.relpath(frame.f_code.co_filename)
-    return "pyinfra's command line"
+            return os.path.relpath(frame.f_code.co_filename, fleet)
+    return ""

@@ -75,6 +75,9 @@ class OriginRecord(TypedDict):
     keywords: Dict[str, str]  # the settings given as keyword arguments, with digests of the values
     options: Dict[str, str]  # the same for `--data`
     digest: str  # of the settings that shaped the stack
+    # Release 0.1.0 did not write these two.
+    group_data: Dict[str, str]  # the same for `--group-data`
+    overruled: Dict[str, str]  # for each keyword and option, the digest of the inventory's value
 
 
 class Fault(TypedDict):

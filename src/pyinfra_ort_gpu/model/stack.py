@@ -146,10 +146,17 @@ class Watch:
 class Origin:
     """The settings of a run that did not come from its inventory, with digests of their values."""
 
-    deploy: str = ""  # the file that passed the keyword arguments
+    deploy: str = ""  # the file that passed the keyword arguments, from the fleet's folder
     keywords: tuple[tuple[str, str], ...] = ()
-    options: tuple[tuple[str, str], ...] = ()  # given with `--data`
+    options: tuple[tuple[str, str], ...] = ()  # typed on the command line, as with `--data`
     digest: str = ""  # on a host: of all the settings that shaped the stack
+    group_data: tuple[tuple[str, str], ...] = ()  # from a folder that `--group-data` named
+    # For each keyword and option, what the inventory said of it then: a digest, or "" for nothing.
+    overruled: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def keys(self) -> list[str]:
+        return sorted(key for key, _ in (*self.keywords, *self.options, *self.group_data))
 
 
 @dataclass(frozen=True)

@@ -207,6 +207,7 @@ class Install(Site):
 
 
 class Build(Switch, Check, Install):
+    origin: Optional[OriginRecord]
     needs: List[str]
     held: bool
     repair: bool

@@ -62,6 +62,8 @@ def build(job: protocol.Build) -> Outcome:
             pending = stack.pending()
             unproven = bool(job["health"] and pending and pending.undoable and pending.previous)
             with uninterrupted():
+                if job["origin"]:  # a run that is cut off after the switch must not lose this
+                    files.write_json(stack.path("origin.json"), job["origin"])
                 hold = stack.hold() if job["held"] else None
                 stack.switch(number, broken or unproven, hold, undoable=not broken)
                 history.end(stack, outcome["findings"])

@@ -13,7 +13,7 @@ from ..model.host import Host
 from ..model.stack import Lock
 from ..resolve import Plan, StackPlan, Supply, check_host, resolve_stack
 from ..resolve.drift import added_by_hand, changed_by_hand, guarded, is_held, would_be_lost
-from ..resolve.origin import with_origin
+from ..resolve.origin import refuse_dropping
 from ..resolve.pythons import admits
 from ..resolve.system import plan_system
 from ..resolve.watch import is_due, watch_words
@@ -36,7 +36,8 @@ def plan_host(
     if has_error(findings):
         return Plan(host, settings, (), tuple(findings))
     planner = _Planner(host, settings, thorough, use_locks)
-    stacks = tuple(with_origin(guarded(planner.plan(stack)), settings) for stack in settings.chosen)
+    plans = (guarded(planner.plan(stack)) for stack in settings.chosen)
+    stacks = tuple(refuse_dropping(host, plan, settings) for plan in plans)
     watches = tuple(watch_words(stack.settings) for stack in stacks if is_due(stack))
     return plan_system(Plan(host, settings, stacks, tuple(findings), watches=watches))
 
@@ -52,7 +53,13 @@ def local_supply(host: Host, settings: StackSettings, locks: Sequence[LockFile] 
     if settings.requirements or settings.extras:
         from .requirements import read_application
 
-        read = partial(read_application, settings.requirements, host.arch, extras=settings.extras)
+        read = partial(
+            read_application,
+            settings.requirements,
+            host.arch,
+            extras=settings.extras,
+            folder=settings.requirements_folder,
+        )
         guess = _likely_python(host, settings)
         minors = sorted(range(6, 30), key=lambda number: abs(number - guess.minor))
         near = (Version(f"3.{number}") for number in minors)

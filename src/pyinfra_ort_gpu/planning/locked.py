@@ -27,7 +27,19 @@ _read_once = once(read_folder)
 
 
 def lock_folder(settings: HostSettings) -> Path:
-    return settings.locks or Path("locks").absolute()
+    return settings.locks or (settings.folder or Path.cwd()) / "locks"
+
+
+def _refuse_misplaced_locks(settings: HostSettings) -> None:
+    """Refuse to pass over locks in the working folder that may be this inventory's."""
+    here, folder = Path.cwd() / "locks", lock_folder(settings)
+    if here == folder or not settings.inventory:
+        return
+    owners = (file.other_owner(Path(settings.inventory)) for file in _read_once(here))
+    if any(not owner or owner.suffix != ".py" for owner in owners):
+        message = f"There are locks in {here}, but this inventory's belong in {folder}."
+        remedy = "Move them there, or name their folder in ort_locks."
+        raise FindingError(error("bad-setting", message, remedy))
 
 
 def lock_files(settings: HostSettings) -> tuple[list[LockFile], list[Finding]]:
@@ -47,6 +59,8 @@ def lock_files(settings: HostSettings) -> tuple[list[LockFile], list[Finding]]:
         message = f"ort_locks names {folder}, which holds no lock file."
         remedy = "Correct the path, or run `ort-gpu lock`."
         raise FindingError(error("bad-setting", message, remedy))
+    elif not settings.locks and not files:
+        _refuse_misplaced_locks(settings)
     elif not settings.locks and settings.inventory:
         # Nobody named this folder. Locks for described hosts are meant for any inventory.
         owners = (file.other_owner(Path(settings.inventory)) for file in files)

@@ -38,10 +38,14 @@ _Pin = tuple[Requirement, list[str]]  # of ONNX Runtime, with its hashes
 
 @once
 def read_application(
-    given: tuple[str, ...] | Path, arch: str, python: Version, extras: tuple[str, ...] = ()
+    given: tuple[str, ...] | Path,
+    arch: str,
+    python: Version,
+    extras: tuple[str, ...] = (),
+    folder: Path | None = None,
 ) -> Application:
     """Read the requirements. `arch` and `python` decide the markers on a pin of ONNX Runtime."""
-    application, hashes_of_pins = _read(given, extras)
+    application, hashes_of_pins = _read(given, extras, folder)
     pins = [pin for pin, _ in hashes_of_pins]
     applying = [pin for pin in pins if _applies(pin, arch, python)]
     # The plan may yet choose another Python, so the hashes for all of them are kept.
@@ -74,9 +78,11 @@ def _applies(pin: Requirement, arch: str, python: Version) -> bool:
 
 
 @once
-def _read(given: tuple[str, ...] | Path, extras: tuple[str, ...]) -> tuple[Application, list[_Pin]]:
+def _read(
+    given: tuple[str, ...] | Path, extras: tuple[str, ...], folder: Path | None
+) -> tuple[Application, list[_Pin]]:
     """Return the application without ONNX Runtime, and its pins of that."""
-    project = read_project(given, extras)
+    project = read_project(given, extras, folder)
     reader, collected = LineReader(), _Collected()
     for text, is_constraint in ((project.lines, False), (project.constraints, True)):
         for line in reader.read("\n".join(text), project.folder, is_constraint):

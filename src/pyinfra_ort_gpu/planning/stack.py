@@ -119,7 +119,13 @@ class StackPlanner:
         """Pose the application's question for one Python, if a stack can have that Python."""
         # The pins of ONNX Runtime may have markers, which were read for a guess of the Python.
         settings = self.settings
-        own = read_application(settings.requirements, self.host.arch, python, settings.extras)
+        own = read_application(
+            settings.requirements,
+            self.host.arch,
+            python,
+            settings.extras,
+            settings.requirements_folder,
+        )
         application = replace(supply.application, ort=own.ort, cpu=own.cpu, gpu=own.gpu)
         for each in (application, *([supply.application] if python == first else [])):
             supply = replace(supply, application=each, python=python)

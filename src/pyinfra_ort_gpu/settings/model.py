@@ -25,14 +25,46 @@ Shapes = Literal["pin", "content", None]
 
 @dataclass(frozen=True)
 class Setting:
-    read: Callable[[object], object]  # raises ValueError with what it takes instead
+    read: Callable[..., object]  # raises ValueError with what it takes instead
     default: Any
     meaning: str
     shapes: Shapes
+    lasting: bool  # false for an option of one run, which the next run is free to leave out
+    has_paths: bool = False  # `read` also takes the folder from which relative paths start
 
 
-def setting(read: Callable[[object], object], default: T, meaning: str, shapes: Shapes = None) -> T:
-    return field(default=default, metadata={"setting": Setting(read, default, meaning, shapes)})
+def setting(
+    read: Callable[[object], object],
+    default: T,
+    meaning: str,
+    shapes: Shapes = None,
+    lasting: bool = True,
+) -> T:
+    declaration = Setting(read, default, meaning, shapes, lasting)
+    return field(default=default, metadata={"setting": declaration})
+
+
+def path_setting(
+    read: Callable[[object, Path], object],
+    default: T,
+    meaning: str,
+    shapes: Shapes = None,
+    lasting: bool = True,
+) -> T:
+    """Declare a setting that may name files on the controller."""
+    declaration = Setting(read, default, meaning, shapes, lasting, has_paths=True)
+    return field(default=default, metadata={"setting": declaration})
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where this run's lasting settings come from, for comparison with a stack's `Origin`."""
+
+    inventory: frozenset[tuple[str, str]] = frozenset()  # each key, with a digest of its value
+    explicit: frozenset[str] = frozenset()  # the keys in `--data` and keywords, even as None
+    per_stack: frozenset[tuple[str, str]] = frozenset()  # each stack and key within `ort_stacks`
+    group_data: bool = False  # the run has `--group-data`
+    bare_hosts: bool = False  # the run names its hosts on the command line, not in a file
 
 
 @dataclass(frozen=True)
@@ -40,6 +72,7 @@ class StackSettings:
     """The settings of one stack: its own in `ort_stacks`, or else those given for all."""
 
     name: str = "default"
+    requirements_folder: Path | None = None  # where the paths in a list of requirements start
 
     version: Wanted = setting(values.ort_version, Wanted(), "The ONNX Runtime release", "pin")
     cuda: Wanted = setting(values.cuda_version, Wanted(), "The CUDA version", "pin")
@@ -50,27 +83,29 @@ class StackSettings:
     )
     cuda_home: str | None = setting(values.host_path, None, "The host's toolkit to use", "pin")
     cuda_toolkit: bool = setting(flag, False, "Install the whole toolkit")
-    upgrade: bool = setting(flag, False, "Move to the best fit")
-    wheel: str | None = setting(values.wheel, None, "Your own wheel", "content")
-    index_url: str | None = setting(values.url_or_folder, None, "A package index")
+    upgrade: bool = setting(flag, False, "Move to the best fit", lasting=False)
+    wheel: str | None = path_setting(values.wheel, None, "Your own wheel", "content")
+    index_url: str | None = path_setting(values.url_or_folder, None, "A package index")
 
     build: bool = setting(flag, False, "Build from source", "content")
-    build_source: BuildSource | None = setting(
+    build_source: BuildSource | None = path_setting(
         sources.build_source, None, "The source to build", "content"
     )
     build_options: tuple[str, ...] = setting(
         sources.build_options, (), "Further CMake definitions", "content"
     )
-    build_jobs: int | None = setting(count, None, "Compilers at once")
-    build_timeout: int = setting(count, 86400, "Seconds that a run waits for a build")
-    c_api: bool | Headers = setting(sources.c_api, False, "The C library and headers", "pin")
+    build_jobs: int | None = setting(count, None, "Compilers at once", lasting=False)
+    build_timeout: int = setting(
+        count, 86400, "Seconds that a run waits for a build", lasting=False
+    )
+    c_api: bool | Headers = path_setting(sources.c_api, False, "The C library and headers", "pin")
     tensorrt: bool | str = setting(sources.tensorrt, False, "TensorRT", "pin")
 
     gpus: tuple[str, ...] = setting(values.gpus, (), "The GPUs that the stack must serve")
-    require_gpu: bool = setting(flag, True, "False allows a host with no GPU")
+    require_gpu: bool = setting(flag, True, "False allows a host with no GPU", lasting=False)
     assume: Assumed | None = setting(values.assumed, None, "What to plan for on such a host")
 
-    requirements: tuple[str, ...] | Path = setting(
+    requirements: tuple[str, ...] | Path = path_setting(
         values.requirements, (), "The application's packages", "content"
     )
     extras: tuple[str, ...] = setting(
@@ -83,13 +118,15 @@ class StackSettings:
     keep: int = setting(count, 2, "How many generations to keep")
 
     verify: Literal["always", "changed"] = setting(
-        one_of("always", "changed"), "always", "When to run the inference"
+        one_of("always", "changed"), "always", "When to run the inference", lasting=False
     )
-    verify_timeout: int | None = setting(count, None, "Seconds for the inference")
-    model: tuple[UserModel, ...] = setting(models, (), "Your ONNX models")
+    verify_timeout: int | None = setting(count, None, "Seconds for the inference", lasting=False)
+    model: tuple[UserModel, ...] = path_setting(models, (), "Your ONNX models")
     check: str | None = setting(values.text, None, "A shell command that must pass before a switch")
     health: str | None = setting(values.text, None, "A shell command that must pass after a switch")
-    health_timeout: int = setting(count, 60, "Seconds within which `ort_health` must pass")
+    health_timeout: int = setting(
+        count, 60, "Seconds within which `ort_health` must pass", lasting=False
+    )
     watch: int = setting(values.period, False, "How often the host verifies the stack by itself")
     metrics: str | None = setting(values.metrics_file, None, "A file on the host for Prometheus")
 
@@ -109,32 +146,51 @@ class HostSettings:
 
     stacks: tuple[StackSettings, ...] = (StackSettings(),)
     shared: StackSettings = StackSettings()  # what is given beside ort_stacks
-    given: frozenset[tuple[str, str]] = frozenset()  # each key, and a digest of its value
-    origin: Origin = Origin()
+    sources: Sources = Sources()
+    origin: Origin = Origin()  # the settings that did not come from the inventory
+    folder: Path | None = None  # the fleet's; None stands for the working folder
     inventory: str | None = None  # as the command line names it, if there is one
     locking: bool = False  # the run writes lock files, so there need be none yet
     history: bool = False  # the survey also reads each stack's history
 
-    stack: tuple[str, ...] = setting(values.stack_names, (), "Limit this run to these stacks")
-    undo: tuple[tuple[str, str, str], ...] = setting(
-        values.switches, (), "Limit a rollback to the switches of one rollout"
+    stack: tuple[str, ...] = setting(
+        values.stack_names, (), "Limit this run to these stacks", lasting=False
     )
-    prefix: str | None = setting(values.host_path, None, "Where stacks live")
+    undo: tuple[tuple[str, str, str], ...] = setting(
+        values.switches, (), "Limit a rollback to the switches of one rollout", lasting=False
+    )
+    prefix: str | None = setting(values.host_path, None, "Where stacks live", lasting=False)
     ld_so: str = setting(values.stack_name, "isolated", "What the loader's global cache holds")
     repo_url: str | None = setting(values.url, None, "A mirror of NVIDIA's package repository")
     repo_fingerprint: str | None = setting(values.fingerprint, None, "That mirror's key")
-    driver: str | None = setting(values.driver_branch, None, "The branch for the driver deploy")
-    driver_module: str | None = setting(one_of("open", "proprietary"), None, "The kernel module")
-    driver_reboot: bool = setting(flag, False, "Let the driver deploy reboot the host")
-    wheel_mirror: str | None = setting(values.url_or_folder, None, "Files that no index has")
-    proxy: str | None = setting(values.url, None, "The proxy through which hosts download")
-    download: str = setting(one_of("hosts", "controller"), "hosts", "Who downloads the wheels")
-    locks: Path | None = setting(values.controller_path, None, "The folder of lock files")
-    bundle: Path | None = setting(values.controller_folder, None, "An offline bundle's folder")
-    report: Path | None = setting(values.controller_path, None, "A file for the run's outcome")
-    timeout: int = setting(count, 3600, "Seconds for one step")
-    response_timeout: int = setting(count, 60, "Seconds of silence")
-    lock_timeout: int = setting(count, 600, "Seconds to wait for another run")
+    driver: str | None = setting(
+        values.driver_branch, None, "The branch for the driver deploy", lasting=False
+    )
+    driver_module: str | None = setting(
+        one_of("open", "proprietary"), None, "The kernel module", lasting=False
+    )
+    driver_reboot: bool = setting(
+        flag, False, "Let the driver deploy reboot the host", lasting=False
+    )
+    wheel_mirror: str | None = path_setting(
+        values.url_or_folder, None, "Files that no index has", lasting=False
+    )
+    proxy: str | None = setting(
+        values.url, None, "The proxy through which hosts download", lasting=False
+    )
+    download: str = setting(
+        one_of("hosts", "controller"), "hosts", "Who downloads the wheels", lasting=False
+    )
+    locks: Path | None = path_setting(values.controller_path, None, "The folder of lock files")
+    bundle: Path | None = path_setting(
+        values.controller_folder, None, "An offline bundle's folder", lasting=False
+    )
+    report: Path | None = path_setting(
+        values.controller_path, None, "A file for the run's outcome", lasting=False
+    )
+    timeout: int = setting(count, 3600, "Seconds for one step", lasting=False)
+    response_timeout: int = setting(count, 60, "Seconds of silence", lasting=False)
+    lock_timeout: int = setting(count, 600, "Seconds to wait for another run", lasting=False)
 
     @property
     def chosen(self) -> tuple[StackSettings, ...]:

@@ -29,8 +29,9 @@ class UserModel:
     weights: tuple[str, ...] = ()  # the files beside `path` that hold its external data
 
 
-def models(value: object) -> tuple[UserModel, ...]:
-    found = list(map(_model, value if isinstance(value, list | tuple) else [value]))
+def models(value: object, folder: Path) -> tuple[UserModel, ...]:
+    entries = value if isinstance(value, list | tuple) else [value]
+    found = [_model(entry, folder) for entry in entries]
     counts = Counter(model.name for model in found)
     return tuple(
         replace(model, name=f"{model.name} ({number})") if counts[model.name] > 1 else model
@@ -38,7 +39,7 @@ def models(value: object) -> tuple[UserModel, ...]:
     )
 
 
-def _model(entry: object) -> UserModel:
+def _model(entry: object, folder: Path) -> UserModel:
     given = entry if isinstance(entry, Mapping) else {"path": entry}
     given = {key: value for key, value in given.items() if value is not None}
     if set(given) - set(_KEYS) or ("path" in given) == ("host_path" in given):
@@ -47,7 +48,7 @@ def _model(entry: object) -> UserModel:
             + ", ".join(_KEYS[2:])
         )
     numbers = {key: _number(key, given[key]) for key in _KEYS[3:] if key in given}
-    inputs = values.controller_file(given["inputs"]) if "inputs" in given else None
+    inputs = values.controller_file(given["inputs"], folder) if "inputs" in given else None
     if inputs and not zipfile.is_zipfile(inputs):
         raise ValueError(f"inputs in an .npz file, as numpy.savez writes; {inputs} is none")
     model = UserModel("", None, None, inputs, numbers.get("tolerance", UserModel.tolerance))
@@ -57,7 +58,7 @@ def _model(entry: object) -> UserModel:
         if not place.startswith(("/", "~/")):
             raise ValueError("a host_path that starts with / or ~/")
         return replace(model, name=PurePosixPath(place).name, host_path=place)
-    path = values.controller_file(given["path"])
+    path = values.controller_file(given["path"], folder)
     return replace(model, name=path.name, path=path, weights=_weights(path))
 
 

@@ -1,8 +1,10 @@
 """Host data to settings, with every mistake reported at once."""
 
 import hashlib
+import os
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 from ..model.findings import Finding, FindingError, error
@@ -10,61 +12,115 @@ from ..model.stack import Origin
 from ..support.limits import excess
 from ..support.secrets import hide, learn, redact
 from . import values
-from .model import HOST_SETTINGS, STACK_SETTINGS, HostSettings, Setting, StackSettings
+from .folder import fleet_folder
+from .model import HOST_SETTINGS, STACK_SETTINGS, HostSettings, Setting, Sources, StackSettings
 
 STACK_KEYS = {f"ort_{name}": each for name, each in STACK_SETTINGS.items()}
 HOST_KEYS = {f"ort_{name}": each for name, each in HOST_SETTINGS.items()}
 KEYS = ("ort_stacks", *STACK_KEYS, *HOST_KEYS)
-_SHAPING = ("ort_stacks", *(key for key, each in STACK_KEYS.items() if each.shapes))
-_LASTING = {"ort_stacks", *STACK_KEYS} - {"ort_upgrade"}
+_LASTING = {"ort_stacks", *(key for key, each in (STACK_KEYS | HOST_KEYS).items() if each.lasting)}
 
 
 def parse_settings(
     data: Mapping[str, object],
-    options: Collection[str] = (),
+    options: Mapping[str, object] = {},
     keywords: Mapping[str, object] = {},
+    *,
     deploy: str = "",
+    inventory: str | None = None,
+    group_data: Collection[str] | None = None,
 ) -> HostSettings:
-    """Check and type the `ort_*` keys of a host's data. A value of None means the default.
+    """Check and type a host's `ort_*` settings. A value of None means the default.
 
-    `options` are the keys that came from `--data`. `keywords` outrank the data, and are the
-    keyword arguments of a call in the file `deploy`.
+    `data` comes from the inventory, which the command line names as `inventory`. `options` were
+    typed on the command line, and outrank it. `keywords` were passed in the file `deploy`, and
+    outrank both. `group_data` lists the keys of `data` that came from `--group-data`, if the run
+    has that option.
+
+    Relative paths start from the fleet's folder, and those in `options` from the working folder.
     """
-    given = {key: value for key, value in {**data, **keywords}.items() if key.startswith("ort_")}
-    learn([data, keywords])
+    learn([data, options, keywords])
+    options = {key: value for key, value in options.items() if key not in keywords}
+    given = {**data, **options, **keywords}
+    given = {key: value for key, value in given.items() if key.startswith("ort_")}
     if excessive := [f"{key} is {past}." for key in given if (past := excess(given[key]))]:
         raise FindingError(*(error("bad-setting", m, "Give a smaller value.") for m in excessive))
-    digests = sorted((key, _digest(value)) for key, value in given.items() if key in _LASTING)
-    origin = Origin(
-        deploy,
-        tuple(pair for pair in digests if pair[0] in keywords),
-        tuple(pair for pair in digests if pair[0] in {*options} & {*_SHAPING} - {*keywords}),
-    )
+    folder = fleet_folder(inventory)
+    starts = {key: Path.cwd() if key in options else folder for key in KEYS}
     problems = [_unknown(key, KEYS, "") for key in given if key not in KEYS]
-    shared = _read(given, STACK_KEYS, "", problems)
-    host = _read(given, HOST_KEYS, "", problems)
-    stacks = _stacks(given.get("ort_stacks"), shared, problems)
+    shared = _read(given, STACK_KEYS, starts, "", problems)
+    host = _read(given, HOST_KEYS, starts, "", problems)
+    stacks = _stacks(given.get("ort_stacks"), shared, starts["ort_stacks"], problems)
 
     if host.get("ld_so", "isolated") not in ("isolated", "strict", *stacks):
         choices = ", ".join(("isolated", "strict", *stacks))
         problems.append(_wrong("ort_ld_so", host["ld_so"], f"one of {choices}"))
     if problems:
         raise FindingError(*problems)
+    sources = Sources(
+        inventory=frozenset(_digests(data).items()),
+        explicit=frozenset({*options, *keywords}),
+        per_stack=_keys_per_stack(given.get("ort_stacks")),
+        group_data=group_data is not None,
+        bare_hosts=inventory is not None and not os.path.isfile(inventory),
+    )
     return HostSettings(
         stacks=tuple(StackSettings(name, **own) for name, own in stacks.items()),
         shared=StackSettings(**shared),
-        given=frozenset(digests),
-        origin=origin,
+        sources=sources,
+        origin=_origin(data, options, keywords, deploy, group_data or ()),
+        folder=folder,
+        inventory=inventory,
         **host,
     )
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(redact(repr(value)).encode()).hexdigest()[:16]
+def _origin(
+    data: Mapping[str, object],
+    options: Mapping[str, object],
+    keywords: Mapping[str, object],
+    deploy: str,
+    group_data: Collection[str],
+) -> Origin:
+    """Describe the settings that a run with the inventory alone would lack."""
+    inventory = _digests({key: value for key, value in data.items() if key not in group_data})
+
+    def beyond_inventory(source: Mapping[str, object]) -> tuple[tuple[str, str], ...]:
+        return tuple(sorted(_digests(source).items() - inventory.items()))
+
+    further = {key: data[key] for key in group_data if key not in options and key not in keywords}
+    keys = sorted(dict(beyond_inventory({**options, **keywords})))
+    return Origin(
+        deploy,
+        keywords=beyond_inventory(keywords),
+        options=beyond_inventory(options),
+        group_data=beyond_inventory(further),
+        overruled=tuple((key, inventory.get(key, "")) for key in keys),
+    )
+
+
+def _digests(given: Mapping[str, object]) -> dict[str, str]:
+    """Digest the value of each lasting setting, without any password in it. Hosts store these."""
+    return {
+        key: hashlib.sha256(redact(repr(value)).encode()).hexdigest()[:16]
+        for key, value in given.items()
+        if key in _LASTING and value is not None
+    }
+
+
+def _keys_per_stack(stacks: Any) -> frozenset[tuple[str, str]]:
+    """List the stack and the key of each setting within a valid `ort_stacks`."""
+    named = (stacks or {}).items()
+    return frozenset((str(name), _full_key(key)) for name, own in named for key in own or ())
+
+
+def _full_key(key: object) -> str:
+    """Within `ort_stacks`, "version" stands for "ort_version"."""
+    return f"ort_{str(key).removeprefix('ort_')}"
 
 
 def _stacks(
-    given: object, shared: dict[str, Any], problems: list[Finding]
+    given: object, shared: dict[str, Any], start: Path, problems: list[Finding]
 ) -> dict[str, dict[str, Any]]:
     if given is None:
         return {"default": shared}
@@ -83,28 +139,37 @@ def _stacks(
         if not isinstance(own, Mapping | None):
             problems.append(_wrong(f"the settings{where}", own, f"a mapping, as in {example}"))
             continue
-        own = {f"ort_{str(key).removeprefix('ort_')}": value for key, value in (own or {}).items()}
+        own = {_full_key(key): value for key, value in (own or {}).items()}
         problems += [
             _unknown(key, tuple(STACK_KEYS), where) for key in own if key not in STACK_KEYS
         ]
         inherited = {key: value for key, value in shared.items() if f"ort_{key}" not in own}
-        stacks[name] = inherited | _read(own, STACK_KEYS, where, problems)
+        starts = dict.fromkeys(own, start)
+        stacks[name] = inherited | _read(own, STACK_KEYS, starts, where, problems)
     return stacks
 
 
 def _read(
-    given: Mapping[str, object], readers: Mapping[str, Setting], where: str, problems: list[Finding]
+    given: Mapping[str, object],
+    readers: Mapping[str, Setting],
+    starts: Mapping[str, Path],
+    where: str,
+    problems: list[Finding],
 ) -> dict[str, Any]:
+    """Read the settings that `readers` knows. `starts` says where each one's paths start."""
     read = {}
     for key, value in given.items():
         if key in readers and value is not None:
+            arguments = (value, starts[key]) if readers[key].has_paths else (value,)
             try:
-                read[key.removeprefix("ort_")] = readers[key].read(value)
+                read[key.removeprefix("ort_")] = readers[key].read(*arguments)
             except ValueError as expected:
                 problems.append(_wrong(key + where, value, str(expected)))
             except OSError as fault:
                 expected_path = f"a path that can be read ({fault.strerror})"
                 problems.append(_wrong(key + where, value, expected_path))
+    if read.get("requirements"):
+        read["requirements_folder"] = starts["ort_requirements"]
     return read
 
 

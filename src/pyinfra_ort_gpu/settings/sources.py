@@ -33,10 +33,10 @@ class Headers:
         return sorted(self.folder.rglob("*.h"))
 
 
-def build_source(value: object) -> BuildSource:
+def build_source(value: object, start: Path) -> BuildSource:
     if "://" in values.text(value):
         return BuildSource(values.url(value))
-    folder = values.controller_folder(value)
+    folder = values.controller_folder(value, start)
     try:
         version = find_version(read_text(folder / "VERSION_NUMBER"))
     except OSError:
@@ -57,12 +57,12 @@ def build_options(value: object) -> tuple[str, ...]:
     return tuple(options)
 
 
-def c_api(value: object) -> bool | Headers:
+def c_api(value: object, start: Path) -> bool | Headers:
     if isinstance(value, bool):
         return value
     expected = f"True, False, or a folder on the controller that holds {_MAIN_HEADER}"
     try:
-        top = values.controller_folder(value)
+        top = values.controller_folder(value, start)
         folder = next(top / f for f in _HEADER_FOLDERS if (top / f / _MAIN_HEADER).is_file())
         api = re.search(r"#define ORT_API_VERSION (\d+)", read_text(folder / _MAIN_HEADER))
         digest = hashlib.sha256()

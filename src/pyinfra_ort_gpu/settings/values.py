@@ -131,24 +131,24 @@ def metrics_file(value: object) -> str:
     return path
 
 
-def controller_path(value: object) -> Path:
-    """Read a path on the controller, starting from the folder that pyinfra runs in."""
+def controller_path(value: object, folder: Path) -> Path:
+    """Read a path on the controller. A relative one starts from `folder`."""
     if "://" in text(value):
         raise ValueError("a path on the controller, not a URL")
     try:
-        return Path(text(value)).expanduser().absolute()
+        return folder / Path(text(value)).expanduser()
     except RuntimeError:
         raise ValueError("the path in full; the controller has no such home folder") from None
 
 
-def controller_file(value: object) -> Path:
-    if not (path := controller_path(value)).is_file():
+def controller_file(value: object, folder: Path) -> Path:
+    if not (path := controller_path(value, folder)).is_file():
         raise ValueError(f"a file on the controller; there is none at {path}")
     return path
 
 
-def controller_folder(value: object) -> Path:
-    if not (path := controller_path(value)).is_dir():
+def controller_folder(value: object, folder: Path) -> Path:
+    if not (path := controller_path(value, folder)).is_dir():
         raise ValueError(f"a folder on the controller; there is none at {path}")
     return path
 
@@ -165,17 +165,17 @@ def url(value: object) -> str:
     return address
 
 
-def url_or_folder(value: object) -> str:
+def url_or_folder(value: object, folder: Path) -> str:
     address = text(value)
     if address.startswith("file://"):
         return address
-    return url(address) if "://" in address else controller_folder(address).as_uri()
+    return url(address) if "://" in address else controller_folder(address, folder).as_uri()
 
 
-def wheel(value: object) -> str:
+def wheel(value: object, folder: Path) -> str:
     """Read a file on the controller, or a URL that ends in its hash."""
     if "://" not in text(value):
-        return str(controller_file(value))
+        return str(controller_file(value, folder))
     if not re.search(r"#sha256=[0-9a-fA-F]{64}$", url(value)):
         raise ValueError("a file, or a URL that ends in #sha256=HASH")
     # Manifests and locks record this URL without its login, which these would hide from `redact`.
@@ -215,16 +215,26 @@ def _wanted(value: object, known: Iterable[Version]) -> Wanted:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         raise ValueError(expected)
     if isinstance(value, float):
-        # `--data ort_python=3.10` arrives as 3.1.
-        meant = sorted({m for v in known if float(m := f"{v.major}.{v.minor}") == value})
-        if len(meant) > 1:
-            quoted = " or ".join(f'"{version}"' for version in meant)
-            raise ValueError(f"text here, since the number could mean {quoted}; quote it")
-        value = meant[0] if meant else value
+        value = _version_from_number(value, list(known))
     try:
         return Wanted.parse(str(value))
     except ValueError:
         raise ValueError(expected) from None
+
+
+def _version_from_number(number: float, known: list[Version]) -> str:
+    """Return the version that an unquoted number stands for. To Python and YAML, 3.10 is 3.1.
+
+    A version that is somewhat newer than all that are known counts too, since it may be out by now.
+    """
+    newest = max(known)
+    possible = {f"{version.major}.{version.minor}" for version in known}
+    possible |= {f"{newest.major}.{minor}" for minor in range(newest.minor, newest.minor * 3 // 2)}
+    meant = sorted(version for version in possible if float(version) == number)
+    if len(meant) > 1:
+        quoted = " or ".join(f'"{version}"' for version in meant)
+        raise ValueError(f"text here, since the number could mean {quoted}; quote it")
+    return meant[0] if meant else str(number)
 
 
 def gpus(value: object) -> tuple[str, ...]:
@@ -244,10 +254,13 @@ def capability(value: object) -> Version:
 
 
 def driver_version(value: object) -> str:
+    expected = 'a driver version in quotes, such as "580.65.06"'
+    if isinstance(value, float):  # 550.120 would be read as 550.12
+        raise ValueError(expected)
     try:
         Version(str(value))
     except InvalidVersion:
-        raise ValueError('a driver version, such as "580.65.06"') from None
+        raise ValueError(expected) from None
     return str(value)
 
 
@@ -267,13 +280,13 @@ def assumed(value: object) -> Assumed:
     )
 
 
-def requirements(value: object) -> tuple[str, ...] | Path:
+def requirements(value: object, folder: Path) -> tuple[str, ...] | Path:
     expected = 'a list such as ["fastembed"], or a requirements file'
     if isinstance(value, list | tuple):
         if all(isinstance(line, str | os.PathLike) for line in value):
             return tuple(map(text, value))
     elif isinstance(value, str | os.PathLike):
-        if (path := controller_path(value)).is_file():
+        if (path := controller_path(value, folder)).is_file():
             return path
         expected += f"; there is none at {path}"
     raise ValueError(expected)

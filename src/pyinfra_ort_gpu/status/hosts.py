@@ -1,6 +1,6 @@
 """The status of one host."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from ..model.findings import Finding, FindingError, findings_in, has_error, info
 from ..model.host import Host
 from ..remote.connection import Remote, survey
 from ..resolve import check_host
-from ..resolve.origin import unseen_keywords
+from ..resolve.origin import lacks_settings, unseen_settings
 from ..resolve.target import driver_findings
 from ..resolve.upkeep import open_attempts
 from ..settings import HostSettings, parse_settings
@@ -17,11 +17,13 @@ from .model import HostStatus, StackStatus
 from .stacks import managed_stack, unmanaged_stack
 
 
-def visit_host(remote: Remote, data: Mapping[str, object], inventory: str) -> HostStatus:
+def visit_host(
+    remote: Remote, data: Mapping[str, object], read_settings: Callable[[], HostSettings]
+) -> HostStatus:
     """Survey and judge a host with one command. Whatever goes wrong becomes its findings."""
     try:
         try:
-            settings = replace(parse_settings(data), inventory=inventory, history=True)
+            settings = replace(read_settings(), history=True)
         except FindingError as refusal:
             return _misconfigured(remote, data, refusal.findings)
         return assess_host(survey(remote, settings), settings)
@@ -35,13 +37,14 @@ def assess_host(host: Host, settings: HostSettings) -> HostStatus:
     usable = not has_error(findings)
     # A login that may only read the prefix still learns what a deploy would do.
     seen = replace(host, prefix=replace(host.prefix, writable=True))
-    unseen = {stack.name: unseen_keywords(stack, settings) for stack in host.prefix.stacks}
+    installed = host.prefix.stacks
+    lacking = {stack.name: lacks_settings(stack, settings) for stack in installed}
     # Where a deploy file names the stacks, the inventory's stack "default" was never asked for.
-    named_there = any("ort_stacks" in keys for keys in unseen.values())
+    named_there = any("ort_stacks" in unseen_settings(each, settings).keys for each in installed)
     stacks = [
         managed_stack(seen, stack, settings, usable)
         for stack in settings.stacks
-        if not unseen.get(stack.name, named_there and stack.name == "default")
+        if not lacking.get(stack.name, named_there and stack.name == "default")
     ]
     named = {stack.name for stack in stacks}
     stacks += [

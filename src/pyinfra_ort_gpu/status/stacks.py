@@ -20,7 +20,7 @@ from ..resolve.drift import (
     is_held,
     lost_gpu_wheel,
 )
-from ..resolve.origin import told_of_keywords, unseen_keywords, with_origin
+from ..resolve.origin import lacks_settings, refuse_dropping, with_origin_note
 from ..resolve.upkeep import as_installed
 from ..resolve.watch import unwatched
 from ..settings import HostSettings, StackSettings
@@ -56,7 +56,7 @@ def managed_stack(
         return _with(status, locked)
     if locked:
         plan, supply = locked, replace(supply, locked=locked.spec)
-    plan = with_origin(guarded(plan), shared)
+    plan = refuse_dropping(host, guarded(plan), shared)
     if needs_index(plan, supply):
         return replace(status, pending=_UNKNOWN)
     held = plan.installed and is_held(plan.installed, settings, supply)
@@ -82,8 +82,8 @@ def unmanaged_stack(
         plan = resolve_stack(host, *held_to(status.spec, settings, supply))
         findings = tuple(finding for finding in plan.findings if finding.code != "rolled-back")
         status = _planned(status, host, replace(plan, findings=findings), supply)
-    if unseen_keywords(installed, shared):
-        findings = causes_first(told_of_keywords(installed, shared, status.findings))
+    if lacks_settings(installed, shared):
+        findings = with_origin_note(installed, shared, status.findings)
         return replace(status, upgrade=None, findings=findings)
     message = f"Stack {installed.name} is installed, and the settings do not name it."
     remedy = "Add it to ort_stacks; or name it in ort_stack, and run deploys/remove.py."

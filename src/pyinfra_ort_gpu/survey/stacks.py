@@ -95,8 +95,14 @@ def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> Inst
     origin = None
     with suppress(*_DAMAGE):
         record: OriginRecord = json.loads(sections.text("origin", name))
-        pairs = (tuple(record["keywords"].items()), tuple(record["options"].items()))
-        origin = Origin(str(record["deploy"]), *pairs, str(record["digest"]))
+        origin = Origin(
+            deploy=str(record["deploy"]),
+            keywords=tuple(record["keywords"].items()),
+            options=tuple(record["options"].items()),
+            digest=str(record["digest"]),
+            group_data=tuple(record.get("group_data", {}).items()),
+            overruled=tuple(record.get("overruled", {}).items()),
+        )
     distributions = _distributions(sections, name)
     return InstalledStack(
         name=name,

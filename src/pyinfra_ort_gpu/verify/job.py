@@ -14,7 +14,7 @@ from ..onhost.sections import host_circumstances
 from ..remote.agent import Agent, code_digest
 from ..resolve import StackPlan, Target
 from ..resolve.kernels import kernels_for
-from ..resolve.origin import unseen_keywords
+from ..resolve.origin import lacks_settings
 from ..settings import HostSettings, StackSettings
 from ..settings.models import UserModel
 from ..support.local import sha256_file
@@ -126,7 +126,7 @@ def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> str
 def with_unseen_checks(now: str, installed: InstalledStack, settings: HostSettings) -> str:
     """Take the user's checks from the last verdict, if a deploy file's keywords may give them."""
     own = installed.verdict and str(installed.verdict.circumstances).partition("+")[2]
-    unseen = own and unseen_keywords(installed, settings)
+    unseen = own and lacks_settings(installed, settings)
     return f"{now.partition('+')[0]}+{own}" if unseen else now
 
 

@@ -8,11 +8,13 @@ from .model import Project, faults_of, text_of, unknown_extras
 from .pyproject import in_folder, read_pyproject
 
 
-def read_project(given: tuple[str, ...] | Path, extras: tuple[str, ...]) -> Project:
-    """Read `ort_requirements`. A file's name says what kind it is."""
+def read_project(
+    given: tuple[str, ...] | Path, extras: tuple[str, ...], folder: Path | None = None
+) -> Project:
+    """Read `ort_requirements`. A file's name says its kind. A list's paths start from `folder`."""
     if not isinstance(given, Path):
         unknown_extras("a list of requirements", extras, ())
-        return in_folder(Path.cwd(), given)
+        return in_folder(folder or Path.cwd(), given)
     name = given.name.lower()
     if name.endswith((".yml", ".yaml")):
         read = read_environment

@@ -1,0 +1,114 @@
+"""Visits the hosts of an inventory for the `ort-gpu` command, as pyinfra's own command would."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Collection, Sequence
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+import click
+import gevent
+import pyinfra
+from pyinfra.api import Config, State, output
+from pyinfra.api.command import QuoteString, StringCommand
+from pyinfra.api.host import Host as PyinfraHost
+from pyinfra.context import ctx_config, ctx_host, ctx_inventory, ctx_state
+
+from ..model.findings import FindingError, findings_in
+from .engine import Connection, unreachable
+from .fleet_files import FleetFiles, cause_of
+
+T = TypeVar("T")
+
+
+def visit_inventory(
+    inventory: str,
+    visit: Callable[[Connection], T],
+    *,
+    data: dict[str, object],
+    limit: Sequence[str] = (),
+    group_data: Sequence[str] = (),
+    sudo: bool = False,
+    parallel: int | None = None,
+    connect: bool = True,
+    only: Collection[str] = (),
+) -> dict[str, T | FindingError]:
+    """Read an inventory as pyinfra's command does, and call `visit` for all hosts at once.
+
+    Raises ValueError for an inventory that cannot be read, or that leaves no host.
+    """
+    from pyinfra_cli.cli import _apply_inventory_limit
+    from pyinfra_cli.inventory import make_inventory
+    from pyinfra_cli.log import setup_logging
+    from pyinfra_cli.util import exec_file
+
+    output.set_formatter(click.style)
+    if not pyinfra.logger.handlers:
+        setup_logging(logging.WARNING)
+    state, config = State(), Config()
+    state.cwd = os.getcwd()
+    sys.path.append(state.cwd)
+    ctx_state.set(state)
+    ctx_config.set(config)
+    if inventory.endswith(".py") and not os.path.isfile(inventory):
+        raise ValueError(f"there is no file {inventory}")
+    try:
+        if os.path.isfile("config.py"):
+            exec_file(os.path.abspath("config.py"))
+        hosts = make_inventory(inventory, data, state.cwd, group_data)
+    except Exception as fault:
+        raise ValueError(f"cannot read {inventory}: {cause_of(fault)}") from None
+    config.SUDO = sudo or config.SUDO
+    config.PARALLEL = parallel or config.PARALLEL
+    ctx_inventory.set(hosts)
+    state.init(hosts, config, initial_limit=_apply_inventory_limit(hosts, limit))
+    files = FleetFiles(inventory, group_data)
+    state.add_callback_handler(files)
+    files.load(state, limit)
+    chosen = [host for host in hosts if state.is_host_in_limit(host)]
+    chosen = [host for host in chosen if not only or host.name in only]
+    if not chosen:
+        raise ValueError(f"{inventory} has no host{' within --limit' if limit else ''}")
+    if files.problems:
+        raise ValueError(f"{files.problems[0].message} {files.problems[0].remedy}")
+
+    def call(host: PyinfraHost) -> T | FindingError:
+        given = host.host_data.get("docker_container_id")
+        with ctx_host.use(host):
+            try:
+                if connect:
+                    host.connect(show_errors=False, raise_exceptions=True)
+            except Exception as fault:
+                return FindingError(unreachable(str(fault)))
+            try:
+                return visit(Connection(host))
+            except Exception as fault:
+                return FindingError(*findings_in(fault))
+            finally:
+                gevent.spawn(_leave, host, given).join(30)
+
+    context = copy_context()  # a new greenlet would not see the command's `Memo`
+    results = state.pool.map(lambda host: context.copy().run(call, host), chosen)
+    return dict(zip((host.name for host in chosen), results, strict=True))
+
+
+def _leave(host: PyinfraHost, given: str | None) -> None:
+    """Disconnect, and leave any container as it was found. `given` is one that the data named.
+
+    pyinfra would save the container as a new image, and then delete it.
+    """
+    connector: Any = host.connector
+    program = getattr(connector, "docker_cmd", None)
+    if not program or not host.connected:
+        host.disconnect()
+    elif hasattr(connector, "ssh"):
+        if not given:  # it was made from an image for this visit
+            made = QuoteString(host.host_data["docker_container_id"])
+            connector.ssh.run_shell_command(StringCommand(program, "rm", "-f", made))
+        connector.ssh.disconnect()
+    elif not connector.no_stop:
+        was_stopped = connector.container_id == connector.data["docker_identifier"]
+        action = ("stop",) if was_stopped else ("rm", "-f")
+        command = StringCommand(program, *action, QuoteString(connector.container_id))
+        connector.local.run_shell_command(command)
