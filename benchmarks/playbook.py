@@ -10,11 +10,11 @@ from typing import Any
 from benchmarks.measure import Sample, measure
 from lab import LabHost, Repository
 from lab.identities import IDENTITIES
-from pyinfra_ort_gpu.onhost.examine.protocol import TRY
+from pyinfra_ort_gpu.apply.checks.job import checks_for
+from pyinfra_ort_gpu.onhost.doctor.protocol import TRY
+from pyinfra_ort_gpu.plan.choose.model import Target
 from pyinfra_ort_gpu.remote.agent import invocation
-from pyinfra_ort_gpu.resolve import Target
 from pyinfra_ort_gpu.settings import StackSettings
-from pyinfra_ort_gpu.verify.job import checks_for
 
 HERE = Path(__file__).parent
 SITE = "/opt/app/lib/python3.11/site-packages"

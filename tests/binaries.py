@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from elftools.elf.elffile import ELFFile
 from packaging.version import Version
 
-from pyinfra_ort_gpu.onhost import elf
+from pyinfra_ort_gpu.onhost.checks import elf
 
 
 def by_pyelftools(path):

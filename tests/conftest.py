@@ -31,7 +31,7 @@ def has_gpu():
 def pytest_collection_modifyitems(items):
     for item in items:
         # A file's tests share their hosts, and all GPU tests the one GPU, which some of them fill.
-        group = "gpu" if item.get_closest_marker("gpu") else item.path.stem
+        group = "gpu" if item.get_closest_marker("gpu") else item.nodeid.partition(".py")[0]
         item.add_marker(pytest.mark.xdist_group(group))
         if LAB_TESTS in item.path.parents or "lab" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.lab)

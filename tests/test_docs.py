@@ -1,4 +1,4 @@
-"""The docs and the examples stay true. tests/lab/test_manual.py runs those that need hosts."""
+"""The docs and the examples stay true. tests/lab/manual runs those that need hosts."""
 
 import json
 import re
@@ -10,11 +10,11 @@ import pytest
 from click.testing import CliRunner
 
 from pyinfra_ort_gpu.cli import COMMANDS, main
-from pyinfra_ort_gpu.planning import plan_host
+from pyinfra_ort_gpu.plan.host import plan_host
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.settings.parse import HOST_KEYS, KEYS, STACK_KEYS
 from tests.manual import PAGES, ROOT, blocks
-from tests.resolve.hosts import H100, described
+from tests.plan.hosts import H100, described
 
 
 def test_the_settings_page_lists_every_setting():

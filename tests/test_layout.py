@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pyinfra_ort_gpu.model.findings import CODES
-from pyinfra_ort_gpu.onhost import protocol
+from pyinfra_ort_gpu.onhost.agent import protocol
 from pyinfra_ort_gpu.remote.agent import SENT
 
 ROOT = Path(__file__).parents[1]
@@ -27,15 +27,25 @@ def imported_parts(path):
             )
 
 
-def test_each_part_imports_only_those_above_it_in_the_architecture_table():
+def test_each_part_imports_nothing_from_below_it_in_the_architecture_table():
     page = (ROOT / "docs/contributing.md").read_text().partition("## Tests")[0]
     cells = re.findall(r"^\| (`.*?) \|", page, re.M)
-    order = re.findall(r"`(\w+)(?:\.py|/)`", " ".join(cells))
+    rows = {
+        part: row
+        for row, cell in enumerate(cells)
+        for part in re.findall(r"`(\w+)(?:\.py|/)`", cell)
+    }
     paths = [path for path in SOURCE.rglob("*.py") if path != SOURCE / "__init__.py"]
     parts = {path: path.relative_to(SOURCE).parts[0].removesuffix(".py") for path in paths}
-    assert sorted(order) == sorted({*parts.values()})
+    assert set(rows) == set(parts.values())
     for path, part in parts.items():
-        assert set(imported_parts(path)) <= set(order[: order.index(part)]), path
+        assert all(rows[other] <= rows[part] for other in imported_parts(path)), path
+
+
+def test_planning_reaches_no_host():
+    assert not [
+        name for name in loaded_by("plan.host") if name.startswith("pyinfra_ort_gpu.remote")
+    ]
 
 
 def loaded_by(module):
@@ -44,7 +54,7 @@ def loaded_by(module):
 
 
 def test_a_run_that_changes_nothing_imports_no_http_client():
-    for module in ("deploys", "planning.requirements"):
+    for module in ("deploys", "plan.project.requirements"):
         assert not {"requests", "elftools", "uv"} & loaded_by(module)
 
 
@@ -54,7 +64,7 @@ def test_no_command_imports_ssl_before_gevent_has_patched_it():
 
 
 def test_the_resolver_imports_nothing_that_does_io():
-    assert not {"pyinfra", "requests", "gevent", "uv"} & loaded_by("resolve")
+    assert not {"pyinfra", "requests", "gevent", "uv"} & loaded_by("plan.choose.stack")
 
 
 def test_the_top_level_holds_only_public_names():
@@ -77,7 +87,7 @@ def test_only_a_few_modules_reach_into_pyinfra():
 
 TASKS = {
     name: task
-    for part in ("", ".compile", ".examine", ".system")
+    for part in (".agent", ".build", ".doctor", ".system")
     for name, task in vars(import_module(f"pyinfra_ort_gpu.onhost{part}.protocol")).items()
     if isinstance(task, protocol.Task)
 }

@@ -3,13 +3,13 @@
 Keyword arguments such as `ort_version="1.26"` outrank the host's data.
 """
 
-from .converge import upkeep
-from .converge.host import converge
+from .apply import upkeep
+from .apply.host import converge
 from .fleet.engine import Operation
 from .fleet.exit_status import guard_pyinfra_command, mend_exit_status
 from .fleet.run import Job, fleet_deploy, run_job
-from .planning import plan_host
-from .resolve.upkeep import plan_removal, plan_rollback, plan_upkeep
+from .plan.host import plan_host
+from .plan.upkeep import plan_removal, plan_rollback, plan_upkeep
 
 __all__ = ["driver", "mend_exit_status", "ort_gpu", "remove", "rollback", "verify"]
 
@@ -43,7 +43,7 @@ def remove(**settings: object) -> Operation:
 @fleet_deploy("NVIDIA driver")
 def driver(**settings: object) -> Operation:
     """Give a host without a driver one, or the branch in `ort_driver`. No other deploy does."""
-    from .converge.driver import install_driver
-    from .resolve.driver import plan_driver
+    from .apply.driver import install_driver
+    from .system.driver import plan_driver
 
     return run_job(Job("Install and load", plan_driver, install_driver), settings)

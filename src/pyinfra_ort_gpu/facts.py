@@ -7,17 +7,17 @@ from typing import Any
 from pyinfra.api import FactBase
 from pyinfra.api.exceptions import FactProcessError
 
-from .converge import upkeep
+from .apply import upkeep
+from .apply.outcome import HostOutcome
 from .fleet.engine import Connection
 from .fleet.run import Run
 from .model.findings import FindingError, findings_in
 from .model.statuses import worst
+from .plan.upkeep import plan_upkeep
 from .remote.connection import survey
 from .remote.login import portable
-from .resolve.upkeep import plan_upkeep
 from .support.text import shown, without_secrets
 from .survey import read_survey, survey_script
-from .verify.outcome import HostOutcome
 
 __all__ = ["GpuHost", "GpuInference"]
 

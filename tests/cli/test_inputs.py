@@ -14,7 +14,7 @@ from pyinfra_ort_gpu.cli.fleet import data_options
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.support.secrets import learn
-from tests.resolve.hosts import H100
+from tests.plan.hosts import H100
 
 PLAN = ("plan", "--hosts", "hosts.json")
 PATHS = ("locks", "bundle", "model", "requirements", "wheel", "index_url", "wheel_mirror")

@@ -4,16 +4,16 @@ from dataclasses import replace
 
 from packaging.version import Version
 
+from pyinfra_ort_gpu.apply.checks.job import checks_for
 from pyinfra_ort_gpu.catalog.store import PACKAGE_DATA, read_catalog
 from pyinfra_ort_gpu.doctor.case import Case
 from pyinfra_ort_gpu.doctor.diagnosis import diagnose, subject_of
 from pyinfra_ort_gpu.doctor.environment import Binary, Distribution, Environment, Ort, Search
 from pyinfra_ort_gpu.model.nvidia import cudnn_libraries
-from pyinfra_ort_gpu.onhost.judge import Run, judge
-from pyinfra_ort_gpu.resolve import Target
+from pyinfra_ort_gpu.onhost.checks.judge import Run, judge
+from pyinfra_ort_gpu.plan.choose.model import Target
 from pyinfra_ort_gpu.settings import StackSettings
 from pyinfra_ort_gpu.survey.described import describe_host
-from pyinfra_ort_gpu.verify.job import checks_for
 
 CATALOG = read_catalog(PACKAGE_DATA)
 SITE, SYSTEM, TOOLKIT = "/venv/site", "/usr/lib/x86_64-linux-gnu", "/usr/local/cuda/lib64"

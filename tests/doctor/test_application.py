@@ -8,9 +8,9 @@ from packaging.version import Version
 
 from lab.wheels import build
 from pyinfra_ort_gpu.doctor.environment import Distribution, Torch
-from pyinfra_ort_gpu.onhost.examine import packages
+from pyinfra_ort_gpu.onhost.doctor import packages
 from tests.doctor.scene import SITE, TOOLKIT, WHEEL, Scene
-from tests.planning.shelf import binary
+from tests.plan.shelf import binary
 
 
 def add(scene, name, version="1.0", linked=(), opened=(), sass=(), requires=(), **code):

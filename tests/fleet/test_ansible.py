@@ -1,4 +1,4 @@
-"""Ansible's variables as pyinfra's host data. tests/lab/test_ansible.py deploys with them."""
+"""Ansible's variables as pyinfra's host data. tests/lab/fleet deploys with them."""
 
 import shlex
 

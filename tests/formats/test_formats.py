@@ -10,10 +10,10 @@ import pytest
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.model.manifest import manifest_from_json, spec_to_json
 from pyinfra_ort_gpu.onhost.system import record
-from pyinfra_ort_gpu.planning.lockfiles import read_folder
-from pyinfra_ort_gpu.resolve.system_record import read_record
-from tests.resolve.hosts import described, planned
-from tests.resolve.test_installed import holding
+from pyinfra_ort_gpu.plan.locks.lockfiles import read_folder
+from pyinfra_ort_gpu.system.record import read_record
+from tests.plan.choose.test_installed import holding
+from tests.plan.hosts import described, planned
 
 HERE = Path(__file__).parent
 STACK = "ORT 1.26.0, Python 3.12, CUDA 12.8 (packages), cuDNN 9.29.0.40"

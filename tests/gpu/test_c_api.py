@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from pyinfra_ort_gpu.onhost.c_session import PLACES
-from pyinfra_ort_gpu.onhost.models import CONV
+from pyinfra_ort_gpu.onhost.checks.c_session import PLACES
+from pyinfra_ort_gpu.onhost.checks.models import CONV
 from tests.gpu.machine import Deployed
 
 pytestmark = pytest.mark.gpu

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from lab import wheels
-from pyinfra_ort_gpu.onhost.models import FURTHER
+from pyinfra_ort_gpu.onhost.checks.models import FURTHER
 from tests.gpu.machine import FAULTS, errors, last_line
 
 pytestmark = pytest.mark.gpu

@@ -11,7 +11,7 @@ import subprocess
 import pytest
 from uv import find_uv_bin
 
-from pyinfra_ort_gpu.onhost.models import CONV
+from pyinfra_ort_gpu.onhost.checks.models import CONV
 from tests.gpu.machine import FAULTS, Deployed
 
 pytestmark = pytest.mark.gpu

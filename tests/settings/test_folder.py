@@ -3,12 +3,12 @@
 import pytest
 
 from pyinfra_ort_gpu.model.findings import FindingError
-from pyinfra_ort_gpu.planning.host import local_supply
-from pyinfra_ort_gpu.planning.locked import lock_folder
+from pyinfra_ort_gpu.plan.host import local_supply
+from pyinfra_ort_gpu.plan.locks.locked import lock_folder
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.settings.folder import fleet_folder
 from pyinfra_ort_gpu.settings.options import read_option
-from tests.resolve.hosts import described
+from tests.plan.hosts import described
 
 
 def make(top, *names):

@@ -8,17 +8,17 @@ import shutil
 from dataclasses import replace
 from datetime import datetime, timezone
 
+from pyinfra_ort_gpu.apply.checks.job import circumstances
 from pyinfra_ort_gpu.model.findings import error, warning
 from pyinfra_ort_gpu.model.host import Driver
 from pyinfra_ort_gpu.model.stack import Artifact, InstalledStack, Lock, Manifest, Verdict
-from pyinfra_ort_gpu.planning.host import local_supply
-from pyinfra_ort_gpu.resolve import resolve_stack
-from pyinfra_ort_gpu.resolve.drift import settings_digest
+from pyinfra_ort_gpu.plan.choose.drift import settings_digest
+from pyinfra_ort_gpu.plan.choose.stack import resolve_stack
+from pyinfra_ort_gpu.plan.host import local_supply
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.status import FleetStatus, HostStatus, assess_host
 from pyinfra_ort_gpu.status.page import render_page
 from pyinfra_ort_gpu.survey.described import describe_host
-from pyinfra_ort_gpu.verify.job import circumstances
 
 AT = "2026-12-01T09:30:00Z"
 NOW = datetime(2026, 12, 2, 8, 0, tzinfo=timezone.utc)

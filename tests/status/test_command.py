@@ -1,4 +1,4 @@
-"""The command's refusals. tests/lab/test_status.py runs it on hosts."""
+"""The command's refusals. tests/lab/cli/test_status.py runs it on hosts."""
 
 import subprocess
 import sys

@@ -7,8 +7,8 @@ from packaging.version import Version
 
 from pyinfra_ort_gpu.catalog.platforms import find_platform
 from pyinfra_ort_gpu.model.findings import FindingError
-from pyinfra_ort_gpu.onhost import smi
-from pyinfra_ort_gpu.onhost.sections import Sections
+from pyinfra_ort_gpu.onhost.checks import smi
+from pyinfra_ort_gpu.onhost.checks.sections import Sections
 from pyinfra_ort_gpu.survey import read_survey, system
 from pyinfra_ort_gpu.survey.libraries import read_cudnns, read_toolkits
 from pyinfra_ort_gpu.survey.script import MARK

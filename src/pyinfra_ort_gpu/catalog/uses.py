@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from ..model import nvidia
 from ..model.wheels import Uses
-from ..onhost.uses import SONAME, Copies, Reading
+from ..onhost.doctor.uses import SONAME, Copies, Reading
 from .cuda import cuda_of_ptx
 
 

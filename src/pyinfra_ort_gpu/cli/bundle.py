@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 from packaging.version import Version
 
-from ..planning.build_inputs import gather_build
-from ..planning.gather import drop_unused, gather_all
-from ..planning.lockfiles import LockFile, files_of, read_folder, write
-from ..planning.python import standalone_python
+from ..build.inputs import gather_build
+from ..plan.locks.gather import drop_unused, gather_all
+from ..plan.locks.lockfiles import LockFile, files_of, read_folder, write
+from ..plan.packages.python import standalone_python
 from ..settings.sources import build_source
 
 

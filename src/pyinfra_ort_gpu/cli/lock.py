@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from ..planning.locked import lock_folder
-from ..planning.lockfiles import read_folder, write
-from ..resolve import Plan
+from ..plan.choose.model import Plan
+from ..plan.locks.locked import lock_folder
+from ..plan.locks.lockfiles import read_folder, write
 from ..support.text import printable
 from .fleet import Fleet, fleet_options
 from .output import print_findings
@@ -50,8 +50,8 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: Fleet)
 
 def _write_all(plans: list[Plan], source: Path | None, everyone: bool) -> None:
     # Not before the hosts were visited: gevent must patch `ssl` before anything imports it.
-    from ..planning.gather import drop_unused
-    from ..planning.locking import locks_for
+    from ..plan.locks.gather import drop_unused
+    from ..plan.locks.locking import locks_for
 
     folders = {lock_folder(plan.settings) for plan in plans}
     earlier = {old.path: old for folder in folders for old in read_folder(folder)}

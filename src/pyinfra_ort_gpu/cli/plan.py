@@ -9,9 +9,9 @@ import click
 from ..fleet.record import spec_json
 from ..fleet.report import plan_lines
 from ..model.findings import Finding, FindingError
-from ..resolve import Plan, StackPlan
-from ..resolve.changes import planned_changes
-from ..resolve.skew import fleet_skew
+from ..plan.changes import planned_changes
+from ..plan.choose.model import Plan, StackPlan
+from ..plan.skew import fleet_skew
 from ..support.text import printable
 from .fleet import Fleet, fleet_options
 from .output import print_findings, print_json

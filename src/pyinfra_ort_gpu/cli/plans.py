@@ -11,8 +11,8 @@ import click
 
 from ..model.findings import FindingError
 from ..model.host import Host
-from ..planning import plan_host
-from ..resolve import Plan
+from ..plan.choose.model import Plan
+from ..plan.host import plan_host
 from ..settings import parse_settings
 from ..survey.described import read_hosts
 from .fleet import Fleet

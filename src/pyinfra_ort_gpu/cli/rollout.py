@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..apply.outcome import HostOutcome, forecast
 from ..fleet.record import ReportFiles, run_json
 from ..fleet.report import plan_lines, summary
 from ..model.findings import FindingError
-from ..verify.outcome import HostOutcome, forecast
 from .fleet import Fleet, fleet_options
 from .output import print_json
 from .undo import Switched
@@ -102,8 +102,8 @@ def _batches(names: list[str], canary: str | None, batch: str) -> list[list[str]
 
 
 def _deploy(connection: Connection, dry: bool, switched: Switched) -> HostOutcome:
-    from ..converge.host import converge
-    from ..planning import plan_host
+    from ..apply.host import converge
+    from ..plan.host import plan_host
     from ..remote.connection import survey
 
     settings = connection.settings()

@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ..apply.outcome import HostOutcome
 from ..model.findings import FindingError
 from ..model.records import PASSED
+from ..plan.choose.model import Plan
+from ..plan.upkeep import switch_mark
 from ..remote.connection import Remote, survey
-from ..resolve import Plan
-from ..resolve.upkeep import switch_mark
 from ..support.text import printable
-from ..verify.outcome import HostOutcome
 from .fleet import Fleet, data_options
 
 

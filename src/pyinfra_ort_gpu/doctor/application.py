@@ -7,8 +7,8 @@ from packaging.version import Version
 
 from ..catalog.cuda import driver_floor
 from ..model.findings import Finding, error, warning
-from ..resolve import Demand
-from ..resolve.demands import objection
+from ..plan.choose.demands import objection
+from ..plan.choose.model import Demand
 from .case import Case
 from .hooks import hooked_folders
 from .libraries import listed

@@ -11,10 +11,9 @@ from ..model.host import Host, Python
 from ..model.nvidia import DRIVER, MAJORS
 from ..model.stack import PythonChoice, Spec
 from ..model.wheels import Catalog, OrtBuild, Wheel
-from ..resolve import Application, Supply, Target
-from ..resolve.choose import choose
-from ..resolve.fit import fit_wheel
-from ..resolve.model import Blocker, Fit, Request
+from ..plan.choose.fit import fit_wheel
+from ..plan.choose.model import Application, Blocker, Fit, Request, Supply, Target
+from ..plan.choose.rank import choose
 from ..settings import StackSettings
 from ..support.versions import Wanted
 from .build import identify

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ..apply.checks.verdict import findings_of
 from ..model.findings import CODES, Finding, causes_first, has_error
-from ..onhost.protocol import Outcome, Subject
-from ..verify.verdict import findings_of
+from ..onhost.agent.protocol import Outcome, Subject
 from .application import check_application
 from .case import Case
 from .commands import repair_command

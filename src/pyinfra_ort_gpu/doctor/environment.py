@@ -1,4 +1,4 @@
-"""What `onhost.examine` saw of one Python environment."""
+"""What `onhost.doctor` saw of one Python environment."""
 
 import posixpath
 import re
@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from ..catalog.uses import read_requirements
-from ..onhost.examine import protocol
+from ..onhost.doctor import protocol
 from ..support.versions import find_version
 
 

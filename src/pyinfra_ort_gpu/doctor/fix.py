@@ -10,7 +10,7 @@ from typing import Literal, cast
 from ..model.findings import Finding, FindingError, error, has_error, warning
 from ..model.records import PASSED, FileRecord
 from ..model.stack import Artifact
-from ..onhost.examine import protocol
+from ..onhost.doctor import protocol
 from ..remote.agent import Agent
 from ..remote.connection import Remote
 from ..remote.ship import lent

@@ -12,9 +12,9 @@ from ..catalog.store import load_catalog, merged
 from ..model.findings import Finding, FindingError, error, has_error
 from ..model.stack import Artifact
 from ..model.wheels import Catalog
-from ..planning import wheels
-from ..planning.compile import Kind, Question, pin
-from ..planning.packages import installer
+from ..plan.packages import wheels
+from ..plan.packages.compile import Kind, Question, pin
+from ..plan.packages.files import installer
 from ..settings import HostSettings
 from ..support.once import once
 from .application import obstacles

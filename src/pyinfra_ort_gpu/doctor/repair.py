@@ -11,7 +11,7 @@ from packaging.version import Version
 from ..catalog.cuda import defects
 from ..model import nvidia
 from ..model.wheels import OrtBuild, Wheel
-from ..resolve.kernels import kernels_for
+from ..plan.choose.kernels import kernels_for
 from .case import Case
 from .environment import Distribution
 from .hooks import Hook, pattern

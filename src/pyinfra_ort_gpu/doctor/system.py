@@ -9,7 +9,7 @@ from ..catalog.cuda import defects
 from ..model.findings import Finding, error, warning
 from ..model.loader import CXX
 from ..model.nvidia import DRIVER
-from ..resolve.reasons import clause
+from ..plan.choose.reasons import clause
 from .build import is_published
 from .case import COMPAT, Case
 from .loader import Found

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from shlex import join
 
+from ..apply.checks.job import checks_for, model_files
 from ..catalog.store import load_catalog
 from ..explain.failures import explain_failure
 from ..model.findings import Finding, FindingError, causes_first, error, has_error
@@ -12,19 +13,19 @@ from ..model.host import Host
 from ..model.manifest import FORMAT, newer_manifest
 from ..model.stack import InstalledStack
 from ..model.wheels import OrtBuild
-from ..onhost.examine import protocol
-from ..onhost.protocol import Outcome
-from ..planning import plan_host
+from ..onhost.agent.protocol import Outcome
+from ..onhost.doctor import protocol
+from ..plan.choose.drift import drift_findings
+from ..plan.choose.model import Target
+from ..plan.choose.target import check_host, find_target
+from ..plan.host import plan_host
+from ..plan.origin import lacks_settings, with_origin_note
+from ..plan.upkeep import open_attempts
 from ..remote.agent import Agent
 from ..remote.connection import Remote, survey
 from ..remote.ship import lent
-from ..resolve import Target, check_host, find_target
-from ..resolve.drift import drift_findings
-from ..resolve.origin import lacks_settings, with_origin_note
-from ..resolve.upkeep import open_attempts
 from ..settings import HostSettings, StackSettings
 from ..support.text import redact
-from ..verify.job import checks_for, model_files
 from .case import Case
 from .diagnosis import diagnose, subject_of
 from .environment import read_environment

@@ -19,12 +19,12 @@ from pyinfra.api import State
 from pyinfra.api.state import StateStage
 from pyinfra.context import ctx_state
 
+from ..apply.outcome import HostOutcome
 from ..model.findings import FindingError
 from ..settings.folder import fleet_folder
 from ..support.limits import TOO_DEEP
 from ..support.once import Memo
 from ..support.wording import finding_lines
-from ..verify.outcome import HostOutcome
 from .command_line import command_line, in_pyinfra_command
 from .engine import fleet_files, report_paths, unreachable
 from .fleet_files import values_in_group_data

@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..apply.outcome import HostOutcome, StackOutcome
 from ..model.findings import Finding, FindingError, error
 from ..model.stack import Spec
 from ..settings.values import controller_path
 from ..support.local import write_whole
 from ..support.text import without_secrets
-from ..verify.outcome import HostOutcome, StackOutcome
 from .report import skew_of
 
 

@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
+from ..apply.outcome import HostOutcome, StackOutcome
 from ..model.findings import Finding
 from ..model.records import PASSED, ModelReport
 from ..model.statuses import COLOURS
-from ..resolve import Plan, StackPlan
-from ..resolve.changes import change_line, planned_changes
-from ..resolve.skew import fleet_skew
+from ..plan.changes import change_line, planned_changes
+from ..plan.choose.model import Plan, StackPlan
+from ..plan.skew import fleet_skew
 from ..support.text import printable, shown
 from ..support.wording import finding_lines, some, tally
-from ..verify.outcome import HostOutcome, StackOutcome
 
 
 def plan_lines(plan: Plan, brief: bool = False) -> Iterator[str]:

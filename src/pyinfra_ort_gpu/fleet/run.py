@@ -15,15 +15,15 @@ from typing import Any, TypeVar
 import click
 from pyinfra.api import deploy, operation
 
+from ..apply.outcome import HostOutcome, forecast
 from ..model.findings import error, findings_in
 from ..model.host import Host
+from ..plan.choose.model import Plan
 from ..remote.connection import Remote, survey
-from ..resolve import Plan
 from ..settings import HostSettings
 from ..support.once import Memo
 from ..support.secrets import learn
 from ..support.text import shown
-from ..verify.outcome import HostOutcome, forecast
 from . import engine
 from .command_line import command_line, in_pyinfra_command
 from .exit_status import exiting_on_failure, mend_exit_status

@@ -12,8 +12,8 @@ from pathlib import Path
 from ..explain.failures import explain_failure
 from ..model.findings import Finding, FindingError, error
 from ..model.host import Host
-from ..onhost import boot
-from ..onhost.protocol import Answer, Envelope, Event, Request, Site, Task
+from ..onhost.agent import boot
+from ..onhost.agent.protocol import Answer, Envelope, Event, Request, Site, Task
 from ..settings import HostSettings
 from .connection import Remote
 
@@ -54,7 +54,7 @@ def invocation(python: str, envelope: Envelope) -> tuple[str, list[str]]:
 
 
 class Agent:
-    """A surveyed host that can be asked to do the tasks of `onhost.protocol`."""
+    """A surveyed host that can be asked to do the tasks of `onhost.agent.protocol`."""
 
     def __init__(self, remote: Remote, host: Host, settings: HostSettings) -> None:
         self.remote = remote

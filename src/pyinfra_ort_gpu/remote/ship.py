@@ -15,8 +15,8 @@ from shlex import quote
 from ..explain.failures import explain_failure
 from ..model.findings import FindingError, error
 from ..model.stack import Artifact
-from ..onhost import protocol
-from ..planning.uv import with_any_login
+from ..onhost.agent import protocol
+from ..plan.packages.uv import with_any_login
 from ..support.downloads import fetch
 from ..support.local import local_path
 from ..support.once import once

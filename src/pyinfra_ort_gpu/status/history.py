@@ -7,10 +7,10 @@ from typing import Any
 
 from ..model.findings import CODES, Finding, FindingError, error
 from ..model.host import Host
-from ..onhost import history
-from ..onhost.changes import Change
+from ..onhost.stack import history
+from ..onhost.stack.changes import Change
+from ..plan.changes import change_line
 from ..remote.connection import Remote, survey
-from ..resolve.changes import change_line
 from ..settings import parse_settings
 
 _NEEDED = ("ort_prefix", "ort_stack", "ort_response_timeout")

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from ..model.findings import Finding, FindingError, findings_in, has_error, info
 from ..model.host import Host
+from ..plan.choose.target import check_host, driver_findings
+from ..plan.origin import lacks_settings, unseen_settings
+from ..plan.upkeep import open_attempts
 from ..remote.connection import Remote, survey
-from ..resolve import check_host
-from ..resolve.origin import lacks_settings, unseen_settings
-from ..resolve.target import driver_findings
-from ..resolve.upkeep import open_attempts
 from ..settings import HostSettings, parse_settings
 from .history import past_of
 from .model import HostStatus, StackStatus

@@ -12,7 +12,7 @@ from ..model.host import Gpu, Host
 from ..model.records import ModelReport
 from ..model.stack import Spec, Verdict
 from ..model.statuses import Status
-from ..resolve.skew import fleet_skew
+from ..plan.skew import fleet_skew
 from .history import Past
 
 HEALTH = ("unreachable", "error", "warning", "ok")  # the worst first

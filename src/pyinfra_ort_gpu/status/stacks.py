@@ -2,16 +2,14 @@
 
 from dataclasses import replace
 
+from ..apply.checks.job import circumstances, with_unseen_checks
 from ..fleet.report import model_figures
 from ..model.findings import Finding, FindingError, causes_first, error, has_error, info, warning
 from ..model.host import Host
 from ..model.records import PASSED, ModelReport
 from ..model.stack import InstalledStack
-from ..planning.host import local_supply
-from ..planning.locked import follow_locks, lock_files
-from ..resolve import StackPlan, Supply, resolve_stack
-from ..resolve.changes import planned_changes
-from ..resolve.drift import (
+from ..plan.changes import planned_changes
+from ..plan.choose.drift import (
     added_by_hand,
     changes,
     damage,
@@ -20,12 +18,15 @@ from ..resolve.drift import (
     is_held,
     lost_gpu_wheel,
 )
-from ..resolve.origin import lacks_settings, refuse_dropping, with_origin_note
-from ..resolve.upkeep import as_installed
-from ..resolve.watch import unwatched
+from ..plan.choose.model import StackPlan, Supply
+from ..plan.choose.stack import resolve_stack
+from ..plan.host import local_supply
+from ..plan.locks.locked import follow_locks, lock_files
+from ..plan.origin import lacks_settings, refuse_dropping, with_origin_note
+from ..plan.upkeep import as_installed
+from ..plan.watch import unwatched
 from ..settings import HostSettings, StackSettings
 from ..support.wording import some
-from ..verify.job import circumstances, with_unseen_checks
 from .model import StackStatus
 from .supply import needs_index, offline_supply
 from .upgrades import find_upgrade

@@ -1,9 +1,9 @@
 """What can be had for a stack, as far as that is known without any download."""
 
 from ..model.host import Host
-from ..planning.host import local_supply
-from ..planning.lockfiles import LockFile
-from ..resolve import StackPlan, Supply
+from ..plan.choose.model import StackPlan, Supply
+from ..plan.host import local_supply
+from ..plan.locks.lockfiles import LockFile
 from ..settings import StackSettings
 
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 from packaging.version import Version
 
 from ..model.host import Host
-from ..resolve import StackPlan, Supply
-from ..resolve.choose import choose
-from ..resolve.model import Request
-from ..resolve.reasons import why_others_lost
+from ..plan.choose.model import Request, StackPlan, Supply
+from ..plan.choose.rank import choose
+from ..plan.choose.reasons import why_others_lost
 from ..support.versions import Wanted
 from .model import Upgrade
 

@@ -8,8 +8,8 @@ from packaging.version import Version
 from ..catalog.cuda import pci_capability
 from ..catalog.jetpack import find_board
 from ..model.host import Driver, Gpu, Jetson
-from ..onhost import smi
-from ..onhost.sections import Sections
+from ..onhost.checks import smi
+from ..onhost.checks.sections import Sections
 
 
 def parse_pci(lines: list[str]) -> tuple[Gpu, ...]:

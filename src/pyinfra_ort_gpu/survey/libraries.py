@@ -8,7 +8,7 @@ from packaging.version import Version
 from ..model import nvidia
 from ..model.host import Cudnn, Loader, TensorRt, Toolkit
 from ..model.loader import read_cache
-from ..onhost.sections import Sections
+from ..onhost.checks.sections import Sections
 from ..support.versions import find_version, minor
 
 _SYSTEM_FOLDER = re.compile(r"/usr/lib/\w+-linux-gnu|/usr/lib64")

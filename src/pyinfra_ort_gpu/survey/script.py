@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..model.findings import FindingError, error
 from ..model.host import Host
-from ..onhost.sections import WATCHED, Sections, digest
+from ..onhost.checks.sections import WATCHED, Sections, digest
 from ..settings import HostSettings
 from . import gpus, libraries, stacks, system
 

@@ -11,7 +11,7 @@ from ..model.host import Prefix
 from ..model.manifest import FORMAT, manifest_from_json
 from ..model.records import ALIAS, OriginRecord, VerdictRecord, WatchRecord, held_digests
 from ..model.stack import InstalledStack, Manifest, Origin, Verdict, Watch
-from ..onhost.sections import Sections
+from ..onhost.checks.sections import Sections
 
 _DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
 _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "f2fs", "zfs")

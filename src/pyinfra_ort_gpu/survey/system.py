@@ -5,7 +5,7 @@ import re
 from packaging.version import Version
 
 from ..model.host import Jetson, Os, Python
-from ..onhost.sections import Sections
+from ..onhost.checks.sections import Sections
 from ..support.versions import find_version
 
 # For containers, which hide the device tree but are often given the model's name.

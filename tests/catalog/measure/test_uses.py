@@ -11,7 +11,7 @@ from pyinfra_ort_gpu.model.stack import Artifact
 from pyinfra_ort_gpu.model.wheels import Uses
 from pyinfra_ort_gpu.support.once import Memo
 from tests.catalog.standins import wheel
-from tests.planning.shelf import binary
+from tests.plan.shelf import binary
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ from packaging.version import InvalidVersion, Version
 from ...model import nvidia
 from ...model.findings import FindingError, error
 from ...model.wheels import OrtBuild, WheelFile, usual_numpy
-from ...onhost.elf import Elf, read_elf
-from ...onhost.uses import numpy_major
+from ...onhost.checks.elf import Elf, read_elf
+from ...onhost.doctor.uses import numpy_major
 from ...support.local import scratch_dir, sha256_file
 from ..cuda import cuda_of_ptx
 

@@ -19,8 +19,8 @@ from ...model import nvidia
 from ...model.findings import FindingError, error
 from ...model.stack import Artifact
 from ...model.wheels import Uses
-from ...onhost.elf import gpu_code
-from ...onhost.uses import Reading, read_binary, sort_files
+from ...onhost.checks.elf import gpu_code
+from ...onhost.doctor.uses import Reading, read_binary, sort_files
 from ...support.local import scratch_dir
 from ...support.once import once
 from .. import store

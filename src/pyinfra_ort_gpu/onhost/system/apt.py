@@ -5,8 +5,8 @@ import os
 import re
 from typing import Dict, List, Optional, Sequence
 
-from .. import files
-from ..channel import TaskError
+from ..agent import files
+from ..agent.channel import TaskError
 from . import apt_sources, keys, protocol
 from .manager import Manager, Transaction, bare, branch_of, is_driver, is_source, read_text
 

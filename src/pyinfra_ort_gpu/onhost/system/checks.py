@@ -7,7 +7,7 @@ import shutil
 from fnmatch import fnmatchcase
 from typing import Dict
 
-from ..channel import TaskError
+from ..agent.channel import TaskError
 from . import protocol
 from .dependents import Generation, find_generations, listed, packages_used
 from .kernels import KERNEL

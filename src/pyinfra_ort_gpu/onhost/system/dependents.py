@@ -12,9 +12,9 @@ import re
 from typing import Dict, Iterable, Iterator, List, Set
 
 from ...model.records import Json
-from .. import files
-from ..channel import progress
-from ..generations import made_elsewhere
+from ..agent import files
+from ..agent.channel import progress
+from ..stack.generations import made_elsewhere
 from .guard import read_lines
 from .manager import Manager
 

@@ -6,7 +6,7 @@ import os
 import re
 from typing import Dict, List, Optional, Sequence
 
-from .. import files
+from ..agent import files
 from . import keys, protocol
 from .manager import Manager, Transaction, is_source, numbers, read_text
 from .record import Record

@@ -4,9 +4,9 @@ import glob
 import os
 from typing import Dict, List, Sequence, Tuple
 
-from .. import process
-from ..channel import TaskError, finding, progress
-from ..protocol import Fault
+from ..agent import process
+from ..agent.channel import TaskError, finding, progress
+from ..agent.protocol import Fault
 from . import kernels, module, protocol
 from .checks import RefusedError
 from .dependents import find_generations, listed

@@ -5,7 +5,7 @@ import os
 import re
 from typing import Dict, List, Sequence
 
-from .. import process
+from ..agent import process
 from . import protocol
 from .manager import Manager, numbers, package
 

@@ -9,8 +9,8 @@ import re
 import time
 from typing import Iterator, List, Tuple
 
-from .. import web
-from ..channel import TaskError
+from ..agent import web
+from ..agent.channel import TaskError
 from . import protocol
 
 _PRIMARY = 6

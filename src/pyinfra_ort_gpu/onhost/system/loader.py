@@ -7,8 +7,8 @@ import sys
 from shlex import quote
 from typing import Dict, List, Optional, Sequence
 
-from .. import channel, files, process
-from ..channel import TaskError
+from ..agent import channel, files, process
+from ..agent.channel import TaskError
 from . import guard
 from .record import Record
 

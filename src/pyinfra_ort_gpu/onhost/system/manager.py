@@ -8,8 +8,8 @@ import time
 from fnmatch import fnmatchcase
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from .. import files, process
-from ..channel import TaskError, progress, uninterrupted
+from ..agent import files, process
+from ..agent.channel import TaskError, progress, uninterrupted
 from . import protocol
 from .guard import PATH, read_lines
 from .record import Record

@@ -5,8 +5,9 @@ import os
 import re
 from typing import List, NamedTuple, Optional, Sequence
 
-from .. import files, process, smi
-from ..channel import TaskError, uninterrupted
+from ..agent import files, process
+from ..agent.channel import TaskError, uninterrupted
+from ..checks import smi
 from . import kernels, protocol
 from .guard import PATH
 from .manager import Manager, read_text

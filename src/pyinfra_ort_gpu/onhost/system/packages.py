@@ -6,8 +6,8 @@ import shutil
 from fnmatch import fnmatchcase
 from typing import Dict, List, Sequence
 
-from ..channel import TaskError, progress, uninterrupted
-from ..content import unlike_its_package
+from ..agent.channel import TaskError, progress, uninterrupted
+from ..stack.content import unlike_its_package
 from . import loader, protocol
 from .apt import Apt
 from .checks import RefusedError, check, check_branch

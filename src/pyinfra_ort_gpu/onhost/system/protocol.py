@@ -3,11 +3,11 @@
 from typing import Dict, List, Optional
 
 from ...model.records import TypedDict
-from ..protocol import Site, Task
+from ..agent.protocol import Site, Task
 
 
 class Package(TypedDict):
-    """The fields of `resolve.system_model.Package`."""
+    """The fields of `system.model.Package`."""
 
     name: str
     version: str
@@ -54,7 +54,7 @@ class Arrange(System):
 
 
 class Driver(System):
-    """The running kernel, and the fields of `resolve.system_model.DriverPlan`."""
+    """The running kernel, and the fields of `system.model.DriverPlan`."""
 
     kernel: str
     packages: List[Package]

@@ -22,8 +22,8 @@ import os
 from typing import Iterable, Iterator, List
 
 from ...model.records import Json
-from .. import files, protocol
-from ..channel import TaskError
+from ..agent import files, protocol
+from ..agent.channel import TaskError
 from .guard import FOLDER, RECORD
 
 FORMAT = 1

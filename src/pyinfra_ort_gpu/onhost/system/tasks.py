@@ -4,8 +4,8 @@ import os
 import sys
 from typing import List
 
-from ..channel import uninterrupted
-from ..generations import stacks_in
+from ..agent.channel import uninterrupted
+from ..stack.generations import stacks_in
 from . import loader, protocol
 from .dependents import Generation, find_generations, listed, packages_used
 from .packages import manager_for, provide

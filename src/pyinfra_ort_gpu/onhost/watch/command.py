@@ -8,12 +8,11 @@ import sys
 from typing import Iterator, List, Optional, Tuple, cast
 
 from ...model.records import PASSED, Json, VerdictRecord
-from .. import channel, files, model_files
-from ..channel import TaskError, describe, finding
-from ..generations import Stack, tools
-from ..protocol import Checks, Fault, Gpu, Outcome
-from ..sections import host_circumstances
-from ..verify import (
+from ..agent import channel, files
+from ..agent.channel import TaskError, describe, finding
+from ..agent.protocol import Checks, Fault, Gpu, Outcome
+from ..checks.sections import host_circumstances
+from ..checks.verify import (
     CHECKING,
     as_verdict,
     check_has_failed,
@@ -22,6 +21,8 @@ from ..verify import (
     now,
     verify_generation,
 )
+from ..stack import model_files
+from ..stack.generations import Stack, tools
 from . import look, metrics
 from .program import code_digest, expect_gpus, saved_checks
 from .timer import note_run

@@ -5,10 +5,11 @@ import os
 import time
 from typing import List, Optional, Tuple
 
-from .. import channel, process, smi
-from ..channel import finding
-from ..protocol import Checks, Fault, Gpu
-from ..sections import WATCHED, Sections
+from ..agent import channel, process
+from ..agent.channel import finding
+from ..agent.protocol import Checks, Fault, Gpu
+from ..checks import smi
+from ..checks.sections import WATCHED, Sections
 
 _BOOTING = 300  # seconds after a boot within which a driver may still come up
 _LOST = "sudo dmesg | grep NVRM  # then reboot"

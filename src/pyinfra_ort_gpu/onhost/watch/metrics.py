@@ -8,11 +8,12 @@ import time
 from typing import Any, Dict, Iterator, List, Mapping, Optional, Tuple
 
 from ...model.records import Json
-from .. import files, smi
-from ..channel import finding
-from ..generations import Stack, stacks_in
-from ..protocol import Fault
-from ..verify import last_verdict
+from ..agent import files
+from ..agent.channel import finding
+from ..agent.protocol import Fault
+from ..checks import smi
+from ..checks.verify import last_verdict
+from ..stack.generations import Stack, stacks_in
 
 State = Tuple[Json, Mapping[str, Any]]  # a generation's manifest and its verdict
 Sample = Tuple[str, Dict[str, object], float]

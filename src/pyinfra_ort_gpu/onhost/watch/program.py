@@ -11,9 +11,10 @@ from shlex import quote
 from typing import List, Optional, cast
 
 from ...model.records import ManifestRecord
-from .. import channel, files, model_files
-from ..generations import stacks_in
-from ..protocol import Checks, Gpu
+from ..agent import channel, files
+from ..agent.protocol import Checks, Gpu
+from ..stack import model_files
+from ..stack.generations import stacks_in
 
 _CHECKS = "checks.json"
 _PRIVATE = "checks.private.json"  # has `ort_check`, which may hold a password
@@ -115,7 +116,7 @@ def code_digest() -> str:
 
 def _write_program(generation: str, python: str) -> None:
     folder = os.path.dirname(os.path.dirname(generation))
-    code = channel.source("onhost.boot"), channel.packed_code()
+    code = channel.source("onhost.agent.boot"), channel.packed_code()
     text = _PROGRAM.format(quote(python), quote(folder), *code)
     files.update(os.path.join(generation, "bin", "ort-verify"), text, 0o755)
 

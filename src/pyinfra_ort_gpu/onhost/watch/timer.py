@@ -8,10 +8,10 @@ from shlex import quote
 from typing import List, Optional
 
 from ...model.records import WatchRecord
-from .. import files, process, protocol
-from ..channel import finding
-from ..generations import Stack, tools
-from ..protocol import Fault
+from ..agent import files, process, protocol
+from ..agent.channel import finding
+from ..agent.protocol import Fault
+from ..stack.generations import Stack, tools
 from .metrics import publish, watch_of
 
 _SERVICE = """\

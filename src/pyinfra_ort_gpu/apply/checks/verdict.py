@@ -1,0 +1,118 @@
+"""Has a host verify its stacks, and says what its answers mean."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...explain import explain_text
+from ...model.findings import Finding, causes_first, warning
+from ...model.host import Host
+from ...model.records import PASSED
+from ...model.stack import Spec
+from ...onhost.agent import protocol
+from ...plan.choose.model import StackPlan
+from ...remote.agent import Agent
+from ..outcome import StackOutcome
+from .job import circumstances, recorded_checks, with_unseen_checks
+
+
+def verify_current(
+    agent: Agent, plans: Sequence[StackPlan], upkeep: bool = False
+) -> list[StackOutcome]:
+    """Verify the current generation of each stack, all in one command.
+
+    `upkeep` is any job but the main one. It compares hashes too, but may lack the user's checks.
+    """
+    jobs = [_check_job(agent, plan, upkeep, trust_sent=True) for plan in plans]
+    answers = agent.call(protocol.CHECK, jobs) if jobs else []
+    outcomes = []
+    for plan, answer in zip(plans, answers, strict=True):
+        damaged = [found for found in answer["findings"] if found["code"] == "model-corrupt"]
+        if damaged and agent.host.prefix.writable:
+            job = _check_job(agent, plan, upkeep, trust_sent=False)
+            (again,) = agent.call(protocol.CHECK, [job])
+            for found in damaged:
+                found["severity"] = "warning"
+                found["remedy"] = "None needed: it was sent again."
+            again["findings"] += damaged
+            outcomes.append(current_outcome(plan, again))
+        else:
+            outcomes.append(current_outcome(plan, answer))
+    return outcomes
+
+
+def _check_job(agent: Agent, plan: StackPlan, upkeep: bool, trust_sent: bool) -> protocol.Check:
+    installed = plan.installed
+    assert installed
+    assert installed.manifest
+    spec = installed.manifest.spec
+    checks = recorded_checks(agent, plan, spec, installed.replaced, upkeep, trust_sent)
+    if plan.action == "keep" and not plan.held:  # the checks are meant for this generation
+        checks["standing"]["save"] = "always"
+    if upkeep:
+        checks["standing"]["save"] = "never"
+        whole = with_unseen_checks(checks["circumstances"], installed, agent.settings)
+        checks["partial"], checks["circumstances"] = whole != checks["circumstances"], whole
+    return {**agent.site, "name": plan.name, "generation": installed.current, "verify": checks}
+
+
+def still_proven(host: Host, plan: StackPlan) -> StackOutcome | None:
+    """For `ort_verify=changed`, return the last verdict if it passed and nothing has changed."""
+    installed = plan.installed
+    if plan.settings.verify == "always" or not installed or not (verdict := installed.verdict):
+        return None
+    if any(model.host_path for model in plan.settings.model):  # the survey does not watch those
+        return None
+    now = circumstances(host, plan, installed.replaced)
+    if verdict.status not in PASSED or verdict.circumstances != now:
+        return None
+    saved = installed.saved_checks == (now.partition(".")[2], plan.settings.gpus)
+    if host.prefix.writable and not saved:  # verifying brings `ort-verify` up to date
+        return None
+    answer = protocol.Outcome(status=verdict.status, findings=[], log="", runs=[])
+    outcome = current_outcome(plan, answer)
+    findings = causes_first([*outcome.findings, *verdict.findings])
+    return replace(outcome, note=f"unchanged since its check at {verdict.at}", findings=findings)
+
+
+def current_outcome(plan: StackPlan, answer: protocol.Outcome) -> StackOutcome:
+    """Read the answer for a current generation. A busy GPU leaves the last verdict standing."""
+    installed = plan.installed
+    assert installed
+    assert installed.manifest
+    outcome = outcome_of(plan, installed.manifest.spec, installed.folder, answer)
+    if outcome.status != "busy" or not (verdict := installed.verdict):
+        return outcome
+    findings = tuple(
+        replace(f, severity="warning") if f.code == "gpu-busy" and verdict.status in PASSED else f
+        for f in outcome.findings
+    )
+    note = f"as of {verdict.at}; the GPU is busy now"
+    return replace(outcome, status=verdict.status, note=note, findings=findings)
+
+
+def outcome_of(plan: StackPlan, spec: Spec, folder: str, answer: protocol.Outcome) -> StackOutcome:
+    return StackOutcome(
+        plan.name,
+        answer["status"],
+        spec,
+        f"{folder}/current",
+        tuple(gpu.name for gpu in plan.target.gpus if plan.target.real),
+        "unchanged",
+        findings=causes_first([*plan.findings, *findings_of(answer)]),
+        runs=tuple(answer.get("runs", ())),
+    )
+
+
+def findings_of(answer: protocol.Outcome, of_stack: bool = True) -> list[Finding]:
+    """Return the host's findings, and any further causes that its log shows."""
+    findings = [Finding(**found) for found in answer["findings"]]
+    codes = {finding.code for finding in findings}
+    if codes & {"inference-failed", "broken-install", "cpu-fallback"}:
+        explained = explain_text(answer["log"], "stack" if of_stack else None)
+        findings += [f for f in explained if f.severity == "error" and f.code not in codes]
+    for number, users in answer.get("stragglers", {}).items():
+        message = f"Still on generation {number}: {', '.join(users)}."
+        findings.append(
+            warning("old-generation", message, "Restart them; ort_on_switch can do that.")
+        )
+    return findings

@@ -1,0 +1,169 @@
+"""Has a host build, verify and switch to a new generation."""
+
+import re
+from dataclasses import replace
+
+from ..catalog.tables import parse_toml
+from ..model.findings import FindingError
+from ..model.manifest import manifest_to_json
+from ..model.nvidia import cudnn_libraries
+from ..model.records import PASSED
+from ..model.stack import InstalledStack
+from ..onhost.agent import protocol
+from ..plan.choose.cuda import toolkit_sonames
+from ..plan.choose.drift import is_broken
+from ..plan.choose.extras import tensorrt_sonames
+from ..plan.choose.model import StackPlan
+from ..plan.origin import origin_after
+from ..remote.agent import Agent
+from ..support.text import shown
+from ..system.model import SystemPlan
+from .checks.job import model_files, recorded_checks
+from .checks.verdict import outcome_of
+from .notes import origin_record
+from .outcome import StackOutcome
+
+
+def switch_job(agent: Agent, plan: StackPlan) -> protocol.Switch:
+    return {
+        **agent.site,
+        "name": plan.name,
+        "generation": plan.installed.current if plan.installed else None,
+        "on_switch": plan.settings.on_switch,
+        "health": plan.settings.health,
+        "health_timeout": plan.settings.health_timeout,
+        "keep": plan.settings.keep,
+        "hold": [plan.digest],
+    }
+
+
+def undone(outcome: StackOutcome, was: InstalledStack, answer: protocol.Outcome) -> StackOutcome:
+    """Describe a stack that has gone back, because its service failed after the switch."""
+    same = answer["generation"] == was.current
+    spec = was.manifest.spec if same and was.manifest else was.previous_spec
+    note = f"rolled back to generation {answer['generation']}"
+    return replace(outcome, spec=spec, note=note, changed=True, runs=())
+
+
+def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> StackOutcome:
+    """Install, verify and switch to a generation. Raises FindingError if nothing was switched."""
+    from ..remote.ship import require_room, ship
+
+    _provide_python(agent, plan)
+    if not plan.lock:
+        from ..build.share import with_wheel
+
+        tools = [
+            p for n in system.needs if n.for_build and n.stack == plan.name for p in n.packages
+        ]
+        plan = with_wheel(agent, plan, _indexes(plan), tools)
+    spec, lock = plan.spec, plan.lock
+    assert spec
+    assert lock
+    size = sum(file.size for file in lock.packages if file.sha256 not in agent.host.prefix.unpacked)
+    agent.remote.log(
+        f"{plan.name}: installing {spec}" + (f", {size >> 20} MB to fetch" if size else "")
+    )
+    needs = toolkit_sonames(spec) | set(cudnn_libraries(spec.cudnn.version.major))
+    needs |= set(tensorrt_sonames(spec))
+    suspect = plan.action == "repair" or bool(plan.installed and is_broken(plan.installed))
+    prefix, indexes = agent.host.prefix, _indexes(plan)
+    # What the host once downloaded itself is in its cache, unless that has been harmed.
+    cached = frozenset() if suspect else prefix.unpacked - prefix.shipped
+    sent = [
+        file
+        for file in lock.packages
+        if file.local or (agent.settings.sends(file) and file.sha256 not in cached)
+    ]
+    # The plan has counted the packages, which unpack to about twice their size, but no models.
+    models = [file for file in model_files(plan.settings) if file.sha256 not in prefix.shipped]
+    if models:
+        require_room(agent, models if agent.remote.is_local else [*models, *sent], more=2 * size)
+    job: protocol.Build = {
+        **switch_job(agent, plan),
+        "manifest": manifest_to_json(plan.name, spec, lock),
+        "files": ship(agent, [lock.uv, *sent, *lock.extras], " ".join(indexes.values()).split()),
+        "indexes": indexes,
+        "needs": sorted(needs),
+        "repair": plan.action == "repair",
+        "suspect": suspect,
+        "origin": origin_record(origin_after(plan, agent.settings)),
+        "held": plan.held,
+        "why": _why(plan),
+        "verify": recorded_checks(agent, plan, spec),
+    }
+    try:
+        answer = agent.call(protocol.BUILD, job)
+    except FindingError as failure:
+        withheld = [f for f in lock.packages if agent.settings.sends(f) and f not in sent]
+        if not withheld or failure.findings[0].code != "download-failed":
+            raise
+        # Its cached copy was damaged, and this host is not meant to download.
+        job["files"].update(ship(agent, withheld, " ".join(indexes.values()).split()))
+        answer = agent.call(protocol.BUILD, job)
+    outcome = outcome_of(plan, spec, f"{agent.host.prefix.path}/{plan.name}", answer)
+    if outcome.status not in PASSED:
+        raise FindingError(*outcome.findings)
+    if answer.get("undone") and plan.installed:
+        return undone(outcome, plan.installed, answer)
+    if answer.get("overtaken"):
+        return replace(outcome, note="installed by another run")
+    did = "repaired as" if plan.action == "repair" else "new,"
+    if plan.action == "repair":
+        mended = (
+            replace(f, remedy="None needed.") if f.code == "drift" else f for f in outcome.findings
+        )
+        outcome = replace(outcome, findings=tuple(mended))
+    return replace(outcome, note=f"{did} generation {answer['generation']}", changed=True)
+
+
+def _why(plan: StackPlan) -> str:
+    """Say, for the stack's history, what calls for a new generation."""
+    if not plan.installed or not (plan.installed.current or plan.installed.orphaned):
+        return "It was not installed."
+    drift = [finding.message for finding in plan.findings if finding.code == "drift"]
+    if plan.action == "repair":
+        return shown(" ".join(drift)) or "It failed its verification, and needed repair."
+    if plan.lock_file:
+        drift.append(f"It is locked by {plan.lock_file}.")
+    elif plan.settings.upgrade:
+        drift.append("ort_upgrade asked for the best fit.")
+    return shown(" ".join(drift)) or "Its settings or its requirements changed."
+
+
+def _provide_python(agent: Agent, plan: StackPlan) -> None:
+    assert plan.spec
+    python = plan.spec.python
+    if python.standalone and python.path not in agent.host.prefix.standalone:
+        from ..plan.packages.python import standalone_python
+        from ..remote.ship import unpack_python
+
+        agent.remote.log(f"{plan.name}: installing a standalone Python {python.version}")
+        bundled = plan.lock.python if plan.lock else None
+        archive = bundled or standalone_python(python.version, agent.host.arch)
+        unpack_python(agent, archive, python.path)
+
+
+def _indexes(plan: StackPlan) -> dict[str, str]:
+    """Return the variables that give the host's uv its indexes, with their logins."""
+    from ..plan.packages.uv import own_logins
+    from ..support.downloads import with_login
+
+    variables = {}
+    index = plan.settings.index_url
+    if index and not index.startswith("file:"):
+        variables["UV_DEFAULT_INDEX"] = index
+    options = (
+        re.fullmatch(r"(?:-i|--(?:extra-)?index-url) (http\S+)", line)
+        for line in plan.application.lines
+    )
+    # Of the logins in the controller's own settings for uv, a host gets only those that it needs.
+    urls = [file.url for file in plan.lock.packages if not file.local] if plan.lock else []
+    own = own_logins(plan.application.config) if urls else ()
+    named = [login for login in own if any(with_login(url, [login]) != url for url in urls)]
+    named += [option[1] for option in options if option]
+    indexes = parse_toml(plan.application.config).get("tool", {}).get("uv", {}).get("index", ())
+    urls = [each["url"] for each in indexes if not (index and each.get("default"))]
+    if named := named + [url for url in urls if url.startswith("http")]:
+        variables["UV_INDEX"] = " ".join(named)
+    return variables

@@ -1,0 +1,103 @@
+"""Leaves on a host what `status` and later runs must know of this run, where that is news."""
+
+from contextlib import suppress
+
+from ..model.findings import LOST, Finding, FindingError
+from ..model.host import Host
+from ..model.records import PASSED, Fault, OriginRecord
+from ..model.stack import Origin
+from ..onhost.agent import protocol
+from ..plan.choose.model import Plan, StackPlan
+from ..plan.origin import origin_after
+from ..remote.agent import Agent
+from ..support.text import shown
+from .checks.job import circumstances, model_files
+from .outcome import HostOutcome, StackOutcome
+
+
+def claim_prefix(agent: Agent, plan: Plan) -> None:
+    """Of two hosts that could share a prefix, only the first to claim it may go on."""
+    prefix = plan.host.prefix
+    wanted = any(stack.action != "refuse" for stack in plan.stacks)
+    if wanted and prefix.shareable and prefix.writable and agent.python and not prefix.claim:
+        agent.call(protocol.CLAIM, agent.site)
+
+
+def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
+    prefix, installed = agent.host.prefix, stack.installed
+    errors = [finding for finding in outcome.findings if finding.severity == "error"]
+    if not prefix.writable or LOST & {finding.code for finding in errors}:
+        return
+    # `status` finds a settled refusal by itself. A host that was never changed stays untouched.
+    if stack.action == "refuse" and (stack.settled or not prefix.used):
+        return
+    job = protocol.Note(
+        **agent.site, name=stack.name, faults=[], passed=not errors, origin=None, lift=False
+    )
+    if errors and not outcome.changed:
+        # A current generation's failure is in its verdict, and the host has noted its service's.
+        if stack.action != "keep":
+            with suppress(FindingError):  # what made the change fail may stop this too
+                job["faults"] = list(map(_kept, errors))
+                if stack.action == "refuse":  # a run that is at work will leave its own record
+                    job["lock_timeout"] = 0
+                agent.call(protocol.NOTE, job)
+        return
+
+    origin = origin_after(stack, agent.settings)
+    job["origin"] = origin_record(origin)
+    # A hold that other settings have ended must not come back with the old ones.
+    job["lift"] = bool(installed and installed.held and not stack.held and not errors)
+    overdue = job["lift"] or stack.name in dict(prefix.attempts)
+    news = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
+    if news and outcome.status in PASSED:
+        agent.call(protocol.NOTE, job)
+
+
+def origin_record(origin: Origin | None) -> OriginRecord | None:
+    if not origin:
+        return None
+    return OriginRecord(
+        deploy=origin.deploy,
+        keywords=dict(origin.keywords),
+        options=dict(origin.options),
+        digest=origin.digest,
+        group_data=dict(origin.group_data),
+        overruled=dict(origin.overruled),
+    )
+
+
+def release_models(agent: Agent, plan: Plan, outcome: HostOutcome) -> None:
+    """Offer the host the model files that the settings no longer name, for deletion.
+
+    It keeps those that an older generation still checks, so a run with no news does not ask again.
+    """
+    prefix = plan.host.prefix
+    # A run that fails counts too, or each model that was tried in vain would stay.
+    acted = any(stack.action != "refuse" for stack in plan.stacks)
+    lost = LOST & {finding.code for finding in outcome.findings}
+    if lost or not (prefix.models and prefix.writable and acted):
+        return
+    named = {file.sha256 for stack in plan.settings.stacks for file in model_files(stack)}
+    if (unwanted := prefix.models - named) and (
+        outcome.changed or not all(_same_circumstances(plan.host, stack) for stack in plan.stacks)
+    ):
+        with suppress(FindingError):  # it only frees room
+            agent.call(protocol.RELEASE, protocol.Unwanted(**agent.site, models=sorted(unwanted)))
+
+
+def _same_circumstances(host: Host, stack: StackPlan) -> bool:
+    installed = stack.installed
+    if not installed or not installed.verdict:
+        return False
+    return installed.verdict.circumstances == circumstances(host, stack, installed.replaced)
+
+
+def _kept(finding: Finding) -> Fault:
+    return Fault(
+        code=finding.code,
+        severity=finding.severity,
+        message=shown(finding.message),
+        remedy=shown(finding.remedy),
+        kind=finding.kind,
+    )

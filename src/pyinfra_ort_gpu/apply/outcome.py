@@ -1,0 +1,61 @@
+"""How a run left a stack, and a host."""
+
+from dataclasses import dataclass
+
+from ..model.findings import Finding, HostFindings
+from ..model.stack import Spec
+from ..model.statuses import Status
+from ..onhost.agent.protocol import GpuRun
+from ..plan.choose.model import Plan, StackPlan
+
+
+@dataclass(frozen=True)
+class StackOutcome:
+    name: str
+    status: Status  # of the generation that is current now
+    spec: Spec | None = None
+    current: str = ""  # the path of the `current` link, if there is one
+    gpus: tuple[str, ...] = ()
+    note: str = ""
+    changed: bool = False
+    findings: tuple[Finding, ...] = ()
+    runs: tuple[GpuRun, ...] = ()
+
+
+@dataclass(frozen=True)
+class HostOutcome(HostFindings):
+    stacks: tuple[StackOutcome, ...] = ()
+    host_findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()  # what was changed outside the stacks
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.notes) or any(stack.changed for stack in self.stacks)
+
+
+def refused(stack: StackPlan) -> StackOutcome:
+    installed = stack.installed
+    if not installed or not installed.manifest:
+        return StackOutcome(stack.name, "refused", findings=stack.findings)
+    current = f"{installed.folder}/current"
+    return StackOutcome(
+        stack.name,
+        "refused",
+        installed.manifest.spec,
+        current,
+        note="left as it was",
+        findings=stack.findings,
+    )
+
+
+def forecast(plan: Plan) -> HostOutcome:
+    """Return what the summary shows if the plan is never carried out."""
+    stacks = tuple(
+        refused(stack)
+        if stack.action == "refuse"
+        else StackOutcome(
+            stack.name, "planned", stack.spec, note=stack.action, findings=stack.findings
+        )
+        for stack in plan.stacks
+    )
+    return HostOutcome(stacks, plan.host_findings)

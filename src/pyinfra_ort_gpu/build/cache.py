@@ -1,0 +1,145 @@
+"""The controller's cache of builds, keyed by all that affects one."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..catalog.builds import needs_of, repairs
+from ..catalog.cuda import defects
+from ..model import nvidia
+from ..model.findings import Finding, FindingError, error
+from ..model.host import Host
+from ..model.manifest import recipe_to_json
+from ..model.stack import Artifact, Lock, Spec
+from ..model.wheels import Wheel, wheel_python
+from ..plan.choose.kernels import architecture, code_for
+from ..plan.choose.model import StackPlan
+from ..plan.locks.lockfiles import system_of
+from ..plan.packages import wheels
+from ..plan.packages.archives import artifact
+from ..plan.packages.c_api import tag_archive
+from ..plan.packages.compile import Kind, Question, pin
+from ..plan.packages.files import installer
+from ..support.downloads import fetch
+from ..support.local import cache_dir, cached_folder, sha256_file
+from ..support.once import once
+from .inputs import packed
+
+# Raise it when onhost/build makes a different wheel from the same inputs.
+_PROCEDURE = 1
+
+
+@dataclass
+class SharedBuild:
+    """What the hosts of one run tell each other about a build that they all need."""
+
+    expected: set[str] = field(default_factory=set)  # hosts that will ask for it
+    declined: set[str] = field(default_factory=set)  # hosts that cannot make it
+    failure: Finding | None = None  # what any other host would meet too
+
+
+@once
+def shared_build(key: str) -> SharedBuild:
+    return SharedBuild()
+
+
+def build_key(host: Host, plan: StackPlan) -> str:
+    """Digest all that affects a build. The distribution stands for its compiler and libraries."""
+    spec, source = plan.spec, plan.settings.build_source
+    assert spec
+    assert spec.wheel.recipe
+    version = spec.wheel.build.version
+    parts = [
+        _PROCEDURE,
+        [
+            version,
+            repairs(version),
+            source and source.version and packed(source.location).parent.name,
+        ],
+        recipe_to_json(spec.wheel.recipe),
+        [system_of(host), host.glibc, spec.python.version, spec.cudnn.version],
+        spec.tensorrt and spec.tensorrt.releases,
+    ]
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:20]
+
+
+def build_folder(key: str) -> Path:
+    return cache_dir() / "builds" / key
+
+
+def cached_build(host: Host, plan: StackPlan) -> Wheel | None:
+    with suppress(OSError, ValueError):
+        sha256, filename = (build_folder(build_key(host, plan)) / "wheel").read_text().split()
+        path = cached_folder(sha256) / filename
+        if sha256_file(path) == sha256:
+            return _as_built(plan, path)
+    return None
+
+
+def accept_build(host: Host, plan: StackPlan, path: Path, log: str) -> None:
+    """Inspect a new wheel, and cache it only if it is all that was asked for."""
+    spec = plan.spec
+    assert spec
+    build, asked = _as_built(plan, path).build, spec.wheel.build
+    faults = [
+        f"has no code for sm_{architecture(cc)}, only for {', '.join(build.sass) or 'PTX'}"
+        for cc in plan.target.capabilities
+        if code_for(build.sass, (), cc, host.jetson is not None) != "native"
+    ]
+    code = "no-kernel-image" if faults else "build-failed"
+    pairs = {
+        "release": (build.version, asked.version),
+        "Python": (wheel_python(path.name), spec.python.version),
+        "CUDA": (build.cuda.major, asked.cuda.major),
+        "cuDNN": (build.cudnn_major, asked.cudnn_major),
+        "TensorRT": (asked.tensorrt_major and build.tensorrt_major, asked.tensorrt_major),
+    }
+    faults += [
+        f"is for {part} {got}, not {due}" for part, (got, due) in pairs.items() if got != due
+    ]
+    if faults:
+        message = f"The wheel that {host.name} built {'; and '.join(faults)}. No host installs it."
+        remedy = f"See in {log} what overruled the flags; mend the source or ort_build_options."
+        raise FindingError(error(code, message, remedy))
+    kept = fetch(path, sha256_file(path))
+    (build_folder(build_key(host, plan)) / "wheel").write_text(f"{kept.parent.name} {kept.name}\n")
+
+
+def _as_built(plan: StackPlan, path: Path) -> Wheel:
+    assert plan.spec
+    wheel, build = plan.spec.wheel, wheels.measured(path)
+    if wheel.recipe and build.cuda.major == wheel.recipe.cuda.major:  # not all record their minor
+        build = replace(build, cuda=wheel.recipe.cuda)
+    return replace(wheel, build=build, measured=True)
+
+
+def source_archive(plan: StackPlan, mirror: str | None) -> Artifact | None:
+    """Return the source to send to the host, or None if the host is to clone the tag."""
+    assert plan.spec
+    source, version = plan.settings.build_source, plan.spec.wheel.build.version
+    if source and source.version:
+        return artifact("onnxruntime-source", version, packed(source.location))
+    if mirror and not source:
+        return artifact("onnxruntime-source", version, tag_archive(version, mirror))
+    return None
+
+
+def build_tools(host: Host, spec: Spec, index: str | None) -> Lock:
+    """Lock the packages of the build's own environment. NVIDIA's cuDNN wheel has the headers."""
+    version, major = spec.wheel.build.version, spec.wheel.build.cuda.major
+    needs = needs_of(version, host.arch)
+    assert needs
+    assert host.glibc
+    requirements = [
+        f"cmake>={needs.cmake},<4",  # CMake 4 refuses some of the dependencies
+        *("ninja", "numpy", "packaging", "setuptools", "wheel"),
+        *(defect.constraint for defect in defects(spec.wheel.build) if defect.constraint),
+    ]
+    if not spec.cudnn.folder:
+        requirements.append(f"{nvidia.cudnn_wheel(major)}=={spec.cudnn.version}")
+    libraries = (nvidia.BLAS.wheel(major), nvidia.RTC.wheel(major))
+    kind = Kind(spec.python.version, host.arch, host.glibc)
+    question = Question(kind, index, tuple(requirements), excludes=libraries)
+    return Lock(pin(question), installer(question))

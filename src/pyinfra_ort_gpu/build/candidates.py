@@ -1,0 +1,186 @@
+"""The builds from source that a host could make."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+
+from packaging.version import Version
+
+from ..catalog.builds import (
+    Needs,
+    compilers,
+    compiles_against,
+    fatal_options,
+    gcc_range,
+    needs_of,
+    tags,
+)
+from ..catalog.cuda import cuda_minors, gpu_family
+from ..catalog.declared import declared_build
+from ..model.host import Host, Toolkit
+from ..model.wheels import Recipe, Wheel
+from ..plan.choose.kernels import architecture
+from ..plan.choose.model import Blocker, Request
+from ..settings import StackSettings
+from ..support.tags import abi
+from ..support.text import redact
+
+
+def build_candidates(request: Request) -> list[Wheel]:
+    """List possible builds, newest first: one for each release, CUDA major and cuDNN major."""
+    wheels, jetpack = [], request.jetpack
+    # The minor that a published wheel was built with is known to compile its release.
+    built_with: defaultdict[Version, frozenset[Version]] = defaultdict(frozenset)
+    for build in request.supply.catalog.ort:
+        built_with[build.version] |= {build.cuda}
+    for version in _releases(request):
+        if not (needs := needs_of(version, request.host.arch)):
+            continue
+        question = ("minors", needs.cuda, needs.gcc, proven := built_with[version])
+        for cuda in request.recall(question, partial(_minors, request, needs, proven)):
+            for cudnn in _majors(needs.cudnn, jetpack.cudnn if jetpack else None):
+                wheels.append(_candidate(request, version, needs, cuda, cudnn))
+    return wheels
+
+
+def recipe_holds(wheel: Wheel, settings: StackSettings) -> bool:
+    """Say whether the settings still describe the way in which a wheel was built."""
+    recipe = wheel.recipe
+    if not recipe or not settings.build:
+        return True
+    return (recipe.source, recipe.options) == (_source(settings), settings.build_options)
+
+
+def build_blockers(request: Request, wheel: Wheel) -> Iterator[Blocker]:
+    """Yield what keeps a host from compiling a wheel that is yet to be built."""
+    host, cuda = request.host, wheel.build.cuda
+    needs = needs_of(wheel.build.version, host.arch)
+    assert needs
+    if not request.target.capabilities:
+        remedy = "Name them in ort_assume."
+        yield Blocker("no-gpu", "need", "the GPUs to compile for", remedy, "none is known")
+    if fatal := ", ".join(fatal_options(request.settings.build_options)):
+        what, found = "the parts that the verification runs", f"{fatal} leaves them out"
+        yield Blocker("bad-setting", "need", what, "Take that out of ort_build_options.", found)
+    if cuda not in (obtainable := request.recall("nvcc", partial(_obtainable, request))):
+        have = ", ".join(map(str, obtainable)) or "none"
+        remedy = "Install such a toolkit; with --sudo it comes from NVIDIA's repository."
+        if request.jetpack:
+            remedy = "A Jetson builds with JetPack's CUDA alone. Use another release, or ort_wheel."
+        what = f"nvcc of CUDA {needs.cuda} to be built"
+        yield Blocker("build-failed", "need", what, remedy, f"the host can have {have}")
+    elif not _has_compiler(request, needs, cuda):
+        known = sorted(compilers(request.platform))
+        found = f"{host.os} has GCC {', '.join(map(str, known))}"
+        too_old = known[-1] < needs.gcc
+        what = f"GCC {needs.gcc} or later" if too_old else f"a GCC that nvcc {cuda} accepts"
+        yield Blocker("build-failed", "need", what, "Build another release.", found)
+    elif not _suits_glibc(host, cuda):
+        found = f"nvcc {cuda} cannot compile against glibc {host.glibc}"
+        yield Blocker("build-failed", "need", "a later CUDA", "Install a later toolkit.", found)
+
+
+def toolkit_for(host: Host, settings: StackSettings, cuda: Version) -> Toolkit | None:
+    """Return the host's toolkit of this minor, if it has one with nvcc."""
+    return next((t for t in _toolkits(host, settings) if t.version == cuda), None)
+
+
+def _toolkits(host: Host, settings: StackSettings) -> list[Toolkit]:
+    home = settings.cuda_home
+    return [t for t in host.toolkits if t.nvcc and (not home or home in t.asked)]
+
+
+def _releases(request: Request) -> list[Version]:
+    source = request.settings.build_source
+    if source and source.version:
+        return [source.version]
+    named = request.settings.version.named
+    known = {*tags(), *(build.version for build in request.supply.catalog.ort)}
+    return sorted(known | ({named} if named and len(named.release) == 3 else set()), reverse=True)
+
+
+def _obtainable(request: Request) -> list[Version]:
+    """The minors whose nvcc the host has, then those that it can install, from the oldest."""
+    if request.jetpack:
+        return [request.jetpack.cuda]
+    host, settings = request.host, request.settings
+    minors = sorted(toolkit.version for toolkit in _toolkits(host, settings))
+    repository = request.platform and request.platform.repository
+    if host.root and repository and not settings.cuda_home and settings.cuda_source != "existing":
+        carried = request.supply.repository
+        minors += sorted(repository.cuda if carried is None else carried)
+    return list(dict.fromkeys(minors))
+
+
+def _minors(request: Request, needs: Needs, proven: frozenset[Version]) -> list[Version]:
+    """Pick the best CUDA minor of each major. If none will do, pick one that shows the lack."""
+    ranks = request.recall(("ranks", needs.gcc), partial(_ranks, request, needs))
+    usable = sorted(filter(needs.cuda.allows, ranks), key=lambda c: (ranks[c], c not in proven))
+    best = {cuda.major: cuda for cuda in reversed(usable)}
+    return sorted(best.values(), reverse=True) or [next(filter(needs.cuda.allows, cuda_minors()))]
+
+
+def _ranks(request: Request, needs: Needs) -> dict[Version, tuple[bool, ...]]:
+    """Give each minor that the host can have its drawbacks, the worst first."""
+    return {
+        cuda: (
+            not request.settings.cuda.allows(cuda),
+            not all(gpu_family(cc).cuda.allows(cuda) for cc in request.target.capabilities),
+            not (_has_compiler(request, needs, cuda) and _suits_glibc(request.host, cuda)),
+            not toolkit_for(request.host, request.settings, cuda),
+        )
+        for cuda in request.recall("nvcc", partial(_obtainable, request))
+    }
+
+
+def _has_compiler(request: Request, needs: Needs, cuda: Version) -> bool:
+    """Say whether the distribution has a GCC for the build. An unknown one is asked later."""
+    known = compilers(request.platform)
+    return not known or any(major in known for major in gcc_range(needs, cuda))
+
+
+def _suits_glibc(host: Host, cuda: Version) -> bool:
+    return not host.glibc or compiles_against(cuda, host.glibc)
+
+
+def _majors(accepted: tuple[int, ...], jetpacks: Version | None) -> tuple[int, ...]:
+    return (jetpacks.major,) if jetpacks and jetpacks.major in accepted else accepted
+
+
+def _source(settings: StackSettings) -> str:
+    return redact(settings.build_source.location) if settings.build_source else ""
+
+
+def _candidate(
+    request: Request, version: Version, needs: Needs, cuda: Version, cudnn: int
+) -> Wheel:
+    settings, jetpack = request.settings, request.jetpack
+    tensorrt = _majors(needs.tensorrt, jetpack.tensorrt if jetpack else None)[0]
+    recipe = request.recall(("recipe", cuda), partial(_recipe, request, cuda))
+    return _unbuilt(
+        version, request.host.arch, recipe, cudnn, tensorrt if settings.tensorrt else None
+    )
+
+
+def _recipe(request: Request, cuda: Version) -> Recipe:
+    architectures = tuple(map(architecture, request.target.capabilities))
+    return Recipe(architectures, cuda, _source(request.settings), request.settings.build_options)
+
+
+@cache
+def _unbuilt(
+    version: Version, arch: str, recipe: Recipe, cudnn: int, tensorrt: int | None
+) -> Wheel:
+    needs = needs_of(version, arch)
+    assert needs
+    build = declared_build(
+        version,
+        arch,
+        map(abi, needs.pythons),
+        cuda=recipe.cuda,
+        cudnn_major=cudnn,
+        tensorrt_major=tensorrt,
+        sass=recipe.architectures,
+    )
+    return Wheel(replace(build, c_library=True), "build", measured=False, recipe=recipe)

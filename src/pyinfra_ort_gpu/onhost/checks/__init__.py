@@ -1,0 +1,1 @@
+"""The verification: runs models on each GPU, and judges what happened."""

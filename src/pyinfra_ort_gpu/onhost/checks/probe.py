@@ -1,0 +1,262 @@
+"""Runs inside the Python under test, and reports what it sees. `judge` says what that means.
+
+Each observation is sent at once, because a broken cuDNN ends the process without warning.
+"""
+
+import ctypes
+import importlib
+import os
+import re
+import traceback
+from typing import Any, Callable, Dict, List, Optional
+
+from ...model import nvidia
+from ...model.records import Json
+from ..agent import protocol
+from ..agent.channel import send
+
+CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
+_FP16 = 53  # the first compute capability with half-precision arithmetic
+_NO_KERNEL = re.compile("Could not find an implementation|not a registered|fallback to CPU EP")
+
+
+@protocol.OBSERVE.served_by
+def observe(job: protocol.Probe) -> None:
+    """Run every check that goes through ONNX Runtime's Python package."""
+    imported = _step("import", _import)
+    if not imported:
+        return
+    from . import models
+
+    device = None
+    if job["gpu"]:
+        seen = _step("driver", _driver, job["gpu"])
+        device = seen.get("ordinal")
+        if device is None:
+            if seen.get("call", "cuInit") == "cuInit" and not seen.get("hidden"):
+                _step("fallback", _fall_back, models.MODELS[0])
+            return
+    else:
+        for soname in job["needs"]:
+            _step("load " + soname, _load, soname)
+    for model in models.MODELS:
+        if device is not None or model.on_cpu:
+            _step(model.operator, _infer, model, device)
+    if device is not None:
+        for name, model in _further(imported["ort"], seen["capability"]).items():
+            _step(name, _infer, model, device, CUDA, True)
+    if job["tensorrt"] and device is not None:
+        _step("TensorRT", _infer, models.CONV._replace(library="libnvinfer."), device, TENSORRT)
+    for each in job["models"]:
+        _step("ort_model " + each["name"], _try_model, each, device)
+    if job["torch"]:
+        _step("torch", _torch, device)
+    _step("cudnn", _cudnn)
+
+
+@protocol.OBSERVE_C_API.served_by
+def observe_c_api(job: protocol.Probe) -> None:
+    """Check the C API. It needs its own process, as the providers serve one ONNX Runtime only."""
+    from . import models
+
+    device = _step("driver", _driver, job["gpu"]).get("ordinal") if job["gpu"] else None
+    if device is not None or not job["gpu"]:
+        _step("C API", _infer_in_c, models.CONV, device)
+
+
+@protocol.OBSERVE_IMPORTS.served_by
+def observe_imports(modules: List[str]) -> None:
+    for name in modules:
+        _step(name, lambda module: {"file": repr(importlib.import_module(module))}, name)
+
+
+def _step(name: str, action: Callable[..., Json], *arguments: Any) -> Json:
+    """Run one step, and report and return what it saw. A step that raises saw nothing."""
+    send({"step": name})
+    try:
+        seen = action(*arguments)
+    except Exception:
+        send({"step": name, "raised": traceback.format_exc(limit=-1)[-3000:], "loaded": _loaded()})
+        return {}
+    send({"step": name, "seen": seen, "loaded": _loaded()})
+    return seen
+
+
+def _loaded() -> List[str]:
+    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
+        return sorted(
+            set(
+                re.findall(
+                    r" (/.*/lib(?:(?:cu|nv)[^/\n]*|onnxruntime)\.so[.\d]*)$", maps.read(), re.M
+                )
+            )
+        )
+
+
+def _import() -> Json:
+    import numpy
+    import onnxruntime
+
+    return {
+        "ort": onnxruntime.__version__,
+        "numpy": numpy.__version__,
+        "available": onnxruntime.get_available_providers(),
+    }
+
+
+def _load(soname: str) -> Json:
+    return {"name": ctypes.CDLL(soname)._name}
+
+
+def _driver(gpu: protocol.Gpu) -> Json:
+    """Ask the driver itself for the GPU, since ONNX Runtime hides the driver's answers."""
+    cuda = ctypes.CDLL(nvidia.DRIVER)
+    count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
+    status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count))
+    if status:
+        return {"call": "cuInit", "status": status}
+    uuids = []
+    for number in range(count.value):
+        uuid = ctypes.create_string_buffer(16)
+        cuda.cuDeviceGet(ctypes.byref(device), number)
+        cuda.cuDeviceGetUuid(uuid, device)  # a MIG instance answers with its GPU's
+        uuids.append(uuid.raw.hex())
+    wanted = gpu["uuid"][4:].replace("-", "")
+    if wanted in uuids:
+        ordinal = uuids.index(wanted)
+    elif uuids and (not wanted or os.environ.get("CUDA_VISIBLE_DEVICES") == gpu["instance"]):
+        ordinal = gpu["index"] if not wanted and gpu["index"] < len(uuids) else 0
+    else:
+        return {"hidden": True}
+    cuda.cuDeviceGet(ctypes.byref(device), ordinal)
+    status = cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+    if status:
+        return {"call": "cuDevicePrimaryCtxRetain", "status": status}
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    cuda.cuCtxSetCurrent(context)
+    known = cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
+    capability = 10 * major.value + minor.value
+    memory = {"free": free.value, "used": total.value - free.value} if known else {}
+    return {"ordinal": ordinal, "capability": capability, **memory}
+
+
+def _minor(release: str) -> int:
+    return int(release.split(".")[1])
+
+
+def _further(release: str, capability: int) -> Dict[str, Any]:
+    """Pick the further models that this release and this GPU can run."""
+    from .models import FURTHER
+
+    return {
+        name: model
+        for name, model in FURTHER.items()
+        if _minor(release) >= model.since and (model.dtype != "float16" or capability >= _FP16)
+    }
+
+
+def open_session(
+    model: Any,
+    device: Optional[int],
+    provider: str = CUDA,
+    threads: int = 1,
+    config: Optional[Dict[str, str]] = None,
+    profile: str = "",
+    precise: bool = False,
+) -> Any:
+    """Open a session that never falls back to another provider."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    if profile:
+        options.enable_profiling, options.profile_file_prefix = True, profile
+    for key, value in (config or {}).items():
+        options.add_session_config_entry(key, value)
+    providers: List[Any] = [CPU]
+    if device is not None:
+        # The arena takes no more than it is asked for, to spare the services on this GPU.
+        cuda = {"device_id": device, "arena_extend_strategy": "kSameAsRequested"}
+        if precise and _minor(onnxruntime.__version__) >= 18:
+            cuda["use_tf32"] = 0
+        providers = [(CUDA, cuda)]
+        if provider == TENSORRT:
+            providers = [(TENSORRT, {"device_id": device, "trt_max_workspace_size": 64 << 20})]
+    session = onnxruntime.InferenceSession(
+        model, options, providers=providers, enable_fallback=False
+    )
+    session.disable_fallback()
+    return session
+
+
+def _fall_back(model: Any) -> Json:
+    """See where an application would run, now that the driver has refused the GPU."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model.encode(), providers=[CUDA, CPU])
+    return {"provider": session.get_providers()[0]}
+
+
+def _infer(model: Any, device: Optional[int], provider: str = CUDA, optional: bool = False) -> Json:
+    from .models import relative_error
+
+    config = {} if device is None else {"session.disable_cpu_ep_fallback": "1"}
+    given = model.random_input()
+    # Before 8.5, TensorRT takes a convolution only if its weights are constant.
+    constants = {"x1": given["x1"]} if provider == TENSORRT else {}
+    try:
+        session = open_session(model.encode(constants), device, provider, config=config)
+    except Exception as fault:
+        if optional and _NO_KERNEL.search(str(fault)):  # a build may leave operators out
+            return {"absent": True}
+        raise
+    inputs = {name: given[name] for name in given if name not in constants}
+    found = model.summary(session.run(None, inputs)[0])
+    expected = model.answer(*(given[name].astype("float64") for name in sorted(given)))
+    return {
+        "provider": session.get_providers()[0],
+        "error": relative_error(found, expected),
+        "library": model.library,
+    }
+
+
+def _infer_in_c(model: Any, device: Optional[int]) -> Json:
+    from .c_session import CApi
+    from .models import relative_error
+
+    given = model.random_input()
+    found = CApi().infer(model.encode(), given, device)
+    expected = model.answer(*(given[name].astype("float64") for name in sorted(given)))
+    return {"error": relative_error(found, expected.ravel()), "library": model.library}
+
+
+def _try_model(model: protocol.UserModel, device: Optional[int]) -> Json:
+    from .user_model import UnusableModelError, try_model
+
+    try:
+        return dict(try_model(model, device, open_session))
+    except UnusableModelError as fault:
+        return {"unusable": str(fault)}
+
+
+def _torch(device: Optional[int]) -> Json:
+    from .models import CONV, relative_error
+
+    torch = importlib.import_module("torch")
+    # A CPU build of torch is a fair choice beside a GPU build of ONNX Runtime.
+    place = "cuda:{}".format(device) if device is not None and torch.version.cuda else "cpu"
+    image, weights = CONV.random_input().values()
+    found = torch.conv2d(
+        *(torch.tensor(array.tolist(), device=place) for array in (image, weights))
+    )
+    return {"error": relative_error(found.cpu().tolist(), CONV.answer(image, weights))}
+
+
+def _cudnn() -> Json:
+    """Ask the loaded cuDNN which CUDA it was built for, since its file names do not tell."""
+    paths = [path for path in _loaded() if "/libcudnn.so" in path]
+    ask = getattr(ctypes.CDLL(paths[0]), "cudnnGetCudartVersion", None) if paths else None
+    return {"cuda_major": ask() // 1000 if ask else None}

@@ -1,0 +1,1 @@
+"""Makes, switches, rolls back and removes the generations of a stack."""

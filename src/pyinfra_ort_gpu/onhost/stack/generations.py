@@ -1,0 +1,238 @@
+"""A stack's folder: its generations, and the links that say which is in use."""
+
+import contextlib
+import glob
+import os
+import re
+from shlex import quote
+from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Tuple
+
+from ...model.records import Json, held_digests, hold_text
+from ..agent import files
+from ..agent.channel import TaskError, finding
+from ..agent.protocol import Fault
+
+MANIFESTS = ("manifest.json", ".manifest.json")  # the second is a copy, in case of damage
+OWN_FILES = ("previous", "current", "held", "switched", "origin.json")
+
+
+def tools(prefix: str, *parts: str) -> str:
+    """Return a path in the folder that a prefix's stacks share, which holds uv and its cache."""
+    return os.path.join(prefix, ".ort-gpu", *parts)
+
+
+def site_packages(generation: str) -> str:
+    pattern = os.path.join(glob.escape(generation), "lib", "python3*", "site-packages")
+    return next(glob.iglob(pattern), pattern)
+
+
+def made_elsewhere(generation: str) -> bool:
+    """Say whether the generation's launchers lead to another folder, as they do in a copy."""
+    text = files.read_text(os.path.join(generation, "systemd.env")) or ""
+    made = re.search(r'^ORT_GPU_GENERATION="(.*)"$', text, re.M)
+    home = re.sub(r"\\(.)", r"\1", made.group(1)) if made else generation
+    return not (os.path.isdir(home) and os.path.samefile(home, generation))
+
+
+class Pending(NamedTuple):
+    """The `switched` file: a switch that has begun, and whose service has not yet followed it."""
+
+    current: Optional[int]  # the switch has happened once this generation is current
+    previous: Optional[int]
+    undoable: bool  # a failure of `ort_health` takes it back
+    earlier: Any = None  # the switch that was pending before it
+
+
+class Stack:
+    def __init__(self, prefix: str, name: str) -> None:
+        self.prefix = prefix
+        self.name = name
+        self.folder = os.path.join(prefix, name)
+
+    def path(self, *parts: str) -> str:
+        return os.path.join(self.folder, *parts)
+
+    def generation(self, number: int) -> str:
+        return self.path("generations", str(number))
+
+    def manifest(self, number: int) -> Json:
+        paths = (os.path.join(self.generation(number), name) for name in MANIFESTS)
+        return next(filter(None, map(files.read_record, paths)), {})
+
+    def models(self, number: int) -> List[str]:
+        """Return the hashes of the sent files that a generation's `ort-verify` reads."""
+        checks = files.read_text(os.path.join(self.generation(number), "checks.json")) or ""
+        return re.findall(r"/\.ort-gpu/files/([0-9a-f]{64})/", checks)
+
+    def linked(self, name: str) -> Optional[int]:
+        """Return the generation that `current` or `previous` leads to."""
+        path = self.path(name)
+        if not os.path.lexists(path):
+            return None
+        ours = os.path.islink(path) and re.search(r"(^|/)generations/(\d+)/?$", os.readlink(path))
+        if not ours:
+            message = "{} is not a link that this tool made.".format(path)
+            raise TaskError("bad-setting", message, "Move it, or use another stack name or prefix.")
+        return int(ours.group(2)) if os.path.isdir(path) else None
+
+    def numbers(self) -> List[int]:
+        names = glob.glob(os.path.join(glob.escape(self.folder), "generations", "*"))
+        stems = {os.path.basename(name).partition(".")[0] for name in names}
+        return sorted(int(stem) for stem in stems if stem.isdigit())
+
+    def begin(self) -> int:
+        """Reserve a new generation's number. Until `finish`, its folder counts as debris."""
+        os.makedirs(self.path("generations"), exist_ok=True)
+        number = max([0, *self.numbers()]) + 1
+        open(self._marker(number), "w").close()
+        return number
+
+    def finish(self, number: int) -> None:
+        files.remove(self._marker(number))
+
+    def condemn(self, number: int) -> None:
+        """Mark a generation as debris, which any later run deletes once no link leads to it."""
+        with contextlib.suppress(OSError):  # a full disk must not stop the clearing up
+            open(self._marker(number), "w").close()
+
+    def is_debris(self, number: int) -> bool:
+        return os.path.exists(self._marker(number))
+
+    def discard(self, number: int) -> None:
+        self.condemn(number)
+        files.remove(self.generation(number))
+        self.finish(number)
+
+    def clear_debris(self) -> None:
+        """Complete a switch that was cut off, and discard generations that never got that far."""
+        for name in OWN_FILES:
+            for partial in glob.glob(glob.escape(self.path(name)) + ".*partial"):
+                files.remove(partial)
+        current, pending = self.linked("current"), self.pending()
+        if pending and pending.current != current:  # it never happened
+            if pending.earlier:
+                files.write_json(self.path("switched"), pending.earlier)
+            else:
+                files.remove(self.path("switched"))
+        elif pending and pending.previous not in (None, current, self.linked("previous")):
+            files.link("generations/{}".format(pending.previous), self.path("previous"))
+        if self.hold() is None:
+            files.remove(self.path("held"))
+        for number in self.numbers():
+            if self.is_debris(number):
+                in_use = number in (self.linked("current"), self.linked("previous"))
+                with contextlib.suppress(OSError):  # `prune` reports what cannot be deleted
+                    (self.finish if in_use else self.discard)(number)
+
+    def pending(self) -> Optional[Pending]:
+        if not os.path.exists(self.path("switched")):
+            return None
+        record = files.read_json(self.path("switched"))
+        if isinstance(record, list) and len(record) == len(Pending._fields):
+            return Pending(*record)
+        # The first release wrote only the number of the previous generation.
+        return Pending(self.linked("current"), record if isinstance(record, int) else None, False)
+
+    def hold(self) -> Optional[List[str]]:
+        """Return the digests of the settings that a rollback overrules, if one is in force."""
+        text = files.read_text(self.path("held"))
+        if text is None or all(map(self.is_debris, self.numbers())):
+            return None
+        return held_digests(text, self.linked("current"))
+
+    def is_ours(self, number: int) -> bool:
+        own = ("manifest.json", "watch", "bin/ort-run")
+        return any(os.path.exists(os.path.join(self.generation(number), name)) for name in own)
+
+    def switch(
+        self,
+        number: int,
+        unfit: bool = False,
+        hold: Optional[List[str]] = None,
+        undoable: bool = False,
+    ) -> None:
+        """Make a generation current, and hold it there if `hold` gives digests.
+
+        All that is written before the rename takes effect with it, and not without it. If the
+        generation that is left is `unfit` to go back to, `previous` stays as it is.
+        """
+        files.flush(self.folder)  # or a power cut could leave `current` on empty files
+        current, held = self.linked("current"), self.hold()
+        holding = [current] if current and held is not None else []
+        if hold is not None or holding:
+            numbers = holding if hold is None else [*holding, number]
+            files.write(
+                self.path("held"), hold_text((held if hold is None else hold) or [], numbers)
+            )
+        previous = self.linked("previous") if unfit else current
+        earlier = self.pending()
+        pending = Pending(number, previous, undoable, earlier and earlier._replace(earlier=None))
+        files.write_json(self.path("switched"), pending)
+        files.link("generations/{}".format(number), self.path("current"))
+        self.clear_debris()
+
+    def prune(self, keep: int) -> Tuple[List[Json], List[Fault]]:
+        """Delete old generations, but keep the newest and any that a process uses.
+
+        Returns the manifests of the others, and a warning for each that cannot be deleted.
+        """
+        linked = [self.linked("current"), self.linked("previous")]
+        ranked = [n for n in linked if n] + [n for n in self.numbers()[::-1] if n not in linked]
+        old = [number for number in ranked[keep:] if self.is_ours(number)]
+        old += [n for n in ranked if n not in old and self.is_debris(n)]
+        busy = self.users(old)
+        gone, warnings = [], []
+        for number in old:
+            if number not in busy:
+                gone.append(self.manifest(number))
+                if number == linked[1]:
+                    files.remove(self.path("previous"))
+                try:
+                    self.discard(number)
+                except OSError as fault:
+                    message = "An old generation cannot be deleted: {}.".format(fault)
+                    remedy = "sudo rm -r " + quote(self.generation(number))
+                    warnings.append(finding("permission-denied", message, remedy, "warning"))
+        return gone, warnings
+
+    def users(self, numbers: Iterable[int]) -> Dict[int, List[str]]:
+        """Return the processes on each of these generations, as "pid (name)"."""
+        marks = {
+            number: {
+                os.fsencode(form(self.generation(number))) + b"/"
+                for form in (str, os.path.realpath)
+            }
+            for number in numbers
+        }
+        found: Dict[int, List[str]] = {}
+        for pid in filter(str.isdigit, os.listdir("/proc") if marks else []):
+            # A program that `ort-run` started may not have opened a library of the stack yet.
+            traces = b"".join(_read(pid, name) for name in ("cmdline", "environ", "maps"))
+            for number in marks:
+                if int(pid) != os.getpid() and any(mark in traces for mark in marks[number]):
+                    name = _read(pid, "comm").decode("utf-8", "replace").strip()
+                    found.setdefault(number, []).append("{} ({})".format(pid, name))
+        return found
+
+    def _marker(self, number: int) -> str:
+        return self.generation(number) + ".unfinished"
+
+
+def stacks_in(prefix: str) -> List[Stack]:
+    folders = glob.glob(os.path.join(glob.escape(prefix), "*", "generations"))
+    return [Stack(prefix, os.path.basename(os.path.dirname(folder))) for folder in folders]
+
+
+def release_models(prefix: str, digests: Iterable[str]) -> None:
+    """Delete these files of `ort_model`, except those that some generation still checks."""
+    needed = {d for stack in stacks_in(prefix) for n in stack.numbers() for d in stack.models(n)}
+    for digest in set(digests) - needed:
+        files.remove(tools(prefix, "files", digest))
+
+
+def _read(pid: str, name: str) -> bytes:
+    try:
+        with open("/proc/{}/{}".format(pid, name), "rb") as stream:
+            return stream.read()
+    except OSError:
+        return b""

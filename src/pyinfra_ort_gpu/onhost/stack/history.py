@@ -1,0 +1,124 @@
+"""Each stack's last switches, rollbacks and failed attempts, as one line of JSON each.
+
+An event is written before its change begins, so a process that is killed leaves no gap. Until it
+is ended, it counts as done if its generation is current, and as unfinished otherwise.
+"""
+
+import contextlib
+import json
+import os
+from typing import Iterable, List, Optional
+
+from ...model.records import Json, TypedDict
+from ..agent import files
+from ..agent.protocol import Fault
+from ..checks.verify import brief, now
+from .changes import Change, between, packages_of, parts_of
+from .generations import Stack, tools
+
+KEPT = 100  # events for each stack
+_CUT_OFF = {"unreachable", "timeout"}
+
+
+class Event(TypedDict):
+    at: str
+    event: str  # "switch", "rollback", "failure" or "unfinished"
+    why: str  # what called for the change; empty for a failure outside of one
+    old: Optional[int]  # the generation that was current
+    new: Optional[int]  # the one that became current
+    parts: List[Change]
+    packages: List[Change]
+    findings: List[Fault]
+    times: int  # a failure that repeats is one event, with the time of the last
+    ended: bool
+
+
+def read(text: str, current: Optional[int]) -> List[Event]:
+    """Read a history, oldest first. A damaged line is left out."""
+    events = []
+    for line in text.splitlines():
+        with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+            event: Event = json.loads(line)
+            _gist(event), int(event["times"])  # these raise for an event that lacks a part
+            if not event["ended"] and event["new"] != current:
+                event.update({"event": "unfinished", "new": None})
+            events.append(event)
+    return events
+
+
+def begin(stack: Stack, kind: str, why: str, number: int, manifest: Json) -> None:
+    """Note that the stack is about to move to the generation that `manifest` describes."""
+    event = _event(stack, kind, why)
+    was = stack.manifest(event["old"]) if event["old"] else {}
+    event.update({"new": number, "ended": False})
+    with contextlib.suppress(KeyError, TypeError):  # a damaged manifest
+        event["parts"] = between(parts_of(was), parts_of(manifest))
+        event["packages"] = between(packages_of(was), packages_of(manifest))
+    _save(stack, [*_events(stack), event])
+
+
+def end(stack: Stack, findings: Iterable[Fault] = ()) -> None:
+    """End the change that was begun. It has failed unless its generation is current."""
+    events = _events(stack)
+    if events and not events[-1]["ended"]:
+        last = events[-1]
+        last.update({"at": now(), "findings": list(map(brief, findings)), "ended": True})
+        if last["event"] == "unfinished":
+            last["event"] = "failure"
+        _save(stack, events)
+
+
+def fail(stack: Stack, faults: Iterable[Fault], explaining: bool = False) -> None:
+    """Note a failure. When `explaining`, the controller has found the causes of the last one."""
+    events = _events(stack)
+    codes = {found["code"] for event in events[-1:] for found in event["findings"]}
+    if not (explaining and codes and events[-1]["event"] == "failure") or codes & _CUT_OFF:
+        events.append(_event(stack, "failure", ""))
+    events[-1]["findings"] = list(map(brief, faults))
+    _save(stack, events)
+
+
+def forget(stack: Stack) -> None:
+    files.remove(_path(stack))
+
+
+def _event(stack: Stack, kind: str, why: str) -> Event:
+    return Event(
+        at=now(),
+        event=kind,
+        why=why,
+        old=stack.linked("current"),
+        new=None,
+        parts=[],
+        packages=[],
+        findings=[],
+        times=1,
+        ended=True,
+    )
+
+
+def _path(stack: Stack) -> str:
+    return tools(stack.prefix, "history", stack.name + ".jsonl")
+
+
+def _events(stack: Stack) -> List[Event]:
+    with contextlib.suppress(OSError):
+        return read(files.read_text(_path(stack)) or "", stack.linked("current"))
+    return []
+
+
+def _save(stack: Stack, events: List[Event]) -> None:
+    for event in events[:-1]:
+        event["ended"] = True
+    # A deploy that fails every hour must not push the switches out.
+    last = events[-1]
+    if len(events) > 1 and last["event"] == "failure" and _gist(last) == _gist(events[-2]):
+        last["times"] += events.pop(-2)["times"]
+    with contextlib.suppress(OSError):  # a full disk must not stop a rollback
+        os.makedirs(os.path.dirname(_path(stack)), exist_ok=True)
+        files.write(_path(stack), "".join(json.dumps(event) + "\n" for event in events[-KEPT:]))
+
+
+def _gist(event: Event) -> object:
+    codes = [found["code"] for found in event["findings"]]
+    return event["event"], event["why"], event["old"], event["packages"], codes

@@ -1,0 +1,139 @@
+"""Who may read the files that the controller has sent, and how a model finds its weights.
+
+The prefix holds each file once, under its hash. ONNX Runtime wants a model's weights beside it,
+and refuses a symbolic link that leaves the model's folder. Only a file's owner may make a hard
+link to it, so the owner assembles such models in each generation, for every user's `ort-verify`.
+"""
+
+import contextlib
+import glob
+import hashlib
+import json
+import os
+import shutil
+import stat
+from typing import Dict, List, Optional, Sequence
+
+from ..agent import files
+from ..agent.protocol import UserModel
+from .generations import tools
+
+_SENT = "/.ort-gpu/files/"
+_MODEL_FILE_NAMES = ("model.onnx", "weights", "inputs.npz")
+_ASSEMBLED = ".models"  # a folder in each generation
+_GRAPH = ".model.onnx"
+
+
+def paths_of(model: UserModel) -> List[str]:
+    inputs = [model["inputs"]] if model["inputs"] else []
+    return [model["path"], *model["weights"].values(), *inputs]
+
+
+def is_closed(model: UserModel) -> bool:
+    """Say whether one of the files that were sent for a model is closed to this user."""
+    sent = [path for path in paths_of(model) if _SENT in path and os.path.exists(path)]
+    return not all(os.access(path, os.R_OK) for path in sent)
+
+
+def set_modes(prefix: str, models: Sequence[UserModel], private: Sequence[str]) -> None:
+    """Open the files that were sent for these models to every user, except the `private` ones."""
+    for model in models:
+        for path in paths_of(model):
+            if path.startswith(tools(prefix, "files", "")):
+                _set_mode(path, 0o600 if path in private else 0o644)
+
+
+def close_packages(prefix: str) -> None:
+    """Close the wheels and sources that were sent. Only the owner installs from them."""
+    cache = tools(prefix, "cache")  # uv unpacks them there
+    if os.path.isdir(cache) and os.stat(cache).st_mode & 0o077:
+        os.chmod(cache, 0o700)
+    for path in glob.glob(os.path.join(glob.escape(tools(prefix, "files")), "*", "*")):
+        if os.path.basename(path) not in _MODEL_FILE_NAMES:
+            _set_mode(path, 0o600)
+
+
+def keep_assembled(generation: str, models: Sequence[UserModel]) -> None:
+    """Make a generation hold these models beside their weights, and no others."""
+    wanted = {_folder_in(generation, model): model for model in models if not _is_whole(model)}
+    for folder in glob.glob(os.path.join(glob.escape(generation), _ASSEMBLED, "*")):
+        if folder not in wanted:
+            files.remove(folder)
+    for folder, model in wanted.items():
+        if not _is_assembled(model, folder):
+            files.remove(folder)
+            _assemble(model, folder, may_copy=True)
+
+
+def writable_folder(model: UserModel) -> Optional[str]:
+    """Find a folder of the prefix in which this user can assemble a model."""
+    if _is_whole(model):
+        return None
+    folders = [os.path.dirname(path) for path in paths_of(model) if _SENT in path]
+    return next((folder for folder in folders if os.access(folder, os.W_OK)), None)
+
+
+def loadable_path(model: UserModel, generation: str, scratch: str) -> str:
+    """Return a path at which the model has its weights beside it."""
+    if _is_whole(model):
+        return os.path.expanduser(model["path"])
+    folder = _folder_in(generation, model)
+    if not _is_assembled(model, folder):
+        folder = scratch
+        # Outside the prefix, a copy would go to /tmp, which may be memory.
+        _assemble(model, folder, may_copy=_SENT in scratch)
+    return os.path.join(folder, _GRAPH)
+
+
+def _set_mode(path: str, mode: int) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        status = os.lstat(path)
+        if stat.S_ISREG(status.st_mode) and stat.S_IMODE(status.st_mode) != mode:
+            os.chmod(path, mode)
+
+
+def _is_whole(model: UserModel) -> bool:
+    """Say whether a model has its weights beside it where it lies."""
+    home = os.path.dirname(model["path"])
+    weights = model["weights"].items()
+    return all(os.path.realpath(path) == os.path.join(home, name) for name, path in weights)
+
+
+def _parts(model: UserModel) -> Dict[str, str]:
+    """Map each name in an assembled model's folder to the file that it stands for."""
+    return {**model["weights"], _GRAPH: model["path"]}
+
+
+def _folder_in(generation: str, model: UserModel) -> str:
+    digest = hashlib.sha256(json.dumps(_parts(model), sort_keys=True).encode()).hexdigest()
+    return os.path.join(generation, _ASSEMBLED, digest[:16])
+
+
+def _is_assembled(model: UserModel, folder: str) -> bool:
+    def state(path: str) -> object:
+        status = os.stat(path)
+        return status.st_size, status.st_mtime_ns, status.st_mode
+
+    try:
+        parts = _parts(model).items()
+        return all(state(os.path.join(folder, name)) == state(source) for name, source in parts)
+    except OSError:
+        return False
+
+
+def _assemble(model: UserModel, folder: str, may_copy: bool) -> None:
+    for name, source in _parts(model).items():
+        target = os.path.join(folder, name)
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        try:
+            os.link(os.path.realpath(source), target)
+        except OSError as fault:
+            if not may_copy:
+                message = "{} cannot be linked beside it ({}). Deploy as the stack's owner first."
+                raise OSError(message.format(name, fault.strerror)) from None
+            files.write(target, "", 0o600)  # it is closed until the copy gets the source's mode
+            try:
+                shutil.copy2(source, target)
+            except OSError:
+                files.remove(target)  # or it would leave the disk full
+                raise

@@ -1,0 +1,102 @@
+"""Has the user's service follow a switch, and takes the switch back if the service then fails."""
+
+import os
+import time
+from typing import List, Optional
+
+from ...model.records import PASSED
+from ..agent import files, process, protocol
+from ..agent.channel import finding, progress
+from ..agent.protocol import Fault, Outcome
+from ..checks.verify import last_verdict
+from . import history
+from .generations import Stack
+
+_HOOK_LIMIT = 600  # seconds
+_OF_THE_USER = {"check-failed", "bad-setting", "no-speedup"}
+
+
+def follow_switch(stack: Stack, job: protocol.Switch, outcome: Outcome) -> None:
+    """Run `ort_on_switch` and `ort_health` for a pending switch, and add the result to `outcome`.
+
+    The switch stays pending until both have succeeded, so that the next run tries them again.
+    """
+    pending = stack.pending()
+    if not pending:
+        return
+    faults, ill = _restart(stack, job), _wait_for_health(stack, job)
+    previous = pending.previous
+    if ill is not None and previous and pending.undoable and _had_passed(stack, previous):
+        progress("the service is not healthy: going back to generation {}".format(previous))
+        why = "ort_health did not pass on generation {}.".format(pending.current)
+        history.begin(stack, "rollback", why, previous, stack.manifest(previous))
+        stack.switch(previous, hold=job["hold"])
+        history.end(stack)
+        outcome["undone"] = True
+        faults, still_ill = _restart(stack, job), _wait_for_health(stack, job)
+        message = (
+            "On generation {}, ort_health did not pass within {} s. The stack is back on {}, {}."
+        )
+        result = "and healthy" if still_ill is None else "and is not healthy there either"
+        message = message.format(pending.current, job["health_timeout"], previous, result)
+        remedy = "Mend the application, and change its settings; or delete {}."
+        if still_ill is not None:
+            remedy += (
+                " If the service is down, start it: ort_on_switch must start one that has crashed,"
+                " which `systemctl restart` does and `try-restart` does not."
+            )
+        outcome["findings"].append(_unhealthy(message, ill, remedy.format(stack.path("held"))))
+        ill = still_ill
+    elif ill is not None:
+        message = "ort_health did not pass within {} s, and there is no generation to go back to."
+        remedy = "Mend the service or the command; the next run tries it again."
+        faults.append(_unhealthy(message.format(job["health_timeout"]), ill, remedy))
+    outcome["findings"] += faults
+    if not faults and ill is None:
+        files.remove(stack.path("switched"))
+
+
+def _unhealthy(message: str, ending: str, remedy: str) -> Fault:
+    return finding("unhealthy", "{}\nIts last try {}".format(message, ending), remedy)
+
+
+def _had_passed(stack: Stack, number: int) -> bool:
+    """Say whether a generation has ever been fit to serve and is not known to be damaged since.
+
+    The user's check and models do not count, since they may be meant for the new generation.
+    """
+    verdict = last_verdict(stack.generation(number))
+    if not verdict:
+        return os.path.isdir(stack.generation(number))
+    codes = {found["code"] for found in verdict.get("findings", []) if found["severity"] == "error"}
+    return verdict.get("status") in PASSED or (bool(codes) and codes <= _OF_THE_USER)
+
+
+def _run(stack: Stack, command: str, limit: float) -> process.Result:
+    environment = {"ORT_GPU_STACK": stack.name, "ORT_GPU_CURRENT": stack.path("current")}
+    return process.run_shell(command, limit, environment)
+
+
+def _restart(stack: Stack, job: protocol.Switch) -> List[Fault]:
+    if not job["on_switch"]:
+        return []
+    progress("running ort_on_switch")
+    result = _run(stack, job["on_switch"], _HOOK_LIMIT)
+    message = "The stack was switched, but ort_on_switch " + result.ending
+    remedy = "Mend the command; the next run tries it again."
+    return [] if result.status == 0 else [finding("hook-failed", message, remedy)]
+
+
+def _wait_for_health(stack: Stack, job: protocol.Switch) -> Optional[str]:
+    """Repeat `ort_health` until it passes. If it never does, return how its last try ended."""
+    if not job["health"]:
+        return None
+    progress("waiting for ort_health")
+    deadline = time.monotonic() + job["health_timeout"]
+    while True:
+        result = _run(stack, job["health"], max(1.0, deadline - time.monotonic()))
+        if result.status == 0:
+            return None
+        if time.monotonic() + 0.5 >= deadline:
+            return result.ending
+        time.sleep(0.5)

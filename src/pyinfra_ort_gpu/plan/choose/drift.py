@@ -1,0 +1,203 @@
+"""How an installed stack differs from what was built."""
+
+import hashlib
+import json
+import shlex
+from collections.abc import Iterable
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name, canonicalize_version
+
+from ...model.findings import Finding, causes_first, error, warning
+from ...model.stack import InstalledStack, Spec
+from ...settings import StackSettings
+from ...support.versions import Wanted
+from .model import StackPlan, Supply
+
+# What the first release digested for a `held` file, in its order. Such files must still hold.
+_FIRST_DIGEST = (
+    *("version", "cuda", "cudnn", "python", "cuda_source", "system_site_packages", "requirements"),
+    *("wheel", "build", "build_source", "build_options", "tensorrt", "c_api"),
+)
+
+
+def damage(installed: InstalledStack) -> list[str]:
+    """List the harm to a stack that only a new generation can mend."""
+    if not installed.manifest:
+        return ["its manifest cannot be read"] if installed.current else []
+    found = dict(installed.distributions)
+    harm = []
+    if "onnxruntime" in found:
+        harm.append(f"the CPU package onnxruntime {found['onnxruntime']} was installed over it")
+    for package in installed.manifest.lock.packages:
+        version = found.get(canonicalize_name(package.name))
+        if not version or canonicalize_version(version) != canonicalize_version(package.version):
+            harm.append(
+                f"{package.name} {package.version} is {f'now {version}' if version else 'gone'}"
+            )
+    if "." in installed.damaged:
+        harm.append("it was copied or moved here, and works only where it was made")
+    names = dict.fromkeys(path.rpartition("/")[2] for path in installed.damaged if path != ".")
+    harm += [f"{name} is missing or changed" for name in names]
+    return harm + [f"{path} is gone" for path in installed.gone]
+
+
+def is_broken(installed: InstalledStack) -> bool:
+    """Say whether the current generation's files have changed, so that it may be harmed."""
+    return bool(installed.damaged or not installed.manifest or lost_gpu_wheel(installed))
+
+
+def lost_gpu_wheel(installed: InstalledStack) -> Finding | None:
+    """Report a stack whose programs would now run on the CPU, or not at all."""
+    found = dict(installed.distributions)
+    ours = (
+        {package.name for package in installed.manifest.lock.packages} if installed.manifest else ()
+    )
+    if "onnxruntime" not in found and ("onnxruntime-gpu" in found or "onnxruntime-gpu" not in ours):
+        return None
+    message = f"Stack {installed.name} has lost its GPU build of ONNX Runtime."
+    return error("cpu-wheel-shadow", message, "deploys/ort_gpu.py repairs it, in a new generation.")
+
+
+def guarded(plan: StackPlan) -> StackPlan:
+    """Refuse to replace a stack that damage has made unknown, if that could be an upgrade."""
+    installed, settings = plan.installed, plan.settings
+    if plan.action != "install" or not plan.spec or not installed or installed.manifest:
+        return plan
+    release = dict(installed.distributions).get("onnxruntime-gpu")
+    chosen = settings.upgrade or settings.wheel or (settings.version or plan.application.ort).named
+    same = release == str(plan.spec.wheel.build.version)
+    if not (installed.current or installed.orphaned) or same or (chosen and not installed.held):
+        return plan
+    what = "manifest cannot be read" if installed.current else "link `current` is lost"
+    finding = error(
+        "broken-install",
+        f"Stack {plan.name} is left alone: its {what}, so a new generation might be an upgrade.",
+        f"Pin the release in ort_version{f' (it was {release})' if release else ''}, or allow the "
+        "best fit with ort_upgrade=true."
+        + (f" Then delete {installed.folder}/held." if installed.held else ""),
+    )
+    return replace(plan, action="refuse", findings=causes_first([*plan.findings, finding]))
+
+
+def added_by_hand(installed: InstalledStack) -> dict[str, str]:
+    """Return the name and version of each installed package that the settings did not ask for."""
+    if not installed.manifest:
+        return {}
+    lock = installed.manifest.lock
+    ours = {canonicalize_name(package.name) for package in lock.packages} - set(lock.by_hand)
+    return {n: v for n, v in installed.distributions if n not in ours and n != "onnxruntime"}
+
+
+def changed_by_hand(installed: InstalledStack) -> list[str]:
+    """Name the packages added by hand that the generation's own lock would not install again."""
+    if not installed.manifest:
+        return []
+    lock, reinstalled = installed.manifest.lock, dict(installed.records)
+    locked = {package.name: canonicalize_version(package.version) for package in lock.packages}
+    return [
+        name
+        for name, version in added_by_hand(installed).items()
+        if name in reinstalled or locked.get(name) != canonicalize_version(version)
+    ]
+
+
+def would_be_lost(installed: InstalledStack, names: Iterable[str], cause: str) -> Finding:
+    """Refuse a new generation that would drop or replace these packages, added by hand."""
+    versions = added_by_hand(installed)
+    lost = sorted(names)
+    prefix = installed.folder.rpartition("/")[0]
+    uninstall = [f"{prefix}/.ort-gpu/uv", "pip", "uninstall", "-p", f"{installed.folder}/current"]
+    return error(
+        "added-by-hand",
+        f"Stack {installed.name} is left as it is, since a new generation would lose what was "
+        f"added by hand: {', '.join(f'{name}=={versions[name]}' for name in lost)}. {cause}",
+        "Name the file, URL, folder or index of each in ort_requirements, and run `ort-gpu lock` "
+        f"if you use locks. Or uninstall them on the host:\n{shlex.join([*uninstall, *lost])}",
+    )
+
+
+def drift_findings(installed: InstalledStack) -> list[Finding]:
+    findings = []
+    if harm := damage(installed):
+        more = f"; and {len(harm) - 4} more" if len(harm) > 4 else ""
+        findings.append(
+            warning(
+                "drift",
+                f"Stack {installed.name} has drifted: {'; '.join(harm[:4])}{more}.",
+                "deploys/ort_gpu.py repairs it, in a new generation.",
+            )
+        )
+    if added := added_by_hand(installed):
+        listed = ", ".join(f"{name}=={version}" for name, version in added.items())
+        findings.append(
+            warning(
+                "added-by-hand",
+                f"Stack {installed.name} holds packages that were added by hand: {listed}.",
+                "Add them to ort_requirements, or uninstall them.",
+            )
+        )
+    return findings
+
+
+def changes(old: Spec, new: Spec) -> list[str]:
+    pairs = {
+        "ORT": (old.wheel.build.version, new.wheel.build.version),
+        "Python": (old.python.version, new.python.version),
+        "CUDA": (
+            f"{old.cuda.version} ({old.cuda.source})",
+            f"{new.cuda.version} ({new.cuda.source})",
+        ),
+        "cuDNN": (old.cudnn.version, new.cudnn.version),
+        "TensorRT": tuple(s.tensorrt.releases if s.tensorrt else "none" for s in (old, new)),
+    }
+    said = [
+        f"{part} {before} to {after}" for part, (before, after) in pairs.items() if before != after
+    ]
+    if bool(old.c_api) != bool(new.c_api):
+        said.append("no C API to one" if new.c_api else "the C API to none")
+    if old.application != new.application:
+        said.append("its requirements")
+    return said or ["its files, within the same versions"]
+
+
+def settings_digest(settings: StackSettings, supply: Supply) -> str:
+    """Digest the settings that shape a stack. A rollback holds while this stays the same.
+
+    Hosts store it. Settings at their defaults are left out, so that adding one changes no digest.
+    """
+    values = _as_digested(settings, supply)
+    parts = [(name, str(values[name])) for name in sorted(settings.shaping())]
+    return hashlib.sha256(json.dumps([parts, str(supply.application.ort)]).encode()).hexdigest()
+
+
+def is_held(installed: InstalledStack, settings: StackSettings, supply: Supply) -> bool:
+    """Say whether the stack was rolled back under these settings, by any release of this tool."""
+    if not installed.held:
+        return False
+    values = _as_digested(settings, supply)
+    first = "\0".join(map(str, [*map(values.get, _FIRST_DIGEST), supply.application.ort]))
+    digests = {settings_digest(settings, supply), hashlib.sha256(first.encode()).hexdigest()}
+    # Damage to the file must not lift the hold.
+    return not {*digests, "damaged"}.isdisjoint(installed.held.split())
+
+
+def _as_digested(settings: StackSettings, supply: Supply) -> dict[str, object]:
+    """Return the settings' values. One that names files counts by their content."""
+    return vars(settings) | {
+        "requirements": supply.application.digest,
+        "wheel": supply.own_wheel and supply.own_wheel.build.files[0].sha256,
+        "build_source": settings.build_source and settings.build_source.location,
+        "c_api": getattr(settings.c_api, "digest", settings.c_api),
+    }
+
+
+def held_to(spec: Spec, settings: StackSettings, supply: Supply) -> tuple[StackSettings, Supply]:
+    """Return settings and a supply under which a stack that is made of `spec` stays as it is."""
+    settings = settings.without("upgrade", *settings.shaping())
+    settings = replace(settings, system_site_packages=spec.system_site_packages)
+    application = replace(supply.application, ort=Wanted(), cpu=Wanted(), python=Wanted())
+    application = replace(application, digest=spec.application, pins=spec.pins)
+    own = spec.wheel if spec.wheel.source != "index" else None
+    supply = replace(supply, brought=None, demands=None, ceiling=None, python=None, locked=None)
+    return settings, replace(supply, application=application, own_wheel=own, held=spec)

@@ -1,0 +1,42 @@
+"""Whether a binary has code for a GPU, by NVIDIA's compatibility rules."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from packaging.version import Version
+
+from ...model.wheels import OrtBuild
+from .model import Kernels
+
+
+@cache
+def code_for(
+    sass: tuple[str, ...], ptx: tuple[str, ...], capability: Version, tegra: bool = False
+) -> Kernels | None:
+    """Say whether a binary has native code for a GPU, code that the driver compiles, or none.
+
+    Plain or `f` SASS serves later minors of its major, `a` serves one architecture only, and plain
+    PTX serves all later GPUs. On Tegra, only code for that very GPU counts.
+    """
+    gpu = (capability.major, capability.minor)
+
+    def serves(target: str, forward: bool) -> bool:
+        built = divmod(int(target.rstrip("af")), 10)
+        if target.endswith("a") or tegra:
+            return built == gpu
+        return built <= gpu and (built[0] == gpu[0] or (forward and not target.endswith("f")))
+
+    if any(serves(target, forward=False) for target in sass):
+        return "native"
+    return "jit" if any(serves(target, forward=True) for target in ptx) else None
+
+
+def kernels_for(build: OrtBuild, capabilities: Iterable[Version], tegra: bool = False) -> Kernels:
+    """Say whether the driver must compile for any of these GPUs."""
+    kinds = {code_for(build.sass, build.ptx, capability, tegra) for capability in capabilities}
+    return "jit" if "jit" in kinds else "native"
+
+
+def architecture(capability: Version) -> str:
+    """Spell a compute capability as nvcc does: 8.7 becomes "87"."""
+    return f"{capability.major}{capability.minor}"

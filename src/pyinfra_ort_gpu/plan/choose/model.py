@@ -1,0 +1,197 @@
+"""The resolver's inputs and results."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, TypeVar, cast
+
+from packaging.version import Version
+
+from ...catalog.jetpack import JetPack, find_jetpack
+from ...catalog.platforms import Platform, find_platform
+from ...model.findings import Finding, HostFindings
+from ...model.host import Gpu, Host
+from ...model.stack import InstalledStack, Lock, Spec
+from ...model.wheels import Catalog, Uses, Wheel
+from ...settings import HostSettings, StackSettings
+from ...support.versions import Wanted
+from ...system.model import SystemPlan
+
+T = TypeVar("T")
+Kernels = Literal["native", "jit"]
+
+
+@dataclass(frozen=True)
+class Application:
+    """The user's packages, as read from `ort_requirements`."""
+
+    lines: tuple[str, ...] = ()  # in the format of a requirements file, without ORT
+    digest: str = ""  # of the lines and of the local files that they name
+    ort: Wanted = Wanted()  # its own pin of onnxruntime
+    constraints: tuple[str, ...] = ()
+    # The name of a package or a file, and a hash that it may have: a SHA-256, or "sha512:...".
+    hashes: tuple[tuple[str, str], ...] = ()
+    cpu: Wanted = Wanted()  # the part of `ort` that pins the CPU package
+    gpu: Wanted = Wanted()  # and the rest
+    pins: str = ""  # a digest of the lines that `ort` was read from
+    python: Wanted = Wanted()  # the Pythons that a project allows
+    config: str = ""  # a pyproject.toml that holds the project's settings for uv
+    notes: tuple[Finding, ...] = ()  # on what was left out
+    former_digest: str = ""  # as releases that passed over hidden files had it
+    hidden: tuple[tuple[str, str], ...] = ()  # the path and the hash of each such file
+    require_hashes: bool = False
+    from_lock: bool = False  # it was read from another tool's lock
+    ort_index: str = ""  # the index that the project names as the source of onnxruntime-gpu
+
+
+@dataclass(frozen=True)
+class Demand:
+    """One of the application's packages, and what its binaries use."""
+
+    name: str
+    version: str
+    uses: Uses
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+@dataclass(frozen=True)
+class Brought:
+    """NVIDIA's wheels that a requirement such as torch brings, and ORT must share."""
+
+    by: str
+    major: int
+    cuda: Version | None  # the minor, if it brings the runtime
+    cudnn: Version | None
+    wheels: frozenset[str] = frozenset()  # their names
+    pins: tuple[tuple[str, Wanted], ...] = ()  # those that a line names with a version
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The wheels, requirements and repositories from which one stack can be made."""
+
+    catalog: Catalog
+    application: Application = Application()
+    own_wheel: Wheel | None = None  # `ort_wheel`, inspected
+    inspected: tuple[Wheel, ...] = ()  # what unmeasured wheels turned out to be
+    absent: tuple[Wheel, ...] = ()  # their files turned out not to exist
+    repository: tuple[Version, ...] | None = None  # the minors in NVIDIA's repository, once read
+    tensorrts: tuple[str, ...] | None = None  # and its versions of TensorRT's packages
+    brought: Brought | None = None
+    demands: tuple[Demand, ...] | None = None  # None: the application's wheels have not been read
+    ceiling: Version | None = None  # the newest release that the packages which need ORT allow
+    python: Version | None = None  # the one for which the application's packages were chosen
+    twinless: bool = False  # the twin of a pinned CPU release cannot share those packages' CUDA
+    locked: Spec | None = None  # a lock file's, which outranks what is installed
+    held: Spec | None = None  # after a rollback: its C API and TensorRT outrank the settings
+
+
+@dataclass(frozen=True)
+class Target:
+    """The driver and the GPUs that a stack must serve."""
+
+    driver: str | None = None
+    gpus: tuple[Gpu, ...] = ()
+    real: bool = True  # False: the host has none, and a stack can only be staged
+
+    @cached_property
+    def capabilities(self) -> tuple[Version, ...]:
+        return tuple(sorted({gpu.capability for gpu in self.gpus if gpu.capability}))
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that bears on the choice of one stack."""
+
+    host: Host
+    settings: StackSettings
+    supply: Supply
+    target: Target
+    kept: Spec | None  # what is installed, which wins wherever it still fits
+
+    @cached_property
+    def platform(self) -> Platform | None:
+        return platform_of(self.host)
+
+    @cached_property
+    def jetpack(self) -> JetPack | None:
+        return find_jetpack(self.host.jetson.l4t) if self.host.jetson else None
+
+    def recall(self, question: Hashable, work_out: Callable[[], T]) -> T:
+        """Remember an answer, since dozens of releases ask the same few questions of a host.
+
+        `question` must hold all that the answer depends on, besides this request.
+        """
+        if (answer := self._answers.get(question, self)) is self:
+            answer = self._answers[question] = work_out()
+        return cast(T, answer)
+
+    @cached_property
+    def _answers(self) -> dict[Hashable, object]:
+        return {}
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """Why a release does not fit. It reads "1.28.0 needs X" or "1.24 and later need X"."""
+
+    code: str  # "no-wheel" when only the settings stand in the way
+    verb: Literal["need", "lack", "have"]
+    what: str
+    remedy: str = ""
+    found: str = ""  # what the host has instead
+    by_package: bool = False  # one of the application's packages objects, and not the host
+
+
+@dataclass(frozen=True)
+class Fit:
+    spec: Spec
+    kernels: Kernels
+    notes: tuple[str, ...] = ()
+    warnings: tuple[Finding, ...] = ()
+
+
+@dataclass(frozen=True)
+class StackPlan:
+    settings: StackSettings
+    action: Literal["keep", "install", "repair", "rollback", "remove", "refuse"]
+    spec: Spec | None = None
+    kernels: Kernels = "native"
+    reasons: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    target: Target = Target()
+    installed: InstalledStack | None = None
+    application: Application = Application()
+    settled: bool = False  # a refusal that no further wheel could change
+    digest: str = ""  # of the settings that shape the stack
+    held: bool = False  # it was rolled back
+    lock: Lock | None = None  # added after the resolver, which downloads nothing
+    lock_file: str = ""  # the name of the lock file that it follows
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+
+@dataclass(frozen=True)
+class Plan(HostFindings):
+    """What a run will do on one host: to each of its stacks, and to its system."""
+
+    host: Host
+    settings: HostSettings
+    stacks: tuple[StackPlan, ...] = ()
+    host_findings: tuple[Finding, ...] = ()
+    system: SystemPlan = SystemPlan()
+    watches: tuple[str, ...] = ()  # in words, each `ort_watch` that would be put into force
+
+    @property
+    def changes(self) -> bool:
+        acts = any(stack.action not in ("keep", "refuse") for stack in self.stacks)
+        return acts or bool(self.system.steps or self.watches)
+
+
+def platform_of(host: Host) -> Platform | None:
+    os = host.os
+    return find_platform(os.id, os.version, os.like, os.codename, host.arch, os.release)

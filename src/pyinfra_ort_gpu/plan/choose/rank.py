@@ -1,0 +1,149 @@
+"""The best of the wheels that fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from packaging.version import Version
+
+from ...build.candidates import build_candidates, recipe_holds
+from ...catalog.feeds import feed_wheels
+from ...catalog.jetpack import jetson_wheels
+from ...model.stack import PythonChoice
+from ...model.wheels import Wheel, wheel_python
+from .fit import cuda_allowed, fit_wheel, python_for, same_release
+from .model import Blocker, Fit, Request
+from .pythons import python_options
+
+Lost = tuple[tuple[Wheel, tuple[Blocker, ...]], ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    best: Fit | None
+    lost: Lost  # the published wheels that were tried before it, newest first
+    unbuilt: Lost = ()  # the same for builds from source
+
+
+def choose(request: Request) -> Choice:
+    """Choose the best wheel. A build is tried only when no published wheel fits."""
+    published = _with_any_python(request, candidates(request))
+    if published.best or not request.settings.build or request.supply.own_wheel:
+        return published
+    built = choose_build(request)
+    return Choice(built.best, published.lost, built.lost)
+
+
+def choose_build(request: Request) -> Choice:
+    return _with_any_python(request, _as_known(request, build_candidates(request)))
+
+
+def _with_any_python(request: Request, wheels: list[Wheel]) -> Choice:
+    """Choose among the wheels. A standalone Python is tried only if nothing fits without one."""
+    own = python_options(request, standalone=False)
+    choice = _choose(request, wheels, own, {})
+    if choice.best:
+        return choice
+    # A wheel that lost although it had a Python loses in the same way again.
+    lost = {id(wheel): blockers for wheel, blockers in choice.lost if python_for(wheel, own)}
+    return _choose(request, wheels, python_options(request, standalone=True), lost)
+
+
+def candidates(request: Request) -> list[Wheel]:
+    """Return the wheels that the settings allow, newest first."""
+    supply, jetpack = request.supply, request.jetpack
+    if supply.own_wheel:
+        wheels = [supply.own_wheel]
+    else:
+        wheels = list(jetson_wheels(jetpack)) if jetpack else []
+        if not jetpack or jetpack.sbsa:
+            wheels += [Wheel(b) for b in supply.catalog.ort if b.arch == request.host.arch]
+        pinned = request.settings.cuda or request.settings.cudnn
+        if pinned and not jetpack and not any(_as_pinned(request, wheel) for wheel in wheels):
+            wheels += [w for w in feed_wheels(request.host.arch) if _as_pinned(request, w)]
+    return _as_known(request, wheels)
+
+
+def _as_known(request: Request, wheels: list[Wheel]) -> list[Wheel]:
+    supply = request.supply
+    inspected = {_identity(wheel): wheel for wheel in supply.inspected}
+    wheels = [w for w in wheels if w not in supply.absent]
+    if inspected:
+        wheels = [w if w.measured else inspected.get(_identity(w), w) for w in wheels]
+    wheels.sort(key=lambda wheel: wheel.build.version, reverse=True)
+    return [wheel for wheel in wheels if allowed(request, wheel)]
+
+
+def _identity(wheel: Wheel) -> object:
+    """Return what stays the same when an unmeasured wheel is inspected."""
+    build = wheel.build
+    if wheel.recipe:
+        return wheel.recipe, build.version, build.cudnn_major
+    if wheel.feed:
+        return wheel.feed, build.version, wheel_python(build.files[0].filename)
+    return wheel.origin
+
+
+def _as_pinned(request: Request, wheel: Wheel) -> bool:
+    """Say whether a wheel is for a CUDA and a cuDNN that the settings call for."""
+    cudnn, major = request.settings.cudnn, wheel.build.cudnn_major
+    releases = (r.version for r in request.supply.catalog.cudnn if r.version.major == major)
+    fits_cudnn = cudnn.allows(Version(str(major))) or any(map(cudnn.allows, releases))
+    return allowed(request, wheel) and cuda_allowed(request, wheel.build) and fits_cudnn
+
+
+def allowed(request: Request, wheel: Wheel) -> bool:
+    version, supply = wheel.build.version, request.supply
+    pinned = request.settings.version.allows(version) and supply.application.ort.allows(version)
+    return pinned and not (supply.ceiling and version > supply.ceiling)
+
+
+def _choose(
+    request: Request,
+    wheels: list[Wheel],
+    pythons: list[PythonChoice],
+    known: Mapping[int, tuple[Blocker, ...]],
+) -> Choice:
+    for wheel in _installed_release(request, wheels):
+        if isinstance(fit := fit_wheel(request, wheel, pythons), Fit):
+            return Choice(fit, ())
+
+    fits: list[Fit] = []
+    lost = []
+    for wheel in wheels:
+        native = [fit for fit in fits if fit.kernels == "native"]
+        if native and wheel.build.version < native[0].spec.wheel.build.version:
+            break
+        result = known.get(id(wheel)) or fit_wheel(request, wheel, pythons)
+        if isinstance(result, Fit):
+            fits.append(result)
+        else:
+            lost.append((wheel, tuple(result)))
+    if not fits:
+        return Choice(None, tuple(lost))
+
+    best = max(
+        fits,
+        key=lambda fit: (
+            fit.kernels == "native",
+            fit.spec.wheel.build.version,
+            -pythons.index(fit.spec.python),
+        ),
+    )
+    slow = (Blocker("no-kernel-image", "lack", "native code for this GPU"),)
+    lost += [(fit.spec.wheel, slow) for fit in fits]
+    newer = [entry for entry in lost if entry[0].build.version > best.spec.wheel.build.version]
+    return Choice(best, tuple(sorted(newer, key=lambda e: e[0].build.version, reverse=True)))
+
+
+def _installed_release(request: Request, wheels: list[Wheel]) -> list[Wheel]:
+    """List the installed wheel, and then the same release's wheels for other Pythons."""
+    if not request.kept or not allowed(request, kept := request.kept.wheel):
+        return []
+    if own := request.supply.own_wheel:
+        same_file = own.build.files[0].sha256 == kept.build.files[0].sha256
+        return [replace(own, origin=kept.origin)] if same_file else []
+    if kept.source == "url" and not kept.origin:
+        return []  # `ort_wheel` has been removed
+    twins = [wheel for wheel in wheels if same_release(wheel, kept)]
+    usable = recipe_holds(kept, request.settings) and kept not in request.supply.absent
+    return [kept, *twins] if usable else twins

@@ -1,0 +1,162 @@
+"""Puts a choice, or the lack of one, into words."""
+
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ...catalog.cuda import cudnn_objection, defects
+from ...catalog.feeds import feed_wheels
+from ...model.findings import Finding, error
+from ...support.versions import Wanted
+from .model import Blocker, Fit, Request
+from .rank import Choice, Lost, choose, choose_build
+
+_SINGULAR = {"need": "needs", "lack": "lacks", "have": "has"}
+# A release that the settings rule out is furthest from fitting, then one that no upgrade can help.
+_DISTANCE = {"no-wheel": 100, "no-kernel-image": 10}
+
+
+def why_others_lost(choice: Choice) -> list[str]:
+    """Write one sentence for each blocker, with the releases that it stops."""
+    return [*_sentences(choice.lost), *(f"From source, {s}" for s in _sentences(choice.unbuilt))]
+
+
+def _sentences(lost: Lost) -> list[str]:
+    stopped: dict[Blocker, list[Version]] = {}
+    for wheel, blockers in lost:
+        for blocker in blockers:
+            stopped.setdefault(blocker, []).append(wheel.build.version)
+    everything = sorted({wheel.build.version for wheel, _ in lost})
+    return [_sentence(sorted(set(v)), everything, blocker) for blocker, v in stopped.items()]
+
+
+def _sentence(versions: list[Version], everything: list[Version], blocker: Blocker) -> str:
+    first, last = versions[0], versions[-1]
+    if first == last:
+        return f"{first} {clause(blocker)}."
+    if versions != [version for version in everything if first <= version <= last]:
+        subject = ", ".join(map(str, versions))
+    else:
+        whole_minor = not any(v < first and v.release[:2] == first.release[:2] for v in everything)
+        start = f"{first.major}.{first.minor}" if whole_minor and first.micro < 2 else first
+        subject = f"{start} {'and later' if last == everything[-1] else f'to {last}'}"
+    return f"{subject} {clause(blocker, plural=True)}."
+
+
+def clause(blocker: Blocker, plural: bool = False) -> str:
+    verb = blocker.verb if plural else _SINGULAR[blocker.verb]
+    return f"{verb} {blocker.what}" + (f" ({blocker.found})" if blocker.found else "")
+
+
+def why_this(request: Request, fit: Fit) -> list[str]:
+    spec, build = fit.spec, fit.spec.wheel.build
+    reasons = list(fit.notes)
+    if recipe := spec.wheel.recipe:
+        targets = ", ".join(f"sm_{name}" for name in recipe.architectures)
+        how = "was" if spec.wheel.measured else "will be"
+        reasons.append(f"It {how} built from source for {targets}, with CUDA {recipe.cuda}.")
+    elif spec.wheel.feed:
+        reasons.append(f"Its CUDA {build.cuda.major} build is on the feed {spec.wheel.feed}.")
+    unserved = request.host.root and not (request.platform and request.platform.repository)
+    if unserved and spec.cuda.source == "wheels" and not request.settings.cuda_source:
+        reasons.append(f"CUDA comes from wheels: no repository is known for {request.host.os}.")
+    if fit.kernels == "jit":
+        reasons.append("The driver compiles its kernels on first use, which takes minutes.")
+    if spec.python.standalone:
+        reasons.append(
+            f"Python {spec.python.version} is a standalone one: the host has none that fits."
+        )
+    elif (
+        spec.python.path not in {python.path for python in request.host.pythons}
+        and not request.kept
+    ):
+        reasons.append(f"Python {spec.python.version} comes from the distribution's packages.")
+    if further := ", ".join(spec.cuda.libraries):
+        reasons.append(f"The application also uses {further}.")
+    if brought := request.supply.brought:
+        reasons.append(f"CUDA and cuDNN are the ones that {brought.by} brings.")
+    elif spec.cudnn.folder:
+        reasons.append(f"cuDNN is the host's, in {spec.cudnn.folder}.")
+    elif newest := max((r.version for r in request.supply.catalog.cudnn), default=None):
+        objections = (cudnn_objection(newest, cc) for cc in request.target.capabilities)
+        if (
+            objection := next(filter(None, objections), None)
+        ) and build.cudnn_major == newest.major:
+            reasons.append(f"{objection}.")
+    reasons += [f"It gets {d.constraint}: {d.reason}." for d in defects(build) if d.constraint]
+    return reasons
+
+
+def refusal(request: Request, choice: Choice) -> list[Finding]:
+    """Explain a refusal by every blocker of the nearest release, and say what would work."""
+    findings = []
+    if lost := choice.unbuilt or choice.lost:
+        brought = request.supply.brought  # of equally near releases, one for its CUDA says most
+        alike = [entry for entry in lost if brought and entry[0].build.cuda.major == brought.major]
+        wheel, blockers = min(
+            [*alike, *lost],
+            key=lambda entry: sum(_DISTANCE.get(b.code, 1) + 5 * b.by_package for b in entry[1]),
+        )
+        findings = [
+            error(blocker.code, f"ORT {wheel.build.version} {clause(blocker)}.", blocker.remedy)
+            for blocker in blockers
+            if blocker.code != "no-wheel"
+        ]
+        if all(each.code == "cuda-unavailable" and not each.by_package for each in blockers):
+            # The wheel fits; its libraries cannot be had.
+            return [replace(each, remedy=each.remedy + _on_a_feed(request)) for each in findings]
+    details = why_others_lost(choice) or [_nothing_allowed(request)]
+    source = request.settings.build_source
+    if request.settings.build and source and source.version and not choice.unbuilt:
+        details.append(f"ort_build_source is release {source.version}, which the pins rule out.")
+    details += dict.fromkeys(
+        f"The feed {wheel.feed}, or its mirror, lists no file of {wheel.build.version} that fits."
+        for wheel in request.supply.absent
+        if wheel.feed
+    )
+    message = "\n".join(["No onnxruntime-gpu wheel fits this host and these settings.", *details])
+    return [*findings, error("no-wheel", message, _ways_out(request) + _on_a_feed(request))]
+
+
+def _on_a_feed(request: Request) -> str:
+    """Offer a feed's build for the packages' CUDA and cuDNN, since only settings lead to one."""
+    settings, supply = request.settings, request.supply
+    builds = (wheel.build for wheel in feed_wheels(request.host.arch))
+    kinds = {(build.cuda.major, build.cudnn_major) for build in builds}
+    for cuda, cudnn in sorted(kinds, reverse=True) if supply.brought or supply.demands else ():
+        pinned = replace(settings, cuda=Wanted(str(cuda)), cudnn=Wanted(str(cudnn)), build=False)
+        if (best := choose(replace(request, settings=pinned)).best) and best.spec.wheel.feed:
+            return f"\nWith ort_cuda={cuda} and ort_cudnn={cudnn}, a feed has this: {best.spec}."
+    return ""
+
+
+def _nothing_allowed(request: Request) -> str:
+    pins = [f"ort_version={request.settings.version}"] if request.settings.version else []
+    if pin := request.supply.application.gpu:  # one of the CPU package would have yielded
+        pins.append(f"onnxruntime-gpu{pin} in ort_requirements")
+    if ceiling := request.supply.ceiling:
+        pins.append(f"onnxruntime-gpu<={ceiling}, which a requirement needs")
+    if own := request.supply.own_wheel:
+        return f"ort_wheel is release {own.build.version}, against {' and '.join(pins)}."
+    where = f"JetPack {request.jetpack.version}" if request.jetpack else request.host.arch
+    index = " in ort_index_url" if request.settings.index_url else ""
+    return (
+        f"No release for {where}{index} {'matches ' + ' and '.join(pins) if pins else 'is known'}."
+    )
+
+
+def _ways_out(request: Request) -> str:
+    settings = request.settings
+    if settings.build or request.supply.own_wheel:
+        return _way_out(request)
+    built = choose_build(replace(request, settings=replace(settings, build=True))).best
+    offer = f"With ort_build=true, this is built from source: {built.spec}." if built else ""
+    return f"{_way_out(request)}\n{offer or 'ort_build=true builds one, where the host can.'}"
+
+
+def _way_out(request: Request) -> str:
+    pinned = request.settings.shaping("pin")
+    for pins in [*([pin] for pin in pinned), *([pinned] if len(pinned) > 1 else [])]:
+        if best := choose(replace(request, settings=request.settings.without(*pins))).best:
+            return f"Without {' and '.join(f'ort_{pin}' for pin in pins)}, this fits: {best.spec}."
+    return "Remove the causes above, or give a wheel that fits in ort_wheel."

@@ -1,0 +1,111 @@
+"""The plan for one stack on one host."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...model.findings import Finding, causes_first, error, has_error, warning
+from ...model.host import Host
+from ...model.manifest import newer_manifest
+from ...model.stack import Spec
+from ...settings import StackSettings
+from . import drift, reasons
+from .fit import fit_wheel
+from .model import Fit, Request, StackPlan, Supply
+from .pins import choose_by_pins
+from .pythons import python_options
+from .target import find_target
+
+
+def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackPlan:
+    installed = host.prefix.stack(settings.name)
+    current = installed.manifest.spec if installed and installed.manifest else None
+    target, findings = find_target(host, settings)
+    findings += _obstacles(host, settings)
+    plan = StackPlan(
+        settings,
+        "refuse",
+        target=target,
+        installed=installed,
+        application=supply.application,
+        digest=drift.settings_digest(settings, supply),
+    )
+    if has_error(findings):
+        return replace(plan, findings=causes_first(findings), settled=True)
+
+    if installed and current and drift.is_held(installed, settings, supply):
+        settings, supply = drift.held_to(current, settings, supply)
+        plan = replace(plan, held=True)
+        findings.append(
+            warning(
+                "rolled-back",
+                f"Stack {settings.name} was rolled back, and stays so until its settings change.",
+                f"Change them, or let it move again: rm {shlex.quote(f'{installed.folder}/held')}",
+            )
+        )
+    kept = supply.locked or (None if settings.upgrade else current)
+    request = Request(host, settings, supply, target, kept)
+    choice, notes = choose_by_pins(request)
+    findings += drift.drift_findings(installed) if installed else []
+    if not (fit := choice.best):
+        return replace(plan, findings=causes_first(findings + reasons.refusal(request, choice)))
+
+    if supply.locked and supply.locked == fit.spec:
+        fit = replace(fit, spec=replace(fit.spec, pins=supply.locked.pins))  # as the lock has them
+    why = [*reasons.why_others_lost(choice), *reasons.why_this(request, fit)]
+    if installed and fit.spec == current:
+        plan = replace(plan, action="repair" if drift.damage(installed) else "keep")
+        why.insert(0, "The installed stack still fits.")
+    else:
+        plan = replace(plan, action="install")
+        findings += notes
+        if current:
+            why.insert(0, f"It changes: {', '.join(drift.changes(current, fit.spec))}.")
+            findings += _no_longer_fits(request, current)
+    findings += fit.warnings
+    if plan.action != "keep" and not host.prefix.writable:
+        message = f"{host.user} cannot write to {host.prefix.path}."
+        findings.append(error("permission-denied", message, "Use --sudo, or another ort_prefix."))
+        plan = replace(plan, action="refuse", settled=True)
+    return replace(
+        plan,
+        spec=fit.spec,
+        kernels=fit.kernels,
+        reasons=tuple(why or ["It is the newest release that the settings allow."]),
+        findings=causes_first(findings),
+    )
+
+
+def _obstacles(host: Host, settings: StackSettings) -> Iterator[Finding]:
+    installed = host.prefix.stack(settings.name)
+    if installed and installed.newer_format:
+        yield newer_manifest(settings.name, installed.newer_format)
+    for folder in host.prefix.elsewhere:
+        other, _, name = folder.rpartition("/")
+        if name == settings.name and not (installed and installed.current):
+            yield error(
+                "other-prefix",
+                f"Stack {name} is in {other}, and this run would put it in {host.prefix.path}.",
+                f"Run {'without' if host.root else 'with'} --sudo, or choose one in ort_prefix.",
+            )
+    path = settings.python
+    if isinstance(path, str) and not any(python.asked == path for python in host.pythons):
+        unsafe = any(other.endswith(path.lstrip("~")) for other in host.unsafe_pythons)
+        fault = "root must not run, as another user can change it" if unsafe else "is no CPython 3"
+        yield error(
+            "python-unavailable",
+            f"ort_python names {path}, which {fault}.",
+            "Name another interpreter, or give a version such as 3.12.",
+        )
+
+
+def _no_longer_fits(request: Request, current: Spec) -> list[Finding]:
+    """Report a change of the host, as opposed to the settings, that forces a new generation."""
+    settings, supply = drift.held_to(current, request.settings, request.supply)
+    request = replace(request, settings=settings, supply=supply, kept=current)
+    fit = fit_wheel(request, current.wheel, python_options(request, standalone=True))
+    if isinstance(fit, Fit):
+        return []
+    causes = "; ".join(reasons.clause(blocker) for blocker in fit)
+    message = f"ORT {current.wheel.build.version} no longer fits the host: it {causes}."
+    return [warning("drift", message, "deploys/ort_gpu.py replaces it with one that fits.")]

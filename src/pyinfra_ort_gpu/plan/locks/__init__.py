@@ -1,0 +1,1 @@
+"""Lock files and bundles: writing them, and planning a stack from them."""

@@ -1,0 +1,63 @@
+"""Turns a fleet's plans into lock files, and finds their places among those that are there."""
+
+import os
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from ...model.findings import FindingError, error
+from ...model.stack import Lock
+from ...system.repository import system_versions
+from ..choose.model import Plan, StackPlan
+from ..host import plan_repair
+from .gather import gather_built
+from .locked import lock_folder, portable
+from .lockfiles import LockFile, file_name, gpus_of, read_folder, system_of
+
+
+def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[LockFile]:
+    """Make the plans' lock files. Unless they cover `everyone`, no existing file is replaced."""
+    files: dict[tuple[Path, object], LockFile] = {}
+    for plan in plans:
+        folder = lock_folder(plan.settings)
+        made_for = os.path.relpath(source.resolve(), folder.resolve()) if source else ""
+        for stack in plan.stacks:
+            assert stack.spec
+            kind = (stack.name, system_of(plan.host), gpus_of(stack.target))
+            file = LockFile(folder, *kind, stack.spec, _pinned(plan, stack), made_for)
+            files.setdefault((folder, _content(file)), file)
+
+    existing = {
+        (folder, _content(old)): old.path
+        for folder in {file.path for file in files.values()}
+        for old in read_folder(folder)
+    }
+    taken = {path for key, path in existing.items() if key in files or not everyone}
+    placed = []
+    for key, file in files.items():
+        names = (file_name(*file.kind, number) for number in count(1))
+        path = existing.get(key) or next(p for n in names if (p := file.path / n) not in taken)
+        taken.add(path)
+        placed.append(replace(file, path=path, lock=gather_built(file.lock, file.path)))
+    return placed
+
+
+def _content(file: LockFile) -> object:
+    return file.kind, portable(file.spec), file.lock.hashes
+
+
+def _pinned(plan: Plan, stack: StackPlan) -> Lock:
+    if not stack.lock:
+        stack = plan_repair(plan, stack)
+    if stack.action == "refuse":
+        raise FindingError(*stack.findings)
+    if not (pinned := stack.lock):
+        message = f"Stack {stack.name} of {plan.host.name} has no wheel to lock yet."
+        remedy = (
+            "Deploy it to one host first, which builds the wheel. For that run, leave out "
+            "ort_locks and move any folder named locks aside."
+        )
+        raise FindingError(error("no-wheel", message, remedy))
+    assert stack.spec
+    system = pinned.system or system_versions(plan.host, plan.settings, stack.spec)
+    return replace(pinned, system=system, by_hand=())

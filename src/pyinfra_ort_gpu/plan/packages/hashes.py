@@ -1,0 +1,78 @@
+"""Holds files to the hashes that `ort_requirements` lists for them."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from ...model.findings import FindingError, error
+from ...model.wheels import Wheel
+from ...support.local import sha256_file
+from ..choose.model import Application
+from ..project.model import bad
+
+Hashes = tuple[tuple[str, str], ...]  # as in `Application.hashes`
+
+_ALGORITHMS = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512", "blake2b")
+
+
+def spelled(algorithm: str, digest: str) -> str:
+    """Return a hash as `Application.hashes` holds it, which for SHA-256 is the bare digest."""
+    algorithm, digest = algorithm.lower(), digest.lower()
+    if algorithm not in _ALGORITHMS:
+        message = f"ort_requirements has a hash of the unknown kind {algorithm}."
+        raise bad(message, "Give the file's sha256.")
+    return digest if algorithm == "sha256" else f"{algorithm}:{digest}"
+
+
+def listed_for(hashes: Hashes, *keys: str) -> list[str]:
+    """List the hashes that are given for a package's name or a file's name."""
+    return [digest for key, digest in hashes if key in keys]
+
+
+def needs_content(listed: list[str], sha256: str) -> bool:
+    """Say whether a file's SHA-256 leaves it open whether the file has one of these hashes."""
+    return sha256 not in listed and any(":" in digest for digest in listed)
+
+
+def check_file(path: Path, listed: list[str]) -> None:
+    """Refuse a file that has none of the hashes, if any are listed."""
+    if not listed:
+        return
+    found = {sha256_file(path)}
+    for algorithm in {digest.partition(":")[0] for digest in listed if ":" in digest}:
+        state = hashlib.new(algorithm)
+        with path.open("rb") as stream:
+            while block := stream.read(1 << 20):
+                state.update(block)
+        found.add(spelled(algorithm, state.hexdigest()))
+    if found.isdisjoint(listed):
+        raise mismatch(path.name)
+
+
+def listed_for_ort(application: Application, wheel: Wheel) -> list[str]:
+    """List the hashes that ONNX Runtime's wheel may have. An empty list allows any."""
+    # Another tool's lock cannot know of the wheel that a Jetson, a feed or a build supplies.
+    if application.from_lock and wheel.source != "index":
+        return []
+    return listed_for(application.hashes, "onnxruntime-gpu")
+
+
+def check_ort_hash(application: Application, wheel: Wheel) -> None:
+    """Refuse a wheel of ONNX Runtime that its SHA-256 rules out. This needs no network."""
+    listed = listed_for_ort(application, wheel)
+    for file in wheel.build.files[:1] if listed else ():
+        if file.sha256 and file.sha256 not in listed and not needs_content(listed, file.sha256):
+            raise mismatch(file.filename)
+
+
+def mismatch(filename: str) -> FindingError:
+    message = f"{filename} has none of the hashes that ort_requirements lists."
+    remedy = "Check where the file comes from. If it is the right one, add its hash."
+    return FindingError(error("download-failed", message, remedy))
+
+
+def unhashed(names: Iterable[str]) -> FindingError:
+    return bad(
+        f"ort_requirements has --require-hashes, and no hash for {', '.join(names)}.",
+        "Pin every dependency with its hash, as `uv pip compile --generate-hashes` does.",
+    )

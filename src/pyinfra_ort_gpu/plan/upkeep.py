@@ -1,0 +1,152 @@
+"""Plans for the jobs on installed stacks: verify, roll back, remove."""
+
+import hashlib
+from dataclasses import replace
+
+from ..model.findings import Finding, FindingError, causes_first, error, has_error, info, warning
+from ..model.host import Host
+from ..model.manifest import newer_manifest
+from ..model.stack import InstalledStack
+from ..settings import HostSettings, StackSettings
+from ..system.plan import plan_restore
+from .choose.drift import drift_findings
+from .choose.model import Plan, StackPlan
+from .choose.target import check_host, find_target
+
+
+def as_installed(host: Host, settings: StackSettings) -> StackPlan:
+    """Plan to leave a stack as it is, whatever the settings would choose."""
+    installed = host.prefix.stack(settings.name)
+    target, findings = find_target(host, settings)
+    if installed and installed.newer_format:
+        findings.append(newer_manifest(settings.name, installed.newer_format))
+    elif not installed or not installed.manifest:
+        other = [folder for folder in host.prefix.elsewhere if folder.endswith(f"/{settings.name}")]
+        message = f"Stack {settings.name} is not installed in {host.prefix.path}{_present(host)}."
+        remedy = (
+            f"There is one in {other[0]}: set ort_prefix." if other else "Run deploys/ort_gpu.py."
+        )
+        findings.append(error("not-installed", message, remedy))
+    findings += drift_findings(installed) if installed else []
+    return StackPlan(
+        settings,
+        "refuse" if has_error(findings) else "keep",
+        spec=installed.manifest.spec if installed and installed.manifest else None,
+        findings=causes_first(findings),
+        target=target,
+        installed=installed,
+    )
+
+
+def _present(host: Host) -> str:
+    names = [stack.name for stack in host.prefix.stacks if stack.manifest]
+    return f", which holds {', '.join(names)}" if names else ""
+
+
+def plan_upkeep(host: Host, settings: HostSettings) -> Plan:
+    findings = tuple(check_host(host))
+    stacks = () if has_error(findings) else tuple(as_installed(host, s) for s in settings.chosen)
+    return Plan(host, settings, stacks, findings)
+
+
+def plan_rollback(host: Host, settings: HostSettings) -> Plan:
+    """Plan a rollback. A stack that is already rolled back stays, so a repeat does not undo it."""
+    if settings.undo:
+        return _plan_undo(host, settings)
+    _require_one_named(settings, "roll back")
+    plan = plan_upkeep(host, settings)
+    stacks = (s if s.installed and s.installed.held else _plan_rollback(s) for s in plan.stacks)
+    return replace(plan, stacks=tuple(stacks))
+
+
+def switch_mark(installed: InstalledStack | None) -> str | None:
+    """Name a stack's last switch. Numbers alone would not do: they start again after a removal."""
+    if not installed or not installed.manifest or not installed.previous_spec:
+        return None
+    files = [*sorted(installed.previous_hashes), "", *sorted(installed.manifest.lock.hashes)]
+    digest = hashlib.sha256(" ".join(files).encode()).hexdigest()[:8]
+    return f"{installed.previous}-to-{installed.current}-{digest}"
+
+
+def _plan_undo(host: Host, settings: HostSettings) -> Plan:
+    """Plan to roll back those stacks in `ort_undo` that are still as their rollout left them."""
+    marks = {stack: mark for name, stack, mark in settings.undo if name == host.name}
+    due = tuple(name for name in marks if switch_mark(host.prefix.stack(name)) == marks[name])
+    plan = plan_upkeep(host, replace(settings, stack=due)) if due else Plan(host, settings, ())
+    moved = (
+        info(
+            "rolled-back",
+            f"Stack {name} has been rolled back or changed since the rollout, so it is left alone.",
+            "None needed.",
+        )
+        for name in marks
+        if name not in due
+    )
+    stacks = tuple(map(_plan_rollback, plan.stacks))
+    return replace(plan, stacks=stacks, host_findings=(*plan.host_findings, *moved))
+
+
+def _plan_rollback(stack: StackPlan) -> StackPlan:
+    installed = stack.installed
+    if stack.action == "refuse" or not installed:
+        return stack
+    if not installed.previous_spec:
+        message = f"Stack {stack.name} has no previous generation."
+        finding = error("not-installed", message, "Pin the release you want in ort_version.")
+        return replace(stack, action="refuse", findings=(finding,))
+    reasons = (f"It returns to generation {installed.previous}.",)
+    return replace(
+        stack, action="rollback", spec=installed.previous_spec, findings=(), reasons=reasons
+    )
+
+
+def plan_removal(host: Host, settings: HostSettings) -> Plan:
+    """Plan to remove the chosen stacks, which needs no GPU and no driver."""
+    _require_one_named(settings, "remove")
+    stacks = []
+    for wanted in settings.chosen:
+        stack = as_installed(host, wanted)
+        findings = [f for f in stack.findings if f.code == "newer-format"]
+        if not stack.installed and any(f.endswith(f"/{stack.name}") for f in host.prefix.elsewhere):
+            findings += [f for f in stack.findings if f.code == "not-installed"]
+        # A first deploy that failed leaves no stack, but it may leave a full cache.
+        prefix = host.prefix
+        traces = stack.name in dict(prefix.attempts) or (prefix.used and not prefix.stacks)
+        stack = replace(
+            stack,
+            action="remove" if stack.installed or traces else "keep",
+            findings=tuple(findings),
+        )
+        stacks.append(replace(stack, action="refuse") if findings else stack)
+    barring = ("permission-denied", "shared-prefix")
+    unsafe = causes_first(f for f in check_host(host) if f.code in barring and has_error([f]))
+    return (
+        Plan(host, settings, (), unsafe)
+        if unsafe
+        else plan_restore(Plan(host, settings, tuple(stacks)))
+    )
+
+
+def _require_one_named(settings: HostSettings, verb: str) -> None:
+    if len(settings.stacks) > 1 and not settings.stack:
+        names = ",".join(stack.name for stack in settings.stacks)
+        remedy = f"Name one or more: --data ort_stack={names}"
+        raise FindingError(error("bad-setting", f"It is not clear which stack to {verb}.", remedy))
+
+
+def open_attempts(host: Host, settings: HostSettings) -> list[Finding]:
+    """Report each stack's last change if it failed, or has not ended."""
+    findings = []
+    attempts = dict(host.prefix.attempts)
+    for name in {*attempts, *(stack.name for stack in host.prefix.stacks if stack.unfinished)}:
+        known = host.prefix.stack(name) or any(stack.name == name for stack in settings.stacks)
+        clear = f"If that stack is not wanted, run deploys/remove.py with --data ort_stack={name}."
+        for fault in attempts.get(name, ()):
+            told = replace(
+                fault, message=f"The last change to stack {name} failed. {fault.message}"
+            )
+            findings.append(told if known else replace(told, severity="warning", remedy=clear))
+        if not attempts.get(name):
+            message = f"A change to stack {name} is under way, or was cut off."
+            findings.append(warning("unfinished", message, "If no run is at work, repeat it."))
+    return sorted(findings, key=lambda finding: finding.message)

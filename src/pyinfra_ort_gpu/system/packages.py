@@ -1,0 +1,148 @@
+"""The system packages that a stack is made of, and which of them a host lacks."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from packaging.version import Version
+
+from ..catalog.platforms import companion_libraries, cuda_package
+from ..model.host import Host
+from ..model.nvidia import cudnn_libraries
+from ..model.stack import Spec
+from ..plan.choose.cuda import toolkit_sonames
+from ..plan.choose.extras import (
+    displaced,
+    dla_compiler,
+    installed_copy,
+    tensorrt_packages,
+    tensorrt_sonames,
+)
+from ..plan.choose.model import StackPlan, platform_of
+from .model import Need, Package
+from .record import SystemRecord
+
+_Part = tuple[Package, list[str]]  # a package, and the paths at which its missing files belong
+
+
+def spec_packages(host: Host, spec: Spec) -> tuple[Package, ...]:
+    """Return all that the spec takes from the host's package manager, installed or not."""
+    packages = []
+    if spec.cuda.source in ("packages", "jetpack"):
+        sonames = [*sorted(toolkit_sonames(spec)), *companion_libraries(spec.cuda.version)]
+        packages += [Package(cuda_package(soname, spec.cuda.version)) for soname in sonames]
+        if spec.cuda.source == "jetpack":
+            packages.append(_cudnn_package(spec))
+    packages += tensorrt_packages(spec)
+    if python := _python_package(host, spec):
+        packages.append(python)
+    return tuple(dict.fromkeys(packages))
+
+
+def toolkit_package(cuda: Version) -> Package:
+    """Return the whole toolkit of a minor, with nvcc and without a driver."""
+    return Package(f"cuda-toolkit-{cuda.major}-{cuda.minor}")
+
+
+def find_need(host: Host, stack: StackPlan, record: SystemRecord) -> Need | None:
+    assert stack.spec
+    parts = [*_python(host, stack), *_cuda(host, stack, record), *_cudnn(host, stack.spec)]
+    parts += _tensorrt(host, stack)
+    packages = {package.name: package for package, _ in parts}
+    paths = tuple(path for _, paths in parts for path in paths)
+    return Need(stack.name, as_locked(packages.values(), stack), paths) if packages else None
+
+
+def as_locked(packages: Iterable[Package], stack: StackPlan) -> tuple[Package, ...]:
+    """Add the lock's versions, which apply only to packages that the host does not have yet."""
+    versions = dict(stack.lock.system) if stack.lock else {}
+    return tuple(replace(package, locked=versions.get(package.name, "")) for package in packages)
+
+
+def _python_package(host: Host, spec: Spec) -> Package | None:
+    platform, python = platform_of(host), spec.python
+    if not platform or python.path != f"/usr/bin/python{python.version}":
+        return None
+    names = {each.version: each.package for each in platform.pythons}
+    name = {platform.python: "python3", **names}.get(python.version)
+    return Package(name, nvidia=False) if name else None
+
+
+def _python(host: Host, stack: StackPlan) -> Iterator[_Part]:
+    assert stack.spec
+    path = stack.spec.python.path
+    there = any(python.path == path for python in host.pythons)
+    if not there and (package := _python_package(host, stack.spec)):
+        yield package, [path]
+
+
+def _cuda(host: Host, stack: StackPlan, record: SystemRecord) -> Iterator[_Part]:
+    assert stack.spec
+    cuda = stack.spec.cuda
+    if cuda.source not in ("packages", "jetpack"):
+        return
+    toolkit = next((each for each in host.toolkits if each.folders[0] == cuda.folders[0]), None)
+    present = toolkit.libraries if toolkit else frozenset()
+    missing = sorted(toolkit_sonames(stack.spec) - present)
+    # Someone else's toolkit is not added to for the sake of what a stack may never load.
+    completing = bool(missing) or (toolkit and toolkit.home in record.toolkits)
+    gone = [path.rpartition("/")[2] for path in stack.installed.gone] if stack.installed else []
+    missing += [
+        soname
+        for soname in companion_libraries(cuda.version)
+        if soname not in present and (completing or soname in gone)
+    ]
+    for soname in missing:
+        paths = [f"{folder}/{soname}" for folder in cuda.folders]
+        yield Package(cuda_package(soname, cuda.version)), paths
+    if stack.settings.cuda_toolkit and not (toolkit and toolkit.nvcc):
+        yield toolkit_package(cuda.version), [f"/usr/local/cuda-{cuda.version}/bin/nvcc"]
+
+
+def _cudnn_package(spec: Spec) -> Package:
+    cudnn = spec.cudnn.version
+    name = (
+        "libcudnn8" if cudnn.major == 8 else f"libcudnn{cudnn.major}-cuda-{spec.cuda.version.major}"
+    )
+    return Package(name, f"{cudnn.major}.{cudnn.minor}.*")
+
+
+def _cudnn(host: Host, spec: Spec) -> Iterator[_Part]:
+    """Yield JetPack's cuDNN package if parts are missing. Elsewhere cuDNN comes as a wheel."""
+    if spec.cuda.source != "jetpack":
+        return
+    present = {
+        n for each in host.cudnns if each.folder == spec.cudnn.folder for n in each.libraries
+    }
+    if missing := [n for n in cudnn_libraries(spec.cudnn.version.major) if n not in present]:
+        yield _cudnn_package(spec), [f"{spec.cudnn.folder}/{name}" for name in missing]
+
+
+def _tensorrt(host: Host, stack: StackPlan) -> Iterator[_Part]:
+    """Yield TensorRT's packages, unless a stack shows that the right ones are installed."""
+    spec = stack.spec
+    if not spec or not spec.tensorrt:
+        return
+    swapped = _is_swapped(host, spec)
+    if stack.action == "keep" and not swapped:
+        return
+    packages, folder, sonames = (
+        tensorrt_packages(spec),
+        spec.tensorrt.folder,
+        tensorrt_sonames(spec),
+    )
+    there = any(each.folder == folder and each.libraries >= {*sonames} for each in host.tensorrts)
+    used = [tensorrt_packages(s.manifest.spec) for s in host.prefix.stacks if s.manifest]
+    if swapped or not (there and (spec.tensorrt.source == "jetpack" or packages in used)):
+        yield from zip(packages, ([f"{folder}/{name}"] for name in sonames), strict=False)
+    if compiler := dla_compiler(host):
+        yield compiler, []
+
+
+def _is_swapped(host: Host, spec: Spec) -> bool:
+    """Say whether our TensorRT packages are for another CUDA, which no generation here needs."""
+    assert spec.tensorrt
+    copy, cuda_major = installed_copy(host, spec.tensorrt), spec.cuda.version.major
+    if not host.root or spec.tensorrt.source != "packages" or not copy:
+        return False
+    is_other = copy.cuda_major not in (None, cuda_major)
+    return is_other and not displaced(host, spec.tensorrt, cuda_major)
