@@ -4,14 +4,13 @@ import time
 from contextlib import suppress
 from typing import Protocol, cast
 
-from ..catalog.tables import table
 from ..model.findings import Finding, FindingError, error
 from ..onhost.system import protocol
 from ..plan.choose.model import Plan
 from ..plan.choose.target import driver_findings
 from ..remote.agent import Agent
 from ..remote.connection import Remote, survey
-from ..system.apply import as_sent, provide_python, system_job
+from ..system.apply import driver_request, install_first_python
 from ..system.driver import held_kernels
 from .outcome import HostOutcome
 
@@ -31,27 +30,10 @@ def install_driver(remote: Remote, plan: Plan) -> HostOutcome:
     if not (driver := plan.system.driver):
         return HostOutcome(host_findings=plan.host_findings)
     agent = Agent(remote, plan.host, plan.settings)
-    job: protocol.Driver = {
-        **system_job(agent),
-        "branch": driver.branch,
-        "module": driver.module,
-        "kernel": plan.host.kernel,
-        "packages": as_sent(driver.packages),
-        "signed": as_sent(driver.signed),
-        "headers": as_sent(driver.headers),
-        "fabric": as_sent([driver.fabric])[0] if driver.fabric else None,
-        "follower": driver.follower,
-        "signed_follower": driver.signed_follower,
-        "nvswitch": driver.nvswitch,
-        "bridged": as_sent(driver.bridged),
-        "oldest_branches": {
-            major: int(oldest.partition(".")[0])
-            for major, oldest in table("cuda")["driver"].items()
-        },
-    }
+    job = driver_request(agent, driver)
     notes: list[str] = []
     try:
-        notes += provide_python(agent)
+        notes += install_first_python(agent)
         if driver.branch:
             notes += agent.call(protocol.INSTALL_DRIVER, job)
         answer = agent.call(protocol.ACTIVATE_DRIVER, job)

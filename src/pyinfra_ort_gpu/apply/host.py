@@ -11,7 +11,7 @@ from ..plan.host import plan_host, plan_repair
 from ..plan.watch import is_due, watch_words, without_systemd
 from ..remote.agent import Agent
 from ..remote.connection import Remote, survey
-from ..system.apply import SystemOutcome, prepare_system, settle_system
+from ..system.apply import SystemOutcome, finish_system, prepare_system
 from .checks.verdict import findings_of, still_proven, verify_current
 from .generation import build_generation, switch_job, undone
 from .notes import claim_prefix, note_outcome, release_models
@@ -95,7 +95,7 @@ def settled(
 ) -> HostOutcome:
     """Bring the system into line with what became of the stacks, and return the host's outcome."""
     before = before or SystemOutcome()
-    after = settle_system(
+    after = finish_system(
         agent,
         plan,
         in_use=[stack.name for stack in stacks if stack.current],

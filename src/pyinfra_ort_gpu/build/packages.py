@@ -9,6 +9,7 @@ from ..model.host import Host
 from ..model.stack import Spec
 from ..plan.choose.extras import tensorrt_packages
 from ..plan.choose.model import StackPlan, platform_of
+from ..system.managers import manager_of
 from ..system.model import Need, Package
 from ..system.packages import toolkit_package
 from .candidates import toolkit_for
@@ -19,7 +20,7 @@ def build_need(host: Host, stack: StackPlan) -> Need | None:
     spec, platform = stack.spec, platform_of(host)
     if not spec or not spec.wheel.recipe or spec.wheel.measured or not (host.root and platform):
         return None
-    dev = "dev" if platform.manager == "apt" else "devel"
+    dev = manager_of(platform).headers_suffix
     names = [tool for tool in ("git", "patch") if tool not in host.build_tools]
     majors = gcc_majors(host, spec)
     if not any(f"g++ {major}" in host.build_tools for major in majors):

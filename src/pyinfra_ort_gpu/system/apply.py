@@ -8,13 +8,15 @@ from typing import cast
 
 from ..catalog.jetpack import jetpack_source
 from ..catalog.platforms import driver_packages
+from ..catalog.tables import table
 from ..explain.failures import explain_failure
 from ..model.findings import Finding, FindingError, error, warning
 from ..onhost.system import protocol
 from ..plan.choose.model import Plan, platform_of
 from ..remote.agent import Agent
 from ..support.text import split_login
-from .model import Package
+from .managers import MANAGERS
+from .model import DriverPlan, Package
 from .plan import libraries_of
 from .record import read_record
 
@@ -34,7 +36,7 @@ def prepare_system(agent: Agent, plan: Plan) -> SystemOutcome:
     blocked = []
     for need in (need for need in system.needs if not need.for_build):
         try:
-            notes += provide_python(agent)
+            notes += install_first_python(agent)
             notes += install_packages(agent, need.packages, need.paths)
         except FindingError as failure:
             findings += failure.findings
@@ -47,7 +49,7 @@ def prepare_system(agent: Agent, plan: Plan) -> SystemOutcome:
     return SystemOutcome(tuple(notes), tuple(findings), tuple(blocked))
 
 
-def settle_system(
+def finish_system(
     agent: Agent, plan: Plan, *, in_use: Iterable[str], changed: Iterable[str], failed: bool
 ) -> SystemOutcome:
     """Update the system after the stacks were switched, rolled back or removed.
@@ -114,14 +116,18 @@ def as_sent(packages: Iterable[Package]) -> list[protocol.Package]:
     return [cast(protocol.Package, asdict(package)) for package in packages]
 
 
-def provide_python(agent: Agent) -> list[str]:
+def install_first_python(agent: Agent) -> list[str]:
     """Install the distribution's Python on a host that has none, as later steps need it."""
     if agent.python:
         return []
     settings = agent.settings
+    manager = MANAGERS.get(system_job(agent)["manager"])
+    if not manager:
+        message = f"The host has no Python, and no package manager is known for {agent.host.os}."
+        raise FindingError(error("unsupported-os", message, "Install python3, and run again."))
     agent.remote.log("installing python3")
-    # The proxy may hold a password, so it travels on standard input.
-    inputs = [system_job(agent)["manager"], str(settings.lock_timeout), settings.proxy or ""]
+    inputs = [manager.refresh, manager.install_python, manager.busy, str(settings.lock_timeout)]
+    inputs.append(settings.proxy or "")  # it may hold a password, so it goes on standard input
     script = Path(__file__).with_name("python.sh").read_text("utf-8")
     command = f"sh -c {shlex.quote(script)}"
     output = agent.remote.run(command, inputs, silence=settings.timeout, label="install python3")
@@ -143,6 +149,28 @@ def system_job(agent: Agent) -> protocol.System:
         "driver_packages": driver_packages(),
         "branch": None,
         "module": "",
+    }
+
+
+def driver_request(agent: Agent, driver: DriverPlan) -> protocol.Driver:
+    """Write the request that has a host install, or load, the planned driver."""
+    return {
+        **system_job(agent),
+        "branch": driver.branch,
+        "module": driver.module,
+        "kernel": agent.host.kernel,
+        "packages": as_sent(driver.packages),
+        "signed": as_sent(driver.signed),
+        "headers": as_sent(driver.headers),
+        "fabric": as_sent([driver.fabric])[0] if driver.fabric else None,
+        "follower": driver.follower,
+        "signed_follower": driver.signed_follower,
+        "nvswitch": driver.nvswitch,
+        "bridged": as_sent(driver.bridged),
+        "oldest_branches": {
+            major: int(oldest.partition(".")[0])
+            for major, oldest in table("cuda")["driver"].items()
+        },
     }
 
 

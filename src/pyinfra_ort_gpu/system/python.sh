@@ -1,28 +1,27 @@
 # shellcheck shell=sh
 # Installs the distribution's python3 on a host that has none.
-# Standard input: the package manager, the seconds to wait for its lock, and a proxy or nothing.
-read -r manager
-read -r patience
+# Standard input has a line each for `refresh`, `install_python` and `busy` of managers.py, the
+# seconds to wait for the package manager's lock, and a proxy or nothing.
+read -r refresh
+read -r install
+read -r busy
+read -r timeout
 read -r proxy
 [ -z "$proxy" ] || export http_proxy="$proxy" https_proxy="$proxy"
 export LC_ALL=C DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 PATH="$PATH:/usr/sbin:/sbin"
 trap '' HUP # a lost connection must not stop the package manager half-way
 
-patiently() {
-    until said=$("$@" 2>&1 </dev/null); do
-        case $said in
-        *'Could not get lock'* | *'already locked by'* | *'another copy is running'*) ;;
-        *) patience=0 ;;
-        esac
-        [ "$patience" -gt 0 ] || { printf '%s\n' "$said" && return 1; }
-        patience=$((patience - 1))
+# Runs a command line, and again each second while another program holds the lock.
+run_when_free() {
+    until output=$(sh -c "$1" 2>&1 </dev/null); do
+        if [ "$timeout" -le 0 ] || ! printf '%s\n' "$output" | grep -Eq "$busy"; then
+            printf '%s\n' "$output"
+            return 1
+        fi
+        timeout=$((timeout - 1))
         sleep 1
     done
 }
 
-if [ "$manager" = apt ]; then
-    (patiently apt-get -q update) # one source that fails is no reason to stop
-    patiently apt-get -qy --no-remove --no-install-recommends install python3 ca-certificates
-else
-    patiently "$manager" -y --setopt=exit_on_lock=1 install python3
-fi
+(run_when_free "$refresh") # one source that fails is no reason to stop
+run_when_free "$install"

@@ -25,6 +25,7 @@ from ..support import downloads
 from ..support.downloads import failure, retrying, session
 from ..support.once import once
 from ..support.text import redact
+from .managers import REPOMD, manager_of
 from .packages import spec_packages
 
 if sys.version_info >= (3, 14):
@@ -38,7 +39,6 @@ _UNPACK: dict[bytes, Callable[[bytes], bytes]] = {  # by the bytes with which a 
     b"\x28\xb5\x2f\xfd": zstd.decompress,
     b"BZh": bz2.decompress,
 }
-_REPOMD = "repodata/repomd.xml"
 _TIMEOUT = (5.0, 30.0)  # seconds to connect, and of silence; a plan can do without the answer
 
 
@@ -118,8 +118,7 @@ def _index_url(host: Host, settings: HostSettings) -> str | None:
     platform = platform_of(host)
     if not platform or not platform.repository:
         return None
-    index = "Packages.gz" if platform.manager == "apt" else _REPOMD
-    return platform.repository.url(settings.repo_url) + index
+    return platform.repository.url(settings.repo_url) + manager_of(platform).index
 
 
 class _StaleError(Exception):
@@ -143,10 +142,10 @@ def _index(url: str) -> dict[str, list[str]]:
 
 def _fetch_index(url: str, headers: dict[str, str]) -> dict[str, list[str]]:
     text = _read(url, headers)
-    if not url.endswith(_REPOMD):
+    if not url.endswith(REPOMD):
         rows = re.findall(r"^Package: (\S+)\n(?:.+\n)*?Version: (\S+)", text, re.M)
     elif primary := re.search(r'href="([^"]*primary\.xml(\.gz|\.xz|\.zst|\.bz2)?)"', text):
-        listing = _read(url.removesuffix(_REPOMD) + primary[1], headers)
+        listing = _read(url.removesuffix(REPOMD) + primary[1], headers)
         found = re.findall(r'<name>([^<]+)</name>.*?ver="(.*?)" rel="(.*?)"', listing, re.S)
         rows = [(name, f"{version}-{release}") for name, version, release in found]
     elif "<repomd" in text:

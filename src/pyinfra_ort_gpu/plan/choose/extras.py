@@ -14,6 +14,7 @@ from ...catalog.feeds import (
 from ...model.host import Host, TensorRt
 from ...model.stack import CApiChoice, Spec, TensorRtChoice
 from ...model.wheels import OrtBuild, Wheel
+from ...system.managers import manager_of
 from ...system.model import Package
 from ...system.record import read_record
 from .model import Blocker, Request
@@ -133,7 +134,7 @@ def _on_server(
         if each.libraries >= {*tensorrt_libraries(major)}
     ]
     if host.root and (platform := request.platform) and platform.repository:
-        folder = f"/usr/lib/{host.arch}-linux-gnu" if platform.manager == "apt" else "/usr/lib64"
+        folder = manager_of(platform).library_folder.format(arch=host.arch)
         packages = TensorRtChoice(major, releases, "packages", folder)
         rival = next((c for c in copies if c.folder == folder and c not in suited), None)
         if kept == packages or _is_managed(host, major):

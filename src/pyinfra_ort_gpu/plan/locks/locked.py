@@ -13,6 +13,7 @@ from ...model.wheels import Catalog
 from ...settings import HostSettings, StackSettings
 from ...support.once import once
 from ...support.tags import supported_tags
+from ...system.managers import manager_of
 from ..choose.drift import added_by_hand, changes, would_be_lost
 from ..choose.model import StackPlan, Supply, platform_of
 from ..choose.stack import resolve_stack
@@ -167,8 +168,8 @@ def _for_package_manager(host: Host, file: LockFile) -> LockFile:
     platform = platform_of(host)
     if file.system == system_of(host) or not platform:
         return file
-    theirs, ours = (".cuda", "+cuda") if platform.manager == "apt" else ("+cuda", ".cuda")
-    system = tuple((name, version.replace(theirs, ours)) for name, version in file.lock.system)
+    manager = manager_of(platform)
+    system = tuple((name, manager.spell_version(version)) for name, version in file.lock.system)
     return replace(file, lock=replace(file.lock, system=system))
 
 
