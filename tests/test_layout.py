@@ -87,8 +87,10 @@ def test_only_a_few_modules_reach_into_pyinfra():
 
 TASKS = {
     name: task
-    for part in (".agent", ".build", ".doctor", ".system")
-    for name, task in vars(import_module(f"pyinfra_ort_gpu.onhost{part}.protocol")).items()
+    for path in sorted(SOURCE.glob("onhost/*/protocol.py"))
+    for name, task in vars(
+        import_module(f"pyinfra_ort_gpu.onhost.{path.parent.name}.protocol")
+    ).items()
     if isinstance(task, protocol.Task)
 }
 

@@ -9,7 +9,8 @@ from ..model.manifest import manifest_to_json
 from ..model.nvidia import cudnn_libraries
 from ..model.records import PASSED
 from ..model.stack import InstalledStack
-from ..onhost.agent import protocol
+from ..onhost.checks.protocol import Outcome
+from ..onhost.stack import protocol
 from ..plan.choose.cuda import toolkit_sonames
 from ..plan.choose.drift import is_broken
 from ..plan.choose.extras import tensorrt_sonames
@@ -24,7 +25,7 @@ from .notes import origin_record
 from .outcome import StackOutcome
 
 
-def switch_job(agent: Agent, plan: StackPlan) -> protocol.Switch:
+def switch_job(agent: Agent, plan: StackPlan) -> protocol.SwitchRequest:
     return {
         **agent.site,
         "name": plan.name,
@@ -37,7 +38,7 @@ def switch_job(agent: Agent, plan: StackPlan) -> protocol.Switch:
     }
 
 
-def undone(outcome: StackOutcome, was: InstalledStack, answer: protocol.Outcome) -> StackOutcome:
+def undone(outcome: StackOutcome, was: InstalledStack, answer: Outcome) -> StackOutcome:
     """Describe a stack that has gone back, because its service failed after the switch."""
     same = answer["generation"] == was.current
     spec = was.manifest.spec if same and was.manifest else was.previous_spec
@@ -79,7 +80,7 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
     models = [file for file in model_files(plan.settings) if file.sha256 not in prefix.shipped]
     if models:
         require_room(agent, models if agent.remote.is_local else [*models, *sent], more=2 * size)
-    job: protocol.Build = {
+    job: protocol.GenerationRequest = {
         **switch_job(agent, plan),
         "manifest": manifest_to_json(plan.name, spec, lock),
         "files": ship(agent, [lock.uv, *sent, *lock.extras], " ".join(indexes.values()).split()),

@@ -6,7 +6,7 @@ from ..model.findings import LOST, Finding, FindingError
 from ..model.host import Host
 from ..model.records import PASSED, Fault, OriginRecord
 from ..model.stack import Origin
-from ..onhost.agent import protocol
+from ..onhost.stack import protocol
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.origin import origin_after
 from ..remote.agent import Agent
@@ -31,7 +31,7 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
     # `status` finds a settled refusal by itself. A host that was never changed stays untouched.
     if stack.action == "refuse" and (stack.settled or not prefix.used):
         return
-    job = protocol.Note(
+    job = protocol.NoteRequest(
         **agent.site, name=stack.name, faults=[], passed=not errors, origin=None, lift=False
     )
     if errors and not outcome.changed:
@@ -83,7 +83,9 @@ def release_models(agent: Agent, plan: Plan, outcome: HostOutcome) -> None:
         outcome.changed or not all(_same_circumstances(plan.host, stack) for stack in plan.stacks)
     ):
         with suppress(FindingError):  # it only frees room
-            agent.call(protocol.RELEASE, protocol.Unwanted(**agent.site, models=sorted(unwanted)))
+            agent.call(
+                protocol.RELEASE, protocol.ReleaseRequest(**agent.site, models=sorted(unwanted))
+            )
 
 
 def _same_circumstances(host: Host, stack: StackPlan) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..model.findings import Finding, HostFindings
 from ..model.stack import Spec
 from ..model.statuses import Status
-from ..onhost.agent.protocol import GpuRun
+from ..onhost.checks.protocol import GpuRun
 from ..plan.choose.model import Plan, StackPlan
 
 

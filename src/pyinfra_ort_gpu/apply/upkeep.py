@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..model.findings import FindingError
 from ..model.records import PASSED
-from ..onhost.agent import protocol
+from ..onhost.stack import protocol
 from ..plan.choose.drift import settings_digest
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.host import local_supply
@@ -51,7 +51,7 @@ def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
         digests.append(unseen.digest)  # it must hold against the command that made the stack too
     if lacks_settings(stack.installed, agent.settings):
         checks["standing"]["save"] = "never"  # that deploy may have checks that are unknown here
-    job: protocol.Rollback = {**switch_job(agent, stack), "hold": digests, "verify": checks}
+    job: protocol.RollbackRequest = {**switch_job(agent, stack), "hold": digests, "verify": checks}
     answer = agent.call(protocol.ROLLBACK, job)
     outcome = outcome_of(stack, stack.spec, stack.installed.folder, answer)
     if outcome.status not in PASSED:

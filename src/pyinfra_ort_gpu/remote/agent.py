@@ -13,7 +13,7 @@ from ..explain.failures import explain_failure
 from ..model.findings import Finding, FindingError, error
 from ..model.host import Host
 from ..onhost.agent import boot
-from ..onhost.agent.protocol import Answer, Envelope, Event, Request, Site, Task
+from ..onhost.agent.protocol import Answer, Envelope, Request, Site, Task, TaskEvent
 from ..settings import HostSettings
 from .connection import Remote
 
@@ -54,7 +54,7 @@ def invocation(python: str, envelope: Envelope) -> tuple[str, list[str]]:
 
 
 class Agent:
-    """A surveyed host that can be asked to do the tasks of `onhost.agent.protocol`."""
+    """A surveyed host that can be asked to do the tasks that `onhost` declares."""
 
     def __init__(self, remote: Remote, host: Host, settings: HostSettings) -> None:
         self.remote = remote
@@ -123,9 +123,9 @@ class Agent:
         return explain_failure(finding, log)
 
 
-def _event(text: str) -> Event:
+def _event(text: str) -> TaskEvent:
     try:
-        event: Event = json.loads(text)
+        event: TaskEvent = json.loads(text)
     except ValueError:  # cut off with the connection
         return {}
     return event

@@ -15,7 +15,8 @@ from shlex import quote
 from ..explain.failures import explain_failure
 from ..model.findings import FindingError, error
 from ..model.stack import Artifact
-from ..onhost.agent import protocol
+from ..onhost.agent.protocol import FETCH, FetchRequest
+from ..onhost.stack import protocol
 from ..plan.packages.uv import with_any_login
 from ..support.downloads import fetch
 from ..support.local import local_path
@@ -164,8 +165,8 @@ def unpack_python(agent: Agent, archive: Artifact, interpreter: str) -> None:
 def _host_fetches(agent: Agent, file: Artifact, url: str, path: str) -> bool:
     """Have the host download a file itself, which spares the controller's uplink."""
     address, login = split_login(url)
-    job = protocol.Fetch(**agent.site, url=address, login=login, sha256=file.sha256, path=path)
-    return bool(agent.python and agent.call(protocol.FETCH, job))
+    job = FetchRequest(**agent.site, url=address, login=login, sha256=file.sha256, path=path)
+    return bool(agent.python and agent.call(FETCH, job))
 
 
 @once

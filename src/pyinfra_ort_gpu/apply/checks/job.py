@@ -8,8 +8,8 @@ from pathlib import Path
 from ...model.host import Host
 from ...model.stack import Artifact, InstalledStack, Spec
 from ...model.wheels import OrtBuild
-from ...onhost.agent import protocol
-from ...onhost.agent.protocol import Checks, Gpu
+from ...onhost.checks import protocol
+from ...onhost.checks.protocol import Checks, GpuRecord
 from ...onhost.checks.sections import host_circumstances
 from ...plan.choose.kernels import kernels_for
 from ...plan.choose.model import StackPlan, Target
@@ -96,7 +96,7 @@ def _file(path: Path, role: str) -> Artifact:
     return Artifact("model", "0", role, sha256_file(path), path.stat().st_size, path.as_uri())
 
 
-def _sent(model: UserModel, paths: Mapping[str, str]) -> protocol.UserModel:
+def _sent(model: UserModel, paths: Mapping[str, str]) -> protocol.ModelRecord:
     path = model.path
     return {
         "name": model.name,
@@ -130,10 +130,10 @@ def with_unseen_checks(now: str, installed: InstalledStack, settings: HostSettin
     return f"{now.partition('+')[0]}+{own}" if unseen else now
 
 
-def _gpus(target: Target) -> list[Gpu]:
+def _gpus(target: Target) -> list[GpuRecord]:
     """List the GPUs to try. Of a GPU's MIG instances, which all run the same code, one is tried."""
     return [
-        Gpu(index=g.index, name=g.name, uuid=g.uuid, instance=g.mig[0] if g.mig else g.uuid)
+        GpuRecord(index=g.index, name=g.name, uuid=g.uuid, instance=g.mig[0] if g.mig else g.uuid)
         for g in target.gpus
         if target.real
     ]

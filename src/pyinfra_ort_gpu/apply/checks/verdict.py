@@ -8,7 +8,8 @@ from ...model.findings import Finding, causes_first, warning
 from ...model.host import Host
 from ...model.records import PASSED
 from ...model.stack import Spec
-from ...onhost.agent import protocol
+from ...onhost.checks.protocol import Outcome
+from ...onhost.stack import protocol
 from ...plan.choose.model import StackPlan
 from ...remote.agent import Agent
 from ..outcome import StackOutcome
@@ -40,7 +41,9 @@ def verify_current(
     return outcomes
 
 
-def _check_job(agent: Agent, plan: StackPlan, upkeep: bool, trust_sent: bool) -> protocol.Check:
+def _check_job(
+    agent: Agent, plan: StackPlan, upkeep: bool, trust_sent: bool
+) -> protocol.CheckRequest:
     installed = plan.installed
     assert installed
     assert installed.manifest
@@ -68,13 +71,13 @@ def still_proven(host: Host, plan: StackPlan) -> StackOutcome | None:
     saved = installed.saved_checks == (now.partition(".")[2], plan.settings.gpus)
     if host.prefix.writable and not saved:  # verifying brings `ort-verify` up to date
         return None
-    answer = protocol.Outcome(status=verdict.status, findings=[], log="", runs=[])
+    answer = Outcome(status=verdict.status, findings=[], log="", runs=[])
     outcome = current_outcome(plan, answer)
     findings = causes_first([*outcome.findings, *verdict.findings])
     return replace(outcome, note=f"unchanged since its check at {verdict.at}", findings=findings)
 
 
-def current_outcome(plan: StackPlan, answer: protocol.Outcome) -> StackOutcome:
+def current_outcome(plan: StackPlan, answer: Outcome) -> StackOutcome:
     """Read the answer for a current generation. A busy GPU leaves the last verdict standing."""
     installed = plan.installed
     assert installed
@@ -90,7 +93,7 @@ def current_outcome(plan: StackPlan, answer: protocol.Outcome) -> StackOutcome:
     return replace(outcome, status=verdict.status, note=note, findings=findings)
 
 
-def outcome_of(plan: StackPlan, spec: Spec, folder: str, answer: protocol.Outcome) -> StackOutcome:
+def outcome_of(plan: StackPlan, spec: Spec, folder: str, answer: Outcome) -> StackOutcome:
     return StackOutcome(
         plan.name,
         answer["status"],
@@ -103,7 +106,7 @@ def outcome_of(plan: StackPlan, spec: Spec, folder: str, answer: protocol.Outcom
     )
 
 
-def findings_of(answer: protocol.Outcome, of_stack: bool = True) -> list[Finding]:
+def findings_of(answer: Outcome, of_stack: bool = True) -> list[Finding]:
     """Return the host's findings, and any further causes that its log shows."""
     findings = [Finding(**found) for found in answer["findings"]]
     codes = {finding.code for finding in findings}

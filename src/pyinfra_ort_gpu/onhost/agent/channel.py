@@ -13,7 +13,7 @@ import traceback
 from typing import TYPE_CHECKING, Any, Iterator, List
 
 from . import boot
-from .protocol import Envelope, Event, Failure, Fault, Request, Task
+from .protocol import Envelope, Failure, Fault, Request, Task, TaskEvent
 
 if TYPE_CHECKING:
     from ...model.findings import Kind, Severity
@@ -48,7 +48,7 @@ class TaskError(Exception):
         self.aftermath: List[Fault] = []
 
 
-def send(event: Event) -> None:
+def send(event: TaskEvent) -> None:
     """Send one line. If the controller has gone, the task is stopped and clears up after itself."""
     line = "{} {}\n".format(_Output.token, json.dumps(event)).encode()
     try:

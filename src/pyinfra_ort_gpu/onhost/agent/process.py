@@ -13,7 +13,7 @@ from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Seq
 
 from ...model.loader import read_cache
 from . import channel
-from .protocol import Event, Request, Task
+from .protocol import Request, Task, TaskEvent
 
 _MAX_OUTPUT = 32 << 20  # bytes; far more than any program prints whose output we parse
 _MAX_SHELL_OUTPUT = 1 << 20
@@ -136,10 +136,10 @@ def run_task(
     limit: float,
     environment: Optional[Dict[str, str]] = None,
     running: Optional[Set[int]] = None,
-) -> Tuple[List[Event], Result]:
+) -> Tuple[List[TaskEvent], Result]:
     """Run a task in another Python. Return the events that it sent, and all else that it said."""
     command, stdin = [*python, *channel.child_arguments()], channel.child_input(task, request)
-    events: List[Event] = []
+    events: List[TaskEvent] = []
 
     def collect(line: str) -> None:
         event = line.partition(channel.CHILD)[2]

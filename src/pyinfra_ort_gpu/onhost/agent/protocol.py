@@ -1,14 +1,13 @@
-"""The requests that the controller makes of a host's stacks, and their answers.
+"""How the controller asks a host to run a task, and how the host answers.
 
-Both sides import these declarations, so mypy checks both. They travel as JSON. Each sub-package
-declares its own requests in a module of the same name.
+Both sides import these declarations, so mypy checks both. They travel as JSON. Each subject, such
+as `stack` or `checks`, declares its own tasks in the `protocol.py` of its folder.
 """
 
 from typing import TYPE_CHECKING, Any, Callable, Dict, Generic, List, Optional, TypeVar
 
 from ...model.records import Fault as Fault
-from ...model.records import Json, OriginRecord, PlannedManifest, TypedDict
-from ...model.records import ModelReport as ModelReport
+from ...model.records import Json, ModelReport, PlannedManifest, TypedDict
 
 if TYPE_CHECKING:
     from ...model.statuses import Status
@@ -24,12 +23,14 @@ class Task(Generic[Request, Answer]):
         self.name = name
 
     def served_by(self, function: Callable[[Request], Answer]) -> Callable[[Request], Answer]:
-        """Decorate the function with this, so that its signature is held to the declaration."""
+        """Decorate the function with this, so that mypy holds its signature to the declaration."""
         assert "{}.{}".format(function.__module__, function.__name__).endswith("." + self.name)
         return function
 
 
 class Envelope(TypedDict):
+    """A request, with the name of its task and the options for running it."""
+
     task: str
     request: Any
     token: str  # starts each line of the answer, since a login script may print too
@@ -38,13 +39,15 @@ class Envelope(TypedDict):
 
 
 class Failure(TypedDict):
+    """What a task sends in place of its result when it fails."""
+
     finding: Fault
     log: str  # the output of the program that failed, in which the controller looks for causes
     aftermath: List[Fault]  # the state that it left the host in, whatever its cause was
 
 
-class Event(TypedDict, total=False):
-    """One line from a running task. An empty one is only a sign of life."""
+class TaskEvent(TypedDict, total=False):
+    """One line from a running task. An empty one only shows that the task is still alive."""
 
     progress: str
     result: Any
@@ -57,14 +60,29 @@ class Event(TypedDict, total=False):
 
 
 class Site(TypedDict):
-    """What most requests begin with."""
+    """The fields that most requests share: the prefix to work in, the timeouts and the proxy."""
 
     prefix: str
-    lock_timeout: int
-    limit: int
+    lock_timeout: int  # seconds to wait for another run on this host
+    limit: int  # `ort_timeout`, in seconds
     proxy: Optional[str]
-    owner: str  # this host's claim to the prefix
-    claimed: str  # the claim that the survey found there
+    owner: str  # the line that marks the prefix as this host's
+    claimed: str  # the line that the survey found there
+
+
+class FetchRequest(Site):
+    """Download `url` to `path`, if its content has this hash."""
+
+    url: str
+    login: Optional[List[str]]  # a user and a password
+    sha256: str
+    path: str
+
+
+FETCH: Task[FetchRequest, bool] = Task("agent.web.fetch")
+
+
+# Import the rest from `checks.protocol`, `stack.protocol` and `watch.protocol` instead.
 
 
 class Binary(TypedDict, total=False):
@@ -82,9 +100,6 @@ class Binary(TypedDict, total=False):
     sass: List[str]
     ptx: List[str]
     size: int
-
-
-# The verification
 
 
 class Gpu(TypedDict):
@@ -139,14 +154,6 @@ class Subject(TypedDict):
     torch: bool
 
 
-class Verification(Checks, Subject):
-    pass
-
-
-class Probe(Verification):
-    gpu: Optional[Gpu]  # None stands for the CPU
-
-
 class GpuRun(TypedDict):
     on: str
     errors: Dict[str, Optional[float]]  # the relative error of each model; None if it is infinite
@@ -172,24 +179,12 @@ class Outcome(_OfStack):
     runs: List[GpuRun]
 
 
-OBSERVE: Task[Probe, None] = Task("checks.probe.observe")
-OBSERVE_C_API: Task[Probe, None] = Task("checks.probe.observe_c_api")
-OBSERVE_IMPORTS: Task[List[str], None] = Task("checks.probe.observe_imports")
-
-
-# Stacks
-
-
 class Named(Site):
     name: str
 
 
 class Current(Named):
     generation: Optional[int]  # the one that was current when the controller planned
-
-
-class Check(Current):
-    verify: Checks
 
 
 class Switch(Current):
@@ -206,52 +201,10 @@ class Install(Site):
     indexes: Dict[str, str]  # uv's variables, which may hold logins
 
 
-class Build(Switch, Check, Install):
-    origin: Optional[OriginRecord]
-    needs: List[str]
-    held: bool
-    repair: bool
-    suspect: bool  # the current generation's files have changed
-    why: str  # for the stack's history
-
-
-class Rollback(Switch, Check):
-    pass
-
-
-class Note(Named):
-    """What a run of the main job has learnt about a stack."""
-
-    faults: List[Fault]  # why it failed; with none, the rest counts
-    passed: bool  # any earlier failure is over
-    origin: Optional[OriginRecord]
-    lift: bool  # the settings have changed since the rollback, so its hold ends
-
-
-class Unwanted(Site):
-    models: List[str]  # the hashes of files that the settings no longer name
-
-
 class Watch(Named):
     period: int  # seconds, or 0
     metrics: Optional[str]
 
 
-class Fetch(Site):
-    url: str
-    login: Optional[List[str]]
-    sha256: str
-    path: str
-
-
-CHECK: Task[List[Check], List[Outcome]] = Task("stack.tasks.check")
-BUILD: Task[Build, Outcome] = Task("stack.tasks.build")
 FINISH: Task[Switch, Outcome] = Task("stack.tasks.finish")
-ROLLBACK: Task[Rollback, Outcome] = Task("stack.tasks.rollback")
-CLAIM: Task[Site, None] = Task("stack.tasks.claim")
-NOTE: Task[Note, None] = Task("stack.tasks.note")
-REMOVE: Task[Named, bool] = Task("stack.tasks.remove")
-RELEASE: Task[Unwanted, None] = Task("stack.tasks.release")
-WATCH: Task[Watch, List[Fault]] = Task("watch.timer.arrange")
-FETCH: Task[Fetch, bool] = Task("agent.web.fetch")
-FIND_DAMAGED: Task[List[str], List[str]] = Task("stack.content.find_damaged")
+WATCH: Task[Watch, List[Fault]] = Task("watch.timer.configure")

@@ -24,7 +24,7 @@ def open_url(url: str, login: Optional[Sequence[str]], patience: float) -> Any:
 
 
 @protocol.FETCH.served_by
-def fetch(job: protocol.Fetch) -> bool:
+def fetch(job: protocol.FetchRequest) -> bool:
     """Try once to download a file. If that fails, the controller can still send it."""
     if os.path.exists(job["path"]):  # since the survey, for another stack
         return True

@@ -12,7 +12,7 @@ import re
 import struct
 from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from ..agent.protocol import Binary
+from .protocol import Binary
 
 _HEADER = struct.Struct("<4sB13xH12xQQ6xHHHHH")
 _SECTION = struct.Struct("<II16xQQI")  # name, type, offset, size, link

@@ -5,10 +5,11 @@ import re
 from typing import TYPE_CHECKING, Dict, Iterator, List, Optional, cast
 
 from ...model import nvidia
-from ...model.records import Json
+from ...model.records import Json, ModelReport
 from ..agent.channel import finding
-from ..agent.protocol import Event, Fault, Gpu, ModelReport, Verification
+from ..agent.protocol import Fault, TaskEvent
 from . import elf
+from .protocol import GpuRecord, Verification
 
 if TYPE_CHECKING:
     from ...model.findings import Kind
@@ -58,7 +59,7 @@ class Run:
     """One run of the probe."""
 
     def __init__(
-        self, gpu: Optional[Gpu], events: List[Event], status: Optional[int], log: str
+        self, gpu: Optional[GpuRecord], events: List[TaskEvent], status: Optional[int], log: str
     ) -> None:
         self.gpu = gpu
         self.where = "GPU {} ({})".format(gpu["index"], gpu["name"]) if gpu else "the CPU"

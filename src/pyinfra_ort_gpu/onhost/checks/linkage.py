@@ -10,11 +10,11 @@ from typing import Dict, Iterator, List, Sequence, Set
 
 from ...model import nvidia
 from ...model.loader import default_folders
-from ..agent import process, protocol
+from ..agent import process
 from ..agent.channel import finding
 from ..agent.protocol import Fault
 from ..stack.content import recorded
-from . import elf
+from . import elf, protocol
 
 # A pattern for the stem of each common library, and its packages on Debian and on Red Hat.
 _PACKAGES = {

@@ -12,8 +12,8 @@ from typing import Any, Callable, Dict, List, Optional
 
 from ...model import nvidia
 from ...model.records import Json
-from ..agent import protocol
 from ..agent.channel import send
+from . import protocol
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
@@ -22,7 +22,7 @@ _NO_KERNEL = re.compile("Could not find an implementation|not a registered|fallb
 
 
 @protocol.OBSERVE.served_by
-def observe(job: protocol.Probe) -> None:
+def observe(job: protocol.ProbeRequest) -> None:
     """Run every check that goes through ONNX Runtime's Python package."""
     imported = _step("import", _import)
     if not imported:
@@ -56,7 +56,7 @@ def observe(job: protocol.Probe) -> None:
 
 
 @protocol.OBSERVE_C_API.served_by
-def observe_c_api(job: protocol.Probe) -> None:
+def observe_c_api(job: protocol.ProbeRequest) -> None:
     """Check the C API. It needs its own process, as the providers serve one ONNX Runtime only."""
     from . import models
 
@@ -109,7 +109,7 @@ def _load(soname: str) -> Json:
     return {"name": ctypes.CDLL(soname)._name}
 
 
-def _driver(gpu: protocol.Gpu) -> Json:
+def _driver(gpu: protocol.GpuRecord) -> Json:
     """Ask the driver itself for the GPU, since ONNX Runtime hides the driver's answers."""
     cuda = ctypes.CDLL(nvidia.DRIVER)
     count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
@@ -233,7 +233,7 @@ def _infer_in_c(model: Any, device: Optional[int]) -> Json:
     return {"error": relative_error(found, expected.ravel()), "library": model.library}
 
 
-def _try_model(model: protocol.UserModel, device: Optional[int]) -> Json:
+def _try_model(model: protocol.ModelRecord, device: Optional[int]) -> Json:
     from .user_model import UnusableModelError, try_model
 
     try:

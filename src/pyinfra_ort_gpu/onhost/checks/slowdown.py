@@ -3,7 +3,8 @@
 from typing import Dict, List, Tuple
 
 from ..agent.channel import finding, progress
-from ..agent.protocol import Checks, Fault, Outcome
+from ..agent.protocol import Fault
+from .protocol import Checks, Outcome
 from .verify import verify_generation
 
 _FACTOR = 1.5

@@ -14,10 +14,11 @@ from typing import Any, Callable, Dict, List, Optional, Set, Tuple
 
 import numpy
 
-from ..agent.protocol import ModelReport, UserModel
+from ...model.records import ModelReport
 from ..stack import model_files
 from . import graph
 from .models import relative_error
+from .protocol import ModelRecord
 
 Arrays = Dict[str, Any]
 # Runs the model with further outputs, and returns all outputs of the GPU and of the CPU. The flag
@@ -35,7 +36,7 @@ class UnusableModelError(Exception):
     """The fault lies in the model or its inputs, since it does not run on the CPU either."""
 
 
-def try_model(model: UserModel, device: Optional[int], open_session: Opener) -> ModelReport:
+def try_model(model: ModelRecord, device: Optional[int], open_session: Opener) -> ModelReport:
     report = ModelReport(name=model["name"], compared=[], not_compared={}, error=0.0)
     near = model_files.writable_folder(model)
     with tempfile.TemporaryDirectory(prefix=".ort-gpu-", dir=near) as scratch:

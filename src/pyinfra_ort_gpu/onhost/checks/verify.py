@@ -7,12 +7,14 @@ import time
 from typing import TYPE_CHECKING, Any, Iterator, List, Mapping, Optional, Sequence, Set, Tuple
 
 from ...model.records import PASSED, Json, ManifestRecord, ModelReport, VerdictRecord
-from ..agent import files, process, protocol
+from ..agent import files, process
 from ..agent.channel import TaskError, describe, finding
-from ..agent.protocol import Checks, Fault, Gpu, GpuRun, Outcome, Subject, Verification
+from ..agent.protocol import Fault
 from ..stack.generations import made_elsewhere, site_packages
 from ..watch.program import equip
+from . import protocol
 from .judge import OUT_OF_MEMORY, Run, check_files, judge
+from .protocol import Checks, GpuRecord, GpuRun, Outcome, Subject, Verification
 
 if TYPE_CHECKING:
     from ...model.statuses import Status
@@ -28,15 +30,15 @@ def verify_python(python: Sequence[str], checks: Checks, subject: Subject) -> Ou
     job: Verification = {**checks, **subject}
     runs: List[Run] = []
     running: Set[int] = set()
-    gpus: List[Optional[Gpu]] = [*job["gpus"]] or [None]
+    gpus: List[Optional[GpuRecord]] = [*job["gpus"]] or [None]
     tasks = [protocol.OBSERVE, *([protocol.OBSERVE_C_API] if job["c_api"] else [])]
 
-    def probe(gpu: Optional[Gpu]) -> None:
+    def probe(gpu: Optional[GpuRecord]) -> None:
         environment = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
         # One that is already set stays, since it would hide the GPU from the application too.
         if gpu and gpu["instance"] and "CUDA_VISIBLE_DEVICES" not in os.environ:
             environment["CUDA_VISIBLE_DEVICES"] = gpu["instance"]
-        request: protocol.Probe = {**job, "gpu": gpu}
+        request: protocol.ProbeRequest = {**job, "gpu": gpu}
         for task in tasks:  # one after the other, since a GPU may admit only one process
             events, result = process.run_task(
                 python, task, request, job["patience"], environment, running

@@ -7,8 +7,9 @@ import shutil
 import tarfile
 from typing import Dict, Optional
 
-from ..agent import files, protocol
+from ..agent import files
 from ..agent.channel import TaskError
+from . import protocol
 
 _LIBRARY = re.compile(r"libonnxruntime(\.so[.\d]*|_providers_\w+\.so)$")
 # Where Microsoft's archives put the public headers of a source tree.
@@ -62,7 +63,7 @@ def public_header(path: str) -> Optional[str]:
     return rest if _NESTED.match(rest) else None
 
 
-def install(generation: str, package: str, job: protocol.Build) -> Dict[str, str]:
+def install(generation: str, package: str, job: protocol.GenerationRequest) -> Dict[str, str]:
     """Lay out the C API of the wheel in `package`. Return the path for each link in `libs/`."""
     manifest = job["manifest"]
     assert manifest["c_api"]

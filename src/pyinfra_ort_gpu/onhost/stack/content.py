@@ -18,7 +18,8 @@ from itertools import compress
 from typing import Dict, Iterable, List, Optional, Set, Tuple
 
 from ...model.records import ManifestRecord
-from ..agent import files, process, protocol
+from ..agent import files, process
+from . import protocol
 
 Digests = Dict[str, Set[str]]  # by real path, in hexadecimal; two wheels may write one file
 

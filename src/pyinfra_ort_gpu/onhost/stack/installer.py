@@ -10,9 +10,9 @@ import zlib
 from typing import List
 
 from ...model.records import FileRecord
-from ..agent import files, process, protocol
+from ..agent import files, process
 from ..agent.channel import TaskError, progress
-from . import bytecode, cache
+from . import bytecode, cache, protocol
 from .generations import stacks_in, tools
 
 # These say only how to reach an index, or how hard to work.

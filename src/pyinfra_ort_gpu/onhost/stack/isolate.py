@@ -13,9 +13,9 @@ from typing import Dict, List
 
 from ...model import nvidia
 from ...model.records import ManifestRecord, PlannedManifest
-from ..agent import channel, files, protocol
+from ..agent import channel, files
 from ..agent.channel import TaskError
-from . import c_api, content
+from . import c_api, content, protocol
 from .generations import site_packages
 
 # Sonames only: a toolkit's full file names change when its packages are upgraded.
@@ -34,7 +34,7 @@ fi
 """
 
 
-def isolate(generation: str, job: protocol.Build) -> Dict[str, str]:
+def isolate(generation: str, job: protocol.GenerationRequest) -> Dict[str, str]:
     """Write the generation's links and launchers. Return the path of each library by soname."""
     manifest = job["manifest"]
     libraries = _find(generation, manifest)

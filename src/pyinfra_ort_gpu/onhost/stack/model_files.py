@@ -15,7 +15,7 @@ import stat
 from typing import Dict, List, Optional, Sequence
 
 from ..agent import files
-from ..agent.protocol import UserModel
+from ..checks.protocol import ModelRecord
 from .generations import tools
 
 _SENT = "/.ort-gpu/files/"
@@ -24,18 +24,18 @@ _ASSEMBLED = ".models"  # a folder in each generation
 _GRAPH = ".model.onnx"
 
 
-def paths_of(model: UserModel) -> List[str]:
+def paths_of(model: ModelRecord) -> List[str]:
     inputs = [model["inputs"]] if model["inputs"] else []
     return [model["path"], *model["weights"].values(), *inputs]
 
 
-def is_closed(model: UserModel) -> bool:
+def is_closed(model: ModelRecord) -> bool:
     """Say whether one of the files that were sent for a model is closed to this user."""
     sent = [path for path in paths_of(model) if _SENT in path and os.path.exists(path)]
     return not all(os.access(path, os.R_OK) for path in sent)
 
 
-def set_modes(prefix: str, models: Sequence[UserModel], private: Sequence[str]) -> None:
+def set_modes(prefix: str, models: Sequence[ModelRecord], private: Sequence[str]) -> None:
     """Open the files that were sent for these models to every user, except the `private` ones."""
     for model in models:
         for path in paths_of(model):
@@ -53,7 +53,7 @@ def close_packages(prefix: str) -> None:
             _set_mode(path, 0o600)
 
 
-def keep_assembled(generation: str, models: Sequence[UserModel]) -> None:
+def keep_assembled(generation: str, models: Sequence[ModelRecord]) -> None:
     """Make a generation hold these models beside their weights, and no others."""
     wanted = {_folder_in(generation, model): model for model in models if not _is_whole(model)}
     for folder in glob.glob(os.path.join(glob.escape(generation), _ASSEMBLED, "*")):
@@ -65,7 +65,7 @@ def keep_assembled(generation: str, models: Sequence[UserModel]) -> None:
             _assemble(model, folder, may_copy=True)
 
 
-def writable_folder(model: UserModel) -> Optional[str]:
+def writable_folder(model: ModelRecord) -> Optional[str]:
     """Find a folder of the prefix in which this user can assemble a model."""
     if _is_whole(model):
         return None
@@ -73,7 +73,7 @@ def writable_folder(model: UserModel) -> Optional[str]:
     return next((folder for folder in folders if os.access(folder, os.W_OK)), None)
 
 
-def loadable_path(model: UserModel, generation: str, scratch: str) -> str:
+def loadable_path(model: ModelRecord, generation: str, scratch: str) -> str:
     """Return a path at which the model has its weights beside it."""
     if _is_whole(model):
         return os.path.expanduser(model["path"])
@@ -92,24 +92,24 @@ def _set_mode(path: str, mode: int) -> None:
             os.chmod(path, mode)
 
 
-def _is_whole(model: UserModel) -> bool:
+def _is_whole(model: ModelRecord) -> bool:
     """Say whether a model has its weights beside it where it lies."""
     home = os.path.dirname(model["path"])
     weights = model["weights"].items()
     return all(os.path.realpath(path) == os.path.join(home, name) for name, path in weights)
 
 
-def _parts(model: UserModel) -> Dict[str, str]:
+def _parts(model: ModelRecord) -> Dict[str, str]:
     """Map each name in an assembled model's folder to the file that it stands for."""
     return {**model["weights"], _GRAPH: model["path"]}
 
 
-def _folder_in(generation: str, model: UserModel) -> str:
+def _folder_in(generation: str, model: ModelRecord) -> str:
     digest = hashlib.sha256(json.dumps(_parts(model), sort_keys=True).encode()).hexdigest()
     return os.path.join(generation, _ASSEMBLED, digest[:16])
 
 
-def _is_assembled(model: UserModel, folder: str) -> bool:
+def _is_assembled(model: ModelRecord, folder: str) -> bool:
     def state(path: str) -> object:
         status = os.stat(path)
         return status.st_size, status.st_mtime_ns, status.st_mode
@@ -121,7 +121,7 @@ def _is_assembled(model: UserModel, folder: str) -> bool:
         return False
 
 
-def _assemble(model: UserModel, folder: str, may_copy: bool) -> None:
+def _assemble(model: ModelRecord, folder: str, may_copy: bool) -> None:
     for name, source in _parts(model).items():
         target = os.path.join(folder, name)
         os.makedirs(os.path.dirname(target), exist_ok=True)

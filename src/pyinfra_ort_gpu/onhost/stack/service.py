@@ -5,18 +5,19 @@ import time
 from typing import List, Optional
 
 from ...model.records import PASSED
-from ..agent import files, process, protocol
+from ..agent import files, process
 from ..agent.channel import finding, progress
-from ..agent.protocol import Fault, Outcome
+from ..agent.protocol import Fault
+from ..checks.protocol import Outcome
 from ..checks.verify import last_verdict
-from . import history
+from . import history, protocol
 from .generations import Stack
 
 _HOOK_LIMIT = 600  # seconds
 _OF_THE_USER = {"check-failed", "bad-setting", "no-speedup"}
 
 
-def follow_switch(stack: Stack, job: protocol.Switch, outcome: Outcome) -> None:
+def follow_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -> None:
     """Run `ort_on_switch` and `ort_health` for a pending switch, and add the result to `outcome`.
 
     The switch stays pending until both have succeeded, so that the next run tries them again.
@@ -77,7 +78,7 @@ def _run(stack: Stack, command: str, limit: float) -> process.Result:
     return process.run_shell(command, limit, environment)
 
 
-def _restart(stack: Stack, job: protocol.Switch) -> List[Fault]:
+def _restart(stack: Stack, job: protocol.SwitchRequest) -> List[Fault]:
     if not job["on_switch"]:
         return []
     progress("running ort_on_switch")
@@ -87,7 +88,7 @@ def _restart(stack: Stack, job: protocol.Switch) -> List[Fault]:
     return [] if result.status == 0 else [finding("hook-failed", message, remedy)]
 
 
-def _wait_for_health(stack: Stack, job: protocol.Switch) -> Optional[str]:
+def _wait_for_health(stack: Stack, job: protocol.SwitchRequest) -> Optional[str]:
     """Repeat `ort_health` until it passes. If it never does, return how its last try ended."""
     if not job["health"]:
         return None

@@ -6,17 +6,19 @@ from shlex import quote
 from typing import Iterator, List, Optional
 
 from ...model.records import PASSED, Json, ManifestRecord
-from ..agent import files, protocol
+from ..agent import files
 from ..agent.channel import TaskError, describe, progress, uninterrupted
-from ..agent.protocol import Outcome
+from ..agent.protocol import Site
+from ..checks.protocol import Outcome
 from ..checks.verify import failed, is_sound, now, verify_generation
+from . import protocol
 from .generations import MANIFESTS, OWN_FILES, Stack, release_models, stacks_in, tools
 
 # Most runs only check, so the modules that the other tasks need are imported by those tasks.
 
 
 @protocol.CHECK.served_by
-def check(jobs: List[protocol.Check]) -> List[Outcome]:
+def check(jobs: List[protocol.CheckRequest]) -> List[Outcome]:
     """Verify the current generation of each stack."""
     answers = []
     for job in jobs:
@@ -27,7 +29,7 @@ def check(jobs: List[protocol.Check]) -> List[Outcome]:
 
 
 @protocol.BUILD.served_by
-def build(job: protocol.Build) -> Outcome:
+def build(job: protocol.GenerationRequest) -> Outcome:
     """Make a generation beside the current one, verify it, and only then switch to it."""
     from ..checks.slowdown import slower_models
     from . import attempts, history
@@ -76,7 +78,7 @@ def build(job: protocol.Build) -> Outcome:
             _remove_if_empty(stack.path("generations"), stack.folder)
 
 
-def _complete(generation: str, number: int, job: protocol.Build) -> None:
+def _complete(generation: str, number: int, job: protocol.GenerationRequest) -> None:
     """Turn an installed environment into a generation: isolate it, and describe it."""
     from .content import note_installed, note_others
     from .isolate import isolate, write_watch
@@ -98,7 +100,7 @@ def _complete(generation: str, number: int, job: protocol.Build) -> None:
 
 
 @protocol.FINISH.served_by
-def finish(job: protocol.Switch) -> Outcome:
+def finish(job: protocol.SwitchRequest) -> Outcome:
     """Do what a run that was cut off left undone."""
     stack = Stack(job["prefix"], job["name"])
     with _locked(job), uninterrupted():
@@ -109,7 +111,7 @@ def finish(job: protocol.Switch) -> Outcome:
 
 
 @protocol.ROLLBACK.served_by
-def rollback(job: protocol.Rollback) -> Outcome:
+def rollback(job: protocol.RollbackRequest) -> Outcome:
     """Verify the previous generation, then switch to it and hold the stack there."""
     from . import attempts, history
 
@@ -133,13 +135,13 @@ def rollback(job: protocol.Rollback) -> Outcome:
 
 
 @protocol.CLAIM.served_by
-def claim(job: protocol.Site) -> None:
+def claim(job: Site) -> None:
     with _locked(job):
         pass
 
 
 @protocol.NOTE.served_by
-def note(job: protocol.Note) -> None:
+def note(job: protocol.NoteRequest) -> None:
     from . import attempts, history
 
     stack = Stack(job["prefix"], job["name"])
@@ -159,7 +161,7 @@ def note(job: protocol.Note) -> None:
 
 
 @protocol.RELEASE.served_by
-def release(job: protocol.Unwanted) -> None:
+def release(job: protocol.ReleaseRequest) -> None:
     with _locked(job):
         release_models(job["prefix"], job["models"])
 
@@ -207,7 +209,7 @@ def remove(job: protocol.Named) -> bool:
 
 
 @contextlib.contextmanager
-def _locked(job: protocol.Site) -> Iterator[int]:
+def _locked(job: Site) -> Iterator[int]:
     """Take the prefix's lock, and claim the prefix unless another host has just done so."""
     path = tools(job["prefix"], "owner")
     with files.locked(tools(job["prefix"], "lock"), job["lock_timeout"]) as lock:
@@ -222,7 +224,7 @@ def _locked(job: protocol.Site) -> Iterator[int]:
         yield lock
 
 
-def _overtaken(stack: Stack, job: protocol.Build) -> Outcome:
+def _overtaken(stack: Stack, job: protocol.GenerationRequest) -> Outcome:
     """Accept a switch that another run made while this one waited, if it built the very same."""
     current = stack.linked("current")
     manifest: Json = stack.manifest(current) if current else {}
@@ -237,7 +239,7 @@ def _changed(stack: Stack) -> TaskError:
     return TaskError("host-locked", message, "Run again.")
 
 
-def _after_switch(stack: Stack, job: protocol.Switch, outcome: Outcome) -> Outcome:
+def _after_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -> Outcome:
     from . import attempts, history
     from .cache import forget
     from .service import follow_switch

@@ -10,7 +10,8 @@ from typing import Iterator, List, Optional, Tuple, cast
 from ...model.records import PASSED, Json, VerdictRecord
 from ..agent import channel, files
 from ..agent.channel import TaskError, describe, finding
-from ..agent.protocol import Checks, Fault, Gpu, Outcome
+from ..agent.protocol import Fault
+from ..checks.protocol import Checks, GpuRecord, Outcome
 from ..checks.sections import host_circumstances
 from ..checks.verify import (
     CHECKING,
@@ -137,7 +138,7 @@ def _locate(program: str, home: str) -> Tuple[str, Optional[Checks]]:
 
 def _verify(
     stack: Stack, generation: str, saved: Optional[Checks], recording: bool, require_gpu: bool
-) -> Tuple[Outcome, List[Gpu]]:
+) -> Tuple[Outcome, List[GpuRecord]]:
     seen = look.survey(stack.prefix)
     if saved:
         gpus, fault = look.find_gpus(seen, saved, require_gpu)

@@ -7,8 +7,9 @@ from typing import List, Optional, Tuple
 
 from ..agent import channel, process
 from ..agent.channel import finding
-from ..agent.protocol import Checks, Fault, Gpu
+from ..agent.protocol import Fault
 from ..checks import smi
+from ..checks.protocol import Checks, GpuRecord
 from ..checks.sections import WATCHED, Sections
 
 _BOOTING = 300  # seconds after a boot within which a driver may still come up
@@ -42,7 +43,9 @@ def await_driver(prefix: str, checks: Checks) -> None:
         time.sleep(5)
 
 
-def find_gpus(seen: Sections, checks: Checks, required: bool) -> Tuple[List[Gpu], Optional[Fault]]:
+def find_gpus(
+    seen: Sections, checks: Checks, required: bool
+) -> Tuple[List[GpuRecord], Optional[Fault]]:
     """Return the GPUs to try, and any fault that rules out trying them.
 
     A host on which the deploy found a GPU must still have one.
@@ -55,7 +58,7 @@ def find_gpus(seen: Sections, checks: Checks, required: bool) -> Tuple[List[Gpu]
         code, remedy = _TROUBLE[state]
         return [], finding(code, "nvidia-smi says: " + said, remedy)
     if state != "ok":  # CUDA itself will tell
-        unknown = [Gpu(index=0, name="NVIDIA GPU", uuid="", instance="")] if needed else []
+        unknown = [GpuRecord(index=0, name="NVIDIA GPU", uuid="", instance="")] if needed else []
         return checks["gpus"] or unknown, None
 
     instances, gpus = smi.parse_mig_instances(seen.text("smi-list")), []
@@ -66,7 +69,9 @@ def find_gpus(seen: Sections, checks: Checks, required: bool) -> Tuple[List[Gpu]
         if not wanted or wanted & {str(index), uuid}:
             lost = lost or "name" not in row
             instance = next(iter(instances.get(index, ())), uuid)
-            gpus.append(Gpu(index=index, name=row.get("name", ""), uuid=uuid, instance=instance))
+            gpus.append(
+                GpuRecord(index=index, name=row.get("name", ""), uuid=uuid, instance=instance)
+            )
     absent = wanted - {name for gpu in gpus for name in (str(gpu["index"]), gpu["uuid"])}
     if lost or absent:
         which = "GPU " + ", ".join(sorted(absent)) if absent else "A GPU"

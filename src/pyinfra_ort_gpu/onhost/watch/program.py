@@ -12,7 +12,7 @@ from typing import List, Optional, cast
 
 from ...model.records import ManifestRecord
 from ..agent import channel, files
-from ..agent.protocol import Checks, Gpu
+from ..checks.protocol import Checks, GpuRecord
 from ..stack import model_files
 from ..stack.generations import stacks_in
 
@@ -100,7 +100,7 @@ def saved_checks(generation: str) -> Optional[Checks]:
     return None if checks["partial"] and not forbidden else checks
 
 
-def expect_gpus(generation: str, gpus: List[Gpu]) -> None:
+def expect_gpus(generation: str, gpus: List[GpuRecord]) -> None:
     """Note that a stack which was staged has met GPUs, so that losing them is a failure."""
     for name, mode in ((_CHECKS, 0o644), (_PRIVATE, 0o600)):
         path = os.path.join(generation, name)

@@ -8,10 +8,11 @@ from shlex import quote
 from typing import List, Optional
 
 from ...model.records import WatchRecord
-from ..agent import files, process, protocol
+from ..agent import files, process
 from ..agent.channel import finding
 from ..agent.protocol import Fault
 from ..stack.generations import Stack, tools
+from . import protocol
 from .metrics import publish, watch_of
 
 _SERVICE = """\
@@ -50,7 +51,7 @@ _LONGEST_SPREAD = 300  # seconds; it delays the check after a boot too
 
 
 @protocol.WATCH.served_by
-def arrange(job: protocol.Watch) -> List[Fault]:
+def configure(job: protocol.WatchRequest) -> List[Fault]:
     stack = Stack(job["prefix"], job["name"])
     with files.locked(tools(stack.prefix, "lock"), job["lock_timeout"]):
         if not job["period"] and not job["metrics"]:

@@ -1,0 +1,82 @@
+"""The requests that the controller makes of a host's stacks."""
+
+from typing import Dict, List, Optional
+
+from ...model.records import Fault, OriginRecord, PlannedManifest
+from ..agent.protocol import Site, Task
+from ..checks.protocol import Checks, Outcome
+
+
+class Named(Site):
+    """A request about the stack of this name."""
+
+    name: str
+
+
+class _PlannedRequest(Named):
+    generation: Optional[int]  # the one that was current when the controller planned
+
+
+class CheckRequest(_PlannedRequest):
+    """Verify the current generation."""
+
+    verify: Checks
+
+
+class SwitchRequest(_PlannedRequest):
+    """What to do after a switch: the user's hooks, and how many generations to keep."""
+
+    on_switch: Optional[str]
+    health: Optional[str]
+    health_timeout: int
+    keep: int
+    hold: List[str]  # the digests of the settings under which a rollback would hold
+
+
+class Install(Site):
+    """The packages to install, and where to get them."""
+
+    manifest: PlannedManifest
+    files: Dict[str, str]  # by hash, the path of each file that the controller has sent
+    indexes: Dict[str, str]  # uv's variables, which may hold logins
+
+
+class GenerationRequest(SwitchRequest, CheckRequest, Install):
+    """Make a new generation, verify it, and switch to it."""
+
+    origin: Optional[OriginRecord]
+    needs: List[str]  # the sonames that must load
+    held: bool  # the stack is on hold, and stays so
+    repair: bool  # the current generation is known to be broken
+    suspect: bool  # the current generation's files have changed
+    why: str  # for the stack's history
+
+
+class RollbackRequest(SwitchRequest, CheckRequest):
+    """Verify the previous generation, and switch to it."""
+
+
+class NoteRequest(Named):
+    """Record on the host what a run of the main job has learnt about a stack."""
+
+    faults: List[Fault]  # why the run failed; the other fields count only if this is empty
+    passed: bool  # any earlier failure is over
+    origin: Optional[OriginRecord]
+    lift: bool  # the settings have changed since the rollback, so its hold ends
+
+
+class ReleaseRequest(Site):
+    """Delete the files of models that no generation checks any more."""
+
+    models: List[str]  # the hashes of files that the settings no longer name
+
+
+CHECK: Task[List[CheckRequest], List[Outcome]] = Task("stack.tasks.check")
+BUILD: Task[GenerationRequest, Outcome] = Task("stack.tasks.build")
+FINISH: Task[SwitchRequest, Outcome] = Task("stack.tasks.finish")
+ROLLBACK: Task[RollbackRequest, Outcome] = Task("stack.tasks.rollback")
+CLAIM: Task[Site, None] = Task("stack.tasks.claim")
+NOTE: Task[NoteRequest, None] = Task("stack.tasks.note")
+REMOVE: Task[Named, bool] = Task("stack.tasks.remove")
+RELEASE: Task[ReleaseRequest, None] = Task("stack.tasks.release")
+FIND_DAMAGED: Task[List[str], List[str]] = Task("stack.content.find_damaged")
