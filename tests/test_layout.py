@@ -43,9 +43,7 @@ def test_each_part_imports_nothing_from_below_it_in_the_architecture_table():
 
 
 def test_planning_reaches_no_host():
-    assert not [
-        name for name in loaded_by("plan.host") if name.startswith("pyinfra_ort_gpu.remote")
-    ]
+    assert "pyinfra_ort_gpu.remote" not in loaded_by("plan.host")
 
 
 def loaded_by(module):

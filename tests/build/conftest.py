@@ -1,0 +1,1 @@
+from tests.plan.conftest import _own_folders  # noqa: F401
