@@ -19,7 +19,7 @@ from .fleet import Fleet, fleet_options
 from .output import print_findings, print_json
 
 if TYPE_CHECKING:
-    from ..doctor.fix import Step
+    from ..doctor.fix.apply import Step
     from ..doctor.visit import Question
     from ..fleet.engine import Connection
 
@@ -82,7 +82,7 @@ def doctor(
         question = Question(path, inventory, (*limit, *fleet.options), data)
         if not fix:
             return examine(connection, connection.settings(), question)
-        from ..doctor.fix import propose
+        from ..doctor.fix.apply import propose
 
         questions[connection.name] = question
         report, plan = propose(connection, connection.settings(), question)
@@ -90,7 +90,7 @@ def doctor(
         return report
 
     def mend(connection: Connection) -> Report:
-        from ..doctor.fix import apply
+        from ..doctor.fix.apply import apply
 
         name = connection.name
         settings = connection.settings()

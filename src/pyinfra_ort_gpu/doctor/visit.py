@@ -27,10 +27,10 @@ from ..remote.ship import lent
 from ..settings import HostSettings, StackSettings
 from ..support.text import redact
 from .case import Case
+from .checks.packages import check_installation
 from .diagnosis import diagnose, subject_of
 from .environment import read_environment
-from .packages import check_installation
-from .plan import is_mendable
+from .fix.plan import is_mendable
 from .report import Examined, Proposal, Report
 
 _DEPLOY = "pyinfra_ort_gpu.deploys.ort_gpu"

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from ..catalog.cuda import cudnn_objection
-from ..model.findings import Finding, error, warning
-from ..model.nvidia import cudnn_libraries
-from .case import Case
-from .loader import Found, Resolution, unusable
+from ...catalog.cuda import cudnn_objection
+from ...model.findings import Finding, error, warning
+from ...model.nvidia import cudnn_libraries
+from ..case import Case
+from ..loader import Found, Resolution, unusable
+from ..sources import cudnn_cuda_major
 from .remedies import REPAIR, reinstall, take_away
-from .sources import cudnn_cuda_major
 
 
 def check_cudnn(case: Case) -> Iterator[Finding]:

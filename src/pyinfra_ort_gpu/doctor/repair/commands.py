@@ -2,11 +2,11 @@
 
 from shlex import quote
 
-from .case import Case
-from .packages import check_installation
-from .remedies import conda_install, pip, put_first, uv_add
-from .repair import ORT, Repair, repairs
-from .sources import ConflictError
+from ..case import Case
+from ..checks.packages import check_installation
+from ..checks.remedies import conda_install, pip, put_first, uv_add
+from ..sources import ConflictError
+from .options import ORT, Repair, repairs
 
 
 def repair_command(case: Case) -> str:

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from ..catalog.cuda import driver_floor
-from ..model.findings import Finding, error, warning
-from ..plan.choose.demands import objection
-from ..plan.choose.model import Demand
-from .case import Case
-from .hooks import hooked_folders
+from ...catalog.cuda import driver_floor
+from ...model.findings import Finding, error, warning
+from ...plan.choose.demands import objection
+from ...plan.choose.model import Demand
+from ..case import Case
+from ..hooks import hooked_folders
+from ..loader import look_up
+from ..neighbours import Neighbour
 from .libraries import listed
-from .loader import look_up
-from .neighbours import Neighbour
 from .remedies import REPAIR, pip
 
 _PYTORCH = "https://download.pytorch.org/whl"  # has the builds with a version such as 2.9.0+cu126

@@ -7,23 +7,23 @@ from dataclasses import asdict, dataclass, replace
 from shlex import quote
 from typing import Literal, cast
 
-from ..model.findings import Finding, FindingError, error, has_error, warning
-from ..model.records import PASSED, FileRecord
-from ..model.stack import Artifact
-from ..onhost.doctor import protocol
-from ..remote.agent import Agent
-from ..remote.connection import Remote
-from ..remote.ship import lent
-from ..settings import HostSettings
-from ..support.downloads import fetch, with_login
-from ..support.local import local_path
-from .case import Case
-from .diagnosis import diagnose, subject_of
-from .environment import read_environment
+from ...model.findings import Finding, FindingError, error, has_error, warning
+from ...model.records import PASSED, FileRecord
+from ...model.stack import Artifact
+from ...onhost.doctor import protocol
+from ...remote.agent import Agent
+from ...remote.connection import Remote
+from ...remote.ship import lent
+from ...settings import HostSettings
+from ...support.downloads import fetch, with_login
+from ...support.local import local_path
+from ..case import Case
+from ..checks.remedies import uv_add
+from ..diagnosis import diagnose, subject_of
+from ..environment import read_environment
+from ..report import Examined, Fix, Report
+from ..visit import Question, examine, look_job, trial_of
 from .plan import FixPlan, plan_fix
-from .remedies import uv_add
-from .report import Examined, Fix, Report
-from .visit import Question, examine, look_job, trial_of
 
 # The host's own remedies for these speak of a prefix for stacks.
 _REMEDIES = {

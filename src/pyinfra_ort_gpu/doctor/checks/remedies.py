@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from shlex import join, quote
 
-from ..model import nvidia
-from .case import Case
-from .environment import Binary
-from .loader import Found
+from ...model import nvidia
+from ..case import Case
+from ..environment import Binary
+from ..loader import Found
 
 # Stands for a finding's remedy until `diagnose` has worked out the repair of the whole environment.
 REPAIR = ""

@@ -6,10 +6,10 @@ from shlex import join
 
 from packaging.requirements import Requirement
 
-from ..catalog.cuda import defects
-from ..model.findings import Finding, error, warning
-from .case import Case
-from .environment import Distribution, Ort
+from ...catalog.cuda import defects
+from ...model.findings import Finding, error, warning
+from ..case import Case
+from ..environment import Distribution, Ort
 from .remedies import REPAIR, pip
 
 

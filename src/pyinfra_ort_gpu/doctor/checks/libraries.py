@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from ..model.findings import Finding, error, warning
-from ..model.nvidia import stem
-from ..support.versions import minor
-from .case import Case
-from .environment import Binary
-from .loader import resolve, unusable
+from ...model.findings import Finding, error, warning
+from ...model.nvidia import stem
+from ...support.versions import minor
+from ..case import Case
+from ..environment import Binary
+from ..loader import resolve, unusable
+from ..sources import cudnn_cuda_major
 from .remedies import REPAIR, reinstall, system_install
-from .sources import cudnn_cuda_major
 
 
 def check_libraries(case: Case) -> Iterator[Finding]:

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from ..catalog.cuda import defects
-from ..model.findings import Finding, error, warning
-from ..model.loader import CXX
-from ..model.nvidia import DRIVER
-from ..plan.choose.reasons import clause
-from .build import is_published
-from .case import COMPAT, Case
-from .loader import Found
+from ...catalog.cuda import defects
+from ...model.findings import Finding, error, warning
+from ...model.loader import CXX
+from ...model.nvidia import DRIVER
+from ...plan.choose.reasons import clause
+from ..build import is_published
+from ..case import COMPAT, Case
+from ..loader import Found
 from .remedies import REPAIR, conda_install, pip, put_first, system_install, take_away
 
 

@@ -6,24 +6,24 @@ from dataclasses import dataclass, replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from ..catalog.cuda import defects
-from ..catalog.measure.refresh import refresh
-from ..catalog.store import load_catalog, merged
-from ..model.findings import Finding, FindingError, error, has_error
-from ..model.stack import Artifact
-from ..model.wheels import Catalog
-from ..plan.packages import wheels
-from ..plan.packages.compile import Kind, Question, pin
-from ..plan.packages.files import installer
-from ..settings import HostSettings
-from ..support.once import once
-from .application import obstacles
-from .case import Case
-from .diagnosis import diagnose
-from .environment import Distribution
-from .repair import ORT, Repair, repairs
-from .report import Change, Examined
-from .sources import ConflictError
+from ...catalog.cuda import defects
+from ...catalog.measure.refresh import refresh
+from ...catalog.store import load_catalog, merged
+from ...model.findings import Finding, FindingError, error, has_error
+from ...model.stack import Artifact
+from ...model.wheels import Catalog
+from ...plan.packages import wheels
+from ...plan.packages.compile import Kind, Question, pin
+from ...plan.packages.files import installer
+from ...settings import HostSettings
+from ...support.once import once
+from ..case import Case
+from ..checks.application import obstacles
+from ..diagnosis import diagnose
+from ..environment import Distribution
+from ..repair.options import ORT, Repair, repairs
+from ..report import Change, Examined
+from ..sources import ConflictError
 
 # The findings whose cause may lie in the environment's packages, and that a repair may thus end.
 _WORTH_A_REPAIR = {"cpu-wheel-shadow", "wheel-defect", "library-missing", "cudnn-mixed"}

@@ -1,0 +1,1 @@
+"""Checks that name a problem from an environment's files alone, without running ONNX Runtime."""
