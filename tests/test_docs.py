@@ -13,7 +13,7 @@ from pyinfra_ort_gpu.cli import COMMANDS, main
 from pyinfra_ort_gpu.plan.host import plan_host
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.settings.parse import HOST_KEYS, KEYS, STACK_KEYS
-from tests.manual import PAGES, ROOT, blocks
+from tests.manual import PAGES, ROOT, blocks, example
 from tests.plan.hosts import H100, described
 
 
@@ -43,9 +43,18 @@ def test_links_and_settings_in_the_docs_exist(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_manual_names_just_the_examples_that_tests_take():
+    """Some of those tests are slow or need the lab, so a lost name is reported here first."""
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    taken = set(re.findall(r'\bexample\("([\w-]+)"\)', tests))
+    for name in sorted(taken):
+        assert example(name)
+    manual = "".join(page.read_text() for page in PAGES)
+    assert set(re.findall(r"^<!-- example: (\S+) -->", manual, re.M)) == taken
+
+
 def test_the_described_host_in_the_docs_gets_a_plan(tmp_path):
-    example = blocks("docs/fleets.md", "json")[0]
-    (tmp_path / "hosts.json").write_text(example)
+    (tmp_path / "hosts.json").write_text(example("described-hosts"))
     result = CliRunner().invoke(main, ["plan", "--hosts", str(tmp_path / "hosts.json"), "--json"])
     assert json.loads(result.stdout)["hosts"][0]["ok"]
 
@@ -55,7 +64,7 @@ ORIN = {"os_version": "22.04", "arch": "aarch64", "driver": None, "gpus": ["8.7"
 
 
 def test_the_plan_that_the_builds_page_shows(tmp_path, monkeypatch):
-    command, *shown = blocks("docs/builds.md", "console")[0].splitlines()
+    command, *shown = example("build-plan").splitlines()
     monkeypatch.chdir(tmp_path)
     (tmp_path / "g5g.json").write_text(json.dumps(H100 | G5G | {"name": "g5g"}))
     lines = iter(CliRunner().invoke(main, shlex.split(command)[2:]).stdout.splitlines())

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lab.stacks import CURRENT, INFER, deploy, findings, succeeded
-from tests.manual import blocks
+from tests.manual import example
 
 pytestmark = [pytest.mark.vm, pytest.mark.network]
 
@@ -29,8 +29,7 @@ def answer(vm):
 
 def test_the_service_follows_its_stack(lab, index):
     hooks = {"ort_health_timeout": 240}  # the service takes long to start under emulation
-    (example,) = (b for b in blocks("docs/applications.md", "python") if "ort_on_switch" in b)
-    exec(example, {}, hooks)
+    exec(example("service-hooks"), {}, hooks)
     hooks = {key.removeprefix("ort_"): value for key, value in hooks.items()}
 
     host = lab.start("gpu-1", "bookworm-vm")
@@ -39,7 +38,7 @@ def test_the_service_follows_its_stack(lab, index):
     succeeded(deploy(lab, host, index, stacks={"spare": {"ort_version": "1.32.0"}}))
     host.run("useradd -m web")
     host.write("/home/web/myapp.py", APPLICATION, user="web")
-    host.write("/etc/systemd/system/myapp.service", blocks("docs/applications.md", "ini")[0])
+    host.write("/etc/systemd/system/myapp.service", example("service-unit"))
     host.run("systemctl enable myapp")
     vm = lab.start_vm(host)
     assert answer(vm) == "1.26.0"

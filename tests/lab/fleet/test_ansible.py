@@ -5,7 +5,7 @@ import yaml
 
 from lab import finish
 from tests.lab.stacks import RELEASES, manifest, statuses, succeeded
-from tests.manual import blocks
+from tests.manual import example
 
 pytestmark = pytest.mark.slow
 
@@ -50,7 +50,7 @@ def fleet(lab, stack_image, tmp_path):
         known = f"-F /dev/null -o UserKnownHostsFile={host.data()['ssh_known_hosts_file']}"
         own = {"ansible_port": host.port, "ansible_ssh_extra_args": known}
         write(tmp_path / f"host_vars/{host.name}/ssh.yml", own)
-    (tmp_path / "inventory.py").write_text(blocks("docs/ansible.md", "python")[0])
+    (tmp_path / "inventory.py").write_text(example("ansible-inventory"))
     return hosts
 
 

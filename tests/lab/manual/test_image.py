@@ -8,7 +8,7 @@ import pytest
 from lab.cache import tool
 from lab.containers import Buildah
 from tests.lab.stacks import CURRENT, INFER
-from tests.manual import ROOT, blocks
+from tests.manual import ROOT, example
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
 
@@ -28,7 +28,7 @@ def test_the_image_builds_and_any_user_runs_a_model_in_it(buildah, tmp_path):
     for name in tool("git", "ls-files", "-z", cwd=ROOT).split("\0")[:-1]:
         (context / "pyinfra-ort-gpu" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, context / "pyinfra-ort-gpu" / name)
-    (context / "Dockerfile").write_text(blocks("docs/applications.md", "dockerfile")[0])
+    (context / "Dockerfile").write_text(example("dockerfile"))
     # Debian 12 takes the place of the Dockerfile's Ubuntu.
     buildah.make_base("localhost/base")
     buildah("build", "--pull-never", "--from=localhost/base", "--tag=localhost/app", context)

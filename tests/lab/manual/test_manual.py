@@ -21,7 +21,7 @@ from tests.lab.stacks import (
     statuses,
     succeeded,
 )
-from tests.manual import blocks
+from tests.manual import example
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def shell(lab, tmp_path):
 
 def test_a_fleet_from_init_to_an_air_gap(lab, index, shell, tmp_path):
     host, sealed = lab.start("gpu-1"), lab.start("sealed", offline=True)
-    _, init, *steps = blocks("README.md", "sh")[2].splitlines()
+    _, init, *steps = example("first-fleet").splitlines()
     shell(init)
     fleet = tmp_path / "fleet"
 
@@ -55,28 +55,29 @@ def test_a_fleet_from_init_to_an_air_gap(lab, index, shell, tmp_path):
     assert serves(host) == "1.32.0"
     assert "gpu-1" in (fleet / "fleet.html").read_text()
 
-    assert "1 host: 1 ok" in shell(blocks("docs/status.md", "sh")[0], fleet).stdout
-    assert "Canary: gpu-1" in shell(blocks("docs/upgrades.md", "sh")[0], fleet).stdout
+    assert "1 host: 1 ok" in shell(example("status"), fleet).stdout
+    assert "Canary: gpu-1" in shell(example("rollout"), fleet).stdout
 
-    (fleet / "own.py").write_text(blocks("docs/fleets.md", "python")[1])
+    (fleet / "own.py").write_text(example("own-deploy"))
     shell("pyinfra -y inventories/fleet.py own.py", fleet)
     assert serves(host) == "1.26.0"
 
     name(sealed, "sealed.py")
-    shell("".join(blocks("docs/locks.md", "sh")).replace("INVENTORY", "sealed.py"), fleet)
+    commands = example("lock") + example("bundle")
+    shell(commands.replace("INVENTORY", "sealed.py"), fleet)
     assert serves(sealed) == "1.32.0"
 
 
 def test_the_image_and_the_service(lab, host, index):
     """This runs their commands alone. Opt-in tests use a real builder and a real systemd."""
-    dockerfile = blocks("docs/applications.md", "dockerfile")[0].replace("\\\n", "")
+    dockerfile = example("dockerfile").replace("\\\n", "")
     arguments = shlex.split(re.search(r"pyinfra -y @local (.*)", dockerfile)[1])
     baked = lab.pyinfra(host, *arguments, data={"ort_index_url": index.index_url})
     assert statuses(succeeded(baked)) == {("host", "default"): "staged"}
     assert f'ENTRYPOINT ["{CURRENT}/bin/python"]' in dockerfile
 
     unit = configparser.ConfigParser()
-    unit.read_string(blocks("docs/applications.md", "ini")[0])
+    unit.read_string(example("service-unit"))
     user = unit["Service"]["User"]
     host.run(f"useradd -m {user}")
     host.write(f"/home/{user}/myapp.py", INFER, user=user)

@@ -6,7 +6,7 @@ import pytest
 
 from lab.lab import CHECKOUT
 from tests.lab.stacks import manifest
-from tests.manual import blocks
+from tests.manual import example
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
 
@@ -14,7 +14,8 @@ CURRENT = "/home/plain/.local/share/ort-gpu/default/current"
 
 
 def test_the_quick_start_the_application_and_the_tests(lab, host):
-    quick_start, _, _, tests = blocks("README.md", "sh")
+    quick_start = example("quick-start")
+    tests = example("run-the-tests")
     archive = subprocess.run(["git", "archive", "HEAD"], cwd=CHECKOUT, capture_output=True).stdout
     host.write("/srv/clone.tar", archive)
     host.run("apt-get update && apt-get install -y python3-venv")
@@ -25,9 +26,9 @@ def test_the_quick_start_the_application_and_the_tests(lab, host):
 
     assert "default  staged" in typed(quick_start)
 
-    host.write("/srv/transcriber/pyproject.toml", blocks("README.md", "toml")[0])
+    host.write("/srv/transcriber/pyproject.toml", example("application-pyproject"))
     host.write("/srv/transcriber/selftest.py", "import faster_whisper")
-    settings = blocks("README.md", "python")[0]
+    settings = example("application-settings")
     host.write("/home/plain/clone/group_data/this_machine.py", settings, user="plain")
     assert "new, generation 2" in typed(quick_start)
     assert manifest(host, CURRENT)["cuda"]["version"].startswith("12.")
