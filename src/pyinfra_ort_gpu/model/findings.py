@@ -2,22 +2,22 @@
 
 import errno
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 Severity = Literal["error", "warning", "info"]
 # Tells apart findings that code must treat differently, so that no code depends on their wording.
 Kind = Literal[
     "",
-    "stack",  # its remedy suits only one of our stacks, as do those of the next two
+    "stack",  # its remedy applies only inside a stack, as do those of the next two
     "scattered",  # cuDNN's parts came from several folders
     "no-module",  # a Python module is not installed
     "hidden",  # CUDA_VISIBLE_DEVICES hides the GPU
     "compat",  # the forward-compatibility libcuda may be at fault
     "system",  # a library of the host's own is missing or corrupt
-    "passing",  # a server is there, and is failing for now
+    "passing",  # a server answered with a temporary error
     "memory",  # the compiler ran out of memory
 ]
 
@@ -113,12 +113,14 @@ CODES = (
     "model-slower",
     "internal-error",
 )
-LOST = frozenset({"unreachable", "timeout"})  # nothing more can be asked of the host
+LOST = frozenset({"unreachable", "timeout"})  # after these, the host no longer answers
 _SEVERITIES = ("error", "warning", "info")
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem or note for the user: a code from `CODES`, a message, and what to do."""
+
     code: str
     severity: Severity
     message: str
@@ -130,47 +132,61 @@ class Finding:
             raise ValueError(f"{self.code!r} is not in findings.CODES")
 
     def to_json(self) -> dict[str, str]:
+        """Return the fields that reports and `--json` show."""
         return {name: getattr(self, name) for name in ("code", "severity", "message", "remedy")}
 
 
 def error(code: str, message: str, remedy: str) -> Finding:
+    """Make a finding that fails the host or the stack."""
     return Finding(code, "error", message, remedy)
 
 
 def warning(code: str, message: str, remedy: str) -> Finding:
+    """Make a finding that needs attention, but fails nothing."""
     return Finding(code, "warning", message, remedy)
 
 
 def info(code: str, message: str, remedy: str) -> Finding:
+    """Make a finding that only informs."""
     return Finding(code, "info", message, remedy)
 
 
+def stored_findings(record: Mapping[str, Any]) -> tuple[Finding, ...]:
+    """Return the findings in a stored verdict or attempt, or none if they cannot be read."""
+    try:
+        return tuple(Finding(**stored) for stored in record["findings"])
+    except (KeyError, TypeError, ValueError):
+        return ()
+
+
 def newer_format(what: object, number: int) -> Finding:
+    """Make the error for a stored file, named by `what`, whose format number is too new to read."""
     message = f"{what} has format {number}, which a newer pyinfra-ort-gpu wrote. It is left alone."
     return error("newer-format", message, "Upgrade pyinfra-ort-gpu on the controller.")
 
 
-def findings_in(fault: Exception) -> tuple[Finding, ...]:
-    """Turn any exception into findings, so that one host's fault stops no other."""
-    if isinstance(fault, FindingError):
-        return fault.findings
-    if isinstance(fault, OSError):
-        message = f"A step failed on the controller: {fault}."
-        if fault.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+def findings_in(cause: Exception) -> tuple[Finding, ...]:
+    """Turn any exception into findings, so that an error on one host does not stop the others."""
+    if isinstance(cause, FindingError):
+        return cause.findings
+    if isinstance(cause, OSError):
+        message = f"A step failed on the controller: {cause}."
+        if cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             remedy = "Free some space there. ORT_GPU_CACHE moves the cache."
             return (error("disk-full", message, remedy),)
-        denied = fault.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+        denied = cause.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
         remedy = "Check the path and its permissions. ORT_GPU_CACHE moves the cache."
         return (error("permission-denied" if denied else "controller-fault", message, remedy),)
-    if isinstance(fault, RecursionError):
+    if isinstance(cause, RecursionError):
         message = "A setting, or a file that one names, is nested too deeply to be read."
         return (error("bad-setting", message, "Check the inputs that have changed."),)
-    place = traceback.extract_tb(fault.__traceback__)[-1]
-    message = f"Unexpected fault on the controller: {fault!r}, at {place.filename}:{place.lineno}."
+    place = traceback.extract_tb(cause.__traceback__)[-1]
+    message = f"Unexpected error on the controller: {cause!r}, at {place.filename}:{place.lineno}."
     return (error("internal-error", message, "Please report it."),)
 
 
 def has_error(findings: Iterable[Finding]) -> bool:
+    """Say whether any of the findings has the severity "error"."""
     return any(finding.severity == "error" for finding in findings)
 
 
@@ -197,10 +213,13 @@ class HostFindings:
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
-        return causes_first([*self.host_findings, *(f for s in self.stacks for f in s.findings)])
+        """The findings of the host and of all its stacks, the most important first."""
+        of_stacks = [finding for stack in self.stacks for finding in stack.findings]
+        return causes_first([*self.host_findings, *of_stacks])
 
     @property
     def ok(self) -> bool:
+        """Whether neither the host nor any of its stacks has an error."""
         return not has_error(self.findings)
 
 

@@ -1,7 +1,10 @@
-"""The JSON records that hosts store. Later releases may add keys, and must read these."""
+"""The files in which hosts store a stack's state, and the readers that both sides share.
+
+Later releases may add keys, and must still read these. tests/formats has samples.
+"""
 
 import re
-from typing import TYPE_CHECKING, Any, Dict, List, Optional
+from typing import TYPE_CHECKING, Any, Dict, List, NamedTuple, Optional
 
 if TYPE_CHECKING:
     from typing import TypedDict as TypedDict
@@ -19,12 +22,14 @@ else:
 
 Json = Dict[str, Any]
 PASSED = ("verified", "staged")  # the verdicts after which a generation may become current
-# Starts the name of the metadata that tells installers that the GPU wheel serves as `onnxruntime`.
-# They ignore the case, which sets it apart from the CPU wheel's.
+# A stack has an extra .dist-info folder, which tells installers that `onnxruntime` is installed.
+# Its name starts like this. Installers ignore the case, which tells it from the CPU wheel's.
 ALIAS = "ONNXRuntime-"
 
 
 class FileRecord(TypedDict):
+    """A file that is pinned by its hash, as manifests and requests list it."""
+
     name: str
     version: str
     filename: str
@@ -62,6 +67,8 @@ class PlannedManifest(SpecRecord):
 
 
 class ManifestRecord(PlannedManifest):
+    """`manifest.json`, which says what a generation is made of. `model.manifest` reads it."""
+
     generation: int
     created: str
     needs: List[str]  # the sonames that must load
@@ -81,7 +88,7 @@ class OriginRecord(TypedDict):
 
 
 class Fault(TypedDict):
-    """A `Finding` that a host made, or keeps."""
+    """A `Finding` as JSON, the form in which hosts report and store it."""
 
     code: str
     severity: "Severity"
@@ -113,7 +120,7 @@ class _Details(TypedDict, total=False):
     corrupt: List[str]  # libraries whose content is wrong; the stack's own by relative path
     seconds: float  # how long the verification took
     check_failed: bool  # `ort_check` has failed, and no verification has passed since
-    busy_at: str  # when a later check met a busy GPU, and so left this verdict standing
+    busy_at: str  # when a later check found the GPU busy, and so did not replace this verdict
 
 
 class VerdictRecord(_Details):
@@ -125,7 +132,7 @@ class VerdictRecord(_Details):
 
 
 class _Ran(TypedDict, total=False):
-    ran: str  # when `ort-verify --scheduled` last did
+    ran: str  # when `ort-verify --scheduled` last ran
 
 
 class WatchRecord(_Ran):
@@ -143,16 +150,47 @@ class AttemptRecord(TypedDict):
     packages: List[FileRecord]  # what it may have left in the cache
 
 
+class Pending(NamedTuple):
+    """The `switched` file: a switch that has begun, and whose service has not yet followed it."""
+
+    current: Optional[int]  # the switch has happened once this generation is current
+    previous: Optional[int]
+    undoable: bool  # a failure of `ort_health` undoes it
+    earlier: Any = None  # the switch that was pending before it
+
+
+def read_pending(data: Any, current: Optional[int]) -> Pending:
+    """Read the parsed JSON of a `switched` file. `current` is the generation that is in use.
+
+    >>> read_pending([3, 2, True, None], current=2)
+    Pending(current=3, previous=2, undoable=True, earlier=None)
+
+    The first release wrote only the number of the previous generation:
+
+    >>> read_pending(2, current=3)
+    Pending(current=3, previous=2, undoable=False, earlier=None)
+    """
+    if isinstance(data, list) and len(data) == len(Pending._fields):
+        return Pending(*data)
+    return Pending(current, data if isinstance(data, int) else None, False)
+
+
 def hold_text(digests: List[str], generations: List[int]) -> str:
-    """Write a `held` file. It is in force only while one of the generations is current."""
-    return "".join("{}\n".format(x) for x in [*digests, *map("generation {}".format, generations)])
+    r"""Return the text of a `held` file, which is in force while one of the generations is current.
+
+    >>> hold_text(["ab12"], [3])
+    'ab12\ngeneration 3\n'
+    """
+    lines = [*digests, *("generation {}".format(number) for number in generations)]
+    return "".join(line + "\n" for line in lines)
 
 
 def held_digests(text: str, current: Optional[int]) -> Optional[List[str]]:
-    """Read a `held` file, or return None if it is not in force. A damaged one has no digests.
+    """Return the settings' digests in a `held` file, or None if the hold is no longer in force.
 
-    The first release named no generation in it, and such a file is always in force. Nor does
-    losing the link `current` end a hold.
+    `current` is the generation that is in use. A damaged file is a hold with no digests. The first
+    release named no generation in the file, and such a hold is always in force. So is one whose
+    stack has lost its `current` link.
     """
     generations = [int(number) for number in re.findall(r"^generation (\d+)$", text, re.M)]
     ended = generations and current is not None and current not in generations

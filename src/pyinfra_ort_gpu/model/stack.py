@@ -7,8 +7,8 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.version import Version
 
-from .findings import Finding
-from .records import ModelReport
+from .findings import Finding, stored_findings
+from .records import Json, ModelReport, VerdictRecord
 from .statuses import Status
 from .wheels import Wheel
 
@@ -17,6 +17,8 @@ CudaSource = Literal["packages", "jetpack", "wheels", "existing"]
 
 @dataclass(frozen=True)
 class PythonChoice:
+    """The interpreter of a stack. A standalone one is installed into the prefix by this tool."""
+
     version: Version
     path: str
     standalone: bool = False
@@ -24,28 +26,36 @@ class PythonChoice:
 
 @dataclass(frozen=True)
 class CudaChoice:
+    """The CUDA version of a stack, and where its libraries come from."""
+
     version: Version  # major.minor
     source: CudaSource
     folders: tuple[str, ...] = ()  # on the host; none for wheels
     release: Version | None = None  # one release of the wheels, where a setting names it
-    # Further sonames, which follow from the application. Older manifests do not list them.
+    # More sonames, which the application needs. Older manifests do not list them.
     libraries: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
 class CudnnChoice:
+    """The cuDNN version of a stack, and where its libraries are."""
+
     version: Version
     folder: str | None = None  # None: NVIDIA's wheel, inside the stack
 
 
 @dataclass(frozen=True)
 class CApiChoice:
-    library: Literal["wheel", "archive", "build"]  # the last two bring their own headers
-    headers: str = ""  # a digest of the folder in `ort_c_api`; empty for those of the tag
+    """Where a stack's libonnxruntime.so and C headers come from."""
+
+    library: Literal["wheel", "archive", "build"]  # the last two include their own headers
+    headers: str = ""  # a digest of the folder in `ort_c_api`; empty for the release's own
 
 
 @dataclass(frozen=True)
 class TensorRtChoice:
+    """The TensorRT version of a stack, and where its libraries are on the host."""
+
     major: int
     releases: str  # a pattern for the start of its version, such as "10" or "10.[0-4]"
     source: Literal["packages", "jetpack", "existing"]
@@ -54,7 +64,7 @@ class TensorRtChoice:
 
 @dataclass(frozen=True)
 class Spec:
-    """All that makes one generation differ from another."""
+    """What a generation is made of. A plan with a different spec needs a new generation."""
 
     wheel: Wheel  # with the one file for `python`
     python: PythonChoice
@@ -64,7 +74,7 @@ class Spec:
     system_site_packages: bool = False
     c_api: CApiChoice | None = None
     tensorrt: TensorRtChoice | None = None
-    # The application's pins of ONNX Runtime. While they stay, so does the release that met them.
+    # The application's pins of ONNX Runtime. The release is kept while they are unchanged.
     pins: str = field(default="", compare=False)
 
     def __str__(self) -> str:
@@ -89,19 +99,22 @@ class Artifact:
 
     @property
     def local(self) -> bool:
+        """Whether the file is on the controller, so that a host cannot download it."""
         return self.url.startswith("file:")
 
     @property
     def path(self) -> Path:
-        """Where a local file lies on the controller."""
+        """The path of a local file on the controller."""
         return Path(unquote(urlsplit(self.url).path))
 
 
 @dataclass(frozen=True)
 class Lock:
+    """Every file that is installed into a generation, pinned by its hash."""
+
     packages: tuple[Artifact, ...]
     uv: Artifact  # the installer
-    by_hand: tuple[str, ...] = ()  # names that someone added to an earlier generation
+    by_hand: tuple[str, ...] = ()  # packages that someone installed into an earlier generation
     extras: tuple[Artifact, ...] = ()  # further files that the controller sends
     # Only lock files and bundles hold these.
     system: tuple[tuple[str, str], ...] = ()  # names and versions of system packages
@@ -109,11 +122,14 @@ class Lock:
 
     @property
     def hashes(self) -> frozenset[str]:
+        """The SHA-256 of each package."""
         return frozenset(package.sha256 for package in self.packages)
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a generation's `manifest.json` says: its number, its spec and its files."""
+
     generation: int
     spec: Spec
     lock: Lock
@@ -121,7 +137,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Verdict:
-    """The last verification that came to a result."""
+    """The stored result of a generation's last verification."""
 
     status: Status
     circumstances: str
@@ -131,6 +147,19 @@ class Verdict:
     corrupt: tuple[str, ...] = ()  # libraries with the wrong content; its own by relative path
     seconds: float | None = None  # how long it took
 
+    @classmethod
+    def from_json(cls, record: VerdictRecord) -> "Verdict":
+        """Read `verdict.json`. Raises KeyError or TypeError if it is damaged."""
+        return cls(
+            status=record["status"],
+            circumstances=record["circumstances"],
+            at=record["at"],
+            findings=stored_findings(record),
+            models=tuple(record.get("models", ())),
+            corrupt=tuple(record.get("corrupt", ())),
+            seconds=record.get("seconds"),
+        )
+
 
 @dataclass(frozen=True)
 class Watch:
@@ -139,7 +168,7 @@ class Watch:
     period: int = 0
     metrics: str | None = None
     stopped: bool = False  # the host runs systemd, and the timer is not both active and enabled
-    ran: str = ""  # when a scheduled check last did
+    ran: str = ""  # when a scheduled check last ran
 
 
 @dataclass(frozen=True)
@@ -149,18 +178,39 @@ class Origin:
     deploy: str = ""  # the file that passed the keyword arguments, from the fleet's folder
     keywords: tuple[tuple[str, str], ...] = ()
     options: tuple[tuple[str, str], ...] = ()  # typed on the command line, as with `--data`
-    digest: str = ""  # on a host: of all the settings that shaped the stack
+    digest: str = ""  # of all the settings that the stack was built with; only hosts have it
     group_data: tuple[tuple[str, str], ...] = ()  # from a folder that `--group-data` named
-    # For each keyword and option, what the inventory said of it then: a digest, or "" for nothing.
+    # For each keyword and option, the digest of the inventory's value then, or "" if it had none.
     overruled: tuple[tuple[str, str], ...] = ()
 
     @property
     def keys(self) -> list[str]:
+        """The names of these settings, whatever their source."""
         return sorted(key for key, _ in (*self.keywords, *self.options, *self.group_data))
+
+    def to_json(self) -> Json:
+        """Return the content of `origin.json`, which a host stores without reading it."""
+        values = vars(self).items()
+        return {name: dict(value) if isinstance(value, tuple) else value for name, value in values}
+
+    @classmethod
+    def from_json(cls, record: Json) -> "Origin":
+        """Read `origin.json`. Raises KeyError, TypeError or AttributeError if it is damaged."""
+        return cls(
+            deploy=str(record["deploy"]),
+            keywords=tuple(record["keywords"].items()),
+            options=tuple(record["options"].items()),
+            digest=str(record["digest"]),
+            # Release 0.1.0 did not write these two.
+            group_data=tuple(record.get("group_data", {}).items()),
+            overruled=tuple(record.get("overruled", {}).items()),
+        )
 
 
 @dataclass(frozen=True)
 class InstalledStack:
+    """A stack as the survey found it on a host."""
+
     name: str
     folder: str
     current: int | None = None  # the generation that `current` links to
@@ -174,8 +224,8 @@ class InstalledStack:
     damaged: tuple[str, ...] = ()  # the stack's own files that are missing or changed
     gone: tuple[str, ...] = ()  # the host's files that it uses and that are missing
     replaced: tuple[str, ...] = ()  # size, time and path of each file that has changed
-    distributions: tuple[tuple[str, str], ...] = ()  # name and version, as found
-    # The name and the RECORD's lines of each that was installed after the generation was made.
+    distributions: tuple[tuple[str, str], ...] = ()  # name and version of each installed package
+    # For each package that was installed after the generation was built: its name and its RECORD.
     records: tuple[tuple[str, tuple[str, ...]], ...] = ()
     held: str | None = None  # after a rollback: digests of the settings that it overrules
     orphaned: bool = False  # it has generations, but its `current` link is lost
@@ -183,4 +233,4 @@ class InstalledStack:
     watch: Watch = Watch()
     # What its `ort-verify` repeats: the last deploy's part of the circumstances, and `ort_gpus`.
     saved_checks: tuple[str, tuple[str, ...]] | None = None
-    unfinished: bool = False  # a run was cut off, and left something to clear up or to do
+    unfinished: bool = False  # a run was interrupted, and left something to clean up or finish

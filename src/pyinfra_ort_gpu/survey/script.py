@@ -11,7 +11,7 @@ from ..model.findings import FindingError, error
 from ..model.host import Host
 from ..onhost.checks.sections import WATCHED, Sections, digest
 from ..settings import HostSettings
-from . import gpus, libraries, stacks, system
+from . import gpus, libraries, prefix, system
 
 MARK = f"@@{secrets.token_hex(8)}"
 
@@ -58,7 +58,7 @@ def read_survey(name: str, output: list[str]) -> Host:
         arch=arch,
         glibc=system.parse_glibc(sections.text("libc")),
         glibcxx=libraries.read_glibcxx(sections),
-        prefix=stacks.read_prefix(sections),
+        prefix=prefix.read_prefix(sections),
         root=sections.lines("id")[:1] == ["0"],
         user=user,
         groups=groups,

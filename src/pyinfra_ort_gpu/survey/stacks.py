@@ -1,167 +1,187 @@
-"""Parsers of the prefix and the stacks in it."""
+"""Turns the files that the survey returned for one stack into an `InstalledStack`.
+
+A file that is missing or damaged never raises an error. It counts as absent, so that the next
+deploy can repair it.
+"""
 
 import json
 import re
-from contextlib import suppress
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from packaging.utils import canonicalize_name
 
-from ..model.findings import Finding
-from ..model.host import Prefix
 from ..model.manifest import FORMAT, manifest_from_json
-from ..model.records import ALIAS, OriginRecord, VerdictRecord, WatchRecord, held_digests
+from ..model.records import ALIAS, Json, WatchRecord, held_digests, read_pending
 from ..model.stack import InstalledStack, Manifest, Origin, Verdict, Watch
 from ..onhost.checks.sections import Sections
 
+T = TypeVar("T")
+
 _DAMAGE = (KeyError, TypeError, ValueError, AttributeError, RecursionError)
-_LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "f2fs", "zfs")
 
 
-def read_prefix(sections: Sections) -> Prefix:
-    path = sections.text("prefix")
-    free = re.fullmatch(r"(\d+) (\d+)", sections.text("free"))
-    return Prefix(
-        path=path,
-        free=int(free[1]) * int(free[2]) if free else None,
-        writable="writable" in sections,
-        unsafe=next(iter(sections.lines("unsafe")), None),
-        stacks=tuple(_stack(sections, path, name, found) for name, found in sections.each("stack")),
-        elsewhere=tuple(sections.lines("elsewhere")),
-        shipped=frozenset(sections.lines("shipped")),
-        models=frozenset(sections.lines("models")),
-        unpacked=frozenset(sections.lines("unpacked")),
-        standalone=tuple(sections.lines("standalone")),
-        used="used" in sections,
-        attempts=tuple(
-            (name.removesuffix(".json"), _findings("\n".join(lines)))
-            for name, lines in sections.each("attempt")
-        ),
-        histories=tuple(
-            (name.removesuffix(".jsonl"), "\n".join(lines))
-            for name, lines in sections.each("history")
-        ),
-        claim=sections.text("claim"),
-        own_claim=_own_claim(sections),
-    )
+def read_stack(sections: Sections, prefix: str, name: str) -> InstalledStack:
+    """Return the state of the stack `name`, whose folder is in `prefix`."""
+    # The links and marker files that exist. A working link also has a line such as "current 3".
+    entries = sections.lines("stack", name)
+    current = _link_target(entries, "current")
+    orphaned = current is None and ("current" in entries or "finished" in entries)
 
+    verdict = _read(sections.text("verdict", name), Verdict.from_json)
+    damaged, gone = _changed_files(sections, name)
+    newer_format = _read(sections.text("manifest", f"{name}/current"), _newer_format)
+    manifest = None
+    if not newer_format:
+        manifest = _manifest(sections, f"{name}/current", prefer_copy="manifest.json" in damaged)
+    if verdict:
+        damaged += [path for path in verdict.corrupt if not path.startswith("/")]
 
-def _own_claim(sections: Sections) -> str:
-    """Name this host, and say whether another could have mounted the folder that the prefix is in.
-
-    A root file system and a whole local disk are the host's own. Images are copied with them.
-    """
-    if "mounts" not in sections:  # the claim that is there is this host's
-        return sections.text("claim")
-    folder, *table = sections.lines("mounts") or ["/"]
-    rows = re.findall(r"^\S+ \S+ \S+ (\S+) (\S+) .* - (\S+)", "\n".join(table), re.M)
-    inside = f"{folder}/".replace("\\", r"\134").replace(" ", r"\040")
-    around = [row for row in reversed(rows) if inside.startswith(row[1].rstrip("/") + "/")]
-    part, point, kind = max(around, key=lambda row: len(row[1]), default=("/", "/", ""))
-    own = (point == "/" and "nfs" not in kind) or (part == "/" and kind in _LOCAL_FILE_SYSTEMS)
-    return sections.text("machine") + ("" if own or kind == "btrfs" else " shareable")
-
-
-def _findings(record: str) -> tuple[Finding, ...]:
-    with suppress(*_DAMAGE):
-        return tuple(Finding(**found) for found in json.loads(record)["findings"])
-    return ()
-
-
-def _stack(sections: Sections, prefix: str, name: str, found: list[str]) -> InstalledStack:
-    links = {key: int(n) for key, _, n in (line.partition(" ") for line in found) if n.isdigit()}
-    manifest, newer_format = _manifest(sections.text("manifest", name))
-    changed = [line.split(" ", 3) for line in sections.lines("changed", name)]
-    changed = [parts for parts in changed if len(parts) == 4]
-    was, now = ([path for side, *_, path in changed if side == mark] for mark in "<>")
-    if (not newer_format and "manifest.json" in was) or not (manifest or newer_format):
-        manifest = _manifest(sections.text("manifest-copy", name))[0] or manifest
-    copies = (_manifest(sections.text(key, name))[0] for key in ("previous", "previous-copy"))
-    previous = next(filter(None, copies), None)
-    verdict = None
-    with suppress(*_DAMAGE):
-        data: VerdictRecord = json.loads(text := sections.text("verdict", name))
-        details = _findings(text), tuple(data.get("models", ())), tuple(data.get("corrupt", ()))
-        verdict = Verdict(
-            data["status"], data["circumstances"], data["at"], *details, data.get("seconds")
-        )
-    was += [path for path in verdict.corrupt if path[0] != "/"] if verdict else []
-    orphaned = "current" not in links and not {"current", "finished"}.isdisjoint(found)
-    holds = "held" in found and (orphaned or "current" in links)
-    held = held_digests(sections.text("held", name), links.get("current")) if holds else None
-    saved_checks = None
-    with suppress(*_DAMAGE):
-        checks = json.loads(sections.text("checks", name))
-        saved_checks = checks["circumstances"], tuple(checks["standing"]["gpus"])
-    origin = None
-    with suppress(*_DAMAGE):
-        record: OriginRecord = json.loads(sections.text("origin", name))
-        origin = Origin(
-            deploy=str(record["deploy"]),
-            keywords=tuple(record["keywords"].items()),
-            options=tuple(record["options"].items()),
-            digest=str(record["digest"]),
-            group_data=tuple(record.get("group_data", {}).items()),
-            overruled=tuple(record.get("overruled", {}).items()),
-        )
+    previous_number, previous = _previous(sections, name, current)
     distributions = _distributions(sections, name)
+    can_be_held = "held" in entries and (orphaned or current is not None)
     return InstalledStack(
         name=name,
         folder=f"{prefix}/{name}",
-        current=links.get("current"),
+        current=current,
         manifest=manifest,
         newer_format=newer_format,
         verdict=verdict,
-        previous=int(number)
-        if (number := sections.text("previous-number", name)).isdigit()
-        else None,
+        previous=previous_number,
         previous_hashes=previous.lock.hashes if previous else frozenset(),
         previous_lock=previous.lock if previous else None,
         previous_spec=previous.spec if previous else None,
-        # The stack's own files are watched by relative paths, the host's by absolute ones.
-        damaged=tuple(path for path in was if path[0] != "/"),
-        gone=tuple(path for path in was if path[0] == "/" and path not in now),
+        damaged=tuple(damaged),
+        gone=tuple(gone),
         replaced=sections.replaced(name),
         distributions=tuple(distributions.values()),
-        records=tuple(
-            (package, tuple(rows))
-            for folder, (package, _) in distributions.items()
-            if (rows := sections.lines("record", f"{name}/{folder}"))
-        ),
-        held=" ".join(held) or "damaged" if held is not None else None,
+        records=_late_records(sections, name, distributions),
+        held=_hold(sections.text("held", name), current) if can_be_held else None,
         orphaned=orphaned,
-        origin=origin,
-        saved_checks=saved_checks,
+        origin=_read(sections.text("origin", name), Origin.from_json),
+        saved_checks=_read(sections.text("checks", name), _saved_checks),
         watch=_watch(sections, name),
-        unfinished=any(line == "switched" or line.endswith(".unfinished") for line in found),
+        unfinished=any(entry == "switched" or entry.endswith(".unfinished") for entry in entries),
     )
+
+
+def parse_json(text: str) -> Any:
+    """Parse a stored JSON file, or return None if it is empty or damaged."""
+    return _read(text, lambda data: data)
+
+
+def _read(text: str, reader: Callable[[Any], T]) -> T | None:
+    """Parse JSON and pass it to `reader`. Return None if either finds it damaged."""
+    try:
+        return reader(json.loads(text))
+    except _DAMAGE:
+        return None
+
+
+def _link_target(entries: list[str], link: str) -> int | None:
+    """Return the number of the generation that the link `current` or `previous` leads to."""
+    for entry in entries:
+        name, _, target = entry.partition(" ")
+        if name == link and target.isdigit():
+            return int(target)
+    return None
+
+
+def _newer_format(record: Json) -> int | None:
+    """Return a manifest's format number if it is too new for this release."""
+    return record["format"] if record["format"] > FORMAT else None
+
+
+def _manifest(sections: Sections, generation: str, prefer_copy: bool = False) -> Manifest | None:
+    """Read a generation's manifest, or else its backup copy. `generation` is such as "web/3"."""
+
+    def read(record: Any) -> Manifest | None:
+        return None if _newer_format(record) else manifest_from_json(record)
+
+    original = _read(sections.text("manifest", generation), read)
+    copy = _read(sections.text("manifest-copy", generation), read)
+    return (copy or original) if prefer_copy else (original or copy)
+
+
+def _previous(
+    sections: Sections, name: str, current: int | None
+) -> tuple[int | None, Manifest | None]:
+    """Return the number and the manifest of the generation that a rollback would return to."""
+    # A switch that was interrupted may have moved `current`, and not yet `previous`.
+    pending = read_pending(parse_json(sections.text("switched", name)), current)
+    if pending.current == current and pending.previous is not None:
+        generation = f"{name}/{pending.previous}"
+        exists = generation in dict(sections.each("generation"))
+        return pending.previous if exists else None, _manifest(sections, generation)
+    number = _link_target(sections.lines("stack", name), "previous")
+    return number, _manifest(sections, f"{name}/previous")
+
+
+def _changed_files(sections: Sections, name: str) -> tuple[list[str], list[str]]:
+    """Return the stack's own files that have changed, and the host's files that are missing.
+
+    The survey lists the stack's files by relative paths, and the host's by absolute ones.
+    """
+    rows = [line.split(" ", 3) for line in sections.lines("changed", name)]  # side size time path
+    before = [row[3] for row in rows if len(row) == 4 and row[0] == "<"]
+    after = [row[3] for row in rows if len(row) == 4 and row[0] == ">"]
+    damaged = []
+    if name in dict(sections.each("moved")):
+        damaged.append(".")
+    if name in dict(sections.each("no-file-list")):
+        damaged.append("watch")
+    damaged += [path for path in before if not path.startswith("/")]
+    gone = [path for path in before if path.startswith("/") and path not in after]
+    return damaged, gone
+
+
+def _hold(text: str, current: int | None) -> str | None:
+    """Return the digests in a `held` file, "damaged" if it has none, or None if it has ended."""
+    digests = held_digests(text, current)
+    if digests is None:
+        return None
+    return " ".join(digests) or "damaged"
+
+
+def _saved_checks(checks: Json) -> tuple[str, tuple[str, ...]]:
+    """Return the parts of `checks.json` that show whether a deploy must save the checks again."""
+    return checks["circumstances"], tuple(checks["standing"]["gpus"])
 
 
 def _distributions(sections: Sections, name: str) -> dict[str, tuple[str, str]]:
     """Map each .dist-info folder of a stack to its package's name and version."""
-    return {
-        line: (canonicalize_name(match[1]), match[2])
-        for line in sections.lines("distributions", name)
-        if (match := re.fullmatch(r"(.+)-([^-]+)\.dist-info", line)) and not line.startswith(ALIAS)
-    }
+    found = {}
+    for folder in sections.lines("distributions", name):
+        match = re.fullmatch(r"(.+)-([^-]+)\.dist-info", folder)
+        if match and not folder.startswith(ALIAS):
+            found[folder] = (str(canonicalize_name(match[1])), match[2])
+    return found
+
+
+def _late_records(
+    sections: Sections, name: str, distributions: dict[str, tuple[str, str]]
+) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """Return the name and RECORD of each package that was installed after the stack was built."""
+    records = []
+    for folder, (package, _) in distributions.items():
+        rows = sections.lines("record", f"{name}/{folder}")
+        if rows:
+            records.append((package, tuple(rows)))
+    return tuple(records)
 
 
 def _watch(sections: Sections, name: str) -> Watch:
-    if not (text := sections.text("watch", name)):
-        return Watch()
-    try:
-        record: WatchRecord = json.loads(text)
+    """Read `watch.json`, and check that the systemd timer which it names is running."""
+
+    def read(record: WatchRecord) -> Watch:
         timer = f"{record['timer']}.timer"
-        running = all(timer in sections.text(key).split() for key in ("timers", "enabled-timers"))
-        stopped = bool(record["period"]) and "systemd" in sections and not running
+        active = timer in sections.text("timers").split()
+        enabled = timer in sections.lines("enabled-timers")
+        stopped = bool(record["period"]) and "systemd" in sections and not (active and enabled)
         return Watch(record["period"], record["metrics"], stopped, str(record.get("ran", "")))
-    except _DAMAGE:
-        return Watch(stopped=True)  # so that the next deploy writes it again, or removes it
 
-
-def _manifest(text: str) -> tuple[Manifest | None, int | None]:
-    with suppress(*_DAMAGE):
-        data = json.loads(text)
-        if data["format"] > FORMAT:
-            return None, data["format"]
-        return manifest_from_json(data), None
-    return None, None
+    text = sections.text("watch", name)
+    if not text:
+        return Watch()
+    # A damaged file counts as stopped, so that the next deploy writes it again or removes it.
+    return _read(text, read) or Watch(stopped=True)

@@ -1,12 +1,15 @@
 # shellcheck shell=sh
 # Reads a host and changes nothing. POSIX sh, and few processes: it runs on every host, every run.
+# It prints sections, which the Python modules beside it parse. Stored records are printed as they
+# are. The script reads only the paths in `watch` and `systemd.env`, to look them up on the host.
 #
 # Set before it:  MARK     starts each section's heading; random, so no file can imitate it
 #                 PREFIX   ort_prefix, or empty
 #                 PATIENCE seconds to wait for a program that may hang
 #                 PYTHONS  interpreters that the settings name, one a line
 #                 HOMES    CUDA folders that the settings name, one a line
-#                 WATCHED  an extended regular expression for the names of the libraries that matter
+#                 WATCHED  an extended regular expression for the start of the libraries' names,
+#                          made from the table in model/nvidia.py
 #                 BUILDING not empty if a stack may be built from source
 #                 HISTORY  not empty if the stacks' histories are wanted
 
@@ -43,12 +46,12 @@ expand_home() {
     esac
 }
 
-# For root: prints where on the way to a path another user could change what is found there.
+# unsafe PATH: for root, prints the path and each folder above it that another user can change.
 unsafe() {
     [ "$uid" = 0 ] || return 0
-    whole=$1
+    target=$1
     set --
-    for up in "$whole" "$(readlink -m "$whole")"; do
+    for up in "$target" "$(readlink -m "$target")"; do
         while [ -n "$up" ]; do
             [ -e "$up" ] && set -- "$@" "$up"
             up=${up%/*}
@@ -57,7 +60,7 @@ unsafe() {
     stat -L -c '%u:%g:%A %n' "$@" | while read -r rights name; do
         case $rights in
         0:0:????????-? | 0:*:?????-??-?) continue ;;
-        0:*[tT]) [ "$name" = "$whole" ] || continue ;; # in /tmp, nobody can replace root's files
+        0:*[tT]) [ "$name" = "$target" ] || continue ;; # in /tmp, nobody can replace root's files
         esac
         printf '%s\n' "$name"
     done
@@ -170,7 +173,7 @@ libraries() {
         case $seen in *"$NL$PWD$NL"*) continue ;; esac
         seen=$seen$PWD$NL
         section folder "$PWD"
-        for file in lib[cns][uvt][bdfroiJ]*.so.*; do
+        printf '%s\n' lib*.so.* | grep -E "^($WATCHED)" | while IFS= read -r file; do
             [ -s "$file" ] && printf '%s\n' "$file"
         done
         for file in ../bin/nvcc ../../../bin/nvcc; do
@@ -202,7 +205,7 @@ if not sysconfig.get_config_var("Py_GIL_DISABLED") and sys.implementation.name =
     section unsafe-python "$1"
 }
 
-# Debian packages the interpreter, with a few modules, apart from the rest of its library.
+# minimal PATH: true for Debian's python3-minimal, which lacks most of the standard library.
 minimal() {
     set -- "/usr/lib/${1##*/}"
     [ -e "$1/os.py" ] && [ ! -e "$1/ctypes" ] && [ ! -e "$1/http" ]
@@ -243,11 +246,42 @@ build_tools() {
     done
 }
 
+# manifests LABEL FOLDER: a generation's manifest, and its backup copy if that differs.
+manifests() {
+    section generation "$1"
+    show "manifest $1" "$2/manifest.json" cat
+    cmp -s "$2/manifest.json" "$2/.manifest.json" || show "manifest-copy $1" "$2/.manifest.json" cat
+}
+
+# True in a generation that was built in another folder, and then moved or copied here.
+# shellcheck disable=SC2162,SC3013 # values are quoted with backslashes; every shell has -ef
+moved() {
+    while IFS='=' read variable value; do
+        [ "$variable" = ORT_GPU_GENERATION ] || continue
+        value=${value#\"}
+        [ "${value%\"}" -ef . ] || return 0
+    done <systemd.env
+    return 1
+}
+
+# changed_files STACK: compares the working folder's files with its `watch`, which has the size,
+# time and path of each. Only the lines that differ are printed: the old after "<", the new after ">".
+changed_files() {
+    [ -s watch ] || { section no-file-list "$1" && return; }
+    # shellcheck disable=SC2046 # split at line ends alone
+    now=$(set -f && IFS=$NL && stat -L -c '%s %Y %n' -- $(cut -d' ' -f3- watch))
+    [ "$now" = "$(cat watch)" ] && return
+    section changed "$1"
+    printf '%s\n' "$now" | grep -vxFf - watch | sed 's/^/< /'
+    printf '%s\n' "$now" | grep -vxFf watch | sed 's/^/> /'
+}
+
+# stack FOLDER: its links and marker files, its records, and the state of its current generation.
 stack() {
     name=${1##*/}
     section stack "$name"
     cd "$1" || return
-    for file in current held switched generations/*.unfinished; do
+    for file in current previous held switched generations/*.unfinished; do
         [ -f "$1/$file" ] && echo "$file"
         [ -L "$1/$file" ] && echo "$file" && cd -P "$1/$file" && printf '%s %s\n' "$file" "${PWD##*/}"
     done
@@ -257,18 +291,13 @@ stack() {
     show "held $name" "$1/held"
     show "origin $name" "$1/origin.json"
     show "watch $name" "$1/watch.json" && watching=yes
-    # Until a switch is complete, the third line of `switched` names the previous generation.
-    old=$1/previous
-    if { read -r _ && read -r new && read -r number; } <"$1/switched"; then
-        # shellcheck disable=SC3013 # every shell has -ef
-        [ "$1/generations/${new%,}" -ef "$1/current" ] && old=$1/generations/${number%,}
+    # During a switch, `switched` may name any generation as the previous one.
+    if show "switched $name" "$1/switched"; then
+        for file in "$1"/generations/*; do [ -d "$file" ] && manifests "$name/${file##*/}" "$file"; done
     fi
-    cd -P "$old" && section previous-number "$name" && echo "${PWD##*/}"
-    show "previous $name" "$old/manifest.json" cat
-    cmp -s "$old/manifest.json" "$old/.manifest.json" ||
-        show "previous-copy $name" "$old/.manifest.json" cat
+    [ -d "$1/previous" ] && manifests "$name/previous" "$1/previous"
     cd -P "$1/current" || return
-    show "manifest $name" manifest.json cat
+    manifests "$name/current" .
     show "verdict $name" verdict.json cat
     [ -x bin/ort-verify ] && show "checks $name" checks.json
     section distributions "$name"
@@ -277,21 +306,11 @@ stack() {
         # shellcheck disable=SC3013 # every shell has -nt
         [ "$file/RECORD" -nt manifest.json ] && show "record $name/${file##*/}" "$file/RECORD" cat
     done
-    # Each line of `watch` is a file's size, time and path when the generation was built.
-    section changed "$name"
-    # shellcheck disable=SC2162,SC3013 # the line is quoted with backslashes; every shell has -ef
-    read line <systemd.env && line=${line#*\"} && ! [ "${line%\"}" -ef . ] && echo '< 0 0 .'
-    [ -s watch ] || { echo '< 0 0 watch' && show "manifest-copy $name" .manifest.json cat; return; }
-    # shellcheck disable=SC2046 # split at line ends alone
-    now=$(set -f && IFS=$NL && stat -L -c '%s %Y %n' -- $(cut -d' ' -f3- watch))
-    if [ "$now" != "$(cat watch)" ]; then
-        printf '%s\n' "$now" | grep -vxFf - watch | sed 's/^/< /'
-        printf '%s\n' "$now" | grep -vxFf watch | sed 's/^/> /'
-        show "manifest-copy $name" .manifest.json cat
-    fi
+    moved && section moved "$name"
+    changed_files "$name"
 }
 
-# The timers of ort_watch. A user's count only if they outlast the user's logins.
+# The timers of ort_watch. A user's own timers count only if systemd keeps them running after logout.
 timers() {
     section enabled-timers
     for file in /etc/systemd/system/timers.target.wants/ort-verify-* \
@@ -305,10 +324,20 @@ timers() {
         limited "$PATIENCE" env "XDG_RUNTIME_DIR=/run/user/$uid" systemctl --user "$@"
 }
 
-# The mounts on the way to a folder.
-mount_of() {
+# mounts FOLDER: its real path, then the lines of mountinfo for it and for the folders above it.
+# A container's host may have thousands of others. Lines with an escape, such as \040, are all kept.
+mounts() {
     section mounts
-    cd -P "$1" && pwd && cat /proc/self/mountinfo
+    cd -P "$1" || return
+    pwd
+    grep -E '^([^ ]+ ){4}/ ' /proc/self/mountinfo
+    up=$PWD
+    set -- -e "\\"
+    while [ -n "${up#/}" ]; do
+        set -- "$@" -e " $up "
+        up=${up%/*}
+    done
+    grep -F "$@" /proc/self/mountinfo
     cd /
 }
 
@@ -338,8 +367,7 @@ stacks() {
     read -r line </etc/machine-id || line=
     printf '%s %s\n' "$machine" "${line:--}"
     show claim "$prefix/.ort-gpu/owner"
-    read -r claim <"$prefix/.ort-gpu/owner"
-    case "${claim-} " in "$machine ${line:--} "*) ;; *) mount_of "$path/" ;; esac
+    mounts "$path/"
     [ -d "$prefix/.ort-gpu" ] && section used
     for file in "$prefix"/.ort-gpu/attempts/*.json; do show "attempt ${file##*/}" "$file" cat; done
     [ -n "${HISTORY-}" ] && for file in "$prefix"/.ort-gpu/history/*.jsonl; do
