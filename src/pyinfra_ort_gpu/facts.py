@@ -1,7 +1,5 @@
 """The facts. Both read the host's `ort_*` data, and change no stack."""
 
-import json
-from dataclasses import asdict
 from typing import Any
 
 from pyinfra.api import FactBase
@@ -18,12 +16,27 @@ from .remote.connection import survey
 from .remote.login import portable
 from .support.text import shown, without_secrets
 from .survey import read_survey, survey_script
+from .survey.fact import host_fact
 
 __all__ = ["GpuHost", "GpuInference"]
 
 
 class GpuHost(FactBase[dict[str, Any]]):
-    """The host's survey: `{"os": {...}, "arch": "x86_64", "driver": {...}, "gpus": [...], ...}`."""
+    """What a host has: its system, driver, GPUs, Pythons, CUDA libraries and stacks.
+
+    docs/facts.md lists every field.
+
+    .. code:: python
+
+        {
+            "os": {"id": "ubuntu", "version": "24.04", ...},
+            "arch": "x86_64",
+            "driver": {"version": "580.65.06", "flavour": "open", ...},
+            "gpus": [{"index": 0, "name": "NVIDIA H100", "capability": "9.0", ...}],
+            "prefix": {"path": "/opt/ort-gpu", "stacks": [{"name": "default", ...}], ...},
+            ...
+        }
+    """
 
     refusal = ""
 
@@ -32,21 +45,17 @@ class GpuHost(FactBase[dict[str, Any]]):
         with self.connection.attached(Run).memo.active():
             try:
                 return portable(survey_script(self.connection.settings()))
-            except Exception as fault:
-                self.refusal = shown(FindingError(*findings_in(fault)))
+            except Exception as error:
+                self.refusal = shown(FindingError(*findings_in(error)))
         return "echo refused"
 
     def process(self, output: list[str]) -> dict[str, Any]:
         if self.refusal:
             raise FactProcessError(self.refusal)
         try:
-            host = asdict(read_survey(self.connection.name, output))
-        except FindingError as fault:
-            raise FactProcessError(str(fault)) from None
-        plain = json.dumps(
-            host, default=lambda v: sorted(v) if isinstance(v, frozenset) else str(v)
-        )
-        return dict(json.loads(plain))
+            return host_fact(read_survey(self.connection.name, output))
+        except FindingError as error:
+            raise FactProcessError(str(error)) from None
 
 
 class GpuInference(FactBase[dict[str, Any]]):

@@ -1,0 +1,32 @@
+"""The fields of `facts.GpuHost`. tests/lab/test_upgrade.py compares it with the last release's."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from pyinfra_ort_gpu.model.manifest import manifest_from_json
+from pyinfra_ort_gpu.survey.fact import FIELDS, host_fact
+from tests.manual import ROOT
+from tests.plan.choose.test_installed import holding
+from tests.plan.hosts import described
+
+FORMATS = Path(__file__).parents[1] / "formats"
+
+
+@pytest.mark.parametrize("kind", FIELDS, ids=lambda kind: kind.__name__)
+def test_each_field_exists_and_is_documented(kind):
+    listed = set(FIELDS[kind].split())
+    assert listed <= {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
+    assert listed <= set(re.findall(r"`(\w+)`", (ROOT / "docs/facts.md").read_text()))
+
+
+def test_the_fact_is_plain_data_without_internal_fields():
+    spec = manifest_from_json(json.loads((FORMATS / "manifest-1.json").read_text())).spec
+    fact = host_fact(holding(described(), spec, records=(("numpy", ("a.py,,",)),)))
+    assert json.loads(json.dumps(fact)) == fact
+    (stack,) = fact["prefix"]["stacks"]
+    assert stack["manifest"]["spec"]["wheel"]["build"]["version"] == "1.26.0"
+    assert (fact["gpus"][0]["capability"], "records" in stack) == ("9.0", False)
