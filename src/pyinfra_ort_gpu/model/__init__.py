@@ -1,4 +1,4 @@
 """The types and names that all parts share.
 
-Hosts get `loader`, `nvidia` and `records` too, so those three keep to Python 3.6.
+`loader`, `nvidia` and `records` also run on hosts, so they must work on Python 3.6.
 """

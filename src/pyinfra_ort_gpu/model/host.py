@@ -10,7 +10,7 @@ from packaging.version import Version
 from .findings import Finding
 from .stack import InstalledStack
 
-# How nvidia-smi answered.
+# How nvidia-smi answered. "mismatch" means that its library and the kernel module differ.
 SmiState = Literal[
     "ok", "absent", "hung", "mismatch", "not-loaded", "no-devices", "denied", "failed"
 ]
@@ -19,6 +19,8 @@ Flavour = Literal["open", "proprietary"]  # of the kernel module
 
 @dataclass(frozen=True)
 class Os:
+    """A Linux distribution, as /etc/os-release names it."""
+
     id: str
     version: str
     like: tuple[str, ...] = ()
@@ -31,6 +33,8 @@ class Os:
 
 @dataclass(frozen=True)
 class Gpu:
+    """One GPU. Its `capability` is the CUDA compute capability, such as 9.0."""
+
     index: int
     name: str
     capability: Version | None
@@ -42,6 +46,8 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Driver:
+    """The state of NVIDIA's driver on a host."""
+
     version: str | None = None  # of the loaded module; text, since 535.183.01 keeps its zero
     flavour: Flavour | None = None
     smi: SmiState = "absent"
@@ -51,6 +57,8 @@ class Driver:
 
 @dataclass(frozen=True)
 class Jetson:
+    """An NVIDIA Jetson board, and its release of Linux for Tegra (L4T)."""
+
     l4t: Version
     soc: str | None  # such as "tegra234"
     model: str = ""
@@ -58,15 +66,17 @@ class Jetson:
 
 @dataclass(frozen=True)
 class Python:
+    """A Python interpreter on the host."""
+
     version: Version  # major.minor
     path: str
     default: bool = False  # what `python3` runs
-    asked: str = ""  # the `ort_python` path that led to it
+    asked: str = ""  # the path in `ort_python` that leads to it, if any
 
 
 @dataclass(frozen=True)
 class Toolkit:
-    """CUDA libraries of one minor that are on the host."""
+    """A CUDA toolkit on the host: the libraries of one major.minor version."""
 
     version: Version
     folders: tuple[str, ...]
@@ -76,11 +86,15 @@ class Toolkit:
 
     @property
     def home(self) -> str:
-        return self.folders[0].partition("/targets/")[0].removesuffix("/lib64").removesuffix("/lib")
+        """The toolkit's top folder, such as /usr/local/cuda-12.8."""
+        folder = self.folders[0].partition("/targets/")[0]
+        return folder.removesuffix("/lib64").removesuffix("/lib")
 
 
 @dataclass(frozen=True)
 class Cudnn:
+    """A copy of cuDNN on the host, outside any stack."""
+
     version: Version  # only as exact as its file name: 9.14.0, or just 9
     folder: str
     cuda_major: int | None
@@ -89,10 +103,12 @@ class Cudnn:
 
 @dataclass(frozen=True)
 class TensorRt:
+    """A copy of TensorRT on the host."""
+
     version: Version
     folder: str
     libraries: frozenset[str]
-    cuda_major: int | None = None  # known only for a package that lies beside cuDNN
+    cuda_major: int | None = None  # known only if it came from a system package
 
 
 @dataclass(frozen=True)
@@ -111,42 +127,50 @@ class Prefix:
     path: str
     free: int | None = None  # bytes
     writable: bool = True
-    unsafe: str | None = None  # a path on the way to it that a user other than root can write
+    unsafe: str | None = None  # it, or a folder above it, if a user other than root can write there
     stacks: tuple[InstalledStack, ...] = ()
     elsewhere: tuple[str, ...] = ()  # folders of stacks under the other default prefix
     shipped: frozenset[str] = frozenset()  # hashes of the files that the controller sent earlier
-    models: frozenset[str] = frozenset()  # those of them that belong to an `ort_model`
+    models: frozenset[str] = frozenset()  # those of the shipped files that belong to an `ort_model`
     unpacked: frozenset[str] = frozenset()  # hashes of the wheels in uv's cache
-    standalone: tuple[str, ...] = ()  # the interpreters that this tool put there
-
+    standalone: tuple[str, ...] = ()  # the Pythons that this tool installed there
     used: bool = False  # this tool keeps files there
-    # By stack, why its last change failed. With no findings, that change has not ended.
+    # Each stack whose last change did not succeed, and why. No findings means that it never ended.
     attempts: tuple[tuple[str, tuple[Finding, ...]], ...] = ()
-    histories: tuple[tuple[str, str], ...] = ()  # by stack, the file's text; only on request
+    histories: tuple[tuple[str, str], ...] = ()  # each stack's history file, if it was requested
     # A claim is a host's name and machine id, then "shareable" if others could mount the prefix.
-    claim: str = ""  # that of the host that last changed the prefix
-    own_claim: str = ""
+    claim: str = ""  # the `owner` file, which names the host that last changed the prefix
+    own_claim: str = ""  # what this host would write there
 
     @property
     def shareable(self) -> bool:
+        """Whether the prefix is on a file system that several hosts could mount."""
         return any(len(claim.split()) > 2 for claim in (self.claim, self.own_claim))
 
     @property
     def shared_with(self) -> str | None:
-        """The other host that uses this very folder. In an image's copy of it, there is none."""
-        theirs, ours = self.claim.split(), self.own_claim.split()
-        return theirs[0] if theirs and theirs[:2] != ours[:2] and self.shareable else None
+        """The name of another host that uses this same folder, as over NFS.
+
+        A prefix that was copied with a machine image is not shared, though another host claimed it.
+        """
+        theirs = self.claim.split()
+        ours = self.own_claim.split()
+        claimed_by_another = bool(theirs) and theirs[:2] != ours[:2]
+        return theirs[0] if claimed_by_another and self.shareable else None
 
     def stack(self, name: str) -> InstalledStack | None:
+        """Return the installed stack of this name, if there is one."""
         return next((stack for stack in self.stacks if stack.name == name), None)
 
 
 @dataclass(frozen=True)
 class Host:
+    """Everything that the survey found out about one host."""
+
     name: str
     os: Os
     arch: str
-    glibc: Version | None  # None: another C library
+    glibc: Version | None  # None if the C library is not glibc
     prefix: Prefix
     glibcxx: Version | None = None  # None: not known
     root: bool = True
@@ -155,14 +179,14 @@ class Host:
     kernel: str = ""
     container: bool = False
     wsl: bool = False
-    systemd: bool = False  # it is running
+    systemd: bool = False  # whether systemd is running
     jetson: Jetson | None = None
     pythons: tuple[Python, ...] = ()
     minimal_pythons: tuple[str, ...] = ()  # left out, as they lack most of their library
     unsafe_pythons: tuple[str, ...] = ()  # left out, because root must not run them
     driver: Driver = Driver()
-    gpus: tuple[Gpu, ...] = ()  # those that the driver serves
-    pci_gpus: tuple[Gpu, ...] = ()  # those on the bus
+    gpus: tuple[Gpu, ...] = ()  # the GPUs that the driver serves
+    pci_gpus: tuple[Gpu, ...] = ()  # the GPUs on the PCI bus, with or without a driver
     nvswitch: bool = False
     toolkits: tuple[Toolkit, ...] = ()
     cudnns: tuple[Cudnn, ...] = ()
@@ -171,8 +195,8 @@ class Host:
     build_tools: frozenset[str] = frozenset()  # such as "git", "g++ 12", or a header's path
     fapolicyd: str | None = None  # its settings and rules, if it is running; only root reads them
     system_record: str = ""  # JSON: what this tool has changed outside the prefix
-    circumstances: str = ""  # changes whenever something that an inference depends on may have
-    login: str = ""  # the same for the user, and the variables that the login sets
+    circumstances: str = ""  # a digest of the boot, the driver, the GPUs and the loader's cache
+    login: str = ""  # a digest of the user, and of the login's CUDA and loader variables
 
     def without_holds(self) -> Host:
         """Return the host as if no stack had been rolled back, for a plan that may move them."""

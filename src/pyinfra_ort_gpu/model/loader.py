@@ -6,7 +6,7 @@ from typing import Collection, List, Sequence, Tuple
 from . import nvidia
 
 CXX = "libstdc++.so.6"
-# The libraries whose copies the survey and `ort-gpu doctor` look for.
+# A regular expression for the libraries whose copies `ort-gpu doctor` searches for.
 WATCHED = (
     nvidia.pattern(nvidia.LIBRARIES, nvidia.CUDNN, "libcuda", r"libstdc\+\+", "libz") + r"\.so"
 )
@@ -15,11 +15,16 @@ _NVIDIAS_FILE = re.compile(r"/(\d{3}_cuda(-\d+)?|(gds|cuda)-\d+-\d+)\.conf$")
 
 
 def read_cache(listing: str) -> List[Tuple[str, str]]:
-    """Return the soname and path of each library in the output of `ldconfig -p`."""
+    """Return the soname and path of each library in the output of `ldconfig -p`.
+
+    >>> read_cache("libz.so.1 (libc6,x86-64) => /lib64/libz.so.1")
+    [('libz.so.1', '/lib64/libz.so.1')]
+    """
     return re.findall(r"(lib\S+) \(.*\) => (.*)", listing)
 
 
 def default_folders(machine: str) -> List[str]:
+    """Return the folders that the loader tries last, on an architecture such as "x86_64"."""
     names = ("/lib/{}-linux-gnu".format(machine), "/lib64", "/lib")
     return [top + name for name in names for top in ("", "/usr")]
 
@@ -27,12 +32,20 @@ def default_folders(machine: str) -> List[str]:
 def search_order(
     rpath: Sequence[str], path: Sequence[str], runpath: Sequence[str], system: Sequence[str]
 ) -> List[Tuple[str, str]]:
-    """Return the folders that ld.so(8) tries, in order, each after the name of its route.
+    """Return the folders in which ld.so(8) searches, in order, each with the reason why.
 
-    `path` is LD_LIBRARY_PATH, and `system` the cache followed by the default folders.
+    `path` is LD_LIBRARY_PATH, and `system` is the cache's folders followed by the default ones.
+
+    >>> search_order(rpath=["/a"], path=["/b"], runpath=[], system=["/lib"])
+    [('rpath', '/a'), ('path', '/b'), ('system', '/lib')]
     """
-    routes = [("rpath", () if runpath else rpath), ("path", path), ("runpath", runpath)]
-    return [(route, each) for route, folders in [*routes, ("system", system)] for each in folders]
+    routes = [
+        ("rpath", () if runpath else rpath),  # the loader ignores RPATH if there is a RUNPATH
+        ("path", path),
+        ("runpath", runpath),
+        ("system", system),
+    ]
+    return [(route, folder) for route, folders in routes for folder in folders]
 
 
 def must_hide(
@@ -47,4 +60,5 @@ def must_hide(
         return False
     if strict and any(name.startswith(nvidia.RUNTIME.stem + ".so.") for name in names):
         return True
-    return bool(_NVIDIAS_FILE.search(file)) and any(folder.startswith(t + "/") for t in toolkits)
+    in_toolkit = any(folder.startswith(toolkit + "/") for toolkit in toolkits)
+    return in_toolkit and bool(_NVIDIAS_FILE.search(file))

@@ -1,4 +1,4 @@
-"""manifest.json, a generation's record. Every later release must be able to read this format."""
+"""Reads and writes manifest.json, a generation's record. Every later release must read it."""
 
 import json
 from dataclasses import asdict
@@ -25,10 +25,12 @@ FORMAT = 1
 
 
 def newer_manifest(stack: str, number: int) -> Finding:
+    """Make the error for a stack whose manifest has a format `number` that is too new to read."""
     return newer_format(f"The manifest of stack {stack}", number)
 
 
 def build_to_json(build: OrtBuild) -> dict[str, Any]:
+    """Return an ONNX Runtime build as manifests, lock files and the catalogue store it."""
     row: dict[str, Any] = json.loads(json.dumps(asdict(build), default=str))
     if not build.unusual_numpy:
         del row["unusual_numpy"]
@@ -37,6 +39,7 @@ def build_to_json(build: OrtBuild) -> dict[str, Any]:
 
 
 def build_from_json(row: dict[str, Any]) -> OrtBuild:
+    """Read what `build_to_json` wrote."""
     values: dict[str, Any] = {
         key: tuple(value) if isinstance(value, list) else value for key, value in dict(row).items()
     }
@@ -46,6 +49,7 @@ def build_from_json(row: dict[str, Any]) -> OrtBuild:
 
 
 def spec_to_json(spec: Spec) -> SpecRecord:
+    """Return a spec as manifests and lock files store it."""
     record: SpecRecord = {
         "ort": {
             "version": str(spec.wheel.build.version),
@@ -72,7 +76,7 @@ def spec_to_json(spec: Spec) -> SpecRecord:
         "c_api": asdict(spec.c_api) if spec.c_api else None,
         "tensorrt": asdict(spec.tensorrt) if spec.tensorrt else None,
     }
-    # Written only where they say something, so that an older lock file stays as it is.
+    # These are left out when empty, so that writing an older lock file again does not change it.
     if spec.cuda.libraries:
         record["cuda"]["libraries"] = list(spec.cuda.libraries)
     if spec.pins:
@@ -81,6 +85,7 @@ def spec_to_json(spec: Spec) -> SpecRecord:
 
 
 def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
+    """Return the options of a source build as a manifest stores them."""
     return {
         "architectures": list(recipe.architectures),
         "cuda": str(recipe.cuda),
@@ -96,8 +101,13 @@ def _recipe_from_json(data: dict[str, Any]) -> Recipe:
 
 
 def spec_from_json(data: SpecRecord) -> Spec:
-    ort, python, cuda, cudnn = data["ort"], data["python"], data["cuda"], data["cudnn"]
-    c_api, tensorrt = data.get("c_api"), data.get("tensorrt")
+    """Read what `spec_to_json` wrote, in this release or an earlier one."""
+    ort = data["ort"]
+    python = data["python"]
+    cuda = data["cuda"]
+    cudnn = data["cudnn"]
+    c_api = data.get("c_api")
+    tensorrt = data.get("tensorrt")
     return Spec(
         wheel=Wheel(
             build_from_json(ort["build"]),
@@ -124,6 +134,7 @@ def spec_from_json(data: SpecRecord) -> Spec:
 
 
 def manifest_to_json(stack: str, spec: Spec, lock: Lock) -> PlannedManifest:
+    """Return the manifest of a planned generation. The host adds the rest when it builds it."""
     return {
         "format": FORMAT,
         "stack": stack,

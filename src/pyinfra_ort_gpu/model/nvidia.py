@@ -9,16 +9,28 @@ class Library(NamedTuple):
     """One library of the CUDA toolkit."""
 
     stem: str  # its file name before ".so"
-    extra: str  # the extra of NVIDIA's cuda-toolkit wheel that brings it
+    extra: str  # the extra of NVIDIA's cuda-toolkit wheel that installs it
     project: str  # its own wheel's name, without "nvidia-" and "-cu12"
     package: str  # its deb's or rpm's name, without "-12-8"
-    numbers: Dict[int, str] = {}  # noqa: RUF012 (its number in each CUDA major, if not that major)
+    # The number in its soname, for each CUDA major in which that is not the major itself.
+    numbers: Dict[int, str] = {}  # noqa: RUF012
 
     def soname(self, cuda_major: int) -> str:
+        """Return the name by which programs link to this library in a CUDA major.
+
+        >>> FFT.soname(12)
+        'libcufft.so.11'
+        """
         return "{}.so.{}".format(self.stem, self.numbers.get(cuda_major, cuda_major))
 
     def majors(self, version: str) -> Tuple[int, ...]:
-        """Return the CUDA majors that ship this number in the soname, if that tells any apart."""
+        """Return the CUDA majors in which this library's soname ends in `version`.
+
+        The result is empty if the number is unknown, or is the same in every major.
+
+        >>> FFT.majors("11"), RAND.majors("10")
+        ((12,), ())
+        """
         number = version.partition(".")[0]
         if self.numbered_as_cuda:
             return (int(number),) if number.isdigit() else ()
@@ -27,9 +39,15 @@ class Library(NamedTuple):
 
     @property
     def numbered_as_cuda(self) -> bool:
+        """Whether the number in its soname always starts with the CUDA major."""
         return all(number.startswith(str(major)) for major, number in self.numbers.items())
 
     def wheel(self, cuda_major: int) -> str:
+        """Return the name of the wheel that holds this library.
+
+        >>> BLAS.wheel(12), BLAS.wheel(13)
+        ('nvidia-cublas-cu12', 'nvidia-cublas')
+        """
         return "nvidia-" + self.project + ("-cu{}".format(cuda_major) if cuda_major < 13 else "")
 
     def folder(self, cuda_major: int) -> str:
@@ -52,6 +70,7 @@ SOLVER = Library("libcusolver", "cusolver", "cusolver", "libcusolver", {12: "11"
 FATBIN = Library("libnvfatbin", "nvfatbin", "nvfatbin", "libnvfatbin")
 PROFILER = Library("libcupti", "cupti", "cuda-cupti", "cuda-cupti")
 _NPP_PARTS = ("c", "ial", "icc", "idei", "if", "ig", "im", "ist", "isu", "itc", "s")
+# To add a CUDA library, add it here. The survey, the planner and doctor all follow this table.
 LIBRARIES = (
     *CORE,
     SPARSE,
@@ -73,6 +92,7 @@ TENSORRT = r"libnv(?:infer|onnxparser)\w*"
 
 
 def stem(name: str) -> str:
+    """Return a library's file name up to ".so", such as "libcublas" for "libcublas.so.12"."""
     return name.partition(".so")[0]
 
 
@@ -89,18 +109,21 @@ def cuda_libraries(cuda_major: int) -> Tuple[str, ...]:
 
 def cudnn_libraries(cudnn_major: int) -> Tuple[str, ...]:
     """Return the soname of cuDNN's main library, followed by those of its parts."""
-    parts = ["", *("_" + part for part in _CUDNN_PARTS.get(cudnn_major, "").split())]
-    return tuple("libcudnn{}.so.{}".format(part, cudnn_major) for part in parts)
+    parts = _CUDNN_PARTS.get(cudnn_major, "").split()
+    stems = ["libcudnn", *("libcudnn_" + part for part in parts)]
+    return tuple("{}.so.{}".format(name, cudnn_major) for name in stems)
 
 
 def cudnn_wheel(cuda_major: int) -> str:
+    """Return the name of cuDNN's wheel for a CUDA major."""
     return "nvidia-cudnn-cu{}".format(cuda_major)
 
 
 def core_components(cuda_major: int) -> Tuple[Library, ...]:
-    """Return one library for each of the CUDA wheels that every stack takes."""
+    """Return one library for each of the CUDA wheels that every stack needs."""
     return (BLAS, RUNTIME, FFT, RAND, RTC, *([JIT_LINK] if cuda_major >= 12 else []))
 
 
 def toolkit_extras(cuda_major: int) -> Tuple[str, ...]:
+    """Return the extras of NVIDIA's cuda-toolkit wheel that every stack needs."""
     return tuple(library.extra for library in core_components(cuda_major))

@@ -15,7 +15,8 @@ from packaging.version import Version
 def wheel_python(filename: str) -> Version | None:
     """Return the CPython that a wheel is for, or None for a free-threaded one."""
     for tag in parse_wheel_filename(filename)[3]:
-        if match := re.fullmatch(r"cp3(\d+)m?", tag.abi):
+        match = re.fullmatch(r"cp3(\d+)m?", tag.abi)
+        if match:
             return Version(f"3.{match[1]}")
     return None
 
@@ -55,11 +56,12 @@ class OrtBuild:
     requires: tuple[str, ...]  # Requires-Dist, without the extras
     unpacked_size: int
     # The NumPy major that it was built against, where that is not the usual one for its release.
-    # Older manifests and locks do not record it, so it makes no two builds differ.
+    # Older manifests and locks do not record it, so comparisons ignore it.
     unusual_numpy: int | None = field(default=None, compare=False)
 
     @property
     def numpy(self) -> int:
+        """The NumPy major against which it was built."""
         return self.unusual_numpy or usual_numpy(self.version)
 
     @cached_property
@@ -77,15 +79,15 @@ class Uses:
     libraries: tuple[str, ...] = ()  # the toolkit's that it links or opens, such as "libcusparse"
     sass: tuple[str, ...] = ()
     ptx: tuple[str, ...] = ()
-    built_with: str | None = None  # the CUDA of its own GPU code, where that shows
+    built_with: str | None = None  # the CUDA version that compiled its GPU code, if known
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a wheel is compiled."""
+    """The options with which ONNX Runtime is built from source."""
 
     architectures: tuple[str, ...]  # such as "75"
-    cuda: Version  # nvcc's minor
+    cuda: Version  # nvcc's major.minor
     source: str = ""  # `ort_build_source`, without credentials; empty for the release's tag
     options: tuple[str, ...] = ()  # further CMake definitions
 
@@ -97,9 +99,9 @@ class Wheel:
     build: OrtBuild
     source: Literal["index", "url", "build"] = "index"
     origin: str = ""  # a file's URL, or the index that lists it; never with credentials
-    measured: bool = True  # False: `build` is what its maker says, until the file is inspected
-    feed: str = ""  # the one of Microsoft's feeds that has it
-    recipe: Recipe | None = None  # for a build
+    measured: bool = True  # False while `build` is only declared, and not yet read from the file
+    feed: str = ""  # the name of Microsoft's package feed, if it comes from one
+    recipe: Recipe | None = None  # how it is compiled, if it is built from source
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ class NvidiaRelease:
     cuda_major: int
     arch: str
     glibc: Version  # the oldest on which all its wheels install
-    size: int  # of the download; for cuda-toolkit, of all the components that a stack takes
+    size: int  # of the download; for cuda-toolkit, of all the components that a stack needs
 
 
 @dataclass(frozen=True)

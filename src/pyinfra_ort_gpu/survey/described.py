@@ -28,28 +28,36 @@ def read_hosts(path: Path) -> list[Host]:
     try:
         # Numbers stay text, so that 3.10 and 22.04 are read as they were written.
         data = json.loads(read_text(path), parse_float=str, parse_int=str)
-    except OSError as fault:
-        raise ValueError(f"cannot read {path}: {fault.strerror}") from None
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except RecursionError:
         raise ValueError(f"{path} is {TOO_DEEP}") from None
-    except ValueError as fault:
-        raise ValueError(f"{path} is not JSON: {fault}") from None
+    except ValueError as error:
+        raise ValueError(f"{path} is not JSON: {error}") from None
     hosts = []
     for number, entry in enumerate(data if isinstance(data, list) else [data], 1):
         try:
             hosts.append(describe_host(entry, f"host-{number}"))
-        except ValueError as fault:
-            raise ValueError(f"{path}, host {number}: {fault}") from None
+        except ValueError as error:
+            raise ValueError(f"{path}, host {number}: {error}") from None
     if not hosts:
         raise ValueError(f"{path} describes no host")
     return hosts
 
 
 def describe_host(entry: Any, name: str = "host") -> Host:
+    """Make a `Host` from one entry of a hosts file. Raises ValueError for a wrong entry.
+
+    What the entry leaves out is taken from its distribution, such as glibc and Python.
+
+    >>> str(describe_host({"os": "ubuntu", "os_version": "24.04", "arch": "amd64"}).glibc)
+    '2.39'
+    """
     if not isinstance(entry, dict):
         raise ValueError(f"expected an object with {', '.join(_FIELDS)}")
-    if past := excess(entry):
-        raise ValueError(f"it is {past}")
+    exceeded = excess(entry)
+    if exceeded:
+        raise ValueError(f"it is {exceeded}")
     for key in entry:
         if key not in _FIELDS:
             close = get_close_matches(key, _FIELDS) or _FIELDS
@@ -65,7 +73,8 @@ def describe_host(entry: Any, name: str = "host") -> Host:
         except ValueError as expected:
             raise ValueError(f"{key!r} is {entry[key]!r:.200}; give {expected}") from None
 
-    os_id, arch = (str(field(key, values.text, True)).strip().lower() for key in ("os", "arch"))
+    os_id = str(field("os", values.text, required=True)).strip().lower()
+    arch = str(field("arch", values.text, required=True)).strip().lower()
     os = Os(_OS.get(os_id, os_id), (field("os_version", values.text) or "").strip())
     arch = _ARCH.get(arch, arch)
     platform = find_platform(os.id, os.version, (), "", arch)
@@ -79,7 +88,8 @@ def describe_host(entry: Any, name: str = "host") -> Host:
     gpus = tuple(Gpu(n, f"compute capability {cc} GPU", cc) for n, cc in enumerate(capabilities))
     driver = field("driver", values.driver_version)
     jetson = None
-    if l4t := field("l4t", _version):
+    l4t = field("l4t", _version)
+    if l4t:
         board = next((board for board in boards() if board.capability in capabilities), None)
         jetson = Jetson(l4t, board.socs[0] if board else None)
         gpus = gpus or (Gpu(0, "Jetson", None),)
@@ -105,4 +115,5 @@ def _version(value: object) -> Version:
 
 
 def _each(read: Callable[[Any], T]) -> Callable[[Any], list[T]]:
+    """Turn a reader of one value into a reader of one value or a list."""
     return lambda value: [read(item) for item in (value if isinstance(value, list) else [value])]

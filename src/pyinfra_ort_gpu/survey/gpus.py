@@ -13,6 +13,11 @@ from ..onhost.checks.sections import Sections
 
 
 def parse_pci(lines: list[str]) -> tuple[Gpu, ...]:
+    """Return the GPUs among NVIDIA's PCI devices. Each line has an address, a device and a class.
+
+    >>> [gpu.bus_id for gpu in parse_pci(["0000:3b:00.0 0x2330 0x030200"])]
+    ['0000:3b:00.0']
+    """
     displays = [line.split() for line in lines if re.fullmatch(r"\S+ 0x\w+ 0x03\w+", line)]
     return tuple(
         Gpu(index, f"NVIDIA GPU {device[2:]}", pci_capability(int(device, 16)), bus_id=bus_id)
@@ -21,6 +26,7 @@ def parse_pci(lines: list[str]) -> tuple[Gpu, ...]:
 
 
 def has_nvswitch(pci_lines: list[str]) -> bool:
+    """Say whether the PCI devices include an NVSwitch, which needs NVIDIA's fabric manager."""
     return any(line.split()[1:2] in (["0x1af1"], ["0x22a3"]) for line in pci_lines)
 
 
@@ -28,14 +34,14 @@ def read_gpus(
     sections: Sections, jetson: Jetson | None
 ) -> tuple[Driver, tuple[Gpu, ...], tuple[Gpu, ...]]:
     """Return the driver, the GPUs that it serves, and the GPUs on the bus."""
-    said = sections.text("smi")
-    rows = smi.parse_query(said)
+    smi_output = sections.text("smi")
+    rows = smi.parse_query(smi_output)
     version, flavour = smi.parse_module(sections.text("module"))
     driver = Driver(
         version=version or _reported_version(rows),
         flavour=flavour,
-        smi=smi.smi_state(said) if "smi" in sections else "absent",
-        smi_text="" if rows else said,
+        smi=smi.smi_state(smi_output) if "smi" in sections else "absent",
+        smi_text="" if rows else smi_output,
         libcuda=_libcuda(sections),
     )
     if jetson:
@@ -45,7 +51,7 @@ def read_gpus(
 
     on_bus = parse_pci(sections.lines("pci"))
     known = _module_gpus(sections.text("module-gpus"), on_bus) or on_bus
-    lost = smi.lost_bus_ids(said)
+    lost = smi.lost_bus_ids(smi_output)
     if rows:
         mig = smi.parse_mig_instances(sections.text("smi-list"))
         served = [_from_row(row, place, known, mig) for place, row in enumerate(rows)]
@@ -62,25 +68,27 @@ def _reported_version(rows: list[dict[str, str]]) -> str | None:
 
 
 def _libcuda(sections: Sections) -> tuple[str, ...]:
-    """List the copies of libcuda, each by its fullest file name, which holds its version."""
+    """List the copies of libcuda, each by its longest file name, which holds its version."""
     paths = re.findall(r"libcuda\.so\.1 \(.*64.*\) => (.*)/", sections.text("ld.so.cache"))
-    found = [
-        f"{folder}/{max(named, key=len)}"
-        for folder, files in sections.each("folder")
-        if (named := [name for name in files if name.startswith("libcuda.so.")])
-    ]
+    found = []
+    for folder, files in sections.each("folder"):
+        names = [name for name in files if name.startswith("libcuda.so.")]
+        if names:
+            found.append(f"{folder}/{max(names, key=len)}")
     return tuple(found) or tuple(f"{path}/libcuda.so.1" for path in paths)
 
 
 def _from_row(
     row: dict[str, str], place: int, known: tuple[Gpu, ...], mig: dict[int, tuple[str, ...]]
 ) -> Gpu:
+    """Make a `Gpu` from a row of nvidia-smi. `known` supplies what older drivers do not report."""
     index = int(row["index"]) if row.get("index", "").isdigit() else place
     bus_id = smi.bus_id(row.get("pci.bus_id", ""))
+    device = re.fullmatch(r"0x([0-9A-F]{4})10DE", row.get("pci.device_id", ""), re.I)
     capability = None
     if re.fullmatch(r"\d+\.\d", row.get("compute_cap", "")):
         capability = Version(row["compute_cap"])
-    elif device := re.fullmatch(r"0x([0-9A-F]{4})10DE", row.get("pci.device_id", ""), re.I):
+    elif device:
         capability = pci_capability(int(device[1], 16))
     return Gpu(
         index=index,
@@ -107,9 +115,11 @@ def _module_gpus(text: str, on_bus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
 
 
 def _with_lost(served: list[Gpu], known: tuple[Gpu, ...], lost: set[str]) -> tuple[Gpu, ...]:
+    """Mark the GPUs whose bus ids are in `lost`, and add those that nvidia-smi left out."""
     for bus_id in sorted(lost - {gpu.bus_id for gpu in served}):
         index = min(set(range(len(served) + 1)) - {gpu.index for gpu in served})
         unknown = Gpu(index, "NVIDIA GPU", None, bus_id=bus_id)
-        served.append(replace(next((g for g in known if g.bus_id == bus_id), unknown), index=index))
+        missing = next((gpu for gpu in known if gpu.bus_id == bus_id), unknown)
+        served.append(replace(missing, index=index))
     marked = (replace(gpu, lost=True) if gpu.bus_id in lost else gpu for gpu in served)
     return tuple(sorted(marked, key=lambda gpu: gpu.index))

@@ -12,15 +12,16 @@ from ..onhost.checks.sections import Sections
 from ..support.versions import find_version, minor
 
 _SYSTEM_FOLDER = re.compile(r"/usr/lib/\w+-linux-gnu|/usr/lib64")
-# A stack's folder is in the loader's cache with `ort_ld_so`, but it goes with its generation.
+# With `ort_ld_so`, a stack's libs/ is in the loader's cache. It is deleted with its generation.
 _NOT_THE_HOSTS = re.compile(r"/(stubs|compat)(/|$)|/generations/\d+/libs$")
 _TOOLKIT_LIBRARY = re.compile(nvidia.pattern(nvidia.LIBRARIES))
 
 
 def read_toolkits(sections: Sections) -> tuple[Toolkit, ...]:
+    """Return the host's CUDA toolkits: one for each folder and major version of libcudart."""
     toolkits = []
-    for folder, files, version in _holding(sections, "libcudart"):
-        # A wheel's copy is named libcudart.so.13, and tells no minor.
+    for folder, files, version in _folders_with(sections, "libcudart"):
+        # A wheel's copy is named libcudart.so.13, so the folder's name must give the minor.
         if len(version.release) < 3:
             named = find_version(folder.partition("/cuda-")[2])
             version = named if named and named.major == version.major else version
@@ -37,23 +38,29 @@ def read_toolkits(sections: Sections) -> tuple[Toolkit, ...]:
 
 
 def read_cudnns(sections: Sections) -> tuple[Cudnn, ...]:
+    """Return the host's copies of cuDNN. A package's name or a libcudart gives the CUDA major."""
     cudnns = []
-    for folder, files, version in _holding(sections, "libcudnn"):
+    for folder, files, version in _folders_with(sections, "libcudnn"):
         package = re.search(
             rf"^(?:[ih]i )?libcudnn{version.major}.*cuda-?(\d+)",
             sections.text("cudnn-package", folder),
             re.M,
         )
         beside = [] if _SYSTEM_FOLDER.fullmatch(folder) else list(_versions(files, "libcudart"))
-        cuda_major = int(package[1]) if package else beside[0].major if beside else None
+        cuda_major = None
+        if package:
+            cuda_major = int(package[1])
+        elif beside:
+            cuda_major = beside[0].major
         libraries = frozenset(name for name in files if name.startswith("libcudnn"))
         cudnns.append(Cudnn(version, folder, cuda_major, libraries))
     return tuple(cudnns)
 
 
 def read_tensorrts(sections: Sections) -> tuple[TensorRt, ...]:
+    """Return the host's copies of TensorRT: one for each folder and major version of libnvinfer."""
     found = []
-    for folder, files, version in _holding(sections, "libnvinfer"):
+    for folder, files, version in _folders_with(sections, "libnvinfer"):
         pattern = rf"^(?:[ih]i )?libnvinfer{version.major}\b.*cuda(\d+)"
         package = re.search(pattern, sections.text("cudnn-package", folder), re.M)
         libraries = frozenset(name for name in files if re.match(nvidia.TENSORRT, name))
@@ -63,7 +70,7 @@ def read_tensorrts(sections: Sections) -> tuple[TensorRt, ...]:
 
 def read_glibcxx(sections: Sections) -> Version | None:
     """Read the newest GLIBCXX, which is 3.4.N for libstdc++.so.6.0.N, or 0 if there is none."""
-    found = [version for _, _, version in _holding(sections, "libstdc++")]
+    found = [version for _, _, version in _folders_with(sections, "libstdc++")]
     if not found:
         return Version("0") if "libstdc++" not in sections.text("ld.so.cache") else None
     newest = max(found)
@@ -71,6 +78,7 @@ def read_glibcxx(sections: Sections) -> Version | None:
 
 
 def read_loader(sections: Sections) -> Loader:
+    """Return the ld.so.conf files, the cached libraries, and the target of /usr/local/cuda."""
     return Loader(
         files=tuple(
             (path, tuple(line.strip() for line in lines if line.strip().startswith("/")))
@@ -81,8 +89,8 @@ def read_loader(sections: Sections) -> Loader:
     )
 
 
-def _holding(sections: Sections, library: str) -> Iterator[tuple[str, list[str], Version]]:
-    """Yield each folder that holds the library, once for each major, with its fullest version."""
+def _folders_with(sections: Sections, library: str) -> Iterator[tuple[str, list[str], Version]]:
+    """Yield the path, the files and the library's version for each folder that has the library."""
     for folder, files in sections.each("folder"):
         if not _NOT_THE_HOSTS.search(folder):
             for version in _versions(files, library):
@@ -90,7 +98,12 @@ def _holding(sections: Sections, library: str) -> Iterator[tuple[str, list[str],
 
 
 def _versions(files: list[str], library: str) -> Iterator[Version]:
+    """Yield the most exact version of a library that the file names show, for each major.
+
+    >>> list(map(str, _versions(["libcudnn.so.9", "libcudnn.so.9.1.0"], "libcudnn")))
+    ['9.1.0']
+    """
     pattern = re.compile(rf"{re.escape(library)}\.so\.(\d+(?:\.\d+)*)")
-    found = [Version(match[1]) for name in files if (match := pattern.fullmatch(name))]
+    found = [Version(match[1]) for match in map(pattern.fullmatch, files) if match]
     for major in sorted({version.major for version in found}):
         yield max((v for v in found if v.major == major), key=lambda v: (len(v.release), v))

@@ -22,6 +22,7 @@ def _source() -> str:
 
 
 def survey_script(settings: HostSettings) -> str:
+    """Return the shell script that surveys a host, with its variables set from the settings."""
     stacks = (*settings.stacks, *settings.chosen)
     inputs = {
         "MARK": [MARK],
@@ -38,7 +39,10 @@ def survey_script(settings: HostSettings) -> str:
 
 
 def read_survey(name: str, output: list[str]) -> Host:
-    """Parse a survey. One that stopped short raises FindingError, as it is no empty host."""
+    """Parse the lines that the script printed on the host `name`.
+
+    Raises FindingError if the output is incomplete, so that it is never taken for an empty host.
+    """
     sections = Sections(_decoded(output), MARK)
     if "end" not in sections:
         raise FindingError(

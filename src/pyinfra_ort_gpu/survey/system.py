@@ -1,4 +1,4 @@
-"""Parsers of what a host is: its distribution, board, C library, user and Pythons."""
+"""Parsers of a host's distribution, Jetson board, C library, user and Pythons."""
 
 import re
 
@@ -40,11 +40,21 @@ def parse_os_release(text: str) -> Os:
 
 
 def parse_glibc(text: str) -> Version | None:
+    """Return the version in the output of `getconf` or `ldd`, or None for another C library.
+
+    >>> str(parse_glibc("glibc 2.36"))
+    '2.36'
+    """
     first = text.partition("\n")[0]
     return find_version(first.split()[-1]) if re.search(r"glibc|gnu libc", first, re.I) else None
 
 
 def parse_id(text: str) -> tuple[str, tuple[str, ...]]:
+    """Return the user's name and groups from the output of `id`.
+
+    >>> parse_id("uid=1000(ada) gid=1000(ada) groups=1000(ada),44(video)")
+    ('ada', ('ada', 'video'))
+    """
     user = re.search(r"uid=(\d+)(?:\((.*?)\))?", text)
     groups = re.findall(r"\((.*?)\)", text.partition("groups=")[2])
     return (user[2] or user[1]) if user else "", tuple(groups)
@@ -57,6 +67,7 @@ def parse_l4t(text: str) -> Version | None:
 
 
 def parse_jetson(sections: Sections) -> Jetson | None:
+    """Return the host's Jetson board, or None if it is not a Jetson."""
     l4t = parse_l4t(sections.text("tegra")) or find_version(sections.text("l4t-core"))
     if not l4t:
         return None
@@ -68,6 +79,7 @@ def parse_jetson(sections: Sections) -> Jetson | None:
 
 
 def in_container(sections: Sections) -> bool:
+    """Say whether the host is a container, by its marker files and the cgroup of process 1."""
     runtimes = re.search(r"docker|kubepods|containerd|libpod|lxc", sections.text("cgroup"))
     # systemd counts WSL as a container, but the host is a whole machine there.
     marks = set(sections.lines("container"))
@@ -79,12 +91,13 @@ def in_container(sections: Sections) -> bool:
 def read_pythons(sections: Sections) -> tuple[Python, ...]:
     """Return the distribution's interpreters, then the others."""
     default = sections.lines("python-default")
-    found = [
-        Python(version, path, default=path in default)
-        for path in sections.lines("pythons")
-        if (version := find_version(path))
-    ]
+    found = []
+    for path in sections.lines("pythons"):
+        version = find_version(path)
+        if version:
+            found.append(Python(version, path, default=path in default))
     for asked, lines in sections.each("python"):
-        if match := re.fullmatch(r"(3\.\d+) (/.*)", lines[0]):
+        match = re.fullmatch(r"(3\.\d+) (/.*)", lines[0])
+        if match:
             found.append(Python(Version(match[1]), match[2], asked=asked))
     return tuple(dict.fromkeys(found))
