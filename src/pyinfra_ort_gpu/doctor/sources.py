@@ -1,11 +1,11 @@
-"""Where a repair gets each of NVIDIA's libraries: from a copy at hand, or else from a wheel."""
+"""Where a repair gets each of NVIDIA's libraries: from the host, or else from a new wheel."""
 
 import re
 from collections.abc import Iterator
 
 from packaging.version import Version
 
-from ..catalog.cuda import cudnn_objection
+from ..catalog import nvidia_wheels
 from ..model import nvidia
 from ..model.wheels import OrtBuild
 from ..support.versions import minor
@@ -14,31 +14,35 @@ from .environment import Binary, Distribution
 from .loader import look_up
 
 # The libraries that each one links or opens.
-_BELOW = {
+_DEPENDENCIES = {
     nvidia.BLAS.stem: (nvidia.BLAS_LT,),
     nvidia.FFT.stem: (nvidia.JIT_LINK,),
     nvidia.SPARSE.stem: (nvidia.JIT_LINK,),
     nvidia.SOLVER.stem: (nvidia.JIT_LINK, nvidia.BLAS_LT, nvidia.BLAS, nvidia.SPARSE),
     "libcudnn": (nvidia.BLAS_LT, nvidia.BLAS, nvidia.RTC),
 }
+# The CUDA major that introduced a library, for those that not every major has.
+_FIRST_CUDA = {nvidia.JIT_LINK.stem: 12, nvidia.BLAS_LT.stem: 11}
 
 
 class ConflictError(Exception):
-    """The libraries cannot be had without harm to one of the application's packages."""
+    """The libraries cannot be installed without breaking one of the application's packages."""
 
 
 class Sources:
-    """Provides libraries one by one, and gathers the changes to packages that this takes.
+    """Finds a folder for each library, and collects the packages to add, remove and reinstall.
 
     The environment's own wheels come first, since torch loads those whatever else there is.
     """
 
     def __init__(self, case: Case, build: OrtBuild) -> None:
-        self.case, self.environment, self.build = case, case.environment, build
+        self.case = case
+        self.environment = case.environment
+        self.build = build
         self.remove: dict[str, Distribution] = {}
-        self.again: dict[str, Distribution] = {}  # damaged ones
+        self.again: dict[str, Distribution] = {}  # damaged wheels, to reinstall
         self.at_hand: set[str] = set()  # the sonames that need no download
-        self._toolkit: dict[tuple[int, str], nvidia.Library] = {}
+        self._toolkit: dict[tuple[int, str], nvidia.Library] = {}  # by CUDA major and extra
         self._cudnn: dict[str, tuple[int, str | None]] = {}  # each wheel's major, and what to add
 
     @property
@@ -50,31 +54,33 @@ class Sources:
         return lines + [line for _, line in self._cudnn.values() if line]
 
     def provide(self, sonames: list[str], major: int) -> dict[str, str]:
-        """Return the folder of each library and of those below it, in the order of loading."""
+        """Return the folder of each library and of those it depends on, in the order of loading."""
         folders: dict[str, str] = {}
         for name in sonames:
-            folder = self._provide(name, major)
+            folder = self._locate(name, major)
             copy = self.environment.search.folders.get(folder, {}).get(name)
-            for library in _BELOW.get(nvidia.stem(name), ()):
-                below = library.soname(major)
-                if major < {nvidia.JIT_LINK.stem: 12, nvidia.BLAS_LT.stem: 11}.get(library.stem, 0):
+            for library in _DEPENDENCIES.get(nvidia.stem(name), ()):
+                if major < _FIRST_CUDA.get(library.stem, 0):
                     continue
-                if not copy or below in copy.needed or any(self._copies(below)):
-                    folders.setdefault(below, self._provide(below, major))
+                dependency = library.soname(major)
+                if not copy or dependency in copy.needed or any(self._copies(dependency)):
+                    folders.setdefault(dependency, self._locate(dependency, major))
             folders.setdefault(name, folder)
         return folders
 
-    def _provide(self, name: str, major: int) -> str:
+    def _locate(self, name: str, major: int) -> str:
+        """Return the folder that has a library, or that will once its wheel is added."""
         is_cudnn = nvidia.stem(name) == "libcudnn"
         library = nvidia.BY_STEM.get(nvidia.stem(name))
         project = library.wheel(major) if library else nvidia.cudnn_wheel(major)
         place = library.folder(major) if library else "cudnn"
         wheel = None if self.case.tegra else self.environment.distribution(project)
-        if wheel and f"nvidia/{place}/lib/{name}" in wheel.files and self._serves(name, wheel):
-            self._keep(wheel, name)
+        has_library = wheel and f"nvidia/{place}/lib/{name}" in wheel.files
+        if wheel and has_library and (not is_cudnn or self._runs_on_gpus(wheel.version)):
+            self._use_installed(wheel, name)
             return f"{wheel.site}/nvidia/{place}/lib"
         for folder, copy in self._copies(name):
-            if not is_cudnn or self._is_right_cudnn(folder, copy, major):
+            if not is_cudnn or self._is_usable_cudnn(folder, copy, major):
                 self.at_hand.add(name)
                 return folder
         if self.case.tegra or major < 11:
@@ -85,9 +91,10 @@ class Sources:
             self._add_cudnn(project, int(name.rpartition(".")[2]), major)
         return f"{self.environment.site}/nvidia/{place}/lib"
 
-    def _keep(self, wheel: Distribution, name: str) -> None:
+    def _use_installed(self, wheel: Distribution, name: str) -> None:
+        """Take a library from an installed wheel, and reinstall the wheel if it is damaged."""
         self.at_hand.add(name)
-        overwritten = "cudnn" in wheel.name and self._claim_cudnn(wheel.name, wheel.version.major)
+        overwritten = "cudnn" in wheel.name and self._use_cudnn(wheel.name, wheel.version.major)
         listings = self.environment.search.folders.values()
         unreadable = (file for each in listings for file in each.values() if not file.machine)
         broken = any(wheel in self.environment.owners(file) for file in unreadable)
@@ -96,108 +103,109 @@ class Sources:
 
     def _copies(self, name: str) -> Iterator[tuple[str, Binary]]:
         """Yield the usable copies outside NVIDIA's wheels: torch's, the loader's, then any."""
-        environment, usual = self.environment, look_up(self.environment, name)
+        environment = self.environment
+        usual = look_up(environment, name)
         folders = environment.search.folders
         for folder in (*environment.bundled_folders, *([usual.folder] if usual else []), *folders):
             file = folders[folder].get(name)
             if not file or file.machine != environment.program.machine or "/stubs/" in file.real:
                 continue
-            owners = environment.owners(file)
-            if not any(each.corrupt for each in owners) and not (
-                self.case.tegra and self.case.is_sbsa(file)
-            ):
+            corrupt = any(owner.corrupt for owner in environment.owners(file))
+            for_servers = self.case.tegra and self.case.is_sbsa(file)
+            if not corrupt and not for_servers:
                 yield folder, file
 
-    def _serves(self, name: str, wheel: Distribution) -> bool:
-        return nvidia.stem(name) != "libcudnn" or self._serves_gpus(wheel.version)
+    @property
+    def _capabilities(self) -> tuple[Version, ...]:
+        """The GPUs that a cuDNN must support. JetPack's own always supports its board."""
+        return () if self.case.host.jetson else self.case.target.capabilities
 
-    def _serves_gpus(self, cudnn: Version | None) -> bool:
-        gpus = () if self.case.host.jetson else self.case.target.capabilities
-        return not (cudnn and any(cudnn_objection(cudnn, capability) for capability in gpus))
+    def _runs_on_gpus(self, cudnn: Version | None) -> bool:
+        return not (cudnn and nvidia_wheels.why_cudnn_fails(cudnn, self._capabilities))
 
-    def _is_right_cudnn(self, folder: str, main: Binary, major: int) -> bool:
-        environment, in_use = self.environment, self.case.build
+    def _is_usable_cudnn(self, folder: str, main: Binary, major: int) -> bool:
+        """Say whether a cuDNN outside any wheel is complete, and right for the CUDA and GPUs."""
+        environment = self.environment
+        in_use = self.case.build
         beside = environment.search.folders[folder]
         parts = nvidia.cudnn_libraries(int(main.soname.rpartition(".")[2] or 0))
-        whole = all(part in beside and beside[part].machine for part in parts)
+        complete = all(part in beside and beside[part].machine for part in parts)
         built_for = cudnn_cuda_major(self.case, main)
-        # One that does not say is taken for that of the CUDA beside it, or of the release in use.
+        # If that is unknown, assume the CUDA in the same folder, or the installed ONNX Runtime's.
         likely = nvidia.BLAS.soname(major) in beside or (in_use and in_use.cuda.major == major)
         fits = built_for == major if built_for else bool(likely or self.case.tegra)
-        return whole and fits and not environment.owners(main) and self._serves_gpus(main.version)
+        return (
+            complete and fits and not environment.owners(main) and self._runs_on_gpus(main.version)
+        )
 
-    def _claim_cudnn(self, project: str, number: int, requirement: str | None = None) -> bool:
-        """Note the use of a cuDNN wheel, and say whether another had written the same files."""
+    def _use_cudnn(self, project: str, number: int, requirement: str | None = None) -> bool:
+        """Record that a cuDNN wheel of major `number` is used, and remove any with the same files.
+
+        Return whether there was such a wheel, in which case it may have overwritten this one.
+        """
         if self._cudnn.setdefault(project, (number, requirement))[0] != number:
             raise ConflictError(f"Packages need two majors of {project}. Upgrade the older one.")
-        twins = [
+        rivals = [
             each
             for each in self.environment.distributions
             if each.name != project and f"nvidia/cudnn/lib/libcudnn.so.{number}" in each.files
         ]
-        for twin in twins:
-            if self.environment.limits(twin.name):
-                raise ConflictError(f"{project} would overwrite {twin}, which is required.")
-            self.remove[twin.name] = twin
-        return bool(twins)
+        for rival in rivals:
+            if self.environment.limits(rival.name):
+                raise ConflictError(f"{project} would overwrite {rival}, which is required.")
+            self.remove[rival.name] = rival
+        return bool(rivals)
 
-    def _add_cudnn(self, project: str, number: int, major: int) -> None:
-        host, limits = self.case.host, self.environment.limits(project)
-        known = [
-            release.version
-            for release in self.case.catalog.cudnn
-            if (release.project, release.arch) == (project, host.arch)
-            and (not host.glibc or release.glibc <= host.glibc)
-        ]
-        pinned = [Version(s.version) for r in limits for s in r.specifier if _is_exact(str(s))]
-        versions = [
-            version
-            for version in pinned or known
-            if version.major == number
-            and self._serves_gpus(version)
-            and all(version in limit.specifier for limit in limits)
-        ]
-        if not versions and (known or pinned):
-            raise ConflictError(f"No {project} {number} suits the GPU and the packages.")
-        self._claim_cudnn(project, number, f"{project}=={max(versions, default=f'{number}.*')}")
+    def _add_cudnn(self, project: str, cudnn_major: int, cuda_major: int) -> None:
+        """Add the newest cuDNN wheel that runs on the GPUs and that installed packages allow."""
+        host = self.case.host
+        specifiers = [limit.specifier for limit in self.environment.limits(project)]
+        releases = nvidia_wheels.exact_pins(specifiers) or nvidia_wheels.cudnn_releases(
+            self.case.catalog, cuda_major, host.arch, host.glibc
+        )
+        allowed = [release for release in releases if all(release in each for each in specifiers)]
+        version = nvidia_wheels.best_cudnn(allowed, cudnn_major, self._capabilities)
+        if releases and not version:
+            raise ConflictError(
+                f"No release of {project} {cudnn_major} both runs on this GPU "
+                "and is allowed by the installed packages."
+            )
+        requirement = nvidia_wheels.cudnn_requirement(cuda_major, version or f"{cudnn_major}.*")
+        self._use_cudnn(project, cudnn_major, requirement)
 
     def _toolkit_wheels(self, major: int) -> list[str]:
-        """Name the wheels of one CUDA. NVIDIA's cuda-toolkit pins a minor, but only one fits in."""
-        environment = self.environment
-        libraries = [each for (of, _), each in sorted(self._toolkit.items()) if of == major]
-        extras = ",".join(each.extra for each in libraries)
-        held = environment.limits("cuda-toolkit")
-        if held and any(s.version.startswith(f"{major}.") for s in held[0].specifier):
-            return [f"cuda-toolkit[{extras}]{held[0].specifier}"]
-        pins = {each.extra: environment.limits(each.wheel(major)) for each in libraries}
-        if held or any(pins.values()) or major != self.build.cuda.major:
-            return [
-                f"{each.wheel(major)}{pins[each.extra][0].specifier}"
-                if pins[each.extra]
-                else f"{each.wheel(major)}=={each.soname(major).split('.')[2]}.*"
-                for each in libraries
-            ]
-        return [f"cuda-toolkit[{extras}]=={self._minor()}.*"]
+        """Return the requirements for the CUDA libraries of one major that must be downloaded."""
+        libraries = [each for (cuda, _), each in sorted(self._toolkit.items()) if cuda == major]
+        pins = {}
+        for name in (nvidia_wheels.TOOLKIT, *(library.wheel(major) for library in libraries)):
+            limits = self.environment.limits(name)
+            if limits:
+                pins[name] = limits[0].specifier
+        # Only one cuda-toolkit fits in an environment, and that is for ONNX Runtime's CUDA.
+        cuda_minor = self._minor() if major == self.build.cuda.major else None
+        return nvidia_wheels.for_environment(libraries, major, pins, cuda_minor)
 
     def _minor(self) -> Version:
-        """Choose the CUDA minor to install: that of the runtime at hand, if there is one."""
-        case, cuda = self.case, self.build.cuda
-        offered = sorted({minor(r.version) for r in case.catalog.cuda if r.arch == case.host.arch})
-        for _, runtime in self._copies(nvidia.RUNTIME.soname(cuda.major)):
-            if (version := self.environment.version_of(runtime)) and minor(version) in offered:
+        """Choose the CUDA minor to install: that of the host's CUDA runtime, if it has one."""
+        catalog = self.case.catalog
+        arch = self.case.host.arch
+        built_with = self.build.cuda
+        offered = {minor(release) for release in nvidia_wheels.cuda_releases(catalog, arch)}
+        for _, runtime in self._copies(nvidia.RUNTIME.soname(built_with.major)):
+            version = self.environment.version_of(runtime)
+            if version and minor(version) in offered:
                 return minor(version)
-        spec = case.best(str(cuda.major))
-        later = (version for version in offered if version >= cuda)
-        return max(spec.cuda.version, cuda) if spec else next(later, cuda)
+        spec = self.case.best(str(built_with.major))
+        if spec:
+            return max(spec.cuda.version, built_with)
+        releases = nvidia_wheels.cuda_releases(catalog, arch, built_with=built_with)
+        return minor(releases[0]) if releases else built_with
 
 
 def cudnn_cuda_major(case: Case, file: Binary) -> int | None:
     """Return the CUDA that a cuDNN was built for, where its package tells."""
-    if owners := case.environment.owners(file):
+    owners = case.environment.owners(file)
+    if owners:
         named = re.search(r"-cu(\d+)$", owners[0].name)
         return int(named[1]) if named and len(owners) == 1 else None
     return next((c.cuda_major for c in case.host.cudnns if c.folder == file.folder), None)
-
-
-def _is_exact(specifier: str) -> bool:
-    return bool(re.fullmatch(r"==[\d.]*\d", specifier))

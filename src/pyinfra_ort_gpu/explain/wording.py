@@ -1,16 +1,20 @@
-"""Fills in a rule's message or remedy for one log.
+"""Fills in the template of a rule's message or remedy for one log.
 
-"{host|a server}" is that value, or the words after the bar where the log gave none. Values come
-from the phrase's slots, from the `Place`, and from `_DERIVED`. "{INSTALL:numpy}" is that entry of
-rules/remedies.toml, in which "{0}" stands for the first of the arguments that ";" divides.
+"{host|a server}" is the value named `host`, or the words after the bar if the log gave none. Values
+come from the text that the rule matched, from the `Place`, and from `_DERIVED`.
+
+"{INSTALL:numpy}" is a macro: the entry INSTALL of rules/remedies.toml. In that entry, "{0}" stands
+for the first argument. Arguments are separated by ";".
 """
 
 import re
+import shlex
 from collections.abc import Callable, Mapping
 
 from packaging.version import Version
 
 from ..catalog.cuda import defects, driver_floor, ptx_driver
+from ..catalog.nvidia_wheels import for_advice
 from ..catalog.store import load_catalog
 from ..model import nvidia
 from ..model.wheels import OrtBuild
@@ -25,8 +29,15 @@ _USUAL_CUDA = 12  # it runs on the most drivers and GPUs
 
 
 def worded(text: Text, values: Mapping[str, str], place: Place) -> str:
-    tags, known = {*place.tags, "any"}, {**place.values, **values}
-    if component := values.get("component"):
+    """Fill in a template. Of one that has several variants, the first whose tag applies is used.
+
+    >>> worded("^{host|a server} needs CUDA {cuda}.", {"cuda": "12"}, Place(frozenset(), {}))
+    'A server needs CUDA 12.'
+    """
+    tags = {*place.tags, "any"}
+    known = {**place.values, **values}
+    component = values.get("component")
+    if component:
         known["who"] = COMPONENTS.get(component, f"the package {component}")
         tags |= {f"by_{component}"} if component == "ort" else {f"by_{component}", "by_other"}
     here = Place(frozenset(tags), known)
@@ -51,20 +62,21 @@ def worded(text: Text, values: Mapping[str, str], place: Place) -> str:
 
 
 def _python(place: Place) -> Version:
+    """Return the log's Python minor, or version 0 if it shows none."""
     return Version(".".join(place.values.get("log_python", "0").split(".")[:2]))
 
 
 def _builds(place: Place) -> dict[int, list[OrtBuild]]:
-    """Return the sound releases for the log's Python and architecture, by CUDA major."""
+    """Return ONNX Runtime's usable builds for the log's Python and architecture, by CUDA major."""
     arch = "aarch64" if "arm" in place.tags else "x86_64"
-    sound = [
+    usable = [
         build
         for build in load_catalog().ort
         if build.arch == arch and all(defect.constraint for defect in defects(build))
         if "maxwell" not in place.tags or "52" in build.sass or arch == "aarch64"
     ]
     majors: dict[int, list[OrtBuild]] = {}
-    for build in [each for each in sound if _python(place) in each.by_python] or sound:
+    for build in [each for each in usable if _python(place) in each.by_python] or usable:
         majors.setdefault(build.cuda.major, []).append(build)
     return majors
 
@@ -75,12 +87,18 @@ def _cuda(place: Place) -> int:
     if re.match("1[1-9]", shown):  # "118" is how torch spells 11.8; older majors have no wheels
         return int(shown[:2])
     driver = Version(place.values.get("log_driver", "9999"))
-    wanted = _USUAL_CUDA + ("blackwell" in place.tags)
-    return next((m for m in range(wanted, 11, -1) if driver >= Version(driver_floor(m) or "0")), 11)
+    wanted = _USUAL_CUDA + 1 if "blackwell" in place.tags else _USUAL_CUDA
+    for major in range(wanted, 11, -1):
+        if driver >= Version(driver_floor(major) or "0"):
+            return major
+    return 11
 
 
 def _requirement(place: Place, builds: list[OrtBuild]) -> str:
-    """Pin the newest release. Where the Python is not known, its installer chooses below that."""
+    """Write the quoted requirements that install the newest of these builds.
+
+    If that has no wheel for the log's Python, they give a range for the installer to choose from.
+    """
     newest = builds[-1]
     pin = f"=={newest.version}"
     if _python(place) not in newest.by_python:
@@ -89,8 +107,10 @@ def _requirement(place: Place, builds: list[OrtBuild]) -> str:
     return " ".join(f"'{each}'" for each in (f"onnxruntime-gpu{pin}", *constraints))
 
 
-def _fitting(place: Place) -> list[OrtBuild]:
-    majors, wanted = _builds(place), _cuda(place)
+def _best_builds(place: Place) -> list[OrtBuild]:
+    """Return the builds for the CUDA major that is closest to what the log's host can run."""
+    majors = _builds(place)
+    wanted = _cuda(place)
     if "pascal" in place.tags:
         wanted = min(wanted, _USUAL_CUDA)
     elif "blackwell" in place.tags:
@@ -99,19 +119,19 @@ def _fitting(place: Place) -> list[OrtBuild]:
 
 
 def _releases(place: Place) -> str:
+    """Name the newest release for each CUDA major, such as "1.18.1 for CUDA 11"."""
     newest = (builds[-1] for builds in _builds(place).values())
     return ", ".join(f"{build.version} for CUDA {build.cuda.major}" for build in newest)
 
 
 def _wheels(place: Place) -> str:
     """Name NVIDIA's wheels for the missing library, or for all that ONNX Runtime needs."""
-    major, stem = _cuda(place), place.values.get("stem")
-    parts = nvidia.core_components(major)
+    major = _cuda(place)
+    stem = place.values.get("stem")
+    libraries = nvidia.core_components(major)
     if stem and ("by_other" in place.tags or nvidia.BY_STEM[stem] not in nvidia.CORE):
-        parts = (nvidia.BY_STEM[stem],)
-    if major < 13:  # unpinned, so that the copies which torch has pinned stay
-        return " ".join(part.wheel(major) for part in parts)
-    return f"'cuda-toolkit[{','.join(part.extra for part in parts)}]=={major}.*'"
+        libraries = (nvidia.BY_STEM[stem],)
+    return shlex.join(for_advice(libraries, major))
 
 
 def _toolkit(place: Place) -> str:
@@ -130,6 +150,7 @@ def _cudnn(place: Place) -> str:
     return place.values.get("cudnn", "9" if _cuda(place) > 11 else "8")
 
 
+# The values that are worked out from the others, for a template that asks for them.
 _DERIVED: dict[str, Callable[[Place], str]] = {
     "cuda": lambda place: str(_cuda(place)),
     "cudnn": _cudnn,
@@ -137,9 +158,9 @@ _DERIVED: dict[str, Callable[[Place], str]] = {
     "conda_cuda": _conda_cuda,
     "wheels": _wheels,
     "toolkit": _toolkit,
-    "ort": lambda place: _requirement(place, _fitting(place)),
-    "ort_version": lambda place: str(_fitting(place)[-1].version),
-    "ort_cuda": lambda place: str(_fitting(place)[-1].cuda.major),
+    "ort": lambda place: _requirement(place, _best_builds(place)),
+    "ort_version": lambda place: str(_best_builds(place)[-1].version),
+    "ort_cuda": lambda place: str(_best_builds(place)[-1].cuda.major),
     "releases": _releases,
     "driver_for_version": lambda place: ptx_driver(Version(place.values["version"])),
 }

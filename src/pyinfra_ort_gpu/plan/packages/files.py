@@ -1,4 +1,4 @@
-"""The files of one stack."""
+"""Pins every file of a stack: the application's packages, ONNX Runtime, NVIDIA's wheels and uv."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -10,7 +10,9 @@ from packaging.version import Version
 
 from ...catalog.cuda import defects
 from ...catalog.index import list_files
-from ...model import nvidia
+from ...catalog.logins import with_any_login
+from ...catalog.nvidia_wheels import cuda_projects as cuda_projects
+from ...catalog.nvidia_wheels import for_stack
 from ...model.findings import FindingError, error
 from ...model.stack import Artifact, Lock, Spec
 from ...support.downloads import fetch
@@ -19,15 +21,13 @@ from ..choose.model import Application, Brought
 from ..project.model import ORT_NAMES, bad
 from .compile import Kind, Question, address, pin
 from .hashes import check_file, check_ort_hash, listed_for_ort, needs_content, unhashed
-from .uv import with_any_login
-
-
-def cuda_projects(major: int) -> tuple[str, ...]:
-    return tuple(library.wheel(major) for library in nvidia.core_components(major))
 
 
 def application_question(application: Application, kind: Kind, index: str | None) -> Question:
-    """Ask for the application's packages, without the CPU wheel that would overwrite ours."""
+    """Return the query for the application's packages alone.
+
+    It excludes the CPU package `onnxruntime`, whose files would overwrite the GPU package's.
+    """
     return Question(
         kind,
         index,
@@ -36,7 +36,7 @@ def application_question(application: Application, kind: Kind, index: str | None
         excludes=("onnxruntime",),
         sources=bool(application.lines),
         config=application.config,
-        # `_check_ort` sees to ONNX Runtime, whose release this question does not decide.
+        # This query does not decide ONNX Runtime's release, so `_check_ort` checks its hashes.
         hashes=tuple(each for each in application.hashes if each[0] not in ORT_NAMES),
         require_hashes=application.require_hashes,
         from_lock=application.from_lock,
@@ -45,66 +45,54 @@ def application_question(application: Application, kind: Kind, index: str | None
 
 def stack_question(
     spec: Spec,
-    question: Question,
+    query: Question,
     brought: Brought | None,
     ort_url: str | None,
     by_hand: Mapping[str, str],
 ) -> Question:
-    """Add the stack's packages to the application's. `ort_url` is a wheel that no index has."""
-    build, major = spec.wheel.build, spec.cuda.version.major
+    """Return the application's query with ONNX Runtime and NVIDIA's wheels added.
+
+    `ort_url` is the address of ONNX Runtime's wheel, if it does not come from the index. `by_hand`
+    has the names and versions of packages that were installed by hand and are to be kept.
+    """
+    build = spec.wheel.build
+    required = brought.wheels if brought and brought.cuda else None
+    pinned = dict(brought.pins if brought else ())
+    nvidia = for_stack(spec.cuda, spec.cudnn, required, pinned)
     own = [f"onnxruntime-gpu @ {ort_url}" if ort_url else f"onnxruntime-gpu=={build.version}"]
-    excludes = question.excludes
-    used = [nvidia.BY_STEM[nvidia.stem(soname)] for soname in spec.cuda.libraries]
-    further = {each.extra: each.wheel(major) for each in used if each not in nvidia.CORE}
-    if spec.cuda.source != "wheels":
-        unwanted = {*cuda_projects(major), "cuda-toolkit"}  # cuDNN's wheel asks for them
-        if spec.cuda.source == "packages" and nvidia.RTC in used:
-            # Kernels that are compiled at run time include the headers in this wheel.
-            own.append(f"{nvidia.RUNTIME.wheel(major)}=={spec.cuda.version}.*")
-            unwanted.remove(nvidia.RUNTIME.wheel(major))
-        excludes += tuple(sorted(unwanted))
-    elif brought and brought.cuda:
-        own += cuda_projects(major)  # in the versions that the application pins
-        if lacking := [extra for extra, name in further.items() if name not in brought.wheels]:
-            own.append(f"cuda-toolkit[{','.join(lacking)}]=={spec.cuda.version}.*")
-    else:
-        release = spec.cuda.release or spec.cuda.version
-        parts = {each.extra: each.wheel(major) for each in nvidia.core_components(major)} | further
-        pinned = dict(brought.pins if brought else ())  # these keep the application's versions
-        extras = ",".join(extra for extra, name in parts.items() if name not in pinned)
-        own.append(f"cuda-toolkit[{extras}]=={release}.*")
-        if major >= 12:  # some releases of cuda-toolkit let this one float to a later minor
-            own.append(f"{nvidia.JIT_LINK.wheel(major)}=={spec.cuda.version}.*")
-    if not spec.cudnn.folder:
-        own.append(f"{nvidia.cudnn_wheel(major)}=={spec.cudnn.version}")
+    own += nvidia.requirements
     own += [f"{name}=={number}" for name, number in by_hand.items()]
     constraints = tuple(defect.constraint for defect in defects(build) if defect.constraint)
+    excludes = (*query.excludes, *nvidia.excluded)
     return replace(
-        question,
-        requirements=(*question.requirements, *own),
-        constraints=question.constraints + constraints,
+        query,
+        requirements=(*query.requirements, *own),
+        constraints=query.constraints + constraints,
         require_hashes=False,  # the application does not list what the stack adds
         excludes=tuple(name for name in excludes if name != "onnxruntime-gpu"),
     )
 
 
 def lock_stack(
-    spec: Spec, question: Question, application: Application, by_hand: Iterable[str]
+    spec: Spec, query: Question, application: Application, by_hand: Iterable[str]
 ) -> Lock:
-    packages = pin(question)
-    _check_ort(packages, spec, question, application)
-    return Lock(packages, installer(question), tuple(by_hand))
+    """Resolve a stack's query, check ONNX Runtime's wheel, and return all the pinned files."""
+    packages = pin(query)
+    _check_ort(packages, spec, query, application)
+    return Lock(packages, installer(query), tuple(by_hand))
 
 
-def installer(question: Question) -> Artifact:
+def installer(query: Question) -> Artifact:
+    """Return the wheel of uv that a host installs with, in the controller's version if it can."""
     ours = Version(version("uv"))
     requirement = f"uv~={ours.major}.{ours.minor}.0"
-    kind = replace(question.kind, python=Version("3.12"))  # it is a program; any Python unpacks it
-    return pin(Question(kind, question.index, (requirement,), preferred=(("uv", str(ours)),)))[0]
+    kind = replace(query.kind, python=Version("3.12"))  # it is a program; any Python unpacks it
+    preferred = (("uv", str(ours)),)
+    return pin(Question(kind, query.index, (requirement,), preferred=preferred))[0]
 
 
 def _check_ort(
-    packages: tuple[Artifact, ...], spec: Spec, question: Question, application: Application
+    packages: tuple[Artifact, ...], spec: Spec, query: Question, application: Application
 ) -> None:
     """Refuse a wheel of ONNX Runtime that is not the one measured, or not the one asked for."""
     wheel = next(package for package in packages if package.name == "onnxruntime-gpu")
@@ -126,14 +114,13 @@ def _check_ort(
     listed = listed_for_ort(application, spec.wheel)
     check_ort_hash(application, spec.wheel)
     if needs_content(listed, wheel.sha256):
-        check_file(fetch(address(wheel, question), wheel.sha256, wheel.filename), listed)
+        check_file(fetch(address(wheel, query), wheel.sha256, wheel.filename), listed)
 
     if application.require_hashes and application.pins:
         needed = {canonicalize_name(Requirement(line).name) for line in spec.wheel.build.requires}
         needed -= {name for name, _ in application.hashes}
         # NVIDIA's wheels are the stack's own choice.
-        lacking = [
-            p.name for p in packages if p.name in needed and not p.name.startswith("nvidia-")
-        ]
-        if lacking:
-            raise unhashed(lacking)
+        names = [package.name for package in packages]
+        missing = [name for name in names if name in needed and not name.startswith("nvidia-")]
+        if missing:
+            raise unhashed(missing)

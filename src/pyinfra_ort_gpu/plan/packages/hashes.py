@@ -1,4 +1,4 @@
-"""Holds files to the hashes that `ort_requirements` lists for them."""
+"""Checks files against the hashes that `ort_requirements` lists for them."""
 
 import hashlib
 from collections.abc import Iterable
@@ -10,16 +10,21 @@ from ...support.local import sha256_file
 from ..choose.model import Application
 from ..project.model import bad
 
-Hashes = tuple[tuple[str, str], ...]  # as in `Application.hashes`
+Hashes = tuple[tuple[str, str], ...]  # pairs of a package's or file's name and a hash
 
 _ALGORITHMS = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512", "blake2b")
 
 
 def spelled(algorithm: str, digest: str) -> str:
-    """Return a hash as `Application.hashes` holds it, which for SHA-256 is the bare digest."""
-    algorithm, digest = algorithm.lower(), digest.lower()
+    """Normalize a hash to the form that `Hashes` holds, or refuse an unknown algorithm.
+
+    >>> spelled("sha256", "AB12"), spelled("MD5", "AB12")
+    ('ab12', 'md5:ab12')
+    """
+    algorithm = algorithm.lower()
+    digest = digest.lower()
     if algorithm not in _ALGORITHMS:
-        message = f"ort_requirements has a hash of the unknown kind {algorithm}."
+        message = f"ort_requirements has a hash with the unknown algorithm {algorithm}."
         raise bad(message, "Give the file's sha256.")
     return digest if algorithm == "sha256" else f"{algorithm}:{digest}"
 
@@ -30,7 +35,10 @@ def listed_for(hashes: Hashes, *keys: str) -> list[str]:
 
 
 def needs_content(listed: list[str], sha256: str) -> bool:
-    """Say whether a file's SHA-256 leaves it open whether the file has one of these hashes."""
+    """Say whether a file must be downloaded to check it against the listed hashes.
+
+    That is so if its SHA-256 is not listed, but a hash by another algorithm is.
+    """
     return sha256 not in listed and any(":" in digest for digest in listed)
 
 
@@ -42,7 +50,7 @@ def check_file(path: Path, listed: list[str]) -> None:
     for algorithm in {digest.partition(":")[0] for digest in listed if ":" in digest}:
         state = hashlib.new(algorithm)
         with path.open("rb") as stream:
-            while block := stream.read(1 << 20):
+            for block in iter(lambda: stream.read(1 << 20), b""):
                 state.update(block)
         found.add(spelled(algorithm, state.hexdigest()))
     if found.isdisjoint(listed):
@@ -58,7 +66,7 @@ def listed_for_ort(application: Application, wheel: Wheel) -> list[str]:
 
 
 def check_ort_hash(application: Application, wheel: Wheel) -> None:
-    """Refuse a wheel of ONNX Runtime that its SHA-256 rules out. This needs no network."""
+    """Refuse a wheel of ONNX Runtime whose SHA-256 is not listed. This needs no network."""
     listed = listed_for_ort(application, wheel)
     for file in wheel.build.files[:1] if listed else ():
         if file.sha256 and file.sha256 not in listed and not needs_content(listed, file.sha256):
@@ -66,12 +74,14 @@ def check_ort_hash(application: Application, wheel: Wheel) -> None:
 
 
 def mismatch(filename: str) -> FindingError:
+    """Return the error for a file that has none of its listed hashes."""
     message = f"{filename} has none of the hashes that ort_requirements lists."
     remedy = "Check where the file comes from. If it is the right one, add its hash."
     return FindingError(error("download-failed", message, remedy))
 
 
 def unhashed(names: Iterable[str]) -> FindingError:
+    """Return the error for packages that have no hash in spite of --require-hashes."""
     return bad(
         f"ort_requirements has --require-hashes, and no hash for {', '.join(names)}.",
         "Pin every dependency with its hash, as `uv pip compile --generate-hashes` does.",

@@ -35,8 +35,13 @@ class Indexes:
     no_index: bool = False
 
     def variables(self, scratch: Path) -> dict[str, str]:
-        """Return uv's variables for these indexes. Unlike arguments, no process list shows them."""
-        main, links = self.main, list(self.links)
+        """Return the environment variables that give uv these indexes.
+
+        Arguments would show their logins in the process list. A folder of wheels is turned into an
+        index in `scratch`.
+        """
+        main = self.main
+        links = list(self.links)
         if self.folder and self.no_index:
             links.append(self.folder.absolute().as_uri())
         elif self.folder:
@@ -50,12 +55,17 @@ class Indexes:
 
 
 def indexes_for(index_url: str | None, lines: Iterable[str] = (), config: str = "") -> Indexes:
-    """Put the application's indexes and `ort_index_url` in order, or refuse a pair of main ones.
+    """Put the application's indexes and `ort_index_url` in order, or refuse two main indexes.
 
     `lines` are in the format of a requirements file, and `config` is a pyproject.toml.
+
+    >>> indexes = indexes_for("https://mirror.example", ["--extra-index-url https://own.example"])
+    >>> indexes.first, indexes.main
+    (('https://own.example',), 'https://mirror.example')
     """
     lines = list(lines)
-    first, mains = [], []
+    first = []
+    mains = []
     in_config = False  # whether uv must read an index from `config`, since no variable can say it
     for entry in uv_settings(config).get("index", ()):
         name = entry.get("name", "")
@@ -93,7 +103,10 @@ def indexes_for(index_url: str | None, lines: Iterable[str] = (), config: str = 
 
 
 def with_links_first(config: str, lines: tuple[str, ...]) -> str:
-    """Make each --find-links an index too. Otherwise a higher version elsewhere would beat it."""
+    """Return the pyproject.toml `config` with each --find-links of `lines` added as an index.
+
+    Otherwise uv would prefer a higher version of the same name from any other index.
+    """
     links = _links(lines)
     if not links or "--no-index" in lines:
         return config
@@ -104,7 +117,10 @@ def with_links_first(config: str, lines: tuple[str, ...]) -> str:
 
 
 def check_searched(name: str, folder: Path, urls: Iterable[str]) -> None:
-    """Refuse a project from git whose own indexes are not among these, which were searched."""
+    """Refuse a project from git that names a private index which was not searched.
+
+    `folder` is the checkout of the package `name`, and `urls` are the indexes that were searched.
+    """
     if not (folder / "pyproject.toml").is_file():
         return
     project, lines = with_folders(Project(folder, ()), [(folder, ())])
@@ -118,13 +134,14 @@ def check_searched(name: str, folder: Path, urls: Iterable[str]) -> None:
             and redact(url).rstrip("/") not in searched
         ):
             raise bad(
-                f"{name} takes packages from {url}, which is not followed for a git URL.",
+                f"{name} takes packages from {url}, "
+                "but the indexes of a project in git are not searched.",
                 "Add that index to ort_requirements with --extra-index-url, or name a checkout.",
             )
 
 
 def without_indexes(lines: Iterable[str]) -> tuple[str, ...]:
-    """Drop the options that `indexes_for` has taken over."""
+    """Return the lines without their index options, which `indexes_for` handles."""
     return tuple(line for line in lines if not _INDEX_OPTION.fullmatch(line))
 
 
@@ -133,7 +150,7 @@ def _links(lines: Iterable[str]) -> list[str]:
 
 
 def _one_main(entries: list[dict[str, str]], index_url: str | None) -> str | None:
-    """Return the main index. Of two, either could be the private one, so neither can go first."""
+    """Return the main index. Two are refused, since either could be the private one."""
     urls = [*(entry["url"] for entry in entries), *filter(None, [index_url])]
     distinct = list(dict.fromkeys(redact(url).rstrip("/") for url in urls))
     if len(distinct) > 1:
@@ -154,9 +171,13 @@ def _one_main(entries: list[dict[str, str]], index_url: str | None) -> str | Non
 
 
 def _folder_as_index(folder: Path, scratch: Path) -> str:
-    """List a folder's files as an index. As --find-links, they would compete with every index."""
+    """Write index pages for a folder's files into `scratch`, and return that index's URL.
+
+    As --find-links, the files would compete with those of every other index.
+    """
     for file in sorted(folder.absolute().iterdir()):
-        if match := _FILE_NAME.fullmatch(file.name):
+        match = _FILE_NAME.fullmatch(file.name)
+        if match:
             page = scratch / canonicalize_name(match[1]) / "index.html"
             page.parent.mkdir(exist_ok=True)
             with page.open("a", encoding="utf-8") as stream:

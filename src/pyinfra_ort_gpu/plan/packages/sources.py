@@ -30,6 +30,7 @@ from .uv import run_program, run_uv
 
 
 def local_artifact(path: Path) -> Artifact:
+    """Describe a wheel or a source package on the controller: its name, version and hash."""
     if path.suffix == ".whl":
         name, version = map(str, parse_wheel_filename(path.name)[:2])
     else:
@@ -39,24 +40,30 @@ def local_artifact(path: Path) -> Artifact:
 
 @once
 def build_project(name: str, folder: Path, indexes: Indexes, config: str) -> Artifact:
+    """Build a project's folder into a wheel, or into a source package if it has compiled code."""
+    extra = _extra_build_requirements(name, config)
     with scratch_dir() as scratch:
-        if tools := _tools(name, config):
+        if extra:
             folder = shutil.copytree(folder, scratch / name, symlinks=True)
-            _declare(tools, folder)
+            _add_build_requirements(extra, folder)
         return build_sdist(_build(folder, "--sdist", indexes, config), indexes, config)
 
 
 @once
 def build_sdist(sdist: Path, indexes: Indexes, config: str) -> Artifact:
-    """Build a source package. `config` is the application's settings for uv."""
-    tools = _tools(_sdist_identity(sdist)[0], config)
-    # Building can take minutes, and every plan needs the result, so the cache notes which it was.
-    key = hashlib.sha256(repr((sha256_file(sdist), tools)).encode()).hexdigest()
-    note = cache_dir() / "built" / key
-    if note.is_file():
-        return local_artifact(note.resolve())
-    if tools:
-        sdist = _with_tools(sdist, tools)
+    """Build a source package into a wheel, and return that if it is pure Python.
+
+    Otherwise return the source package, for the host to build. `config` is the application's
+    settings for uv.
+    """
+    extra = _extra_build_requirements(_sdist_identity(sdist)[0], config)
+    # Building can take minutes, and every plan needs the result, so the cache keeps a link to it.
+    key = hashlib.sha256(repr((sha256_file(sdist), extra)).encode()).hexdigest()
+    link = cache_dir() / "built" / key
+    if link.is_file():
+        return local_artifact(link.resolve())
+    if extra:
+        sdist = _repacked_with(sdist, extra)
     try:
         wheel = _build(sdist, "--wheel", indexes, config)
     except FindingError as refusal:
@@ -66,42 +73,43 @@ def build_sdist(sdist: Path, indexes: Indexes, config: str) -> Artifact:
     result = wheel if wheel.name.endswith("-none-any.whl") else sdist
     if cache_dir() in result.parents:
         with suppress(OSError):
-            note.parent.mkdir(exist_ok=True)
-            note.unlink(missing_ok=True)
-            note.symlink_to(result)
+            link.parent.mkdir(exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(result)
     return local_artifact(result)
 
 
-def _tools(name: str, config: str) -> list[str]:
-    """List what a package needs for its build and does not declare, by the application's word."""
-    extra = uv_settings(config).get("extra-build-dependencies", {})
-    tools = (tool for key in extra if canonicalize_name(key) == name for tool in extra[key])
-    return [tool["requirement"] if isinstance(tool, dict) else tool for tool in tools]
+def _extra_build_requirements(name: str, config: str) -> list[str]:
+    """List the `extra-build-dependencies` that the application's settings give for a package."""
+    by_package = uv_settings(config).get("extra-build-dependencies", {})
+    keys = [key for key in by_package if canonicalize_name(key) == name]
+    entries = [entry for key in keys for entry in by_package[key]]
+    return [entry["requirement"] if isinstance(entry, dict) else entry for entry in entries]
 
 
-def _declare(tools: list[str], top: Path) -> None:
+def _add_build_requirements(extra: list[str], top: Path) -> None:
     path = top / "pyproject.toml"
     project = parse_toml(read_text(path)) if path.exists() else {}
     system = project.setdefault("build-system", {})
-    system["requires"] = [*system.get("requires", ["setuptools"]), *tools]
+    system["requires"] = [*system.get("requires", ["setuptools"]), *extra]
     path.unlink(missing_ok=True)  # it may be a link to the user's own file
     path.write_text(tomli_w.dumps(project), "utf-8")
 
 
-def _with_tools(sdist: Path, tools: list[str]) -> Path:
-    """Repack a source package so that it declares these build tools, here and on any host."""
+def _repacked_with(sdist: Path, extra: list[str]) -> Path:
+    """Repack a source package so that it declares these further build requirements."""
     with scratch_dir() as scratch:
         if zipfile.is_zipfile(sdist):
             shutil.unpack_archive(sdist, scratch / "tree", "zip")
         else:
             shutil.unpack_archive(sdist, scratch / "tree", filter="data")
         top = next((scratch / "tree").glob("*/PKG-INFO")).parent
-        _declare(tools, top)
+        _add_build_requirements(extra, top)
         return fetch(shutil.make_archive(str(scratch / top.name), "gztar", top.parent), None)
 
 
 def check_out(vcs: dict[str, Any], requirements: tuple[str, ...]) -> Path:
-    """Check out a commit that uv chose, with the credentials that the requirement holds."""
+    """Check out a commit that uv chose, with the requirement's login, and return its folder."""
     url = vcs["url"]
     for word in " ".join(requirements).split():
         address = word.partition("git+")[2]
@@ -116,7 +124,7 @@ def _check_out(url: str, commit: str) -> Path:
     target = cache_dir() / "checkouts" / commit
     if not target.exists():
         failure = error("download-failed", f"Could not clone {redact(url)}.", "Check the address.")
-        # By configuration, which keeps the address out of git's arguments.
+        # The URL may hold a login, so it goes into git's environment and not into its arguments.
         hidden = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": f"url.{url}.insteadOf"}
         hidden["GIT_CONFIG_VALUE_0"] = "source:"
         with scratch_dir() as scratch:
@@ -132,10 +140,11 @@ def _check_out(url: str, commit: str) -> Path:
 
 
 def _build(source: Path, kind: str, indexes: Indexes, config: str) -> Path:
-    failure = error("unresolvable", f"{source} does not build.", "Mend the project.")
+    """Run `uv build` with `kind`, --sdist or --wheel, and return the result in the cache."""
+    failure = error("unresolvable", f"{source} does not build.", "Fix the project's build.")
     with scratch_dir() as scratch:
-        limits = uv_settings(config).get("build-constraint-dependencies", ())
-        (scratch / ".limits").write_text("\n".join(limits), "utf-8")
+        constraints = uv_settings(config).get("build-constraint-dependencies", ())
+        (scratch / ".constraints").write_text("\n".join(constraints), "utf-8")
         arguments = [
             "build",
             kind,
@@ -144,13 +153,15 @@ def _build(source: Path, kind: str, indexes: Indexes, config: str) -> Path:
             str(scratch),
             "--python",
             sys.executable,
-            *(["--build-constraints", ".limits"] if limits else []),
+            *(["--build-constraints", ".constraints"] if constraints else []),
         ]
         run_uv(arguments, failure, scratch, indexes)
         return fetch(next(path for path in scratch.iterdir() if path.name[0] != "."), None)
 
 
 def _sdist_identity(path: Path) -> tuple[str, str]:
+    """Return a source package's name and version, from its PKG-INFO."""
+
     def top(name: str) -> bool:
         return name.count("/") == 1 and name.endswith("/PKG-INFO")
 
@@ -163,6 +174,6 @@ def _sdist_identity(path: Path) -> tuple[str, str]:
             data = b"".join(stream.read() for stream in streams if stream)
     metadata = BytesHeaderParser().parsebytes(data)
     if not metadata["Name"]:
-        message = f"{path.name} is no source package: it has no PKG-INFO."
+        message = f"{path.name} is not a source package: it has no PKG-INFO."
         raise FindingError(error("unresolvable", message, "Give its folder, or a git URL."))
     return canonicalize_name(metadata["Name"]), metadata["Version"]

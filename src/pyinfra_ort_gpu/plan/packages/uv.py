@@ -1,23 +1,19 @@
-"""Runs the controller's uv."""
+"""Runs uv and git on the controller, and turns their failures into findings."""
 
 import os
 import re
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from ...catalog.index import uv_indexes
+from ...catalog.logins import own_logins as own_logins
+from ...catalog.logins import with_any_login as with_any_login
 from ...explain.failures import explain_failure
 from ...model.findings import Finding, FindingError, error
-from ...support.downloads import with_login
 from ...support.local import scratch_dir
-from ...support.once import once
-from ...support.secrets import learn
-from ..project.model import uv_settings
 from .indexes import Indexes
 
 TIME_LIMIT = 1800  # seconds; a source package may have to be built to learn what it needs
@@ -26,6 +22,7 @@ TIME_LIMIT = 1800  # seconds; a source package may have to be built to learn wha
 def run_program(
     command: Sequence[str], failure: Finding, cwd: Path, environment: Mapping[str, str] = {}
 ) -> None:
+    """Run a program. If it fails, raise `failure`, or a better finding if its output gives one."""
     try:
         result = subprocess.run(
             command,
@@ -37,10 +34,10 @@ def run_program(
             timeout=TIME_LIMIT,
         )
     except subprocess.TimeoutExpired:
-        message = f"{Path(command[0]).name} did not end within {TIME_LIMIT} s on the controller."
+        message = f"{Path(command[0]).name} did not finish within {TIME_LIMIT} s on the controller."
         raise FindingError(error("timeout", message, "Check the network, and run again.")) from None
-    except OSError as fault:
-        raise FindingError(*explain_failure(failure, str(fault))) from None
+    except OSError as problem:
+        raise FindingError(*explain_failure(failure, str(problem))) from None
     if result.returncode:
         output = result.stdout.decode("utf-8", "replace")
         failure = _build_failure(output) or failure
@@ -59,7 +56,8 @@ def _build_failure(output: str) -> Finding | None:
     name = canonicalize_name(failed[1])
     message = f"{name} comes as a source package, and it does not build."
     remedy = f"Pin a release of {name} that has a wheel, or name a wheel of it in ort_requirements."
-    if not (hint := re.search(r'extra-build-dependencies]\s*\S+ = \["(\S+)"]', output)):
+    hint = re.search(r'extra-build-dependencies]\s*\S+ = \["(\S+)"]', output)
+    if not hint:
         return error("unresolvable", message, remedy)
     # No package has the name of this module, and setuptools has since dropped it.
     tool = "setuptools<81" if hint[1] == "pkg_resources" else hint[1]
@@ -74,6 +72,7 @@ def _build_failure(output: str) -> Finding | None:
 def run_uv(
     arguments: Sequence[str], failure: Finding, cwd: Path, indexes: Indexes | None = None
 ) -> None:
+    """Run uv with these indexes. A failure is reported as by `run_program`."""
     environment = {"UV_NO_WRAP": "1"}  # or a long path would split a message that we read
     if indexes and indexes.no_index:
         arguments = [*arguments, "--no-index"]
@@ -83,27 +82,3 @@ def run_uv(
             if name in environment and os.environ.get(name):  # the user's own come after ours
                 environment[name] += separator + os.environ[name]
         run_program([find_uv_bin(), *arguments], failure, cwd, environment)
-
-
-@once
-def own_logins(config: str = "") -> tuple[str, ...]:
-    """Return the indexes for which uv's own settings hold a login, each with it in its URL.
-
-    uv leaves logins out of its results. `config` is a project's settings, whose indexes may have
-    theirs in variables.
-    """
-    urls = [url for url in uv_indexes() if url.startswith("http") and "@" in url]
-    for index in uv_settings(config).get("index", ()):
-        name = re.sub(r"\W", "_", index.get("name", "")).upper()
-        parts = [os.environ.get(f"UV_INDEX_{name}_{part}", "") for part in ("USERNAME", "PASSWORD")]
-        if any(parts) and "@" not in index["url"]:
-            login = ":".join(quote(part, safe="") for part in parts)
-            urls.append(index["url"].replace("://", f"://{login}@", 1))
-    learn(urls)
-    return tuple(urls)
-
-
-def with_any_login(url: str, known: Iterable[str], config: str = "") -> str:
-    """Add the login that one of the `known` URLs holds for this server, or else that uv has."""
-    given = with_login(url, known)
-    return with_login(url, own_logins(config)) if given == url and url.startswith("http") else given
