@@ -1,13 +1,15 @@
-"""Tells from its shape alone whether a line of a log reports an error."""
+"""Finds the lines of a log that look like errors, for the errors that no rule knows."""
 
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
 
-# Log levels. The scanner replaces one that starts a line by a space if it is bad, or else a tab.
-BAD = b"ERROR|FATAL|CRITICAL|E"
-MILD = b"DEBUG|INFO|WARNING|WARN"
-_MILD_SIGN = re.compile(rb"^\t|\b(?:%b)\b|[Ww]arning: |level=[wi]|\[[WIV][:\]]" % MILD, re.M)
+# The scanner replaces a level at the start of a line: an error level by a space, a lower by a tab.
+ERROR_LEVELS = b"ERROR|FATAL|CRITICAL|E"
+LOWER_LEVELS = b"DEBUG|INFO|WARNING|WARN"
+_MILD_SIGN = re.compile(
+    rb"^\t|\b(?:%b)\b|[Ww]arning: |level=[wi]|\[[WIV][:\]]" % LOWER_LEVELS, re.M
+)
 _ERROR_SIGN = re.compile(rb"^ |error|exception", re.M | re.I)
 _LINE = 800
 _GIVES_UP = rb"(?:Failed to|Unable to|Could not|Cannot) "
@@ -16,7 +18,8 @@ _LAST_LINE = rb"(?=.{0,800}\s*\Z)"
 _SUBJECTS = (b"cu(?:da|dnn|blas|init)", b"gpu", b"nv(?:idia|ml)", b"onnx ?runtime")
 _TROUBLES = (b"fail", b"error", b"un(?:able|avail|support)", b"miss", b"n(?:ot?|'t) ")
 
-# A hint is a line of any level that speaks of the GPU's software and of trouble.
+# How surely a line reports an error, from least to most. A HINT is a line of any level that names
+# the GPU's software together with a word such as "failed".
 HINT, DOUBTFUL, LOGGED, FATAL = range(4)
 # Each pattern starts with fixed text, which makes them far quicker than one joined pattern.
 _SHAPES = {
@@ -59,30 +62,50 @@ _SHAPES = {
 _PATTERNS = {weight: list(map(re.compile, shapes)) for weight, shapes in _SHAPES.items()}
 
 
-def is_aside(before: bytes) -> bool:
-    """Say whether this text ends in a message that is logged below the level of errors."""
-    return bool(_MILD_SIGN.search(_ERROR_SIGN.split(before[-_LINE // 3 :])[-1]))
+def is_below_error_level(before: bytes) -> bool:
+    """Return whether the last message in this text was logged as a warning, or at a lower level.
 
-
-def complaints(window: bytes, share: range, known: list[int]) -> Iterator[tuple[int, slice]]:
-    """Yield the weight and the place of each line that complains in this share of a window.
-
-    The gravest come first, and of those the last. A line that holds one of the offsets in `known`
-    has its explanation, and is passed over.
+    >>> is_below_error_level(b"WARNING libcudnn.so.9 is missing")
+    True
+    >>> is_below_error_level(b"INFO starting\\nOSError: libcudnn.so.9 is missing")
+    False
     """
-    taken = set()
+    end_of_text = before[-_LINE // 3 :]
+    after_last_error = _ERROR_SIGN.split(end_of_text)[-1]
+    return bool(_MILD_SIGN.search(after_last_error))
+
+
+def find_suspect_lines(
+    window: bytes, starts: range, known: list[int]
+) -> Iterator[tuple[int, slice]]:
+    """Yield the weight (HINT to FATAL) and the position of each line that looks like an error.
+
+    Only matches that begin at an offset in `starts` count. `known` holds the sorted offsets at
+    which a rule matched, and lines that contain one are skipped. The heaviest lines come first,
+    and among those the latest.
+    """
+    yielded = set()
     for weight, patterns in _PATTERNS.items():
         text = window.lower() if weight == HINT else window
-        ends = (m.end() for each in patterns for m in each.finditer(text) if m.start() in share)
+        matches = (match for pattern in patterns for match in pattern.finditer(text))
+        ends = [match.end() for match in matches if match.start() in starts]
         for end in sorted(ends, reverse=True):
-            near = max(end - _LINE, 0)
-            start = max(window.rfind(b"\n", near, end - 1) + 1, near)
-            line, *rest = window[start : end + _LINE].split(b"\n", 2)
-            # Such a line announces an error, and the next one says which.
-            announces = line.rstrip().endswith(b":") or b"terminate called" in line
-            stop = start + len(b"\n".join([line, *rest[:announces]]))
-            explained = bisect_left(known, start) < bisect_left(known, stop + 1)
-            if explained or start in taken or (weight and _MILD_SIGN.search(window[start:end])):
+            line = _line_at(window, end)
+            is_explained = bisect_left(known, line.start) < bisect_left(known, line.stop + 1)
+            if is_explained or line.start in yielded:
                 continue
-            taken.add(start)
-            yield weight, slice(start, stop)
+            if weight != HINT and _MILD_SIGN.search(window[line.start : end]):
+                continue
+            yielded.add(line.start)
+            yield weight, line
+
+
+def _line_at(window: bytes, offset: int) -> slice:
+    """Locate the line around `offset`. One that only announces an error includes the next line."""
+    earliest = max(offset - _LINE, 0)
+    start = max(window.rfind(b"\n", earliest, offset - 1) + 1, earliest)
+    line, *following = window[start : offset + _LINE].split(b"\n", 2)
+    announces_error = line.rstrip().endswith(b":") or b"terminate called" in line
+    if announces_error and following:
+        line += b"\n" + following[0]
+    return slice(start, start + len(line))

@@ -1,4 +1,4 @@
-"""Decides which of the rules that a log meets become its findings."""
+"""Turns the rules that match a log into findings, and drops those that are only side effects."""
 
 import re
 from collections import ChainMap
@@ -10,42 +10,48 @@ from ..model.findings import Finding, Severity, causes_first, has_error
 from ..support.text import redact
 from .complaints import DOUBTFUL, FATAL, HINT, LOGGED
 from .model import Rule
-from .place import CLUE_PHRASES, Place, speaker
-from .rules.groups import GPU_IN_USE, KERNEL_FAULTS, ON_CUDA
+from .place import CLUE_PHRASES, Place, component_at
+from .rules.groups import GPU_IN_USE, KERNEL_ERRORS, ON_CUDA
 from .rules.lookups import LOOKUPS
 from .rules.tables import RULES
-from .scan import Complaint, Position, Reading, Scanner
+from .scan import Position, Scanner, ScanResult, SuspectLine
 from .wording import worded
 
-_UNKNOWN = "Run {DOCTOR}. If the installation is sound, look to the program and its input."
+_UNKNOWN = "Run {DOCTOR}. If it finds no problem, the cause is in the program or its input."
 
 
 @dataclass(frozen=True)
-class _Met:
-    """A rule that applies to the log. It is `overcome` if the program went on in spite of it."""
+class _RuleMatch:
+    """A rule that matches the log. `recovered` is true if the program continued after the error."""
 
     rule: Rule
     values: Mapping[str, str]
-    overcome: bool
+    recovered: bool
 
 
 @cache
 def _scanner() -> Scanner:
     masks = [phrase for rule in RULES if rule.masks for phrase in rule.phrases]
-    lists = [each for r in RULES for each in (r.phrases, r.unless, r.until, r.spared_by)]
-    phrases = [p for each in (*lists, ON_CUDA, *(one.phrases for one in LOOKUPS)) for p in each]
-    return Scanner(masks, phrases, CLUE_PHRASES, speaker)
+    phrases: list[str] = []
+    for rule in RULES:
+        phrases += [*rule.phrases, *rule.unless, *rule.until, *rule.spared_by]
+    phrases += ON_CUDA
+    for lookup in LOOKUPS:
+        phrases += lookup.phrases
+    return Scanner(masks, phrases, CLUE_PHRASES, component_at)
 
 
-def read(pieces: Iterable[str]) -> Reading:
+def scan_log(pieces: Iterable[str]) -> ScanResult:
+    """Search a log, given as consecutive pieces of text, for the phrases of every rule."""
     return _scanner().scan(pieces)
 
 
-def conclude(reading: Reading, place: Place) -> tuple[Finding, ...]:
-    met = list(_met(reading))
-    left = [each for each in met if not any(_explains(cause, each) for cause in met)]
-    findings = causes_first(_finding(each, place) for each in left)
-    # Faults that one command mends, such as five libraries of one CUDA, make one finding.
+def conclude(scan: ScanResult, place: Place) -> tuple[Finding, ...]:
+    """Return the findings of the rules that match a scanned log, the root cause first."""
+    matches = list(_matching_rules(scan))
+    causes = [each for each in matches if not any(_explains(other, each) for other in matches)]
+    findings = causes_first(_finding(each, place) for each in causes)
+    # Errors that one command fixes, such as five missing libraries of one CUDA, make one finding.
     joined: dict[tuple[str, ...], Finding] = {}
     for finding in findings:
         key = (finding.code, finding.severity, finding.remedy)
@@ -58,78 +64,110 @@ def conclude(reading: Reading, place: Place) -> tuple[Finding, ...]:
 
 
 def with_unknown(
-    findings: tuple[Finding, ...], reading: Reading, place: Place
+    findings: tuple[Finding, ...], scan: ScanResult, place: Place
 ) -> tuple[Finding, ...]:
-    """Where no phrase names a cause, add a guess, or else quote the worst unexplained error."""
-    if not reading.complaints or has_error([f for f in findings if f.code != "cpu-fallback"]):
+    """Add to `findings` if they name no cause although some line of the log looks like an error.
+
+    The addition is a guess from the words of such a line, or else `unknown-error`, which quotes it.
+    """
+    names_a_cause = has_error([each for each in findings if each.code != "cpu-fallback"])
+    if names_a_cause or not scan.suspect_lines:
         return findings
-    worst, on_gpu = reading.complaints[0], reading.last(ON_CUDA)
-
-    def severity(line: Complaint) -> Severity:
-        overcome = on_gpu and (on_gpu > line.position or line.weight < FATAL)
-        return "warning" if overcome or line.weight < LOGGED else "error"
-
-    guesses = [
-        (rule, line)
-        for line in reading.complaints
-        for rule in RULES
-        if rule.about and all(re.search(part, line.text, re.I) for part in rule.about)
-        if line.weight > HINT or (len(rule.about) > 1 and not on_gpu)
-    ]
-    if guesses:
-        rule, line = max(guesses, key=lambda g: (severity(g[1]) == "error", len(g[0].about)))
-        guess = _finding(_Met(rule, line.values, overcome=False), place)
-        message = f"{guess.message} That is a guess from this line:\n{_quoted(line)}"
-        findings += (replace(guess, message=message, severity=severity(line)),)
-        if severity(line) == "error":
+    guess = _guess(scan, place)
+    if guess:
+        findings += (guess,)
+        if guess.severity == "error":
             return causes_first(findings)
-    warned = any(finding.severity != "info" for finding in findings)
-    if worst.weight > HINT and (severity(worst) == "error" or not warned):
+    worst = scan.suspect_lines[0]
+    severity = _severity(worst, scan)
+    has_warning = any(finding.severity != "info" for finding in findings)
+    if worst.weight > HINT and (severity == "error" or not has_warning):
         what = "what may be an error, and" if worst.weight == DOUBTFUL else "an error that"
         message = f"The log holds {what} is not recognised:\n{_quoted(worst)}"
         remedy = worded(_UNKNOWN, {}, place)
-        findings += (Finding("unknown-error", severity(worst), message, remedy),)
+        findings += (Finding("unknown-error", severity, message, remedy),)
     return causes_first(findings)
 
 
-def _quoted(line: Complaint) -> str:
+def _guess(scan: ScanResult, place: Place) -> Finding | None:
+    """Return the finding of the rule whose `about` patterns best match a suspect line, if any."""
+    used_gpu = scan.last(ON_CUDA)
+    guesses = [
+        (rule, line)
+        for line in scan.suspect_lines
+        for rule in RULES
+        if rule.about and all(re.search(part, line.text, re.I) for part in rule.about)
+        if line.weight > HINT or (len(rule.about) > 1 and not used_gpu)
+    ]
+    if not guesses:
+        return None
+
+    def strength(guess: tuple[Rule, SuspectLine]) -> tuple[bool, int]:
+        rule, line = guess
+        return _severity(line, scan) == "error", len(rule.about)
+
+    rule, line = max(guesses, key=strength)
+    finding = _finding(_RuleMatch(rule, line.values, recovered=False), place)
+    message = f"{finding.message} That is a guess from this line:\n{_quoted(line)}"
+    return replace(finding, message=message, severity=_severity(line, scan))
+
+
+def _severity(line: SuspectLine, scan: ScanResult) -> Severity:
+    """Rate a suspect line. It is only a warning if it is doubtful, or the program survived it."""
+    used_gpu = scan.last(ON_CUDA)
+    recovered = used_gpu and (used_gpu > line.position or line.weight < FATAL)
+    return "warning" if recovered or line.weight < LOGGED else "error"
+
+
+def _quoted(line: SuspectLine) -> str:
     return redact(line.text)[:400]
 
 
-def _met(reading: Reading) -> Iterator[_Met]:
-    seen, on_gpu = reading.seen, reading.last(GPU_IN_USE)
-
-    def met(rule: Rule | None, values: Mapping[str, str], last: Position) -> Iterator[_Met]:
-        if not rule or reading.last(rule.unless) or (reading.last(rule.until) or (0, 0)) >= last:
-            return
+def _matching_rules(scan: ScanResult) -> Iterator[_RuleMatch]:
+    """Yield each rule whose phrases are in the log, unless other phrases there rule it out."""
+    used_gpu = scan.last(GPU_IN_USE)
+    for rule, values, position in _candidates(scan):
+        retried = scan.last(rule.until)
+        if scan.last(rule.unless) or (retried and retried >= position):
+            continue
         # A session that opens on the GPU does not show that its kernels run.
-        later = on_gpu is not None and on_gpu > last and rule.code not in KERNEL_FAULTS
-        aside = rule.optional and "stressed" not in values
-        yield _Met(rule, values, later or aside or bool(reading.last(rule.spared_by)))
+        worked_later = bool(used_gpu and used_gpu > position) and rule.code not in KERNEL_ERRORS
+        only_warned = rule.optional and "logged_as_error" not in values
+        did_without = bool(scan.last(rule.spared_by))
+        yield _RuleMatch(rule, values, recovered=worked_later or only_warned or did_without)
 
+
+def _candidates(scan: ScanResult) -> Iterator[tuple[Rule, Mapping[str, str], Position]]:
+    """Yield each rule with a phrase in the log, its slots' values, and where it last matched."""
     for rule in RULES:
-        if last := reading.last(rule.phrases):
-            firsts = (seen[phrase].values[0] for phrase in rule.phrases if phrase in seen)
-            yield from met(rule, ChainMap(*firsts), last)
+        position = scan.last(rule.phrases)
+        if position:
+            found = [scan.seen[phrase] for phrase in rule.phrases if phrase in scan.seen]
+            yield rule, ChainMap(*(matches.values[0] for matches in found)), position
     for lookup in LOOKUPS:
-        for sighting in (seen[phrase] for phrase in lookup.phrases if phrase in seen):
-            for values in map(dict, sighting.values):
-                yield from met(lookup.choose(values), values, sighting.last)
+        found = [scan.seen[phrase] for phrase in lookup.phrases if phrase in scan.seen]
+        for matches in found:
+            for values in map(dict, matches.values):  # copied, since `choose` adds to them
+                chosen = lookup.choose(values)
+                if chosen:
+                    yield chosen, values, matches.last
 
 
-def _explains(cause: _Met, effect: _Met) -> bool:
+def _explains(cause: _RuleMatch, effect: _RuleMatch) -> bool:
+    """Return whether `effect` is only a consequence of `cause`, and so need not be reported."""
     rule = cause.rule
     if rule == effect.rule or rule.severity != "error" or rule.summary:
         return False
-    if cause.overcome and not effect.overcome:
+    if cause.recovered and not effect.recovered:
         return False
     return rule.code in effect.rule.effect_of and (effect.rule.summary or not rule.weak)
 
 
-def _finding(met: _Met, place: Place) -> Finding:
-    rule = met.rule
-    message, remedy = (redact(worded(t, met.values, place)) for t in (rule.message, rule.remedy))
-    if met.overcome and rule.severity == "error":
-        message += " The program went on in spite of it."
+def _finding(match: _RuleMatch, place: Place) -> Finding:
+    rule = match.rule
+    message = redact(worded(rule.message, match.values, place))
+    remedy = redact(worded(rule.remedy, match.values, place))
+    if match.recovered and rule.severity == "error":
+        message += " The program continued after this error."
         return Finding(rule.code, "warning", message, remedy, rule.kind)
     return Finding(rule.code, rule.severity, message, remedy, rule.kind)

@@ -1,4 +1,4 @@
-"""A failed program's output, as findings."""
+"""Turns the output of a command that failed during a deploy into findings."""
 
 import re
 from dataclasses import replace
@@ -11,9 +11,9 @@ _FRAMES = re.compile(r"^( *)Traceback \(most recent call last\):\n(?:\1 .*\n)*",
 
 
 def explain_failure(fallback: Finding, output: str, trust: tuple[str, ...] = ()) -> list[Finding]:
-    """Name the cause, or else `fallback`, and attach the end of the output as evidence.
+    """Return the errors that are recognised in `output`, or `fallback` if there are none.
 
-    With `trust`, only causes of those codes are believed.
+    The first finding quotes the end of the output. `trust` limits the errors to those codes.
     """
     causes = [
         finding
@@ -31,10 +31,12 @@ def evidence(output: str) -> str:
     """Return the end of a program's output, as further lines for a finding's message."""
     lines = [line.rstrip() for line in shown(output).splitlines() if line.strip()]
     # uv names what failed, prints the tool's output, and ends with hints. Only the middle is cut.
-    end = len(lines)
-    said = max((n for n, line in enumerate(lines) if line.startswith("error: ")), default=end)
-    hints = next((n for n in range(said, end) if lines[n].startswith("hint: ")), end)
-    start = max(hints - 12, 0)
-    lead = [lines[said]] if said < start else []
-    kept = [*(line[:400] for line in [*lead, *lines[start:hints]]), *lines[hints:][:24]]
-    return "".join(f"\n{line[:2000]}" for line in kept)
+    error_lines = [number for number, line in enumerate(lines) if line.startswith("error: ")]
+    last_error = max(error_lines, default=len(lines))
+    hint_lines = (n for n in range(last_error, len(lines)) if lines[n].startswith("hint: "))
+    first_hint = next(hint_lines, len(lines))
+    start = max(first_hint - 12, 0)
+    heading = [lines[last_error]] if last_error < start else []
+    body = [line[:400] for line in heading + lines[start:first_hint]]
+    hints = [line[:2000] for line in lines[first_hint:][:24]]
+    return "".join(f"\n{line}" for line in body + hints)

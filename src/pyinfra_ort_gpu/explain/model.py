@@ -1,11 +1,12 @@
-"""What a rule is."""
+"""The types of the rules in rules/*.toml and rules/lookups.py."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from ..model.findings import Kind, Severity
 
-# A text, or a table of them by tag. The first whose tag applies is used, and else `any`.
+# A text, or several keyed by a tag of rules/clues.toml. The first whose tag fits the log is used,
+# and the tag "any" fits every log.
 Text = str | Mapping[str, str]
 
 
@@ -15,8 +16,8 @@ class Rule:
 
     code: str
     phrases: tuple[str, ...] = ()
-    # Patterns for the parts of a message, in any order. They are tried only on lines that report
-    # trouble in words that no phrase knows. All must match, and the rule with the most wins.
+    # Regular expressions for guessing this rule from an error line that matches no phrase. All of
+    # them must match the line, in any order. Of several such rules, the one with the most wins.
     about: tuple[str, ...] = ()
     message: Text
     remedy: Text
@@ -27,27 +28,27 @@ class Rule:
     numbers: tuple[int, ...] = ()
     xids: tuple[int, ...] = ()
     libraries: str = ""
-    # Its phrases hold another rule's words in a different sense, so no other rule reads them.
+    # True hides the matched text from other rules, whose phrases it contains in a different sense.
     masks: bool = False
-    # Programs try this and do without, so a line logged below the level of errors only warns.
+    # True if programs can do without what failed. It is then an error only if logged as one.
     optional: bool = False
     # Phrases that show that the rule does not apply to this log.
     unless: tuple[str, ...] = ()
-    # The same, where they come after its last sighting: a retry that worked.
+    # Phrases that cancel the rule if they come after its last match, as a successful retry does.
     until: tuple[str, ...] = ()
     # Phrases that show that the program did without what failed, which makes this a warning.
     spared_by: tuple[str, ...] = ()
     # Codes of failures that also produce this one's text. Where one is found, this is dropped.
     effect_of: tuple[str, ...] = ()
-    # Text that names no cause, or one that may be beside the point, never drops another rule.
+    # True if the text names no sure cause. Such a rule drops only rules marked `summary`.
     weak: bool = False
-    # A line that only reports that something failed is dropped even by a weak rule.
+    # True if the text only says that something failed. Such a rule never drops another.
     summary: bool = False
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """Phrases whose meaning lies in a slot's value: an error number, a library's name.
+    """Phrases whose rule depends on a slot's value, such as an error number or a library's name.
 
     `choose` returns the rule for the slots' values, and may add values for its wording.
     """

@@ -63,7 +63,7 @@ _CHOICE = re.compile(r"\(([^()|]*\|[^()]*)\)")
 
 
 def spellings(text: str) -> list[str]:
-    """Spell out a phrase's choices.
+    """Expand each "(this|that)" in a phrase, and return every resulting phrase.
 
     >>> spellings("(cannot|failed to) load (it)")
     ['cannot load (it)', 'failed to load (it)']
@@ -72,16 +72,23 @@ def spellings(text: str) -> list[str]:
 
 
 def squeeze(folded: bytes) -> bytes:
+    """Remove the spaces and newlines from text that was translated with `FOLD`."""
     return folded.translate(None, b" \n")
 
 
 class Phrase:
+    """One phrase without choices. Its `pattern` searches text that was translated with `FOLD`.
+
+    >>> Phrase("CUDA failure {number}").pattern.search(b"cuda\\nfailure 35: ")["number"]
+    b'35'
+    """
+
     def __init__(self, text: str) -> None:
         self.text = text
         parts = _TOKEN.split(text)
         self._literals = [squeeze(part.encode().translate(FOLD)) for part in parts[::2]]
         self._tokens = parts[1::2]
-        # What squeezed text must hold for the phrase to be in it, the most telling first.
+        # The fixed parts, which squeezed text must contain for a match. The rarest comes first.
         self.needles = sorted(filter(None, self._literals), key=len, reverse=True)
         ending = next((_ENDINGS[token] for token in self._tokens if token in _ENDINGS), None)
         if ending:  # many phrases share it, so one search rules them all out
@@ -101,7 +108,7 @@ class Phrase:
         return re.compile(source.encode())
 
 
-class Index:
+class PhraseIndex:
     """Picks the phrases that a text may hold, since a search for each would take minutes.
 
     Wherever a needle of 15 bytes or more lies, one of its first eight runs of eight bytes starts
@@ -123,7 +130,7 @@ class Index:
         self._words = frozenset(self._index)
 
     def candidates(self, squeezed: bytes) -> list[Phrase]:
-        """Return them in the order in which they were given."""
+        """Return the phrases whose fixed parts are all in this text, in their original order."""
         words = memoryview(squeezed)[: len(squeezed) // _WORD * _WORD].cast("Q")
         ranks = {rank for word in self._words.intersection(words) for rank in self._index[word]}
         ranks.update(*(each for needle, each in self._short.items() if needle in squeezed))
@@ -132,4 +139,5 @@ class Index:
 
 
 def _spaced(literal: bytes) -> str:
+    """Return a pattern for these characters with any white space between them."""
     return _SPACE.join(map(re.escape, literal.decode()))

@@ -1,4 +1,4 @@
-"""Where a log came from, and so where its remedies will be pasted."""
+"""Works out which installer, platform and Python a log came from, so that its remedies fit."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .phrases import FOLD, squeeze
 from .rules.tables import load, phrases_of
-from .scan import Reading
+from .scan import ScanResult
 
 _DATA = load("clues")
 COMPONENTS: dict[str, str] = {tag: row["name"] for tag, row in _DATA["component"].items()}
@@ -34,41 +34,58 @@ CLUE_PHRASES = [p for table in (*_TAGS.values(), _VALUES) for each in table.valu
 
 @dataclass(frozen=True)
 class Place:
-    """The tags that choose among a rule's wordings, and the values that fill them."""
+    """Where a log came from.
+
+    `tags`, such as "uv" or "jetson", choose among a rule's wordings. `values`, such as the path of
+    the log's Python, fill them in.
+    """
 
     tags: frozenset[str]
     values: dict[str, str]
 
 
-def speaker(before: bytes, after: bytes) -> str:
-    """Name the component that speaks at the place between these two texts.
+def component_at(before: bytes, after: bytes) -> str:
+    """Name the component that printed the message between these two texts, or return "".
 
-    That is the one whose mark comes last on this line, or else one that the line names. Failing
-    both, it is the last one marked before, which may be the package of a traceback's last frame.
+    That is the one whose mark (see rules/clues.toml) comes last on this line, or else one that the
+    line names. Failing both, it is the last one marked before, such as the package of a traceback's
+    last frame.
+
+    >>> component_at(b"no kernel image is available", b" to PyTorch")
+    'torch'
     """
     line = before.rpartition(b"\n")[2]
-    if not _marks(line) and (named := _NAME.search(line + after)):
-        return str(named.lastgroup)
+    if not _marks(line):
+        named = _NAME.search(line + after)
+        if named:
+            return str(named.lastgroup)
     marks = _marks(before)
-    return _MARKS.get(marks[-1][0], (marks[-1]["package"] or b"").decode()) if marks else ""
+    if not marks:
+        return ""
+    package = marks[-1]["package"] or b""
+    return _MARKS.get(marks[-1][0], package.decode())
 
 
 def _marks(text: bytes) -> list[re.Match[bytes]]:
     return list(_MARK.finditer(squeeze(text.translate(FOLD))))
 
 
-def place_of(reading: Reading, tool: str | None, look_here: bool = False) -> Place:
-    clues = reading.clues
+def place_of(scan: ScanResult, tool: str | None, inspect_this_machine: bool = False) -> Place:
+    """Work out where a scanned log came from. `tool` overrides the installer that it shows.
+
+    With `inspect_this_machine`, an environment on this machine may tell which installer made it.
+    """
     shown = {
-        group: next((tag for tag, phrases in table.items() if clues.keys() & phrases), "")
+        group: next((tag for tag, phrases in table.items() if scan.clues.keys() & phrases), "")
         for group, table in _TAGS.items()
     }
     found = {
-        name: next((clues[p] for p in phrases if p in clues), {})
+        name: next((scan.clues[phrase] for phrase in phrases if phrase in scan.clues), {})
         for name, phrases in _VALUES.items()
     }
     values = {f"log_{name}": each["version"] for name, each in found.items() if "version" in each}
-    tags, prefix = set(), found["python"].get("prefix", "")
+    tags = set()
+    prefix = found["python"].get("prefix", "")
     if prefix in ("/usr", "/usr/local") or prefix.endswith("/.local"):
         tags.add("unisolated")
         python = f"python{values['log_python']}"
@@ -76,21 +93,25 @@ def place_of(reading: Reading, tool: str | None, look_here: bool = False) -> Pla
     elif prefix:
         python = f"{prefix}/bin/python"
         values.update(python=python, interpreter=python, environment=f"-p {prefix} ")
-    elif folder := reading.windows_python:
-        scripts = "\\Scripts" if folder.lower().endswith("env") else ""
-        values.update(dict.fromkeys(("python", "interpreter"), f"{folder}{scripts}\\python.exe"))
-    if reading.on_windows:
+    elif scan.windows_python:
+        scripts = "\\Scripts" if scan.windows_python.lower().endswith("env") else ""
+        python = f"{scan.windows_python}{scripts}\\python.exe"
+        values.update(python=python, interpreter=python)
+    if scan.on_windows:
         shown["board"] = "windows"
-    if look_here and shown["tool"] in ("", "python", "conda"):
+    if inspect_this_machine and shown["tool"] in ("", "python", "conda"):
         tool = tool or _tool_here(prefix, shown["tool"])
     shown["tool"] = tool or shown["tool"]
     tags.update(shown.values())
-    tags.update([tag for tag, others in _DATA["also"].items() if tags & {*others}])
-    return Place(frozenset(tags), values)
+    implied = [tag for tag, others in _DATA["also"].items() if tags.intersection(others)]
+    return Place(frozenset({*tags, *implied}), values)
 
 
 def _tool_here(prefix: str, shown: str) -> str:
-    """Name the installer of the log's environment if that is here, or else of the active one."""
+    """Name the installer that made the environment at `prefix` on this machine.
+
+    Without a prefix, the active environment is used. If neither tells, `shown` is returned.
+    """
     folder = prefix or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     if not folder or (shown == "conda" and not prefix):
         return shown

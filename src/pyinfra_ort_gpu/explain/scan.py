@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from ..support.text import strip_escapes
-from .complaints import BAD, MILD, complaints, is_aside
-from .phrases import FOLD, Index, squeeze
+from .complaints import ERROR_LEVELS, LOWER_LEVELS, find_suspect_lines, is_below_error_level
+from .phrases import FOLD, PhraseIndex, squeeze
 
-_MOST_VALUES = 32
-_MOST_COMPLAINTS = 16
+_MAX_VALUES = 32
+_MAX_SUSPECT_LINES = 16
 _OVERLAP = 4096  # longer than a match
-_LOOKBEHIND = 800  # how far back a line may show which component is speaking
+_LOOKBEHIND = 800  # how far back a line may show which component printed it
 
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n")) + b"\x7f"
 _UNIT = rb"(?: [\w.-]+ (?:[\w.@/-]+\[\d+\]|kernel):)?"
@@ -26,7 +26,8 @@ _PREFIXES = (
     rb"[\w.-]{1,64} +\|(?= )",  # docker compose
     rb"std(?:out|err) [FP](?= )",  # Kubernetes
     # pyinfra and kubectl name a host in brackets. Other words in brackets are part of the message.
-    rb"\[(?!\w*(?:Provider|Error)|(?:TRT|%b|%b)\])[\w@./:-]{1,120}\](?= )" % (BAD, MILD),
+    rb"\[(?!\w*(?:Provider|Error)|(?:TRT|%b|%b)\])[\w@./:-]{1,120}\](?= )"
+    % (ERROR_LEVELS, LOWER_LEVELS),
     rb"\[\d\d/\d\d/\d{2,4}[ -]\d\d:\d\d:\d\d\]",  # rich, TensorRT
     rb"NVRM:(?= (?!Xid))",  # the driver wraps its own messages, and marks each line
 )
@@ -35,7 +36,7 @@ _PREFIX = re.compile(rb"\n" + _SOME)
 # A level is replaced by one blank, which hides no phrase: a space for an error, a tab for less.
 _LEVELS = {
     mark: re.compile(rb"\n\[?(?:%b)\]?(?= )%b" % (level, _SOME))
-    for mark, level in ((b"\n ", BAD), (b"\n\t", MILD))
+    for mark, level in ((b"\n ", ERROR_LEVELS), (b"\n\t", LOWER_LEVELS))
 }
 # How JSON logs and rsyslog spell the characters that matter here.
 _SPELLED = (("\\u001b", "\x1b"), ("#033[", "\x1b["), ("\\r\\n", "\n"), ("\\n", "\n"))
@@ -43,20 +44,20 @@ _SPELLED = (("\\u001b", "\x1b"), ("#033[", "\x1b["), ("\\r\\n", "\n"), ("\\n", "
 _DRIVE = re.compile(rb":\\(?<=\W[A-Za-z]:\\)\\?[^\Wtru]")
 _WINDOWS_PYTHON = re.compile(rb"(?<=[\s\"'])[A-Za-z]:\\[\w\\.-]{1,200}?(?=\\[Ll]ib\\site-packages)")
 
-Position = tuple[int, int]
+Position = tuple[int, int]  # the number of a window of the log, and an offset in it
 
 
 @dataclass
-class Sighting:
-    """The different values that a phrase's slots took, and where it last ended."""
+class PhraseMatches:
+    """The matches of one phrase: the distinct values of its slots, and where the last one ended."""
 
     values: list[dict[str, str]] = field(default_factory=list)
     last: Position = (0, 0)
 
 
 @dataclass(frozen=True, order=True)
-class Complaint:
-    """A line that reports trouble, and in which no rule's phrase was found."""
+class SuspectLine:
+    """A line that looks like an error, and that matches no rule's phrase."""
 
     weight: int
     position: Position
@@ -65,24 +66,25 @@ class Complaint:
 
 
 @dataclass
-class Reading:
-    """The phrases that a log holds, the first values of its clues, and its worst complaints."""
+class ScanResult:
+    """What was found in a log: rules' phrases, clues to its origin, and unexplained error lines."""
 
-    seen: dict[str, Sighting] = field(default_factory=dict)
+    seen: dict[str, PhraseMatches] = field(default_factory=dict)
     clues: dict[str, dict[str, str]] = field(default_factory=dict)
-    complaints: list[Complaint] = field(default_factory=list)  # the gravest first
+    suspect_lines: list[SuspectLine] = field(default_factory=list)  # the heaviest first
     on_windows: bool = False
     windows_python: str = ""  # the folder that holds its Lib
 
     def last(self, phrases: Iterable[str]) -> Position | None:
+        """Return where the last of these phrases ends in the log, or None if it has none."""
         return max((self.seen[p].last for p in phrases if p in self.seen), default=None)
 
 
 class Scanner:
-    """Reads a log for phrases. The text of one in `masks` is hidden from those after it.
+    """Searches logs for phrases. Text that matches one of `masks` is hidden from later phrases.
 
-    `clues` are sought only at the log's start and near its errors. `speaker` names the component
-    that is speaking, from the text up to some words and from the rest of their line.
+    `clues` are sought only at the log's start and near its errors. `component_at` names the
+    component that printed a match, from the text up to its end and from the rest of its line.
     """
 
     def __init__(
@@ -90,58 +92,78 @@ class Scanner:
         masks: Sequence[str],
         phrases: Sequence[str],
         clues: Sequence[str],
-        speaker: Callable[[bytes, bytes], str],
+        component_at: Callable[[bytes, bytes], str],
     ) -> None:
-        self._masks, self._speaker = {*masks}, speaker
-        self._phrases, self._clues = Index([*masks, *phrases]), Index(clues)
+        self._masks = set(masks)
+        self._phrases = PhraseIndex([*masks, *phrases])
+        self._clues = PhraseIndex(clues)
+        self._component_at = component_at
 
-    def scan(self, pieces: Iterable[str]) -> Reading:
-        reading = Reading()
+    def scan(self, pieces: Iterable[str]) -> ScanResult:
+        """Search a log, given as consecutive pieces of text, in bounded memory."""
+        result = ScanResult()
         for number, (window, start, stop) in enumerate(_windows(pieces)):
+            starts = range(start, stop)
             folded = bytearray(window.translate(FOLD))
             squeezed = squeeze(bytes(folded))
-            known: list[int] = []
+            known: list[int] = []  # the offsets at which phrases matched
             for phrase in self._phrases.candidates(squeezed):
                 for count, match in enumerate(phrase.pattern.finditer(folded)):
                     known += match.span()
                     if phrase.text in self._masks:
                         folded[slice(*match.span())] = b"\0" * len(match[0])
-                    if start <= match.start() < stop:
-                        sighting = reading.seen.setdefault(phrase.text, Sighting())
-                        sighting.last = (number, match.end())
-                        if count < 8 * _MOST_VALUES or not sighting.values:
-                            self._note(sighting, window, match)
-            lines = complaints(window, range(start, stop), sorted(known))
-            new = [self._complaint(window, number, *at) for at in islice(lines, _MOST_COMPLAINTS)]
-            reading.complaints = sorted(reading.complaints + new, reverse=True)[:_MOST_COMPLAINTS]
-            if number and not known and not new:
+                    if match.start() in starts:
+                        matches = result.seen.setdefault(phrase.text, PhraseMatches())
+                        matches.last = (number, match.end())
+                        if count < 8 * _MAX_VALUES or not matches.values:
+                            self._add_values(matches, window, match)
+            suspects = self._suspect_lines(window, number, starts, sorted(known))
+            heaviest_first = sorted(result.suspect_lines + suspects, reverse=True)
+            result.suspect_lines = heaviest_first[:_MAX_SUSPECT_LINES]
+            if number == 0 or known or suspects:
+                self._add_clues(result, window, folded, squeezed)
+        return result
+
+    def _add_values(self, matches: PhraseMatches, window: bytes, match: re.Match[bytes]) -> None:
+        values = _values(window, match) | self._context(window, slice(*match.span()))
+        if len(matches.values) < _MAX_VALUES and values not in matches.values:
+            matches.values.append(values)
+
+    def _suspect_lines(
+        self, window: bytes, number: int, starts: range, known: list[int]
+    ) -> list[SuspectLine]:
+        found = []
+        for weight, line in islice(find_suspect_lines(window, starts, known), _MAX_SUSPECT_LINES):
+            text = window[line].strip().decode()
+            position = (number, line.start)
+            found.append(SuspectLine(weight, position, text, self._context(window, line)))
+        return found
+
+    def _add_clues(
+        self, result: ScanResult, window: bytes, folded: bytearray, squeezed: bytes
+    ) -> None:
+        """Record the clues in a window that earlier windows did not have."""
+        if not result.windows_python and _DRIVE.search(window):
+            result.on_windows = True
+            python = _WINDOWS_PYTHON.search(window)
+            result.windows_python = python[0].decode() if python else ""
+        for phrase in self._clues.candidates(squeezed):
+            if phrase.text in result.clues:
                 continue
-            if not reading.windows_python and _DRIVE.search(window):
-                reading.on_windows = True
-                reading.windows_python = b"".join(_WINDOWS_PYTHON.findall(window)[:1]).decode()
-            for phrase in self._clues.candidates(squeezed):
-                if phrase.text not in reading.clues and (clue := phrase.pattern.search(folded)):
-                    reading.clues[phrase.text] = _values(window, clue)
-        return reading
+            clue = phrase.pattern.search(folded)
+            if clue:
+                result.clues[phrase.text] = _values(window, clue)
 
-    def _note(self, sighting: Sighting, window: bytes, match: re.Match[bytes]) -> None:
-        values = _values(window, match) | self._voice(window, slice(*match.span()))
-        if len(sighting.values) < _MOST_VALUES and values not in sighting.values:
-            sighting.values.append(values)
-
-    def _complaint(self, window: bytes, number: int, weight: int, line: slice) -> Complaint:
-        text = window[line].strip().decode()
-        return Complaint(weight, (number, line.start), text, self._voice(window, line))
-
-    def _voice(self, window: bytes, words: slice) -> dict[str, str]:
-        """Say which component speaks these words, and whether at the level of an error."""
+    def _context(self, window: bytes, words: slice) -> dict[str, str]:
+        """Return which component printed these words, and whether it logged them as an error."""
         values = {}
         before = window[max(words.start - _LOOKBEHIND, 0) : words.stop]
         after = window[words.stop : words.stop + _LOOKBEHIND].partition(b"\n")[0]
-        if component := self._speaker(before, after):
+        component = self._component_at(before, after)
+        if component:
             values["component"] = component
-        if not is_aside(before):
-            values["stressed"] = "yes"
+        if not is_below_error_level(before):
+            values["logged_as_error"] = "yes"
         return values
 
 
@@ -153,7 +175,7 @@ def _values(window: bytes, match: re.Match[bytes]) -> dict[str, str]:
 
 
 def _windows(pieces: Iterable[str]) -> Iterator[tuple[bytes, int, int]]:
-    """Yield overlapping stretches of the log, each with the range in which a match may start."""
+    """Yield overlapping parts of the log, and the offsets between which a match may start."""
     window, start = b"", 0
     for lines in _whole_lines(pieces):
         if len(window) > 2 * _OVERLAP:
@@ -175,6 +197,11 @@ def _whole_lines(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def _clean(text: str) -> bytes:
+    """Reduce text to ASCII, without colours or the prefixes that log collectors add to lines.
+
+    >>> _clean("\\nworker-1  | 12:00:01 out of memory")
+    b'\\nout of memory'
+    """
     for spelled, character in _SPELLED:
         text = text.replace(spelled, character)
     plain = strip_escapes(text).encode("ascii", "replace").translate(None, _CONTROLS)

@@ -1,8 +1,8 @@
 """Groups of codes and of phrases. A rule's lists may name them."""
 
-MODULE_FAULTS = ("secure-boot", "module-build-failed", "module-flavour", "driver-mismatch")
-DRIVER_FAULTS = (
-    *MODULE_FAULTS,
+MODULE_ERRORS = ("secure-boot", "module-build-failed", "module-flavour", "driver-mismatch")
+DRIVER_ERRORS = (
+    *MODULE_ERRORS,
     "driver-not-loaded",
     "driver-stub",
     "compat-unsupported",
@@ -14,7 +14,7 @@ DRIVER_FAULTS = (
     "gpu-busy",
     "container-runtime",
 )
-STACK_FAULTS = (
+STACK_ERRORS = (
     "glibc-too-old",
     "libstdcxx-too-old",
     "exec-stack",
@@ -28,8 +28,8 @@ STACK_FAULTS = (
     "library-stray",
     "broken-install",
 )
-RUN_FAULTS = (*DRIVER_FAULTS, "no-gpu", *STACK_FAULTS)
-FETCH_FAULTS = (
+RUN_ERRORS = (*DRIVER_ERRORS, "no-gpu", *STACK_ERRORS)
+FETCH_ERRORS = (
     "disk-full",
     "permission-denied",
     "host-locked",
@@ -38,7 +38,7 @@ FETCH_FAULTS = (
     "download-failed",
 )
 # These show only when a kernel runs.
-KERNEL_FAULTS = (
+KERNEL_ERRORS = (
     "gpu-busy",
     "gpu-lost",
     "no-kernel-image",

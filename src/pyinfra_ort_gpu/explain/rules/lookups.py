@@ -19,12 +19,12 @@ _NO_STANDARD_MODULE = Rule(
     code="python-unavailable",
     message="This Python lacks the module '{module}' of the standard library.",
     remedy="Install or reinstall the whole Python, such as the package python3 and not only "
-    "python3-minimal, or name another in ort_python.",
+    "python3-minimal, or choose another Python with ort_python.",
 )
 _NO_MODULE = Rule(
     code="not-installed",
     kind="no-module",
-    message="This Python lacks the module '{module}'. The GPU is not at fault.",
+    message="This Python lacks the module '{module}'. The GPU is not the cause.",
     remedy="Check that this is the program's own Python, and install its requirements there.",
     effect_of=CODES,
     summary=True,
@@ -57,7 +57,8 @@ def _by_library(values: dict[str, str]) -> Rule:
     name = re.sub(r"(.*?)(?:64_(1\d|\d)\w*)?\.dll", r"lib\1.so.\2", values["library"].lower())
     stem, _, version = name.partition(".so")
     major = version.strip(".").partition(".")[0]
-    if library := _TOOLKIT.get(stem):
+    library = _TOOLKIT.get(stem)
+    if library:
         majors = [str(each) for each in library.majors(major)]
         stem, major = "toolkit", majors[-1] if majors else ""
         values.update(stem=library.stem, majors=" or ".join(majors))
@@ -67,12 +68,12 @@ def _by_library(values: dict[str, str]) -> Rule:
 
 
 def _by_library_unloaded(values: dict[str, str]) -> Rule:
-    """The same for a sentence that gives no reason, and so yields to any line that does."""
+    """Choose for a library that failed to load with no reason given. A known cause overrides it."""
     return replace(_by_library(values), effect_of=_CAUSES, summary=True)
 
 
 def _by_library_in_trouble(values: dict[str, str]) -> Rule | None:
-    """The same for any other bad news of one of NVIDIA's libraries, or of ONNX Runtime's."""
+    """Choose for a library of NVIDIA's or ONNX Runtime's named beside a word such as "missing"."""
     if not re.match("lib(cu[dbfrs]|nv|onnxruntime)", values["library"], re.I):
         return None
     return replace(_by_library_unloaded(values), optional=True)

@@ -1,7 +1,7 @@
 """Reads the tables of rules. Their keys are the fields of `Rule`, and two more for CUDA's errors.
 
 `names` are an error's names without "cudaError". `descriptions` are so common that they count only
-after CUDA's name. They and the `numbers` also make a twin of the rule, which has only an `about`.
+after CUDA's name. They and the `numbers` also make a second rule, which is used only for guesses.
 In a list, the name of one of `groups` stands for its members.
 """
 
@@ -26,15 +26,22 @@ _NUMBER_LEAD = r"(error|err|code|status|result|returned|failed|failure|cuda|with
 
 
 def load(name: str) -> dict[str, Any]:
+    """Parse the TOML file of this name in this folder."""
     return parse_toml(Path(__file__).with_name(f"{name}.toml").read_text("utf-8"))
 
 
 def phrases_of(entries: Iterable[str]) -> tuple[str, ...]:
-    return tuple(each for entry in entries for each in vars(groups).get(entry) or spellings(entry))
+    """Expand a table's list: a group's name to its members, and "(this|that)" to both phrases."""
+    phrases: list[str] = []
+    for entry in entries:
+        phrases += vars(groups).get(entry) or spellings(entry)
+    return tuple(phrases)
 
 
 def _rules(row: dict[str, Any]) -> Iterator[Rule]:
-    names, descriptions = row.pop("names", ()), row.pop("descriptions", ())
+    """Yield the rule of one table row, and the rule that guesses it from its error numbers."""
+    names = row.pop("names", ())
+    descriptions = row.pop("descriptions", ())
     row["phrases"] = [
         *(f"cudaError{name}" for name in names),
         *("CUDA_ERROR" + re.sub("([A-Z][a-z]+|ECC)", r"_\1", name) for name in names),
@@ -46,9 +53,11 @@ def _rules(row: dict[str, Any]) -> Iterator[Rule]:
         row[key] = phrases_of(row[key])
     row["about"] = [vars(groups).get(part, [part])[0] for part in row.get("about", ())]
     fields: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in row.items()}
-    yield (rule := Rule(**fields))
+    rule = Rule(**fields)
+    yield rule
     # Lower numbers have too many other meanings.
-    if numbers := [rf"{_NUMBER_LEAD}{n}\b(?![.%]\S)" for n in rule.numbers if n > 30]:
+    numbers = [rf"{_NUMBER_LEAD}{n}\b(?![.%]\S)" for n in rule.numbers if n > 30]
+    if numbers:
         about = (_CUDA_CALL, "|".join([*numbers, *descriptions]))
         yield replace(rule, phrases=(), numbers=(), about=about)
 
