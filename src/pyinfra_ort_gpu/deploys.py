@@ -1,6 +1,6 @@
 """The deploys. Each is one pyinfra operation, and returns that operation's result.
 
-Keyword arguments such as `ort_version="1.26"` outrank the host's data.
+Keyword arguments such as `ort_version="1.26"` override the host's data.
 """
 
 from .apply import upkeep
@@ -36,13 +36,16 @@ def rollback(**settings: object) -> Operation:
 
 @fleet_deploy("ONNX Runtime")
 def remove(**settings: object) -> Operation:
-    """Remove a stack, and with the last one what was changed on the system."""
+    """Remove a stack. Removing the last one also reverts the changes made to the system."""
     return run_job(Job("Remove", plan_removal, upkeep.remove), settings)
 
 
 @fleet_deploy("NVIDIA driver")
 def driver(**settings: object) -> Operation:
-    """Give a host without a driver one, or the branch in `ort_driver`. No other deploy does."""
+    """Install NVIDIA's driver on a host that has none, or the branch that `ort_driver` names.
+
+    No other deploy changes the driver.
+    """
     from .apply.driver import install_driver
     from .system.driver import plan_driver
 

@@ -8,7 +8,8 @@ from pyinfra.api.exceptions import FactProcessError
 from .apply import upkeep
 from .apply.outcome import HostOutcome
 from .fleet.engine import Connection
-from .fleet.run import Run
+from .fleet.exit_status import guard_fact_command
+from .fleet.run import DeployRun
 from .model.findings import FindingError, findings_in
 from .model.statuses import worst
 from .plan.upkeep import plan_upkeep
@@ -19,6 +20,8 @@ from .survey import read_survey, survey_script
 from .survey.fact import host_fact
 
 __all__ = ["GpuHost", "GpuInference"]
+
+guard_fact_command()
 
 
 class GpuHost(FactBase[dict[str, Any]]):
@@ -42,7 +45,7 @@ class GpuHost(FactBase[dict[str, Any]]):
 
     def command(self) -> str:
         self.connection = Connection.current()
-        with self.connection.attached(Run).memo.active():
+        with self.connection.attached(DeployRun).memo.active():
             try:
                 return portable(survey_script(self.connection.settings()))
             except Exception as error:
@@ -75,7 +78,7 @@ class GpuInference(FactBase[dict[str, Any]]):
     def command(self, stack: str | None = None) -> str:
         """Do the work here, because a fact's own command cannot be given standard input."""
         connection = Connection.current()
-        self.run = connection.attached(Run)
+        self.run = connection.attached(DeployRun)
 
         def verify() -> HostOutcome:
             settings = connection.settings({"ort_stack": stack} if stack else {})

@@ -19,7 +19,7 @@ def from_ansible(*sources: str | os.PathLike[str], limit: str | None = None) -> 
     """Give the calling inventory file the groups and hosts of an Ansible inventory.
 
     Each source is what Ansible takes after `-i`. With none, ansible.cfg names them. `limit` is a
-    pattern of Ansible's, such as "gpu:!staging". Each host brings its connection settings and its
+    pattern of Ansible's, such as "gpu:!staging". Each host keeps its connection settings and its
     `ort_*` variables.
 
     Returns the groups by name, each a list of (host, data). Raises pyinfra's InventoryError.
@@ -35,7 +35,7 @@ def from_ansible(*sources: str | os.PathLike[str], limit: str | None = None) -> 
 
 
 def _located(source: str, inventory: str) -> str:
-    """Look for a source in the fleet's folder, and then beside the inventory file."""
+    """Return a source's path: in the fleet's folder if it is there, else beside the inventory."""
     folders = dict.fromkeys([fleet_folder(inventory), Path(inventory).parent.resolve()])
     for folder in folders:
         if os.path.exists(folder / source):

@@ -61,7 +61,7 @@ def test_a_file_of_the_user_with_hosts_is_not_overwritten(fleet):
     (fleet / "report.json").write_text(mine)
     result = run(fleet, "pyinfra", "fleet/inventories/fleet.py", FUNCTION, "--dry")
     assert (result.returncode, (fleet / "report.json").read_text()) == (1, mine)
-    assert "is no report" in result.stderr
+    assert "is not a report" in result.stderr
 
 
 def test_the_group_data_of_another_fleet_is_refused(fleet):

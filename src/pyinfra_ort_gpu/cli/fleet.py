@@ -53,7 +53,7 @@ class Fleet:
         from ..fleet import patch_for_gevent
 
         patch_for_gevent()
-        from ..fleet.exit_status import exit_on_interrupt
+        from ..fleet.patches import exit_on_interrupt
         from ..fleet.visit import visit_inventory
 
         exit_on_interrupt()

@@ -1,8 +1,11 @@
-"""The fleet: pyinfra runs the jobs of `converge` on many hosts, and the run is reported."""
+"""Connects this package to pyinfra: runs a deploy on many hosts, and reports the run."""
 
 from importlib import import_module
 
 
 def patch_for_gevent() -> None:
-    """Patch the standard library as pyinfra's command does. Call it before importing `engine`."""
+    """Let gevent patch the standard library, as pyinfra's own command does when it starts.
+
+    Call it before anything imports `ssl` or `engine`.
+    """
     import_module("pyinfra_cli")

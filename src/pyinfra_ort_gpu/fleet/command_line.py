@@ -1,4 +1,4 @@
-"""What was typed after `pyinfra`. It keeps no record of some of it, so it is parsed again."""
+"""The arguments of the running `pyinfra` command. It forgets some, so they are parsed again."""
 
 import sys
 from contextlib import suppress
@@ -15,6 +15,8 @@ _PACKAGE = "pyinfra_ort_gpu"
 
 @dataclass(frozen=True)
 class CommandLine:
+    """The arguments and options of `pyinfra` that this package needs."""
+
     inventory: str | None = None
     operations: tuple[str, ...] = ()
     data: tuple[str, ...] = ()  # each `--data KEY=VALUE`, as typed
@@ -29,11 +31,17 @@ class CommandLine:
         return bool(self.operations) and self.operations[0].startswith(f"{_PACKAGE}.deploys")
 
     @property
+    def gathers_facts(self) -> bool:
+        """Whether the command is `pyinfra INVENTORY fact ...`."""
+        return self.operations[:1] == ("fact",)
+
+    @property
     def deploy_files(self) -> tuple[str, ...]:
+        """The deploy files that the command runs. There are none if it runs something else."""
         return self.operations if all(word.endswith(".py") for word in self.operations) else ()
 
     def runs_our_deploy(self) -> bool:
-        """Say whether the command is known to run one of our deploys, before it has done so."""
+        """Say whether the command names one of our deploys, or a file that uses this package."""
         for file in self.deploy_files:
             with suppress(OSError):
                 if _PACKAGE.encode() in Path(file).read_bytes():
@@ -41,13 +49,18 @@ class CommandLine:
         return self.names_function
 
     def settings(self) -> dict[str, object]:
-        """Return the `ort_*` values of `--data`, and those that follow the name of a function."""
+        """Return the `ort_*` values given with `--data`, or after the name of a deploy function.
+
+        >>> CommandLine(data=("ort_version=1.20", "ssh_user=me")).settings()
+        {'ort_version': '1.20'}
+        """
         words = self.data + (self.operations[1:] if self.names_function else ())
         pairs = (word.partition("=") for word in words if word.startswith("ort_"))
         return {key: read_option(key, text) for key, equals, text in pairs if equals}
 
 
 def in_pyinfra_command() -> bool:
+    """Say whether this process is the `pyinfra` command, and not `ort-gpu` or another program."""
     return bool(pyinfra.is_cli)
 
 

@@ -1,24 +1,18 @@
-"""A host of a pyinfra run, as the rest of the package sees it."""
+"""Wraps a pyinfra host as a `Connection`, through which the rest of the package uses it."""
 
 from __future__ import annotations
 
-import gc
-import logging
-import socket
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
-from traceback import extract_tb, walk_stack
-from types import FrameType, SimpleNamespace
+from traceback import extract_tb
 from typing import Any, TypeVar
 
 import click
 import gevent
-import pyinfra
-from paramiko import ProxyCommand, SSHException
-from pyinfra.api import State, util
+from paramiko import SSHException
+from pyinfra.api import State
 from pyinfra.api.arguments import CONNECTOR_ARGUMENT_KEYS, pop_global_arguments
 from pyinfra.api.command import StringCommand
 from pyinfra.api.exceptions import PyinfraError
@@ -37,42 +31,35 @@ from ..support.text import shown
 from . import transport
 from .command_line import command_line
 from .fleet_files import FleetFiles, inventory_data
+from .patches import patch_connection, patch_libraries
 from .record import report_path
 
 __all__ = ["Operation"]
 
 Operation = OperationMeta  # what calling a pyinfra operation returns
 
-# Arguments of one command, which must not carry over to ours.
+# pyinfra arguments that describe one particular command, so our commands do not inherit them.
 _NOT_INHERITED = ("_stdin", "_timeout", "_success_exit_codes")
 
-
-def _frames() -> list[tuple[FrameType]]:
-    return [(frame,) for frame, _ in walk_stack(sys._getframe(1))]
+patch_libraries()
 
 
-def _place(frame: FrameType) -> SimpleNamespace:
-    return SimpleNamespace(filename=frame.f_code.co_filename, lineno=frame.f_lineno)
+class RunScoped(BaseStateCallback):
+    """Base class for an object of which each pyinfra run has one. See `Connection.attached`.
+
+    It is a callback handler only because pyinfra keeps those for the length of the run.
+    """
 
 
-# pyinfra orders operations by their callers' files and lines. `inspect` also searches all modules
-# for each caller's source, which takes longer than planning the host.
-vars(util).update(stack=_frames, getframeinfo=_place)
-# Without a handler, paramiko prints two tracebacks at each try to reach a host that is booting.
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
-if pyinfra.is_cli:
-    gc.freeze()  # what has been imported stays to the end, and need not be searched for garbage
-
-
-class RunPart(BaseStateCallback):
-    """An object that pyinfra keeps for the length of a run."""
-
-
-Attachment = TypeVar("Attachment", bound=RunPart)
+Attachment = TypeVar("Attachment", bound=RunScoped)
 
 
 class Connection:
-    """A pyinfra host as a `Remote`, with the sudo and environment in force where it was made."""
+    """Runs commands on a pyinfra host. It implements the `Remote` protocol.
+
+    Commands use the pyinfra arguments, such as `_sudo` and `_env`, that were in force when the
+    object was created.
+    """
 
     def __init__(self, host: PyinfraHost) -> None:
         self.host = host
@@ -92,31 +79,35 @@ class Connection:
         self.ignores_errors = bool(arguments.get("_ignore_errors"))
         self.conditional = bool(arguments.get("_if") or arguments.get("_run_once"))
         self.verbosity = 2 if host.state.print_output else int(host.state.print_input)
-        with suppress(AttributeError, OSError):
-            line = self._transport().sock
-            if isinstance(line, ProxyCommand):  # its `send` drops what a full pipe does not take
-                vars(line)["send"] = vars(line)["process"].stdin.write
-            line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a command waits 40 ms
-            line.settimeout(5)  # paramiko would wake ten times a second for every idle host
+        with suppress(AttributeError, OSError):  # it is not an SSH connection, or is closed
+            patch_connection(self._transport().sock)
 
     @classmethod
     def current(cls) -> Connection:
+        """Return a connection to the host for which pyinfra is now running a deploy or a fact."""
         host = ctx_host.get()
         assert host
         prepare_current_host()
         return cls(host)
 
     def data(self) -> dict[str, object]:
+        """Return the host's pyinfra data, with `ort_*` values from the command line on top."""
         return dict(self.host.data.dict()) | command_line().settings()
 
     def settings(self, keywords: Mapping[str, object] = {}, deploy: str = "") -> HostSettings:
-        """Read the host's settings. `keywords` are those of a call in the file `deploy`."""
+        """Validate the host's `ort_*` data and return it as settings, or raise FindingError.
+
+        `keywords` are the arguments of a call such as `ort_gpu(ort_version="1.26")`, and `deploy`
+        names the file that makes the call.
+        """
         if self.files.problems:
             raise FindingError(*self.files.problems)
-        host, data = self.host, inventory_data(self.host)
+        host = self.host
+        data = inventory_data(host)
         options = host.inventory.override_data | command_line().settings()
-        if command_line().names_function:  # its keywords were typed, like `--data`
-            options, keywords = {**keywords, **options}, {}
+        if command_line().names_function:  # its keywords were from_command_line, like `--data`
+            options = {**keywords, **options}
+            keywords = {}
         # A deploy file can also give settings as the defaults of a `@deploy`, and in `host.data`.
         defaults = {k: v for k, v in host.get_deploy_data().items() if k not in data | options}
         return parse_settings(
@@ -125,10 +116,11 @@ class Connection:
             {**defaults, **host.data.override_datas, **keywords},
             deploy=deploy,
             inventory=self.files.inventory,
-            group_data=self.files.further_keys(host),
+            group_data=self.files.extra_keys(host),
         )
 
     def log(self, message: str) -> None:
+        """Print a line on standard error, after the host's name and with secrets hidden."""
         click.echo(f"    {self.host.print_prefix}{shown(message)}", err=True)
 
     def run(
@@ -140,39 +132,42 @@ class Connection:
         listen: tuple[str, Callable[[str], None]] | None = None,
         label: str = "",
     ) -> Output:
+        """Run a shell command on the host and return its output. See `Remote.run`."""
         if self.lost:
             raise FindingError(self.lost)
         if self.verbosity:
             self.log(f">>> {label or command}")
-        quiet, context = 0, copy_context()  # new greenlets would not see the run's secrets
+        silent_seconds = 0
+        context = copy_context()  # new greenlets would not see the run's secrets
 
-        def hear(line: str) -> None:
-            nonlocal quiet
+        def on_line(line: str) -> None:
+            nonlocal silent_seconds
             if listen and listen[0] in line:
-                quiet = 0
+                silent_seconds = 0
                 context.copy().run(listen[1], line.partition(listen[0])[2])
 
         # pyinfra's own time limit misses a host that freezes between two commands.
-        worker = gevent.spawn(context.copy().run, self._run, command, stdin, hear)
-        while not worker.ready() and quiet < silence:
+        worker = gevent.spawn(context.copy().run, self._run, command, stdin, on_line)
+        while not worker.ready() and silent_seconds < silence:
             worker.join(1)
-            quiet += 1
+            silent_seconds += 1
         if not worker.ready():
             worker.kill(block=False)
             message = f"The host has not answered for {silence} s."
-            raise self._lose(
+            raise self._mark_lost(
                 error("timeout", message, "Check the host, or raise ort_response_timeout.")
             )
-        if isinstance(result := worker.get(), Output):
+        result = worker.get()
+        if isinstance(result, Output):
             return result
         if isinstance(result, Finding):
             raise FindingError(result)
         if any(frame.name.endswith("getpass") for frame in extract_tb(result.__traceback__)):
-            message = "sudo wants a password, and there is no terminal to ask on."
-            remedy = "Give it in the host data _sudo_password, or let this user sudo without one."
-            raise self._lose(error("permission-denied", message, remedy))
+            message = "sudo needs a password, and there is no terminal to ask on."
+            remedy = "Set _sudo_password in the host data, or let this user sudo without one."
+            raise self._mark_lost(error("permission-denied", message, remedy))
         message = f"The connection to the host was lost: {shown(result) or type(result).__name__}."
-        raise self._lose(error("unreachable", message, "Check the host, and run again."))
+        raise self._mark_lost(error("unreachable", message, "Check the host, and run again."))
 
     def reconnect(self) -> bool:
         """Connect again after a lost connection or a reboot, and say whether that worked."""
@@ -180,16 +175,17 @@ class Connection:
         self.host.connected = False
         self.host.connector_data.clear()
         self.host.connect(show_errors=False)
-        self.lost = None if self.host.connected else self.lost
+        if self.host.connected:
+            self.lost = None
         return bool(self.host.connected)
 
     def _run(
-        self, command: str, stdin: Sequence[str], hear: Callable[[str], None]
+        self, command: str, stdin: Sequence[str], on_line: Callable[[str], None]
     ) -> Output | Finding | Exception:
         try:
-            return transport.execute(self.host, command, stdin, self.arguments, hear)
-        except (OSError, EOFError, SSHException, PyinfraError) as fault:
-            return fault
+            return transport.execute(self.host, command, stdin, self.arguments, on_line)
+        except (OSError, EOFError, SSHException, PyinfraError) as failure:
+            return failure
 
     def _transport(self) -> Any:
         connector: Any = self.host.connector
@@ -199,23 +195,29 @@ class Connection:
         with suppress(AttributeError, OSError):
             self._transport().close()
 
-    def _lose(self, finding: Finding) -> FindingError:
+    def _mark_lost(self, finding: Finding) -> FindingError:
+        """Close the connection and return the error to raise. Later commands raise it too."""
         self.lost = finding
         self._close()
         return FindingError(finding)
 
-    # The host's place in the run.
+    # What pyinfra knows about this host's progress in the run.
 
     @property
     def executing(self) -> bool:
+        """Whether pyinfra is running operations, rather than still collecting them."""
         return bool(self.host.state.is_executing)
 
     @property
     def has_operations(self) -> bool:
+        """Whether any pyinfra operation has already been added for this host."""
         return bool(self.host.state.ops[self.host])
 
     def count_as_failed(self, failed: bool) -> None:
-        """Set the host's part in the exit status, which `--dry` and `--no-wait` leave at 0."""
+        """Mark the host as failed or not, which decides pyinfra's exit status.
+
+        With `--dry` or `--no-wait`, pyinfra would otherwise exit 0 for a failed host.
+        """
         state = self.host.state
         if failed:
             state.failed_hosts.add(self.host)
@@ -223,7 +225,7 @@ class Connection:
             state.failed_hosts.discard(self.host)
 
     def attached(self, kind: type[Attachment]) -> Attachment:
-        """Return this run's one object of a class, which is made on first use."""
+        """Return this run's only instance of the class `kind`, and create it on first use."""
         state = self.host.state
         if not any(isinstance(each, kind) for each in state.callback_handlers):
             state.add_callback_handler(kind())
@@ -259,20 +261,25 @@ def prepare_current_host() -> None:
 
 
 def report_paths(state: State) -> list[Path]:
-    """List the `ort_report` of each host within the limit, or of all if the limit has none."""
-    inventory, fleet = state.inventory, fleet_files(state).folder
-    typed = inventory.override_data | command_line().settings()
-    if "ort_report" in typed:
-        return report_path(typed["ort_report"], Path.cwd())
+    """List the files that `ort_report` names for the hosts that `--limit` selects.
+
+    If it selects no host, list those of all hosts.
+    """
+    inventory = state.inventory
+    fleet = fleet_files(state).folder
+    from_command_line = inventory.override_data | command_line().settings()
+    if "ort_report" in from_command_line:
+        return report_path(from_command_line["ort_report"], Path.cwd())
     hosts = [host for host in inventory if state.is_host_in_limit(host)] or list(inventory)
     values = [host.data.get("ort_report") for host in hosts] or [inventory.data.get("ort_report")]
     return list(dict.fromkeys(path for value in values for path in report_path(value, fleet)))
 
 
-class Report(StringCommand):
-    """Stands for work that is already done. With errors it fails this host, else it is a change.
+class CompletedWork(StringCommand):
+    """A pyinfra command that runs nothing, and only reports work that is already done.
 
-    Its lines become the `stdout` and `stderr` of the operation's result.
+    With `errors`, pyinfra counts the host as failed. Without, it counts a change. `lines` and
+    `errors` become the `stdout` and `stderr` of the operation's result.
     """
 
     def __init__(self, lines: Sequence[str] = (), errors: Sequence[str] = ()) -> None:
@@ -285,7 +292,7 @@ class Report(StringCommand):
 
 
 def unreachable(reason: str = "") -> Finding:
-    message = f"Could not connect to the host{f': {shown(reason)}' if reason else ''}."
-    return error(
-        "unreachable", message, "Check that it is up, and the ssh_* data of the inventory."
-    )
+    """Return the finding for a host to which no connection could be made."""
+    detail = f": {shown(reason)}" if reason else ""
+    message = f"Could not connect to the host{detail}."
+    return error("unreachable", message, "Check that it is up, and that its ssh_* data is right.")

@@ -6,7 +6,6 @@ By itself, pyinfra exits 0 on Ctrl-C and when it finds no host, and no deploy ru
 import atexit
 import json
 import os
-import signal
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -28,6 +27,7 @@ from ..support.wording import finding_lines
 from .command_line import command_line, in_pyinfra_command
 from .engine import fleet_files, report_paths, unreachable
 from .fleet_files import values_in_group_data
+from .patches import exit_on_interrupt
 from .record import ReportFiles, report_path, run_json
 
 
@@ -43,31 +43,36 @@ def mend_exit_status() -> None:
     _refuse_deep_data()
     atexit.register(_at_exit)
     if command_line().runs_our_deploy():
-        if "ort_report" in command_line().settings():  # any other is not known yet
+        if "ort_report" in command_line().settings():  # the inventory's is not known yet
             _empty_reports()
         gevent.spawn(_before_connecting)
 
 
 def guard_pyinfra_command() -> None:
-    """Do the same on import, which is all that runs of a deploy that is named as a function."""
+    """Call `mend_exit_status` if this process is `pyinfra` and is about to run one of our deploys.
+
+    Call it on import, since pyinfra reads no config.py outside the fleet's folder.
+    """
     if in_pyinfra_command() and command_line().runs_our_deploy():
         mend_exit_status()
 
 
-def exit_on_interrupt() -> None:
-    """Exit 130 on Ctrl-C, where pyinfra exits 0. Hosts notice, and clear up by themselves."""
+def guard_fact_command() -> None:
+    """Give `pyinfra INVENTORY fact ...` the fleet's files and a true exit status, from any folder.
 
-    def interrupted(number: int, frame: object) -> None:
-        os.write(sys.stderr.fileno(), b"\nInterrupted. No stack is switched without its check.\n")
-        os._exit(130)
-
-    with suppress(ValueError):  # not the main thread
-        signal.signal(signal.SIGINT, interrupted)
+    Call it when the facts are imported, which pyinfra does before it reads the inventory.
+    """
+    if command_line().gathers_facts:
+        mend_exit_status()
+        gevent.spawn(_before_gathering_facts)
 
 
 @contextmanager
 def exiting_on_failure() -> Iterator[None]:
-    """Fail the process even while it exits, when an exception no longer changes its status."""
+    """Print a FindingError from the block, and exit 1.
+
+    It works in an `atexit` handler or a greenlet, where an exception does not change the status.
+    """
     try:
         yield
     except FindingError as failure:
@@ -76,12 +81,13 @@ def exiting_on_failure() -> Iterator[None]:
 
 
 def _refuse_deep_data() -> None:
+    """Exit with a clear message if a `--data` value is JSON that is nested too deeply to parse."""
     for option in command_line().data:
         key, _, value = option.partition("=")
         try:
             with suppress(ValueError):
                 json.loads(value)
-        except RecursionError:  # pyinfra is about to meet it too, and would crash
+        except RecursionError:  # pyinfra parses it next, and would crash
             sys.exit(f"--data {key} is {TOO_DEEP}.")
 
 
@@ -91,25 +97,45 @@ def _loaded_state() -> State | None:
     return state if state and state.initialised else None
 
 
-def _before_connecting() -> None:
-    """Read the fleet's files, which may hold the logins, and empty the reports that they name.
+def _wait_for_inventory() -> State:
+    """Wait in a greenlet until pyinfra has read the inventory, and return pyinfra's state.
 
     pyinfra has no hook for this moment. It connects in greenlets, and they queue behind this one.
     """
-    while not (state := _loaded_state()):
+    while True:
+        state = _loaded_state()
+        if state:
+            return state
         gevent.sleep(0)
+
+
+def _before_connecting() -> None:
+    """Read the fleet's files, which may hold the logins, and empty the reports that they name."""
+    state = _wait_for_inventory()
     if state.current_stage <= StateStage.Connect:
         fleet_files(state)
         _empty_reports()
 
 
-def named_reports(inventory: str | None, typed: Mapping[str, object]) -> list[Path]:
-    """List the run's report files, as far as they are known. `typed` holds its `--data`."""
-    if "ort_report" in typed:
-        return report_path(typed["ort_report"], Path.cwd())
-    if state := _loaded_state():
+def _before_gathering_facts() -> None:
+    """Read the fleet's files, and exit 1 on a problem. pyinfra exits 0 when a fact fails."""
+    problems = fleet_files(_wait_for_inventory()).problems
+    with Memo().active(), exiting_on_failure():
+        if problems:
+            raise FindingError(*problems)
+
+
+def named_reports(inventory: str | None, options: Mapping[str, object]) -> list[Path]:
+    """List the files that `ort_report` names, even if the inventory could not be read.
+
+    `options` holds the values given with `--data`.
+    """
+    if "ort_report" in options:
+        return report_path(options["ort_report"], Path.cwd())
+    state = _loaded_state()
+    if state:
         return report_paths(state)
-    with suppress(Exception):  # whoever reads the inventory says what is wrong with these files
+    with suppress(Exception):  # errors in these files are reported when the inventory is read
         values = values_in_group_data(inventory, "ort_report")
         return [path for value in values for path in report_path(value, fleet_folder(inventory))]
     return []
@@ -117,12 +143,17 @@ def named_reports(inventory: str | None, typed: Mapping[str, object]) -> list[Pa
 
 def _empty_reports() -> None:
     given = command_line()
-    with Memo().active(), suppress(FindingError):  # the deploy will meet this too, and report it
+    with (
+        Memo().active(),
+        suppress(FindingError),
+    ):  # the deploy will get the same error, and report it
         ReportFiles().claim(named_reports(given.inventory, given.settings()))
 
 
 def _at_exit() -> None:
-    given, state = command_line(), _loaded_state()
+    """If the run reached no host, say so, write the failure to `ort_report`, and exit non-zero."""
+    given = command_line()
+    state = _loaded_state()
     if not state:
         if given.runs_our_deploy():
             _empty_reports()

@@ -21,33 +21,37 @@ from ..settings.folder import fleet_folder
 from ..support.text import shown
 
 GroupData = dict[str, dict[str, Any]]  # by the name of the group
-# pyinfra would look for these in the working folder.
+# Host data that names a file. pyinfra would resolve a relative path from the working folder.
 _LOGIN_FILES = {"ssh_key", "ssh_config_file", "ssh_known_hosts_file"}
 
 
 class FleetFiles(BaseStateCallback):
     """The files of one run's fleet. It is a callback only so that pyinfra keeps it for the run."""
 
-    def __init__(self, inventory: str | None, further_folders: Sequence[str]) -> None:
+    def __init__(self, inventory: str | None, extra_folders: Sequence[str]) -> None:
         self.inventory = inventory
         self.folder = fleet_folder(inventory)
-        self.further_folders = further_folders  # those of `--group-data`
-        self.further_data: GroupData = {}
+        self.extra_folders = extra_folders  # those of `--group-data`
+        self.extra_data: GroupData = {}
         self.config: dict[str, Any] = {}  # what the fleet's config.py sets, if pyinfra missed it
         self.problems: list[Finding] = []  # each of these fails every host
 
     def load(self, state: State, limit: Sequence[str], config_name: str = "config.py") -> None:
-        """Read what pyinfra has missed into `state`, which must have its inventory."""
+        """Read the files that pyinfra has missed, and apply them to `state` and its inventory.
+
+        Errors in them, and `--limit` patterns that match nothing, are added to `self.problems`.
+        """
         self.problems += _unmatched_limits(state.inventory, limit)
         try:
             with ctx_inventory.use(state.inventory):
-                self.further_data = _read_group_data(*self.further_folders)
+                self.extra_data = _read_group_data(*self.extra_folders)
                 if self.folder != Path.cwd():
                     sys.path.append(str(self.folder))
                     self._load_group_data(state.inventory)
                     self._load_config(config_name)
-        except Exception as fault:
-            message = f"The files of the fleet in {self.folder} cannot be read: {cause_of(fault)}"
+        except Exception as failure:
+            cause = cause_of(failure)
+            message = f"The files of the fleet in {self.folder} cannot be read: {cause}"
             self.problems.append(error("bad-setting", message, "Correct that file."))
         self._configure(state.config)
         for host in state.inventory:
@@ -55,8 +59,9 @@ class FleetFiles(BaseStateCallback):
                 host.init(state)
 
     def prepare(self, host: PyinfraHost) -> None:
-        """Bring up to date a host to which pyinfra has connected before the files were read."""
-        if config := ctx_config.get():  # each host has a copy while the deploy files are read
+        """Apply the fleet's config to a host, and reconnect if the files have changed its login."""
+        config = ctx_config.get()  # each host has a copy while the deploy files are read
+        if config:
             self._configure(config)
         if host.connected and not self.problems and _has_outdated_login(host):
             host.disconnect()
@@ -64,11 +69,11 @@ class FleetFiles(BaseStateCallback):
             host.init(host.state)
             host.connect()
 
-    def further_keys(self, host: PyinfraHost) -> set[str] | None:
-        """Name the host's data that `--group-data` gives. Without that option, return None."""
-        if not self.further_folders:
+    def extra_keys(self, host: PyinfraHost) -> set[str] | None:
+        """Return the host's keys that come from `--group-data`, or None without that option."""
+        if not self.extra_folders:
             return None
-        groups = (self.further_data.get(name, {}) for name in ("all", *host.groups))
+        groups = (self.extra_data.get(name, {}) for name in ("all", *host.groups))
         data = inventory_data(host)
         return {key for group in groups for key, value in group.items() if data.get(key) == value}
 
@@ -78,15 +83,16 @@ class FleetFiles(BaseStateCallback):
             return
         beside = Path(self.inventory).parent.resolve() / "group_data"
         here = Path("group_data").resolve()
-        if here not in (own.resolve(), beside, *(Path(f).resolve() for f in self.further_folders)):
+        if here not in (own.resolve(), beside, *(Path(f).resolve() for f in self.extra_folders)):
             self.problems += _foreign_group_data(inventory, here, own)
-        # The folders that pyinfra has read are read again, since they outrank the fleet's.
-        folders = dict.fromkeys([own, beside, *map(Path, self.further_folders)])
+        # The folders that pyinfra has read are read again, since they override the fleet's.
+        folders = dict.fromkeys([own, beside, *map(Path, self.extra_folders)])
         for group, data in _read_group_data(*folders).items():
             for key in _LOGIN_FILES & data.keys():
                 if data[key] and os.path.isfile(self.folder / data[key]):
                     data[key] = str(self.folder / data[key])
-            (inventory.data if group == "all" else inventory.group_data[group]).update(data)
+            target = inventory.data if group == "all" else inventory.group_data[group]
+            target.update(data)
 
     def _load_config(self, name: str) -> None:
         from pyinfra_cli.util import exec_file
@@ -94,7 +100,8 @@ class FleetFiles(BaseStateCallback):
         path = self.folder / name
         if os.path.exists(name) or not path.is_file():  # pyinfra has read the working folder's
             return
-        defaults, config = dict(Config().get_current_state()), Config()
+        defaults = dict(Config().get_current_state())
+        config = Config()
         with ctx_config.use(config):
             exec_file(str(path))
         self.config = {k: value for k, value in config.get_current_state() if value != defaults[k]}
@@ -115,19 +122,22 @@ def inventory_data(host: PyinfraHost) -> dict[str, Any]:
 
 
 def values_in_group_data(inventory: str | None, key: str) -> list[object]:
-    """Look up a key for an inventory that could not be read, in the groups that it always has."""
+    """Return a key's values in `group_data/all.py` and in the file named after the inventory.
+
+    Those two apply to every host, so this works even when the inventory cannot be read.
+    """
     data = _read_group_data(fleet_folder(inventory) / "group_data")
     return [data.get(group, {}).get(key) for group in ("all", Path(inventory or "").stem)]
 
 
-def cause_of(fault: Exception) -> str:
-    """Describe a fault in a user's Python file. Its repr would quote a line, with any password."""
-    cause = getattr(fault, "exception", fault)
+def cause_of(failure: Exception) -> str:
+    """Describe an error in a user's Python file. Its repr would quote a line, with any password."""
+    cause = getattr(failure, "exception", failure)
     return shown(f"{type(cause).__name__}: {cause}")
 
 
 def _read_group_data(*folders: str | Path) -> GroupData:
-    """Read folders of group data as pyinfra does. A later one outranks an earlier one."""
+    """Read folders of group data as pyinfra does. A later one overrides an earlier one."""
     from pyinfra_cli.inventory import _get_group_data
 
     merged: GroupData = {}
@@ -138,7 +148,10 @@ def _read_group_data(*folders: str | Path) -> GroupData:
 
 
 def _foreign_group_data(inventory: Inventory, here: Path, own: Path) -> list[Finding]:
-    """pyinfra has mixed in the working folder's group data, which may be another fleet's."""
+    """Return an error if pyinfra has mixed in group data from the working folder, `here`.
+
+    That data may belong to another fleet. `own` is this fleet's folder of group data.
+    """
     groups = [file.name for file in here.glob("*.py") if file.stem in ("all", *inventory.groups)]
     if not groups:
         return []
@@ -148,7 +161,10 @@ def _foreign_group_data(inventory: Inventory, here: Path, own: Path) -> list[Fin
 
 
 def _unmatched_limits(inventory: Inventory, limit: Sequence[str]) -> list[Finding]:
-    """pyinfra only warns of a mistyped `--limit`, and would report success without those hosts."""
+    """Return an error for each `--limit` that matches no host or group.
+
+    pyinfra only warns of it, and would report success without the hosts that were meant.
+    """
     return [
         error("bad-setting", f"--limit {pattern} matches no host.", "Correct it, or leave it out.")
         for pattern in limit

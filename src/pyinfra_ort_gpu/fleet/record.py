@@ -17,6 +17,7 @@ from .report import skew_of
 
 
 def run_json(outcomes: Mapping[str, HostOutcome], dry: bool) -> dict[str, Any]:
+    """Return the report of a run as JSON data. `outcomes` holds each host's by its name."""
     hosts = [
         {
             "name": name,
@@ -37,6 +38,7 @@ def run_json(outcomes: Mapping[str, HostOutcome], dry: bool) -> dict[str, Any]:
 
 
 def spec_json(spec: Spec | None) -> dict[str, str | None]:
+    """Return a stack's versions of ORT, Python, CUDA and cuDNN. Without a spec, each is None."""
     return {
         "ort": str(spec.wheel.build.version) if spec else None,
         "python": str(spec.python.version) if spec else None,
@@ -59,7 +61,10 @@ def _stack_json(stack: StackOutcome) -> dict[str, Any]:
 
 
 def report_path(value: object, folder: Path) -> list[Path]:
-    """List the file that a value of `ort_report` names. None, or a bad value, names no file."""
+    """Return a list of the one file that a value of `ort_report` names, relative to `folder`.
+
+    The list is empty for None or an invalid value.
+    """
     try:
         return [controller_path(value, folder)]
     except ValueError:
@@ -67,16 +72,17 @@ def report_path(value: object, folder: Path) -> list[Path]:
 
 
 class ReportFiles:
-    """The files that a run's hosts name in `ort_report`. Each gets the whole run."""
+    """The files that a run's hosts name in `ort_report`. Each gets the report of all hosts."""
 
     def __init__(self) -> None:
         self.paths: list[Path] = []
 
     def claim(self, paths: Iterable[Path]) -> None:
-        """Empty these reports, so that a run that is cut off leaves no earlier run's success.
+        """Write an empty, failed report to each path, and remember the paths for `write`.
 
-        Raises FindingError for a file that cannot be written, or that holds something else. The
-        other files are emptied all the same.
+        A run that is interrupted thus cannot leave an earlier run's success behind. Raises
+        FindingError for a file that cannot be written or is not a report, after emptying the
+        others.
         """
         findings: list[Finding] = []
         for path in paths:
@@ -92,18 +98,20 @@ class ReportFiles:
             raise FindingError(*findings)
 
     def write(self, report: Mapping[str, Any]) -> None:
+        """Write the report to every file that was claimed."""
         for path in self.paths:
             _write(path, report)
 
 
 def _require_report(path: Path) -> None:
+    """Raise FindingError unless the file is missing, empty or an earlier report."""
     if not os.path.exists(path):
         return
     if path.is_file():
         with suppress(OSError, ValueError, RecursionError), path.open("rb") as stream:
             if not stream.peek() or _is_report(json.load(stream)):
                 return
-    message = f"ort_report names {path}, which exists and is no report. It is left alone."
+    message = f"ort_report names {path}, which exists and is not a report. It was not changed."
     raise FindingError(error("bad-setting", message, "Name another file, or delete that one."))
 
 
@@ -118,6 +126,6 @@ def _write(path: Path, report: Mapping[str, Any]) -> None:
     text = json.dumps(without_secrets(report), indent=2)
     try:
         write_whole(Path(os.path.realpath(path)), f"{text}\n")
-    except OSError as fault:
-        message = f"ort_report names {path}, which cannot be written: {fault.strerror}."
+    except OSError as failure:
+        message = f"ort_report names {path}, which cannot be written: {failure.strerror}."
         raise FindingError(error("bad-setting", message, "Name another file.")) from None

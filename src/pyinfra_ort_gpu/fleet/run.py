@@ -35,22 +35,24 @@ Deploy = Callable[..., engine.Operation]
 _NOT_RUN = error(
     "unfinished",
     "The run ended before this host's plan was carried out.",
-    "Mend what pyinfra reported, and run again with -y.",
+    "Fix what pyinfra reported, and run again with -y.",
 )
 
 
 @dataclass(frozen=True)
 class Job:
+    """What a deploy does: `plan` decides from a host's survey, and `act` carries the plan out."""
+
     title: str
     plan: Callable[[Host, HostSettings], Plan]
     act: Callable[[Remote, Plan], HostOutcome]
 
 
-class Run(engine.RunPart):
+class DeployRun(engine.RunScoped):
     """The state of one pyinfra run: each host's calls of our deploys, and the work they share."""
 
     def __init__(self) -> None:
-        self.calls: dict[str, list[_Call]] = {}
+        self.calls: dict[str, list[_DeployCall]] = {}
         self.memo = Memo()
         self.reports = ReportFiles()
         self.fleet_reports: list[Path] | None = None
@@ -58,36 +60,43 @@ class Run(engine.RunPart):
             learn(os.environ)
 
     def guarded(self, work: Callable[[], T]) -> T | HostOutcome:
-        """Do one host's work. An exception that left here would stop the whole fleet."""
+        """Call `work` and return its result. If it raises, return a failed outcome instead.
+
+        An exception that reached pyinfra would stop every host, not only this one.
+        """
         try:
             with self.memo.active():
                 return work()
-        except Exception as fault:
-            return HostOutcome(host_findings=findings_in(fault))
+        except Exception as failure:
+            return HostOutcome(host_findings=findings_in(failure))
 
     def claim_reports(self, connection: engine.Connection, keywords: Mapping[str, object]) -> None:
         """Empty each `ort_report`: this call's, and those of all hosts, whether reached or not."""
         if self.fleet_reports is None:
             self.fleet_reports = engine.report_paths(connection.host.state)
         self.reports.claim(self.fleet_reports)
-        if not command_line().names_function:  # otherwise it was typed, and is among those
+        if not command_line().names_function:  # otherwise it is already in fleet_reports
             own = {**connection.host.data.override_datas, **keywords}.get("ort_report")
             self.reports.claim(report_path(own, connection.files.folder))
 
     def outcomes(self, connection: engine.Connection) -> dict[str, HostOutcome]:
+        """Return the outcome so far of each host that called a deploy or could not be reached."""
         outcomes = {}
         for name, reached in connection.fleet():
-            if made := [call.outcome for call in self.calls.get(name, ()) if not call.skipped]:
+            made = [call.outcome for call in self.calls.get(name, ()) if not call.skipped]
+            if made:
                 outcomes[name] = merged(made)
             elif not reached:
                 outcomes[name] = HostOutcome(host_findings=(engine.unreachable(),))
         return outcomes
 
     def write_reports(self, connection: engine.Connection) -> None:
-        """Write `ort_report`. Unless the run is dry, a plan that was not carried out is no pass."""
-        outcomes, dry = self.outcomes(connection), command_line().dry
+        """Write `ort_report`. Unless the run is dry, a plan that never ran counts as a failure."""
+        outcomes = self.outcomes(connection)
+        dry = command_line().dry
         for name, outcome in outcomes.items():
-            waiting = any(not (call.acted or call.skipped) for call in self.calls.get(name, ()))
+            calls = self.calls.get(name, ())
+            waiting = any(not (call.executed or call.skipped) for call in calls)
             if waiting and outcome.ok and not dry:
                 outcomes[name] = replace(outcome, host_findings=(*outcome.host_findings, _NOT_RUN))
         self.reports.write(run_json(outcomes, dry))
@@ -95,63 +104,74 @@ class Run(engine.RunPart):
     def finish(self, connection: engine.Connection) -> None:
         """Print the summary and write the reports, as pyinfra's command exits."""
         with self.memo.active():
-            if outcomes := self.outcomes(connection):
+            outcomes = self.outcomes(connection)
+            if outcomes:
                 lines = [f"    {line}".rstrip() for line in summary(outcomes)]
                 click.echo("\n".join(["\n--> ONNX Runtime:", *lines]), err=True)
             with exiting_on_failure():
                 self.write_reports(connection)
 
 
-class _Call:
+class _DeployCall:
     """One call of a deploy, for one host."""
 
-    def __init__(self, run: Run, job: Job, keywords: Mapping[str, object]) -> None:
-        self.run, self.job, self.keywords = run, job, keywords
+    def __init__(self, run: DeployRun, job: Job, keywords: Mapping[str, object]) -> None:
+        self.run = run
+        self.job = job
+        self.keywords = keywords
         self.connection = engine.Connection.current()
         self.deploy = _calling_file(self.connection.files.folder)
         self.result: engine.Operation | None = None
         self.outcome = HostOutcome()
-        self.acted = False
+        self.executed = False
         run.calls.setdefault(self.connection.name, []).append(self)
-        # What earlier operations do, such as installing a driver, the survey has not seen.
-        self.stale = self.connection.has_operations
-        self.plan = self._planned()
+        # Earlier operations may change the host after this survey, as by installing a driver.
+        self.needs_new_plan = self.connection.has_operations
+        self.plan = self._make_plan()
 
     @property
     def skipped(self) -> bool:
-        """Whether pyinfra has passed over this call, because its `_if` was false."""
-        return not self.acted and self.result is not None and self.result.is_complete()
+        """Whether pyinfra has skipped this call, because its `_if` was false."""
+        return not self.executed and self.result is not None and self.result.is_complete()
 
     @property
     def fails_host(self) -> bool:
         """Whether this call fails its host. A refusal counts at once, unless there is an `_if`."""
-        counts = self.acted or not self.connection.conditional
+        counts = self.executed or not self.connection.conditional
         return counts and not self.outcome.ok and not self.connection.ignores_errors
 
-    def commands(self) -> Generator[engine.Report, None, None]:
-        """Yield nothing where nothing changes, which pyinfra shows as "No changes"."""
+    def commands(self) -> Generator[engine.CompletedWork, None, None]:
+        """Yield the operation's pyinfra commands, or nothing if the host does not change.
+
+        pyinfra calls this once to detect changes, and again to execute. The second call does the
+        work.
+        """
         if not self.connection.executing:
             if self.plan and self.plan.changes:
-                yield engine.Report()
+                yield engine.CompletedWork()
             return
-        self.acted = True
-        if self.stale:
-            self.plan = self._planned()
-        self.stale = True  # for --retry
-        plan, connection = self.plan, self.connection
-        self._record(
-            self.run.guarded(lambda: self.job.act(connection, plan)) if plan else self.outcome
-        )
-        if self.run.reports.paths and not in_pyinfra_command():  # no exit will write them
+        self.executed = True
+        if self.needs_new_plan:
+            self.plan = self._make_plan()
+        self.needs_new_plan = True  # for --retry
+        plan = self.plan
+        connection = self.connection
+        outcome = self.outcome  # without a plan, this says why planning failed
+        if plan:
+            outcome = self.run.guarded(lambda: self.job.act(connection, plan))
+        self._record(outcome)
+        if self.run.reports.paths and not in_pyinfra_command():  # `finish` will not be called
             with self.run.memo.active():
                 self.run.write_reports(connection)
         if self.outcome.changed or not self.outcome.ok:
             with self.run.memo.active():
                 lines = map(click.unstyle, summary({connection.name: self.outcome}))
-                report = engine.Report(list(lines), error_lines(self.outcome))
+                report = engine.CompletedWork(list(lines), error_lines(self.outcome))
             yield report
 
-    def _planned(self) -> Plan | None:
+    def _make_plan(self) -> Plan | None:
+        """Survey the host, print its plan and return it. On error, record it and return None."""
+
         def plan() -> Plan:
             self.run.claim_reports(self.connection, self.keywords)
             settings = self.connection.settings(self.keywords, self.deploy)
@@ -169,13 +189,14 @@ class _Call:
         return result if isinstance(result, Plan) else None
 
     def _record(self, outcome: HostOutcome) -> None:
+        """Store this call's outcome, and tell pyinfra whether the host has now failed."""
         self.outcome = outcome
         calls = self.run.calls[self.connection.name]
         self.connection.count_as_failed(any(call.fails_host for call in calls))
 
 
 def fleet_deploy(name: str) -> Callable[[Deploy], Deploy]:
-    """Do as pyinfra's `@deploy`, but first give the host its fleet's data, such as `_sudo`."""
+    """Decorate like pyinfra's `@deploy`, but first load the fleet's data, such as `_sudo`."""
 
     def decorate(function: Deploy) -> Deploy:
         decorated = deploy(name)(function)
@@ -193,23 +214,23 @@ def fleet_deploy(name: str) -> Callable[[Deploy], Deploy]:
 def run_job(job: Job, keywords: Mapping[str, object]) -> engine.Operation:
     """Plan a job for the current host, and add the operation that carries it out."""
     connection = engine.Connection.current()
-    run = connection.attached(Run)
+    run = connection.attached(DeployRun)
     if in_pyinfra_command() and not run.calls:
         mend_exit_status()
         atexit.register(run.finish, connection)
     with run.memo.active():
-        call = _Call(run, job, keywords)
+        call = _DeployCall(run, job, keywords)
     call.result = _perform(name=connection.title or job.title, call=call)
     return call.result
 
 
 @operation()
-def _perform(call: _Call) -> Generator[engine.Report, None, None]:
+def _perform(call: _DeployCall) -> Generator[engine.CompletedWork, None, None]:
     yield from call.commands()
 
 
 def _calling_file(fleet: Path) -> str:
-    """Name the user's file that calls the deploy, from the fleet's folder. There may be none."""
+    """Return the user's file that called the deploy, relative to `fleet`, or "" if none did."""
     for frame, _ in traceback.walk_stack(None):
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package in ("gevent", "click"):

@@ -1,15 +1,13 @@
-"""Runs one command through a pyinfra connector, where pyinfra's own way falls short.
+"""Runs one command through a pyinfra connector, and delivers its standard input intact.
 
-pyinfra stops reading at a byte that is not UTF-8, streams output only by printing it, writes to
-a terminal before that is ready, and drops a command's input when su needs a password.
+By itself, pyinfra writes to a terminal before that is ready, and drops a command's input when su
+needs a password.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from paramiko import BufferedFile
 from pyinfra.api.command import StringCommand
 from pyinfra.api.host import Host
 from pyinfra.connectors import util
@@ -18,38 +16,9 @@ from pyinfra.connectors.ssh import SSHConnector
 from ..model.findings import Finding
 from ..remote.connection import Output
 from ..remote.login import Exchange
+from .patches import LineListener, decoded_lines
 
-_SUDO_AND_KIN = ("_sudo", "_doas", "_dzdo")
-_pyinfra_read_buffer = util.read_buffer
-
-
-@dataclass(frozen=True)
-class _Listener:
-    """Rides to `_read_buffer` as pyinfra's argument `print_output`, which others take as False."""
-
-    hear: Callable[[str], None]
-
-    def __bool__(self) -> bool:
-        return False
-
-
-def _read_buffer(
-    name: str, io: Any, output_queue: Any, print_output: Any = False, print_func: Any = None
-) -> None:
-    hear = print_output.hear if isinstance(print_output, _Listener) else lambda line: None
-    _pyinfra_read_buffer(name, _lines(io, hear), output_queue, print_output, print_func)
-
-
-util.read_buffer = _read_buffer
-
-
-def _lines(stream: Iterable[bytes | str], hear: Callable[[str], None]) -> Iterator[str]:
-    if isinstance(stream, BufferedFile):
-        stream._set_mode("rb")  # type: ignore[attr-defined]
-    for raw in stream:
-        line = raw if isinstance(raw, str) else raw.decode("utf-8", "replace")
-        hear(line)
-        yield line
+_SUDO_LIKE_ARGUMENTS = ("_sudo", "_doas", "_dzdo")
 
 
 def execute(
@@ -57,53 +26,62 @@ def execute(
     command: str,
     stdin: Sequence[str],
     arguments: Mapping[str, Any],
-    hear: Callable[[str], None],
+    on_line: Callable[[str], None],
 ) -> Output | Finding:
-    """Return a command's output, or why the login did not run it. `hear` gets each line at once."""
+    """Run a command and return its output, or a finding that says why the login did not run it.
+
+    `arguments` are pyinfra's, such as `_sudo`. `on_line` is called for each line as it arrives.
+    """
     options = dict(arguments)
-    sudo = any(map(options.get, _SUDO_AND_KIN))
+    sudo = any(map(options.get, _SUDO_LIKE_ARGUMENTS))
     terminal = options.pop("_get_pty", False) and sudo and isinstance(host.connector, SSHConnector)
     exchange = Exchange(command, stdin, terminal)
     password = options.pop("_su_password", None)
     if terminal:
-        _, said = util.execute_command_with_sudo_retry(
-            host, {}, lambda: _on_terminal(host, exchange, options, hear)
+        _, printed = util.execute_command_with_sudo_retry(
+            host, {}, lambda: _on_terminal(host, exchange, options, on_line)
         )
     else:
-        # su reads the first line if it wants a password. If not, the exchange passes over it.
-        first = [password] if password and options.get("_su_user") else []
+        # su reads the first line if it wants a password. If not, the script skips that line.
+        password_line = [password] if password and options.get("_su_user") else []
 
         def attempt(lines: list[str]) -> util.CommandOutput:
             return host.run_shell_command(
                 StringCommand(exchange.command),
-                print_output=_Listener(hear),
+                print_output=LineListener(on_line),
                 _stdin=lines,
                 **options,
             )[1]
 
         try:
-            said = attempt([*first, *exchange.stdin])
+            printed = attempt([*password_line, *exchange.stdin])
         except OSError:
-            # A login that refuses at once cannot be written to. Ask again, to hear its reason.
+            # A login that refuses at once cannot be written to. Retry to learn its reason.
             exchange = Exchange("true", (), terminal=False)
-            if exchange.output((said := attempt(first)).stdout_lines):
+            printed = attempt(password_line)
+            if exchange.output(printed.stdout_lines):
                 raise
     as_other = sudo or bool(options.get("_su_user"))
-    return exchange.output(said.stdout_lines) or exchange.failure(
-        said.stdout_lines, said.stderr_lines, as_other
+    return exchange.output(printed.stdout_lines) or exchange.failure(
+        printed.stdout_lines, printed.stderr_lines, as_other
     )
 
 
 def _on_terminal(
-    host: Host, exchange: Exchange, options: Mapping[str, Any], hear: Callable[[str], None]
+    host: Host, exchange: Exchange, options: Mapping[str, Any], on_line: Callable[[str], None]
 ) -> tuple[int, util.CommandOutput]:
+    """Run a command on a pseudo-terminal, as sudo's `requiretty` needs.
+
+    The input is sent only once the command says that it is ready. Returns the exit status and the
+    output.
+    """
     command = util.make_unix_command_for_host(
         host.state, host, StringCommand(exchange.command), **options
     )
     connector: Any = host.connector
     stdin, stdout, _ = connector.client.exec_command(command.get_raw_value(), get_pty=True)
     lines = []
-    for line in _lines(stdout, hear):
+    for line in decoded_lines(stdout, on_line):
         lines.append(util.OutputLine("stdout", line.rstrip("\r\n")))
         if lines[-1].line == exchange.ready:
             with suppress(OSError):  # the command has ended, and its output says why

@@ -1,4 +1,4 @@
-"""Visits the hosts of an inventory for the `ort-gpu` command, as pyinfra's own command would."""
+"""Runs a function on each host of an inventory, for the subcommands of `ort-gpu`."""
 
 import logging
 import os
@@ -34,9 +34,12 @@ def visit_inventory(
     connect: bool = True,
     only: Collection[str] = (),
 ) -> dict[str, T | FindingError]:
-    """Read an inventory as pyinfra's command does, and call `visit` for all hosts at once.
+    """Read an inventory as pyinfra's command does, and call `visit` for all hosts in parallel.
 
-    Raises ValueError for an inventory that cannot be read, or that leaves no host.
+    Returns each host's result by its name, or a FindingError if the host failed. `only` narrows the
+    hosts further than `limit`. With `connect=False`, no host is contacted.
+
+    Raises ValueError for an inventory that cannot be read, or if no host is selected.
     """
     from pyinfra_cli.cli import _apply_inventory_limit
     from pyinfra_cli.inventory import make_inventory
@@ -46,7 +49,8 @@ def visit_inventory(
     output.set_formatter(click.style)
     if not pyinfra.logger.handlers:
         setup_logging(logging.WARNING)
-    state, config = State(), Config()
+    state = State()
+    config = Config()
     state.cwd = os.getcwd()
     sys.path.append(state.cwd)
     ctx_state.set(state)
@@ -57,8 +61,8 @@ def visit_inventory(
         if os.path.isfile("config.py"):
             exec_file(os.path.abspath("config.py"))
         hosts = make_inventory(inventory, data, state.cwd, group_data)
-    except Exception as fault:
-        raise ValueError(f"cannot read {inventory}: {cause_of(fault)}") from None
+    except Exception as failure:
+        raise ValueError(f"cannot read {inventory}: {cause_of(failure)}") from None
     config.SUDO = sudo or config.SUDO
     config.PARALLEL = parallel or config.PARALLEL
     ctx_inventory.set(hosts)
@@ -74,38 +78,39 @@ def visit_inventory(
         raise ValueError(f"{files.problems[0].message} {files.problems[0].remedy}")
 
     def call(host: PyinfraHost) -> T | FindingError:
-        given = host.host_data.get("docker_container_id")
+        named_container = host.host_data.get("docker_container_id")
         with ctx_host.use(host):
             try:
                 if connect:
                     host.connect(show_errors=False, raise_exceptions=True)
-            except Exception as fault:
-                return FindingError(unreachable(str(fault)))
+            except Exception as failure:
+                return FindingError(unreachable(str(failure)))
             try:
                 return visit(Connection(host))
-            except Exception as fault:
-                return FindingError(*findings_in(fault))
+            except Exception as failure:
+                return FindingError(*findings_in(failure))
             finally:
-                gevent.spawn(_leave, host, given).join(30)
+                gevent.spawn(_disconnect, host, named_container).join(30)
 
     context = copy_context()  # a new greenlet would not see the command's `Memo`
     results = state.pool.map(lambda host: context.copy().run(call, host), chosen)
     return dict(zip((host.name for host in chosen), results, strict=True))
 
 
-def _leave(host: PyinfraHost, given: str | None) -> None:
-    """Disconnect, and leave any container as it was found. `given` is one that the data named.
+def _disconnect(host: PyinfraHost, named_container: str | None) -> None:
+    """Disconnect from a host. If it is a container, leave that as it was found.
 
-    pyinfra would save the container as a new image, and then delete it.
+    pyinfra would save the container as a new image, and then delete it. `named_container` is the id
+    that the host's data gave before connecting, if any.
     """
     connector: Any = host.connector
     program = getattr(connector, "docker_cmd", None)
     if not program or not host.connected:
         host.disconnect()
     elif hasattr(connector, "ssh"):
-        if not given:  # it was made from an image for this visit
-            made = QuoteString(host.host_data["docker_container_id"])
-            connector.ssh.run_shell_command(StringCommand(program, "rm", "-f", made))
+        if not named_container:  # it was created from an image for this visit
+            container = QuoteString(host.host_data["docker_container_id"])
+            connector.ssh.run_shell_command(StringCommand(program, "rm", "-f", container))
         connector.ssh.disconnect()
     elif not connector.no_stop:
         was_stopped = connector.container_id == connector.data["docker_identifier"]

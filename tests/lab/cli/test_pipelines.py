@@ -80,7 +80,7 @@ def test_a_report_never_passes_a_host_that_was_not_deployed(lab, serving, usual,
 
     before = inventory.read_text()
     result = lab.pyinfra(inventory, "deploys/remove.py", "--data", f"ort_report={inventory}")
-    assert ("is no report" in result.output, inventory.read_text()) == (True, before)
+    assert ("is not a report" in result.output, inventory.read_text()) == (True, before)
     assert serving.exists("/opt/ort-gpu/default/current")
 
 

@@ -5,16 +5,20 @@ from typing import Any
 
 from pyinfra.api.exceptions import InventoryError
 
-from .hosts import is_taken, pyinfra_host
-from .programs import Variables, evaluated, listing_and_defaults
+from .hosts import is_imported, pyinfra_host
+from .programs import Variables, evaluate_templates, listing_and_defaults
 
 Groups = dict[str, list[tuple[str, Variables]]]
-# pyinfra passes over a group whose name starts with "_", and one named "all" would hide the hosts
+# pyinfra ignores a group whose name starts with "_", and one named "all" would hide the hosts
 # that the inventory file adds.
 _EVERY_HOST = "ansible_all"
 
 
 def read_inventory(sources: tuple[str, ...], limit: str | None) -> Groups:
+    """Return the groups of Ansible inventories, each as a list of pyinfra's (host, data) pairs.
+
+    `sources` and `limit` are what Ansible takes after `-i` and `--limit`. Raises InventoryError.
+    """
     options = tuple(f"--inventory={source}" for source in sources)
     options += (f"--limit={limit}",) if limit else ()
     listing, defaults = listing_and_defaults(options)
@@ -24,15 +28,16 @@ def read_inventory(sources: tuple[str, ...], limit: str | None) -> Groups:
     if not members.get("all"):
         raise InventoryError(f"Ansible finds no host in {', '.join(sources) or 'its inventory'}.")
     given = listing["_meta"]["hostvars"]
-    taken = {
-        name: {key: value for key, value in given.get(name, {}).items() if is_taken(key)}
+    imported = {
+        name: {key: value for key, value in given.get(name, {}).items() if is_imported(key)}
         for name in members["all"]
     }
     hosts = {
         name: pyinfra_host(name, variables, defaults)
-        for name, variables in evaluated(options, taken).items()
+        for name, variables in evaluate_templates(options, imported).items()
     }
-    if len(local := [name for name in hosts if hosts[name][0] == "@local"]) > 1:
+    local = [name for name in hosts if hosts[name][0] == "@local"]
+    if len(local) > 1:
         raise InventoryError(f"{' and '.join(local)} are all this machine. Keep one, with limit=.")
     members = {_EVERY_HOST: members.pop("all"), **dict(sorted(members.items()))}
     return {group: [hosts[name] for name in names] for group, names in members.items() if names}

@@ -39,7 +39,8 @@ def security_data(address: str, config: Config, has_password: bool) -> Variables
         if config.get(option.lower(), "none") != "none":
             raise ValueError(f"its ssh settings have {option}, which pyinfra cannot follow")
     data = _host_key_data(address, config)
-    if disabled := _disabled_algorithms(config):
+    disabled = _disabled_algorithms(config)
+    if disabled:
         data["ssh_paramiko_connect_kwargs"] = {"disabled_algorithms": disabled}
     if config.get("identityagent") == "none":
         data["ssh_allow_agent"] = False
@@ -57,7 +58,7 @@ def cached_file(text: str) -> str:
     return str(path)
 
 
-def own_config_file(options: dict[str, str]) -> str | None:
+def config_file_for_ssh(options: dict[str, str]) -> str | None:
     """Return the file that `ssh` must be given with -F, if any."""
     if "config" in options:
         return os.path.abspath(os.path.expanduser(options["config"]))
@@ -69,9 +70,10 @@ def own_config_file(options: dict[str, str]) -> str | None:
 
 
 def effective_config(address: str, options: dict[str, str]) -> Config:
-    """Return what `ssh` makes of these options and its configuration files, for one host."""
+    """Return the configuration that `ssh` would use for a host, given these options."""
     arguments = [f"-o{key}={value}" for key, value in options.items() if key != "config"]
-    if file := own_config_file(options):
+    file = config_file_for_ssh(options)
+    if file:
         arguments += ["-F", file]
     config = _ask_ssh(*arguments, "--", address)
     if config.get("userknownhostsfile") == _default_config()["userknownhostsfile"]:
@@ -106,11 +108,12 @@ def _run(program: str, *arguments: str) -> "subprocess.CompletedProcess[str]":
 
 
 def _host_key_data(address: str, config: Config) -> Variables:
+    """Return the host data that makes pyinfra accept just the host keys that `ssh` would."""
     checking = config["stricthostkeychecking"]
     own_files = _files(config, "userknownhostsfile")
     files = own_files + _files(config, "globalknownhostsfile")
     if checking == "false":
-        # Of the keys on record, only those that pyinfra itself reads then count.
+        # Only the known_hosts entries that pyinfra itself reads are then checked.
         return {"ssh_strict_host_key_checking": "no"}
 
     name = _entry_name(config["hostname"], config["port"])
@@ -151,7 +154,7 @@ def _entries(name: str, files: list[str]) -> list[list[str]]:
 
 
 def _disabled_algorithms(config: Config) -> dict[str, list[str]]:
-    """List paramiko's algorithms that the configuration rules out, where it chooses any."""
+    """Return paramiko's `disabled_algorithms` for the lists that differ from OpenSSH's default."""
     disabled = {}
     for option, kind in _ALGORITHMS.items():
         if config.get(option) == _default_config().get(option):

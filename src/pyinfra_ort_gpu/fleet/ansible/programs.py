@@ -1,4 +1,4 @@
-"""Runs Ansible's programs. Their answers are kept, since a rollout reads its inventory often."""
+"""Runs Ansible's programs. Results are cached, since a rollout reads its inventory often."""
 
 import base64
 import json
@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from pyinfra.api.exceptions import InventoryError
@@ -65,37 +66,46 @@ def _plugin_settings(entries: list[dict[str, Any]], plugin: str) -> Iterator[tup
             yield from ((setting["name"], setting["value"]) for setting in each.get(plugin, ()))
 
 
-def evaluated(options: tuple[str, ...], hosts: dict[str, Variables]) -> dict[str, Variables]:
-    """Fill in templates and decrypt vault values, both of which a listing leaves as they are."""
-    due = {
-        name: keys
-        for name, variables in hosts.items()
-        if (keys := [key for key in variables if _UNEVALUATED.search(json.dumps(variables[key]))])
-    }
-    values = _values(options, json.dumps(due)) if due else {}
+def evaluate_templates(
+    options: tuple[str, ...], hosts: dict[str, Variables]
+) -> dict[str, Variables]:
+    """Return each host's variables with templates filled in and vault values decrypted.
+
+    `ansible-inventory` does neither. `options` are the arguments that select the inventory.
+    """
+    pending = {}
+    for name, variables in hosts.items():
+        keys = [key for key in variables if _UNEVALUATED.search(json.dumps(variables[key]))]
+        if keys:
+            pending[name] = keys
+    values = _values(options, json.dumps(pending)) if pending else {}
     return {name: variables | values.get(name, {}) for name, variables in hosts.items()}
 
 
 @cache
-def _values(options: tuple[str, ...], due: str) -> dict[str, Variables]:
-    """Have the `debug` module, which connects to no host, print these variables of each host."""
-    names = json.loads(due)
+def _values(options: tuple[str, ...], pending: str) -> dict[str, Variables]:
+    """Evaluate variables with Ansible's `debug` module, which connects to no host.
+
+    `pending` is JSON that maps each host to the names of its variables. It is text for the cache's
+    sake.
+    """
+    names = json.loads(pending)
     own = "ort_gpu_due[inventory_hostname]"
     pairs = f"[inventory_hostname, query('vars', *{own})]"
     message = json.dumps({"msg": f"@@{{{{ {pairs} | to_json | b64encode }}}}@@"})
     with tempfile.TemporaryDirectory() as folder:  # a large fleet would not fit a command line
-        for file, text in ("due.json", f'{{"ort_gpu_due": {due}}}'), ("hosts", "\n".join(names)):
-            with open(os.path.join(folder, file), "w", encoding="utf-8") as stream:
-                stream.write(text)
-        chosen = ("-e", f"@{folder}/due.json", f"--limit=@{folder}/hosts")
-        said = _output(_start("ansible", "all", "-m", "debug", "-a", message, *options, *chosen))
-    answers = dict(json.loads(base64.b64decode(each)) for each in re.findall(_ANSWER, said))
+        Path(folder, "pending.json").write_text(f'{{"ort_gpu_due": {pending}}}', "utf-8")
+        Path(folder, "hosts").write_text("\n".join(names), "utf-8")
+        chosen = ("-e", f"@{folder}/pending.json", f"--limit=@{folder}/hosts")
+        printed = _output(_start("ansible", "all", "-m", "debug", "-a", message, *options, *chosen))
+    answers = dict(json.loads(base64.b64decode(each)) for each in re.findall(_ANSWER, printed))
     return {name: dict(zip(keys, answers[name], strict=True)) for name, keys in names.items()}
 
 
 def _start(program: str, *arguments: str) -> "subprocess.Popen[str]":
     folders = os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
-    if not (path := shutil.which(program, path=folders)):
+    path = shutil.which(program, path=folders)
+    if not path:
         raise InventoryError(f"from_ansible needs {program}: pip install ansible-core")
     return subprocess.Popen(
         [path, *arguments],
@@ -109,10 +119,11 @@ def _start(program: str, *arguments: str) -> "subprocess.Popen[str]":
 
 
 def _output(process: "subprocess.Popen[str]") -> str:
-    output, complaint = process.communicate()
+    """Wait for an Ansible program and return its output. Raises InventoryError if it fails."""
+    output, errors = process.communicate()
     if process.returncode:
         # `ansible` reports a host's failure on standard output, among the other hosts' values.
         failures = re.findall(r"^\S+ \| FAILED.*?^}", output, re.M | re.S)[:3]
-        said = "\n".join(failures) or complaint.strip()
-        raise InventoryError(f"Ansible cannot read the inventory.\n{shown(said)}")
+        printed = "\n".join(failures) or errors.strip()
+        raise InventoryError(f"Ansible cannot read the inventory.\n{shown(printed)}")
     return output

@@ -1,0 +1,133 @@
+"""Every change that this package makes to pyinfra's or paramiko's own objects.
+
+Each one works around a fault that its docstring names. `tests/fleet/test_patches.py` shows each
+fault in the unpatched library, so a test fails once the fault is fixed there. Then delete both.
+
+Workarounds that patch nothing are in `transport.py`, `exit_status.py`, `fleet_files.py` and
+`visit.py`. gevent is not patched.
+"""
+
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from paramiko import BufferedFile, ProxyCommand
+from pyinfra.connectors import util
+
+
+@cache  # once for the process
+def patch_libraries() -> None:
+    """Apply the patches that every run needs. Call it before connecting to a host."""
+    _patch_read_buffer()
+    _silence_paramiko_log()
+
+
+def patch_connection(sock: socket.socket | ProxyCommand) -> None:
+    """Apply the patches for one open SSH connection. `sock` is its paramiko transport's socket."""
+    if isinstance(sock, ProxyCommand):
+        _report_short_writes(sock)
+    else:
+        _send_without_delay(sock)
+        _poll_less_often(sock)
+
+
+def exit_on_interrupt() -> None:
+    """Exit with status 130 on Ctrl-C. Hosts notice the lost connection, and clean up by themselves.
+
+    Fault: pyinfra's own signal handler exits with status 0, which a pipeline takes for success.
+    """
+
+    def interrupted(number: int, frame: object) -> None:
+        message = b"\nInterrupted. No host switches to a stack that has not passed verification.\n"
+        os.write(sys.stderr.fileno(), message)
+        os._exit(130)
+
+    with suppress(ValueError):  # not the main thread
+        signal.signal(signal.SIGINT, interrupted)
+
+
+@dataclass(frozen=True)
+class LineListener:
+    """Pass this as pyinfra's `print_output` to have `on_line` called for each line of output.
+
+    It is false, so pyinfra itself prints nothing.
+    """
+
+    on_line: Callable[[str], None]
+
+    def __bool__(self) -> bool:
+        return False
+
+
+def decoded_lines(stream: Iterable[bytes | str], on_line: Callable[[str], None]) -> Iterator[str]:
+    r"""Yield a stream's lines as text, and call `on_line` for each as it arrives.
+
+    >>> list(decoded_lines([b"caf\xe9"], lambda line: None)) == ["caf\ufffd"]
+    True
+    """
+    if isinstance(
+        stream, BufferedFile
+    ):  # in text mode, paramiko raises on bytes that are not UTF-8
+        stream._set_mode("rb")  # type: ignore[attr-defined]
+    for raw in stream:
+        line = raw if isinstance(raw, str) else raw.decode("utf-8", "replace")
+        on_line(line)
+        yield line
+
+
+def _patch_read_buffer() -> None:
+    """Wrap the function with which pyinfra reads a command's output.
+
+    Faults: it stops reading at the first byte that is not UTF-8, and it passes on a running
+    command's output only by printing it.
+    """
+    original = util.read_buffer
+
+    def read_buffer(
+        name: str, io: Any, output_queue: Any, print_output: Any = False, print_func: Any = None
+    ) -> None:
+        listening = isinstance(print_output, LineListener)
+        on_line = print_output.on_line if listening else lambda line: None
+        original(name, decoded_lines(io, on_line), output_queue, print_output, print_func)
+
+    util.read_buffer = read_buffer
+
+
+def _silence_paramiko_log() -> None:
+    """Give paramiko's logger a handler that discards its records.
+
+    Fault: it has no handler, so Python prints tracebacks at each try to reach a booting host.
+    """
+    logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+def _report_short_writes(proxy: ProxyCommand) -> None:
+    """Make `send` return how many bytes it really wrote, so that paramiko sends the rest again.
+
+    Fault: `ProxyCommand.send` claims to have sent everything, and loses what a full pipe refuses.
+    """
+    attributes = vars(proxy)
+    attributes["send"] = attributes["process"].stdin.write
+
+
+def _send_without_delay(sock: socket.socket) -> None:
+    """Set TCP_NODELAY.
+
+    Fault: paramiko leaves Nagle's algorithm on, so that each command waits 40 ms for an ACK.
+    """
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def _poll_less_often(sock: socket.socket) -> None:
+    """Lengthen the socket's timeout.
+
+    Fault: paramiko polls every idle connection ten times a second, which adds up in a large fleet.
+    """
+    sock.settimeout(5)
