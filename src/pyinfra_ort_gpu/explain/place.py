@@ -12,7 +12,7 @@ from .scan import ScanResult
 
 _DATA = load("clues")
 COMPONENTS: dict[str, str] = {tag: row["name"] for tag, row in _DATA["component"].items()}
-_MARKS = {
+_MARKS: dict[bytes, str] = {
     squeeze(mark.encode().translate(FOLD)): tag
     for tag, row in _DATA["component"].items()
     for mark in phrases_of(row["marks"])
