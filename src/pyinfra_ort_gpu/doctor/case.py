@@ -12,7 +12,7 @@ from ..model.nvidia import DRIVER, MAJORS
 from ..model.stack import PythonChoice, Spec
 from ..model.wheels import Catalog, OrtBuild, Wheel
 from ..plan.choose.fit import fit_wheel
-from ..plan.choose.model import Application, Blocker, Fit, Request, Supply, Target
+from ..plan.choose.model import Application, Blocker, Fit, ResolverInputs, StackRequest, Target
 from ..plan.choose.rank import choose
 from ..settings import StackSettings
 from ..support.versions import Wanted
@@ -117,7 +117,7 @@ class Case:
         fatal = _FATAL - {"exec-stack"} if allowed else _FATAL
         return [] if isinstance(fit, Fit) else [each for each in fit if each.code in fatal]
 
-    def request(self, cuda: str = "", cudnn: str = "", version: str = "") -> Request:
+    def request(self, cuda: str = "", cudnn: str = "", version: str = "") -> StackRequest:
         """Make a request for the resolver in which this environment's Python is the only one."""
         python = Python(self.environment.version, self.environment.python, asked="examined")
         settings = StackSettings(
@@ -128,8 +128,8 @@ class Case:
             cuda_source=None if self.host.jetson else "wheels",
         )
         host = replace(self.host, pythons=(python,), root=True)
-        supply = Supply(self.catalog, Application(ort=self.version))
-        return Request(host, settings, supply, self.target, None)
+        inputs = ResolverInputs(self.catalog, Application(ort=self.version))
+        return StackRequest(host, settings, inputs, self.target, None)
 
     def best(self, cuda: str = "", cudnn: str = "", version: str = "") -> Spec | None:
         """The release that this environment should have, for these majors if they are given."""

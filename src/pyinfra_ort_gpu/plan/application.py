@@ -21,7 +21,7 @@ from ..model.wheels import Uses
 from ..support.once import once
 from ..support.versions import Wanted
 from .choose.demands import objection
-from .choose.model import Brought, Demand, StackPlan, Supply
+from .choose.model import GpuPackage, NvidiaDependencies, ResolverInputs, StackPlan
 from .packages.compile import Question, address, pin, solve
 from .packages.files import cuda_projects
 
@@ -36,10 +36,10 @@ class Fitted:
     """A plan, with the question to which the application's packages are the answer."""
 
     plan: StackPlan
-    supply: Supply
+    inputs: ResolverInputs
     question: Question
     versions: dict[str, Version]
-    objections: dict[Demand, Finding]  # against packages whose own GPU code cannot run
+    objections: dict[GpuPackage, Finding]  # against packages whose own GPU code cannot run
 
     @property
     def usable(self) -> bool:
@@ -53,8 +53,8 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Fitter:
-    resolve: Callable[[Supply], StackPlan]
-    supply: Supply
+    resolve: Callable[[ResolverInputs], StackPlan]
+    inputs: ResolverInputs
 
     def fit(self, question: Question) -> Fitted:
         """Find the newest packages that run on the host and share one CUDA with ONNX Runtime.
@@ -78,7 +78,7 @@ class Fitter:
                     raise
                 break
             # A release from before the package used a GPU at all is no way out.
-            users = {demand.name for demand in last.supply.demands or ()}
+            users = {demand.name for demand in last.inputs.packages.gpu_packages or ()}
             if last.usable and not {*culprits} & {*last.versions} <= users:
                 break
         return best
@@ -87,12 +87,12 @@ class Fitter:
         """Solve a question, and plan around the answer. Wheels are read only if that can help."""
         versions = {p["name"]: Version(p["version"]) for p in solve(question) if "version" in p}
         brought = _brought(versions, question)
-        supply = replace(self.supply, ceiling=versions.get(_ORT), brought=brought)
-        if (plan := self.resolve(supply)).action == "refuse":
-            return Fitted(plan, supply, question, versions, {})
-        supply = replace(supply, demands=_demands(question))
-        plan = self.resolve(supply)
-        found = {each: objection(each, plan.target) for each in supply.demands or ()}
+        inputs = self.inputs.with_packages(newest_ort=versions.get(_ORT), nvidia_wheels=brought)
+        if (plan := self.resolve(inputs)).action == "refuse":
+            return Fitted(plan, inputs, question, versions, {})
+        inputs = inputs.with_packages(gpu_packages=_demands(question))
+        plan = self.resolve(inputs)
+        found = {each: objection(each, plan.target) for each in inputs.packages.gpu_packages or ()}
         objections = {demand: finding for demand, finding in found.items() if finding}
         plan = replace(plan, findings=causes_first([*plan.findings, *objections.values()]))
         if any(finding.severity == "error" for finding in objections.values()):
@@ -101,7 +101,7 @@ class Fitter:
             again = self.ask(narrower)
             same = again.plan.spec == plan.spec
             return replace(again, plan=replace(again.plan, reasons=plan.reasons)) if same else again
-        fitted = Fitted(plan, supply, question, versions, objections)
+        fitted = Fitted(plan, inputs, question, versions, objections)
         return self._with_older_ort(fitted) or fitted
 
     def _with_older_ort(self, fitted: Fitted) -> Fitted | None:
@@ -128,11 +128,11 @@ class Fitter:
 
     def _culprits(self, fitted: Fitted) -> dict[str, str]:
         """Name the packages that must be older, or NVIDIA's wheels that must go, with reasons."""
-        brought, demands = fitted.supply.brought, fitted.supply.demands
+        brought, demands = fitted.inputs.packages.nvidia_wheels, fitted.inputs.packages.gpu_packages
         mixed = len(_majors(fitted.versions)) > 1
         if brought and (demands is None or mixed):
             return _without(brought, "does not fit")
-        if fitted.plan.spec or not (shared := self._shared(fitted.supply)):
+        if fitted.plan.spec or not (shared := self._shared(fitted.inputs)):
             worst = "warning" if fitted.usable else "error"
             return {d.name: f.message for d, f in fitted.objections.items() if f.severity == worst}
         major, cudnn = shared
@@ -145,17 +145,19 @@ class Fitter:
             or cudnn not in (demand.uses.cudnn or [cudnn])
         }
 
-    def _shared(self, supply: Supply) -> tuple[int, int] | None:
+    def _shared(self, inputs: ResolverInputs) -> tuple[int, int] | None:
         """Find the newest CUDA and cuDNN that suit the host, and no package is too old for."""
-        uses = [demand.uses for demand in supply.demands or ()]
+        uses = [demand.uses for demand in inputs.packages.gpu_packages or ()]
         newest = [max(each.majors) for each in uses if each.majors]
-        newest += [supply.brought.major] if supply.brought else []
+        newest += [inputs.packages.nvidia_wheels.major] if inputs.packages.nvidia_wheels else []
         newest_cudnn = [max(each.cudnn) for each in uses if each.cudnn]
-        cudnns = sorted({build.cudnn_major for build in supply.catalog.ort} | {8, 9}, reverse=True)
+        cudnns = sorted({build.cudnn_major for build in inputs.catalog.ort} | {8, 9}, reverse=True)
         for major, cudnn in product(reversed(nvidia.MAJORS), cudnns):
             if all(major <= n for n in newest) and all(cudnn <= n for n in newest_cudnn):
-                trial = Demand("", "", Uses((major,), (cudnn,)))
-                if self.resolve(replace(supply, brought=None, demands=(trial,))).spec:
+                trial = GpuPackage("", "", Uses((major,), (cudnn,)))
+                if self.resolve(
+                    inputs.with_packages(nvidia_wheels=None, gpu_packages=(trial,))
+                ).spec:
                     return major, cudnn
         return None
 
@@ -197,7 +199,7 @@ def as_answered(fitted: Fitted) -> Question:
     assert fitted.plan.spec
     requires = fitted.plan.spec.wheel.build.requires
     free = {_ORT, "cuda-toolkit", *(canonicalize_name(Requirement(r).name) for r in requires)}
-    brought = fitted.supply.brought
+    brought = fitted.inputs.packages.nvidia_wheels
     if not (brought and brought.cuda):
         free |= {name for name in fitted.versions if _LIBRARY.fullmatch(name)}
     free |= {nvidia.JIT_LINK.wheel(major) for major in nvidia.MAJORS}
@@ -214,7 +216,7 @@ def _with_reasons(fitted: Fitted, lowered: dict[str, str]) -> Fitted:
     return replace(fitted, plan=plan)
 
 
-def _without(brought: Brought, fault: str) -> dict[str, str]:
+def _without(brought: NvidiaDependencies, fault: str) -> dict[str, str]:
     reason = f"{brought.by} is passed over: it brings CUDA {brought.major}, which {fault}."
     names = (*cuda_projects(brought.major), nvidia.cudnn_wheel(brought.major))
     return dict.fromkeys(names, reason)
@@ -224,7 +226,7 @@ def _majors(names: Iterable[str]) -> set[int]:
     return {int(match[1] or 13) for name in names if (match := _LIBRARY.fullmatch(name))}
 
 
-def _brought(versions: dict[str, Version], question: Question) -> Brought | None:
+def _brought(versions: dict[str, Version], question: Question) -> NvidiaDependencies | None:
     if not (major := max(_majors(versions), default=0)):
         return None
     runtime = versions.get(nvidia.RUNTIME.wheel(major))
@@ -234,7 +236,7 @@ def _brought(versions: dict[str, Version], question: Question) -> Brought | None
         if _LIBRARY.fullmatch(name := canonicalize_name(line.name)) and name in versions
         if line.specifier and versions[name] in line.specifier
     )
-    return Brought(
+    return NvidiaDependencies(
         f"torch {versions['torch']}" if "torch" in versions else "a requirement",
         major,
         runtime and Version(f"{runtime.major}.{runtime.minor}"),
@@ -245,11 +247,11 @@ def _brought(versions: dict[str, Version], question: Question) -> Brought | None
 
 
 @once
-def _demands(question: Question) -> tuple[Demand, ...]:
+def _demands(question: Question) -> tuple[GpuPackage, ...]:
     """Read the wheels that answer a question. What a host compiles itself cannot be read."""
 
-    def read(file: Artifact) -> Demand:
-        return Demand(file.name, file.version, wheel_uses(file, address(file, question)))
+    def read(file: Artifact) -> GpuPackage:
+        return GpuPackage(file.name, file.version, wheel_uses(file, address(file, question)))
 
     wheels = [f for f in pin(question) if f.filename.endswith(".whl") and f.name != _ORT]
     with ThreadPoolExecutor(8) as pool:

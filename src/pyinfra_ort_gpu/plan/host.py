@@ -15,7 +15,7 @@ from ..settings import HostSettings, StackSettings
 from ..support.versions import minor
 from ..system.plan import plan_system
 from .choose.drift import added_by_hand, changed_by_hand, guarded, is_held, would_be_lost
-from .choose.model import Plan, StackPlan, Supply
+from .choose.model import Plan, ResolverInputs, StackPlan
 from .choose.pythons import admits
 from .choose.stack import resolve_stack
 from .choose.target import check_host
@@ -49,9 +49,11 @@ def plan_repair(plan: Plan, stack: StackPlan) -> StackPlan:
     return _Planner(plan.host, plan.settings, broken=True).plan(stack.settings)
 
 
-def local_supply(host: Host, settings: StackSettings, locks: Sequence[LockFile] = ()) -> Supply:
+def local_supply(
+    host: Host, settings: StackSettings, locks: Sequence[LockFile] = ()
+) -> ResolverInputs:
     """Gather what is known without asking an index. The wheels of `locks` need not be fetched."""
-    supply = Supply(load_catalog())
+    inputs = ResolverInputs(load_catalog())
     if settings.requirements or settings.extras:
         from .project.requirements import read_application
 
@@ -66,7 +68,7 @@ def local_supply(host: Host, settings: StackSettings, locks: Sequence[LockFile] 
         minors = sorted(range(6, 30), key=lambda number: abs(number - guess.minor))
         near = (Version(f"3.{number}") for number in minors)
         application = read(next((p for p in near if admits(read(guess).python, p)), guess))
-        supply = replace(supply, application=application)
+        inputs = replace(inputs, application=application)
     if settings.wheel:
         from .packages.wheels import own_wheel
 
@@ -74,20 +76,20 @@ def local_supply(host: Host, settings: StackSettings, locks: Sequence[LockFile] 
         in_use = installed.manifest.spec.wheel if installed and installed.manifest else None
         known = (lock.spec.wheel for lock in locks)
         named = (wheel for wheel in known if wheel.build.files[0].sha256 in settings.wheel.lower())
-        supply = replace(supply, own_wheel=own_wheel(settings.wheel, next(named, in_use)))
-    return _as_first_digested(host, settings, supply, locks)
+        inputs = replace(inputs, own_wheel=own_wheel(settings.wheel, next(named, in_use)))
+    return _as_first_digested(host, settings, inputs, locks)
 
 
 def _as_first_digested(
-    host: Host, settings: StackSettings, supply: Supply, locks: Sequence[LockFile]
-) -> Supply:
+    host: Host, settings: StackSettings, inputs: ResolverInputs, locks: Sequence[LockFile]
+) -> ResolverInputs:
     """Keep the digest without hidden files, if a stack, a lock or a hold was made with that one."""
-    application = supply.application
+    application = inputs.application
     if application.digest == application.former_digest:
-        return supply
+        return inputs
     from .project.contents import hidden_edit
 
-    former = replace(supply, application=replace(application, digest=application.former_digest))
+    former = replace(inputs, application=replace(application, digest=application.former_digest))
     installed = host.prefix.stack(settings.name)
     if installed and is_held(installed, settings, former):
         return former
@@ -95,9 +97,9 @@ def _as_first_digested(
     if installed and installed.manifest:
         made.append((installed.manifest.spec, installed.manifest.lock))
     if any(spec.application == application.digest for spec, _ in made):
-        return supply
+        return inputs
     old = [lock for spec, lock in made if spec.application == application.former_digest]
-    return former if old and not hidden_edit(old[0], application) else supply
+    return former if old and not hidden_edit(old[0], application) else inputs
 
 
 def _likely_python(host: Host, settings: StackSettings) -> Version:
@@ -139,10 +141,10 @@ class _Planner:
             return StackPlan(settings, "refuse", findings=findings, installed=installed)
 
     def _by_lock(self, settings: StackSettings, locks: list[LockFile]) -> StackPlan:
-        supply = local_supply(self.host, settings, locks)
-        plan = self._mended(resolve_stack(self.host, settings, supply))
+        inputs = local_supply(self.host, settings, locks)
+        plan = self._mended(resolve_stack(self.host, settings, inputs))
         locked = (
-            follow_locks(self.host, self.shared, plan, supply, locks) if self.use_locks else None
+            follow_locks(self.host, self.shared, plan, inputs, locks) if self.use_locks else None
         )
         if isinstance(locked, StackPlan):
             plan = self._mended(locked)
@@ -152,10 +154,10 @@ class _Planner:
             return plan
         if locked:
             raise FindingError(locked)
-        return self._afresh(settings, supply, plan, is_locked(self.shared, locks))
+        return self._afresh(settings, inputs, plan, is_locked(self.shared, locks))
 
     def _afresh(
-        self, settings: StackSettings, supply: Supply, plan: StackPlan, locked: bool
+        self, settings: StackSettings, inputs: ResolverInputs, plan: StackPlan, locked: bool
     ) -> StackPlan:
         upgrading = settings.upgrade and not plan.held
         if plan.settled or (plan.action == "keep" and not upgrading):
@@ -167,21 +169,21 @@ class _Planner:
             return replace(plan, lock=lock)
         if locked:  # only a stack that was rolled back comes here without following its lock
             raise FindingError(_held_outside_locks(plan), *plan.findings)
-        pin = settings.version or supply.application.gpu or supply.application.ort
+        pin = settings.version or inputs.application.gpu or inputs.application.ort
         twinless = any(finding.code == "requirement-adapted" for finding in plan.findings)
         unknown = (plan.action == "refuse" or twinless) and pin.named
-        if not (self.thorough or settings.index_url or supply.application.lines or unknown):
-            return replace(plan, findings=causes_first([*plan.findings, *supply.application.notes]))
+        if not (self.thorough or settings.index_url or inputs.application.lines or unknown):
+            return replace(plan, findings=causes_first([*plan.findings, *inputs.application.notes]))
 
         # Imported late, like the rest of what needs a network: most runs change nothing.
         from .stack import StackPlanner
 
         planner = StackPlanner(self.host, self.shared, settings, self.thorough, self.broken)
         try:
-            plan = self._mended(planner.plan(supply))
+            plan = self._mended(planner.plan(inputs))
         except FindingError as refusal:
-            raise FindingError(*refusal.findings, *supply.application.notes) from None
-        return replace(plan, findings=causes_first([*plan.findings, *supply.application.notes]))
+            raise FindingError(*refusal.findings, *inputs.application.notes) from None
+        return replace(plan, findings=causes_first([*plan.findings, *inputs.application.notes]))
 
     def _mended(self, plan: StackPlan) -> StackPlan:
         return replace(plan, action="repair") if self.broken and plan.action == "keep" else plan

@@ -18,7 +18,7 @@ from ..system.repository import carried_minors, carried_tensorrts
 from .application import as_answered
 from .by_hand import displaced, not_reproduced
 from .choose.drift import added_by_hand, would_be_lost
-from .choose.model import Request, StackPlan, Supply
+from .choose.model import ResolverInputs, StackPlan, StackRequest
 from .choose.pythons import python_options
 from .choose.stack import resolve_stack
 from .packages import wheels
@@ -47,19 +47,21 @@ class StackPlanner:
         self.broken = broken  # the installed stack will be made again, even if it still fits
         self.dead_links: dict[Wheel, Finding] = {}
 
-    def plan(self, supply: Supply) -> StackPlan:
-        application = supply.application
+    def plan(self, inputs: ResolverInputs) -> StackPlan:
+        application = inputs.application
         named = self.settings.version.named or application.ort.named or application.gpu.named
-        supply = replace(supply, catalog=_catalog(self.settings.index_url, named))
+        inputs = replace(inputs, catalog=_catalog(self.settings.index_url, named))
         findings: list[Finding] = []
         if self.thorough:
-            first = resolve_stack(self.host, self.settings, supply)
+            first = resolve_stack(self.host, self.settings, inputs)
             carried, findings = carried_minors(self.host, self.shared, first)
-            supply = replace(supply, repository=carried)
+            inputs = inputs.with_lookups(cuda_minors=carried)
             tensorrt = first.spec and first.spec.tensorrt
             if self.settings.tensorrt and not (tensorrt and tensorrt.source == "existing"):
-                supply = replace(supply, tensorrts=carried_tensorrts(self.host, self.shared))
-        plan = self._with_application(supply)
+                inputs = inputs.with_lookups(
+                    tensorrt_versions=carried_tensorrts(self.host, self.shared)
+                )
+        plan = self._with_application(inputs)
         findings += self._passed_over(plan)
         return replace(plan, findings=causes_first([*plan.findings, *findings]))
 
@@ -80,20 +82,20 @@ class StackPlanner:
             for wheel, fault in dead.items()
         ]
 
-    def _with_application(self, supply: Supply) -> StackPlan:
-        plan = self._resolve(supply)
+    def _with_application(self, inputs: ResolverInputs) -> StackPlan:
+        plan = self._resolve(inputs)
         if not plan.spec or plan.action == "refuse":
             return plan
-        question = self._question(plan, supply)
-        if supply.application.lines:
-            asked = partial(self._asked, supply, plan.spec.python.version)
-            fitted = Steering(self._resolve, asked, self._pythons(plan, supply)).fit()
-            plan, supply = fitted.plan, fitted.supply
+        question = self._question(plan, inputs)
+        if inputs.application.lines:
+            asked = partial(self._asked, inputs, plan.spec.python.version)
+            fitted = Steering(self._resolve, asked, self._pythons(plan, inputs)).fit()
+            plan, inputs = fitted.plan, fitted.inputs
             if not fitted.usable or not plan.spec:
                 return plan
             question = as_answered(fitted)
             if not self.thorough and plan.spec.wheel.source == "index":
-                solve(stack_question(plan.spec, question, supply.brought, None, {}))
+                solve(stack_question(plan.spec, question, inputs.packages.nvidia_wheels, None, {}))
         if not self.thorough or not plan.spec:
             return plan
         if plan.spec.wheel.recipe and not (
@@ -101,13 +103,13 @@ class StackPlanner:
         ):
             builds.shared_build(builds.build_key(self.host, plan)).expected.add(self.host.name)
             return plan  # it is locked once the controller has the wheel
-        return self._locked(plan, supply, question)
+        return self._locked(plan, inputs, question)
 
-    def _pythons(self, plan: StackPlan, supply: Supply) -> list[Version]:
+    def _pythons(self, plan: StackPlan, inputs: ResolverInputs) -> list[Version]:
         """List the Pythons to try: the plan's, the host's others, then the nearest standalone."""
         assert plan.spec
         first = plan.spec.python.version
-        request = Request(self.host, self.settings, supply, plan.target, None)
+        request = StackRequest(self.host, self.settings, inputs, plan.target, None)
         options = sorted(
             python_options(request, standalone=True),
             key=lambda p: (p.standalone, abs(p.version.minor - first.minor), p.version < first),
@@ -115,8 +117,8 @@ class StackPlanner:
         return list(dict.fromkeys([first, *(option.version for option in options)]))
 
     def _asked(
-        self, supply: Supply, first: Version, python: Version
-    ) -> tuple[Supply, Question] | None:
+        self, inputs: ResolverInputs, first: Version, python: Version
+    ) -> tuple[ResolverInputs, Question] | None:
         """Pose the application's question for one Python, if a stack can have that Python."""
         # The pins of ONNX Runtime may have markers, which were read for a guess of the Python.
         settings = self.settings
@@ -127,21 +129,21 @@ class StackPlanner:
             settings.extras,
             settings.requirements_folder,
         )
-        application = replace(supply.application, ort=own.ort, cpu=own.cpu, gpu=own.gpu)
-        for each in (application, *([supply.application] if python == first else [])):
-            supply = replace(supply, application=each, python=python)
-            plan = self._resolve(supply)
+        application = replace(inputs.application, ort=own.ort, cpu=own.cpu, gpu=own.gpu)
+        for each in (application, *([inputs.application] if python == first else [])):
+            inputs = replace(inputs, application=each).with_packages(python=python)
+            plan = self._resolve(inputs)
             if plan.spec and plan.spec.python.version == python:
-                question = self._question(plan, supply)
+                question = self._question(plan, inputs)
                 if plan.spec.wheel.source != "index":
                     question = replace(question, excludes=(*question.excludes, "onnxruntime-gpu"))
-                return supply, question
+                return inputs, question
         return None
 
-    def _resolve(self, supply: Supply) -> StackPlan:
+    def _resolve(self, inputs: ResolverInputs) -> StackPlan:
         """Resolve, and again whenever the choice rests on a wheel that has yet to be inspected."""
         while True:
-            plan = resolve_stack(self.host, self.settings, supply)
+            plan = resolve_stack(self.host, self.settings, inputs)
             if not plan.spec or not self.thorough:
                 return plan
             wheel = plan.spec.wheel
@@ -154,9 +156,11 @@ class StackPlanner:
             elif not (found := builds.cached_build(self.host, plan)):
                 return plan
             if found:
-                supply = replace(supply, inspected=(*supply.inspected, found))
+                inputs = inputs.with_lookups(
+                    inspected_wheels=(*inputs.lookups.inspected_wheels, found)
+                )
             else:
-                supply = replace(supply, absent=(*supply.absent, wheel))
+                inputs = inputs.with_lookups(missing_wheels=(*inputs.lookups.missing_wheels, wheel))
 
     def _inspected(self, wheel: Wheel) -> Wheel | None:
         """Inspect a declared wheel. Return None if it cannot be had, so that the next is tried."""
@@ -175,11 +179,11 @@ class StackPlanner:
         on_host = wheel.build.files[0].sha256 in self.host.prefix.shipped
         return bool(wheel.recipe) and not on_host and not wheels.cached_file(wheel)
 
-    def _question(self, plan: StackPlan, supply: Supply) -> Question:
+    def _question(self, plan: StackPlan, inputs: ResolverInputs) -> Question:
         assert plan.spec
         assert self.host.glibc
         kind = Kind(plan.spec.python.version, self.host.arch, self.host.glibc)
-        question = application_question(supply.application, kind, self.settings.index_url)
+        question = application_question(inputs.application, kind, self.settings.index_url)
         manifest = plan.installed and plan.installed.manifest
         if manifest and not self.settings.upgrade:
             # ONNX Runtime is left to move, so that the answer shows the newest that is allowed.
@@ -187,16 +191,16 @@ class StackPlanner:
             return replace(question, preferred=tuple((p.name, p.version) for p in kept))
         return question
 
-    def _locked(self, plan: StackPlan, supply: Supply, question: Question) -> StackPlan:
+    def _locked(self, plan: StackPlan, inputs: ResolverInputs, question: Question) -> StackPlan:
         """Add the lock to a plan. Packages that were added by hand come along."""
-        lock = self._lock(plan, supply, question, {})
+        lock = self._lock(plan, inputs, question, {})
         installed = plan.installed
         if not installed or not installed.manifest:
             return replace(plan, lock=lock)
         if plan.action == "keep" and _versions(installed.manifest.lock) != _versions(lock):
             plan = replace(plan, action="install", reasons=("Newer packages are available.",))
         try:
-            lock = self._with_added_by_hand(plan, supply, question, lock)
+            lock = self._with_added_by_hand(plan, inputs, question, lock)
         except FindingError:
             if plan.action != "keep" or self.broken:
                 raise
@@ -205,7 +209,7 @@ class StackPlanner:
         return replace(plan, lock=lock, findings=tuple(findings))
 
     def _with_added_by_hand(
-        self, plan: StackPlan, supply: Supply, question: Question, lock: Lock
+        self, plan: StackPlan, inputs: ResolverInputs, question: Question, lock: Lock
     ) -> Lock:
         """Lock the packages that were added by hand too. Refuse unless the index has the same."""
         installed = plan.installed
@@ -220,7 +224,7 @@ class StackPlanner:
         # A namesake's source package must not be built: that would run its code here.
         question = replace(question, binary=(*question.binary, *by_hand))
         try:
-            lock = self._lock(plan, supply, question, by_hand)
+            lock = self._lock(plan, inputs, question, by_hand)
         except FindingError as refusal:
             cause = "The index does not give wheels of them all that suit the stack."
             raise FindingError(
@@ -232,7 +236,7 @@ class StackPlanner:
         return lock
 
     def _lock(
-        self, plan: StackPlan, supply: Supply, question: Question, by_hand: dict[str, str]
+        self, plan: StackPlan, inputs: ResolverInputs, question: Question, by_hand: dict[str, str]
     ) -> Lock:
         assert plan.spec
         url = None
@@ -240,8 +244,8 @@ class StackPlanner:
             url = wheels.wheel_file(
                 plan.spec.wheel, self.settings.wheel, self.shared.wheel_mirror
             ).as_uri()
-        question = stack_question(plan.spec, question, supply.brought, url, by_hand)
-        lock = lock_stack(plan.spec, question, supply.application, by_hand)
+        question = stack_question(plan.spec, question, inputs.packages.nvidia_wheels, url, by_hand)
+        lock = lock_stack(plan.spec, question, inputs.application, by_hand)
         return replace(lock, extras=c_api_files(plan, self.shared.wheel_mirror))
 
 

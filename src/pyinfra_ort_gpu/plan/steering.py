@@ -13,7 +13,7 @@ from ..model.findings import FindingError
 from ..support.once import once
 from ..support.tags import supported_tags
 from .application import Fitted, Fitter
-from .choose.model import StackPlan, Supply
+from .choose.model import ResolverInputs, StackPlan
 from .packages.compile import Question, solve
 
 
@@ -25,8 +25,8 @@ class Steering:
 
     def __init__(
         self,
-        resolve: Callable[[Supply], StackPlan],
-        asked: Callable[[Version], tuple[Supply, Question] | None],
+        resolve: Callable[[ResolverInputs], StackPlan],
+        asked: Callable[[Version], tuple[ResolverInputs, Question] | None],
         pythons: list[Version],
     ) -> None:
         self.resolve = resolve
@@ -38,19 +38,19 @@ class Steering:
         failure: FindingError | None = None
         binary: tuple[str, ...] = ()  # packages that are not to be built again for each Python
         same: list[str] = []  # nor is an older release of them any better than a build
-        compiled: tuple[Supply, Question] | None = None
+        compiled: tuple[ResolverInputs, Question] | None = None
         why, tried = "", []
         for python in self.pythons:
             if not (found := self.asked(python)):
                 continue
             tried.append(python)
             try:
-                supply, question = found
+                inputs, question = found
                 constraints = (*question.constraints, *same)
                 question = replace(question, binary=binary, constraints=constraints)
                 if not (unbuilt := self._unbuilt(question)):
-                    return _because(self._fitted(supply, question), why)
-                compiled, binary = compiled or (supply, question), (*binary, *unbuilt)
+                    return _because(self._fitted(inputs, question), why)
+                compiled, binary = compiled or (inputs, question), (*binary, *unbuilt)
                 same += unbuilt.values()
                 why = why or f"{', '.join(unbuilt.values())} has no wheel for Python {python}"
             except FindingError as refusal:
@@ -70,26 +70,28 @@ class Steering:
             first = replace(first, remedy=f"{first.remedy} {advice}")
         raise FindingError(first, *rest)
 
-    def _fitted(self, supply: Supply, question: Question) -> Fitted:
+    def _fitted(self, inputs: ResolverInputs, question: Question) -> Fitted:
         """Fit one Python, or another if only that has a release of ORT for the packages' CUDA."""
-        fitter = Fitter(self.resolve, supply)
+        fitter = Fitter(self.resolve, inputs)
         first = fitter.ask(question)
         for python in () if first.plan.spec else self.pythons:
-            trial = replace(first.supply, python=python, ceiling=None)
-            if python == supply.python or not self.resolve(trial).spec:
+            trial = first.inputs.with_packages(python=python, newest_ort=None)
+            if python == inputs.packages.python or not self.resolve(trial).spec:
                 continue
             try:
                 if (found := self.asked(python)) and not self._unbuilt(found[1]):
                     other = Fitter(self.resolve, found[0]).fit(found[1])
                     if other.usable:
-                        why = f"no release for Python {supply.python} has the packages' CUDA"
+                        why = (
+                            f"no release for Python {inputs.packages.python} has the packages' CUDA"
+                        )
                         return _because(other, why)
             except FindingError as refusal:
                 if refusal.findings[0].code != "unresolvable":
                     raise
         fitted = fitter.fit(question)
-        if not fitted.usable and supply.application.cpu.named:  # such a pin says nothing of CUDA
-            yielded = Fitter(self.resolve, replace(supply, twinless=True)).fit(question)
+        if not fitted.usable and inputs.application.cpu.named:  # such a pin says nothing of CUDA
+            yielded = Fitter(self.resolve, inputs.with_packages(ignore_cpu_pin=True)).fit(question)
             return yielded if yielded.usable else fitted
         return fitted
 

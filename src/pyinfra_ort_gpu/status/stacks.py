@@ -18,7 +18,7 @@ from ..plan.choose.drift import (
     is_held,
     lost_gpu_wheel,
 )
-from ..plan.choose.model import StackPlan, Supply
+from ..plan.choose.model import ResolverInputs, StackPlan
 from ..plan.choose.stack import resolve_stack
 from ..plan.host import local_supply
 from ..plan.locks.locked import follow_locks, lock_files
@@ -46,27 +46,27 @@ def managed_stack(
     try:
         locks, warnings = lock_files(shared)
         status = _with(status, *warnings)
-        supply = offline_supply(host, settings, locks)
+        inputs = offline_supply(host, settings, locks)
     except FindingError as refusal:
         return _with(status, *refusal.findings)
-    if not supply:
+    if not inputs:
         return replace(status, pending=_UNKNOWN)
-    plan = resolve_stack(host, settings, supply)
-    locked = follow_locks(host, shared, plan, supply, locks)
+    plan = resolve_stack(host, settings, inputs)
+    locked = follow_locks(host, shared, plan, inputs, locks)
     if isinstance(locked, Finding):  # a deploy would be refused
         return _with(status, locked)
     if locked:
-        plan, supply = locked, replace(supply, locked=locked.spec)
+        plan, inputs = locked, replace(inputs, locked=locked.spec)
     plan = refuse_dropping(host, guarded(plan), shared)
-    if needs_index(plan, supply):
+    if needs_index(plan, inputs):
         return replace(status, pending=_UNKNOWN)
-    held = plan.installed and is_held(plan.installed, settings, supply)
+    held = plan.installed and is_held(plan.installed, settings, inputs)
     status = replace(status, rolled_back=bool(held), pending=_pending(status, plan))
     if any(finding.code == "other-prefix" for finding in plan.findings):
         status = replace(status, findings=())  # "not installed" would mislead
     if plan.action == "install" and status.spec and (plan.lock_file or not settings.upgrade):
         plan = replace(plan, findings=(*plan.findings, *_out_of_step(status, plan)))
-    return _planned(status, host, plan, supply)
+    return _planned(status, host, plan, inputs)
 
 
 def unmanaged_stack(
@@ -79,10 +79,10 @@ def unmanaged_stack(
     settings = replace(given.without(*given.shaping()), require_gpu=not staged)
     status = replace(_as_found(host, settings, shared), managed=bool(named))
     if usable and status.spec:
-        supply = local_supply(host, settings)
-        plan = resolve_stack(host, *held_to(status.spec, settings, supply))
+        inputs = local_supply(host, settings)
+        plan = resolve_stack(host, *held_to(status.spec, settings, inputs))
         findings = tuple(finding for finding in plan.findings if finding.code != "rolled-back")
-        status = _planned(status, host, replace(plan, findings=findings), supply)
+        status = _planned(status, host, replace(plan, findings=findings), inputs)
     if lacks_settings(installed, shared):
         findings = with_origin_note(installed, shared, status.findings)
         return replace(status, upgrade=None, findings=findings)
@@ -155,9 +155,11 @@ def _readable(models: tuple[ModelReport, ...]) -> tuple[ModelReport, ...]:
         return ()
 
 
-def _planned(status: StackStatus, host: Host, plan: StackPlan, supply: Supply) -> StackStatus:
+def _planned(
+    status: StackStatus, host: Host, plan: StackPlan, inputs: ResolverInputs
+) -> StackStatus:
     if status.release and not plan.settled:
-        status = replace(status, upgrade=find_upgrade(host, plan, supply, status.release))
+        status = replace(status, upgrade=find_upgrade(host, plan, inputs, status.release))
     return _with(status, *plan.findings)
 
 

@@ -5,16 +5,18 @@ from dataclasses import replace
 from packaging.version import Version
 
 from ..model.host import Host
-from ..plan.choose.model import Request, StackPlan, Supply
+from ..plan.choose.model import ResolverInputs, StackPlan, StackRequest
 from ..plan.choose.rank import choose
 from ..plan.choose.reasons import why_others_lost
 from ..support.versions import Wanted
 from .model import Upgrade
 
 
-def find_upgrade(host: Host, plan: StackPlan, supply: Supply, installed: Version) -> Upgrade:
+def find_upgrade(
+    host: Host, plan: StackPlan, inputs: ResolverInputs, installed: Version
+) -> Upgrade:
     """Find what `ort_upgrade` would install, and what blocks the releases beyond it."""
-    request = Request(host, plan.settings, supply, plan.target, supply.locked)
+    request = StackRequest(host, plan.settings, inputs, plan.target, inputs.locked)
     choice = choose(request)
     spec = choice.best.spec if choice.best else None
     if spec and spec.wheel.build.version <= installed:
@@ -29,7 +31,7 @@ def find_upgrade(host: Host, plan: StackPlan, supply: Supply, installed: Version
     newer = tuple(lost for lost in choice.lost if lost[0].build.version > reachable)
     blockers += why_others_lost(replace(choice, lost=newer))
     unread = {
-        "ort_requirements": supply.application.lines,
+        "ort_requirements": inputs.application.lines,
         "ort_index_url": plan.settings.index_url,
     }
     if spec and (doubts := [name for name, given in unread.items() if given]):
@@ -40,23 +42,23 @@ def find_upgrade(host: Host, plan: StackPlan, supply: Supply, installed: Version
     return Upgrade(spec, tuple(blockers))
 
 
-def _pins(request: Request) -> list[str]:
+def _pins(request: StackRequest) -> list[str]:
     """List the settings that hide releases from the resolver, which gives no reason for those."""
-    settings, supply = request.settings, request.supply
+    settings, inputs = request.settings, request.inputs
     pins = {
         f"ort_version={settings.version}": settings.version,
-        f"onnxruntime{supply.application.ort} in ort_requirements": supply.application.ort,
-        "ort_wheel": supply.own_wheel,
-        "the lock file": supply.locked,
+        f"onnxruntime{inputs.application.ort} in ort_requirements": inputs.application.ort,
+        "ort_wheel": inputs.own_wheel,
+        "the lock file": inputs.locked,
     }
     return [name for name, given in pins.items() if given]
 
 
-def _unpinned(request: Request) -> Request:
-    application = replace(request.supply.application, ort=Wanted())
+def _unpinned(request: StackRequest) -> StackRequest:
+    application = replace(request.inputs.application, ort=Wanted())
     return replace(
         request,
         settings=replace(request.settings, version=Wanted()),
-        supply=replace(request.supply, application=application, own_wheel=None, locked=None),
+        inputs=replace(request.inputs, application=application, own_wheel=None, locked=None),
         kept=None,
     )

@@ -6,7 +6,7 @@ import pytest
 from packaging.version import Version
 
 from pyinfra_ort_gpu.catalog.store import load_catalog
-from pyinfra_ort_gpu.plan.choose.model import Supply
+from pyinfra_ort_gpu.plan.choose.model import ResolverInputs
 from pyinfra_ort_gpu.plan.choose.stack import resolve_stack
 from pyinfra_ort_gpu.plan.host import plan_host
 from pyinfra_ort_gpu.settings import StackSettings, parse_settings
@@ -169,7 +169,7 @@ def test_native_kernels_beat_a_newer_release_that_needs_jit():
     )
     newer_jit = replace(jit, version=Version("1.99"))
     plan = resolve_stack(
-        described(), StackSettings(), Supply(replace(catalog, ort=(native, newer_jit)))
+        described(), StackSettings(), ResolverInputs(replace(catalog, ort=(native, newer_jit)))
     )
     assert (versions(plan)[0], plan.kernels) == ("1.22.0", "native")
     assert plan.reasons[0] == "1.99 lacks native code for this GPU."

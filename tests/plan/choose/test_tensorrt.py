@@ -10,7 +10,7 @@ from packaging.version import Version
 from pyinfra_ort_gpu.catalog.feeds import tensorrt_libraries
 from pyinfra_ort_gpu.catalog.store import load_catalog
 from pyinfra_ort_gpu.model.host import Loader, TensorRt
-from pyinfra_ort_gpu.plan.choose.model import Supply
+from pyinfra_ort_gpu.plan.choose.model import ResolverInputs
 from pyinfra_ort_gpu.plan.choose.stack import resolve_stack
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.system.repository import carried_tensorrts
@@ -52,8 +52,10 @@ def test_the_repositorys_index_outranks_the_table(host, offered, release):
         for name in ("ubuntu2404", "debian13"):
             server.add(f"/{name}/x86_64/Packages.gz", index)
         settings = parse_settings({"ort_tensorrt": True, "ort_repo_url": server.url})
-        supply = Supply(load_catalog(), tensorrts=carried_tensorrts(host, settings))
-    plan = resolve_stack(host, settings.stacks[0], supply)
+        inputs = ResolverInputs(load_catalog()).with_lookups(
+            tensorrt_versions=carried_tensorrts(host, settings)
+        )
+    plan = resolve_stack(host, settings.stacks[0], inputs)
     assert (plan.spec and versions(plan)[0]) == release
 
 

@@ -10,7 +10,7 @@ from lab.wheels import build
 from pyinfra_ort_gpu.catalog.store import load_catalog
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.model.stack import Lock
-from pyinfra_ort_gpu.plan.choose.model import Brought, Supply
+from pyinfra_ort_gpu.plan.choose.model import NvidiaDependencies, PackageLimits, ResolverInputs
 from pyinfra_ort_gpu.plan.choose.stack import resolve_stack
 from pyinfra_ort_gpu.plan.host import local_supply
 from pyinfra_ort_gpu.plan.packages.sources import local_artifact
@@ -67,9 +67,11 @@ def test_bad_lines(line):
 
 
 def with_torch(host, cuda, cudnn, **settings):
-    brought = Brought("torch 2", Version(cuda).major, Version(cuda), Version(cudnn))
+    brought = NvidiaDependencies("torch 2", Version(cuda).major, Version(cuda), Version(cudnn))
     return resolve_stack(
-        host, replace(StackSettings(), **settings), Supply(load_catalog(), brought=brought)
+        host,
+        replace(StackSettings(), **settings),
+        ResolverInputs(load_catalog(), packages=PackageLimits(nvidia_wheels=brought)),
     )
 
 
@@ -139,18 +141,18 @@ def test_a_password_in_an_include_is_not_shown():
 )
 def test_a_pin_of_the_cpu_package_yields_with_a_note(lines, settings, release):
     given = StackSettings(**{key: Wanted(value) for key, value in settings.items()})
-    supply = Supply(load_catalog(), read(tuple(lines)))
-    plan = resolve_stack(described(gpus=["7.5"]), given, supply)
+    inputs = ResolverInputs(load_catalog(), read(tuple(lines)))
+    plan = resolve_stack(described(gpus=["7.5"]), given, inputs)
     assert versions(plan)[0] == release
     assert "requirement-adapted" in [finding.code for finding in plan.findings]
-    again = resolve_stack(holding(described(gpus=["7.5"]), plan.spec), given, supply)
+    again = resolve_stack(holding(described(gpus=["7.5"]), plan.spec), given, inputs)
     assert (again.action, again.findings) == ("keep", ())
 
 
 def test_a_pin_with_a_twin_or_of_the_gpu_package_does_not_yield():
     for line in ("onnxruntime==1.32.0", "onnxruntime-gpu==1.22.1"):
-        supply = Supply(load_catalog(), read((line,)))
-        plan = resolve_stack(described(driver="570.133.20"), StackSettings(), supply)
+        inputs = ResolverInputs(load_catalog(), read((line,)))
+        plan = resolve_stack(described(driver="570.133.20"), StackSettings(), inputs)
         assert plan.action == "refuse"
 
 

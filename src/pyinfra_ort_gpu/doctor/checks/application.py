@@ -8,7 +8,7 @@ from packaging.version import Version
 from ...catalog.cuda import driver_floor
 from ...model.findings import Finding, error, warning
 from ...plan.choose.demands import objection
-from ...plan.choose.model import Demand
+from ...plan.choose.model import GpuPackage
 from ..case import Case
 from ..hooks import hooked_folders
 from ..loader import look_up
@@ -56,7 +56,7 @@ def _against_torch(case: Case, neighbour: Neighbour) -> Iterator[Finding]:
 
 def _against_host(case: Case, neighbour: Neighbour, major: int) -> Iterator[Finding]:
     name, driver, floor = neighbour.package.name, case.target.driver, driver_floor(major)
-    demand = Demand(name, str(neighbour.package.version), neighbour.uses)
+    demand = GpuPackage(name, str(neighbour.package.version), neighbour.uses)
     if neighbour.uses.majors and driver and floor and Version(driver) < Version(floor):
         message = f"{neighbour} needs driver {floor} for CUDA {major}, and the host has {driver}."
         remedy = f"Install a build of {name} for CUDA {major - 1}, or upgrade the driver."

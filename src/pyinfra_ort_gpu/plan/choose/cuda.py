@@ -12,15 +12,15 @@ from ...model.stack import CudaChoice, CudaSource, Spec
 from ...model.wheels import OrtBuild
 from ...support.versions import minor
 from .demands import used_libraries
-from .model import Blocker, Request
+from .model import Blocker, StackRequest
 
 
 def choose_cuda(
-    request: Request, build: OrtBuild, kept: CudaChoice | None
+    request: StackRequest, build: OrtBuild, kept: CudaChoice | None
 ) -> tuple[CudaChoice, list[str]] | Blocker:
     """Choose a wheel's CUDA, with notes on why any earlier source was passed over."""
     passed: list[Blocker] = []
-    if (brought := request.supply.brought) and _sources(request, kept) != ["wheels"]:
+    if (brought := request.inputs.packages.nvidia_wheels) and _sources(request, kept) != ["wheels"]:
         found = f"{brought.by} brings NVIDIA's wheels, and one process cannot hold both"
         remedy = "Use ort_cuda_source=wheels, or give it a stack of its own."
         code = "jetpack-mismatch" if request.jetpack else "cuda-unavailable"
@@ -49,10 +49,10 @@ def package_folder(host: Host, cuda: Version) -> str:
     return f"/usr/local/cuda-{cuda}/targets/{target}-linux/lib"
 
 
-def _sources(request: Request, kept: CudaChoice | None) -> list[CudaSource]:
+def _sources(request: StackRequest, kept: CudaChoice | None) -> list[CudaSource]:
     if request.settings.cuda_source:
         return [request.settings.cuda_source]
-    if request.supply.brought:
+    if request.inputs.packages.nvidia_wheels:
         return ["wheels"]
     sources: list[CudaSource] = ["wheels"]
     if request.settings.cuda_home:
@@ -64,7 +64,7 @@ def _sources(request: Request, kept: CudaChoice | None) -> list[CudaSource]:
     return list(dict.fromkeys([kept.source, *sources])) if kept else sources
 
 
-def _suits(request: Request, build: OrtBuild, cuda: Version) -> bool:
+def _suits(request: StackRequest, build: OrtBuild, cuda: Version) -> bool:
     """Say whether a minor would do, leaving aside that it may be older than the wheel's."""
     return (
         cuda.major == build.cuda.major
@@ -73,7 +73,7 @@ def _suits(request: Request, build: OrtBuild, cuda: Version) -> bool:
     )
 
 
-def _lacking(request: Request, build: OrtBuild, found: str, remedy: str) -> Blocker:
+def _lacking(request: StackRequest, build: OrtBuild, found: str, remedy: str) -> Blocker:
     what = f"CUDA {build.cuda} or a later {build.cuda.major}.x"
     for capability in request.target.capabilities:
         if not (family := gpu_family(capability)).cuda.allows(build.cuda):
@@ -84,11 +84,13 @@ def _lacking(request: Request, build: OrtBuild, found: str, remedy: str) -> Bloc
     return Blocker("cuda-unavailable", "need", what, remedy, found)
 
 
-def _wheels(request: Request, build: OrtBuild, kept: CudaChoice | None) -> CudaChoice | Blocker:
+def _wheels(
+    request: StackRequest, build: OrtBuild, kept: CudaChoice | None
+) -> CudaChoice | Blocker:
     host, wanted = request.host, request.settings.cuda
     if request.jetpack and not request.jetpack.sbsa:
         found = f"those are for Arm servers, and do not run on JetPack {request.jetpack.version}"
-        if brought := request.supply.brought:
+        if brought := request.inputs.packages.nvidia_wheels:
             remedy = f"Use a build of {brought.by} that was made for this JetPack."
             return Blocker(
                 "jetpack-mismatch", "need", f"the wheels that {brought.by} brings", remedy, found
@@ -96,7 +98,7 @@ def _wheels(request: Request, build: OrtBuild, kept: CudaChoice | None) -> CudaC
         return Blocker(
             "jetpack-mismatch", "need", "NVIDIA's wheels", "Use ort_cuda_source=jetpack.", found
         )
-    if brought := request.supply.brought:
+    if brought := request.inputs.packages.nvidia_wheels:
         if brought.cuda and _suits(request, build, brought.cuda):
             return CudaChoice(brought.cuda, "wheels")
         if brought.cuda or brought.major != build.cuda.major:
@@ -106,7 +108,7 @@ def _wheels(request: Request, build: OrtBuild, kept: CudaChoice | None) -> CudaC
     named = wanted.named if wanted.named and len(wanted.named.release) > 2 else None
     if kept and _suits(request, build, kept.version) and named in (None, kept.release):
         return kept
-    for release in request.supply.catalog.cuda:
+    for release in request.inputs.catalog.cuda:
         version = minor(release.version)
         if (
             release.arch == host.arch
@@ -120,7 +122,7 @@ def _wheels(request: Request, build: OrtBuild, kept: CudaChoice | None) -> CudaC
     return _lacking(request, build, found, "Use another ort_cuda_source, or add them to the index.")
 
 
-def _toolkits(request: Request, build: OrtBuild, kept: CudaChoice | None) -> list[Toolkit]:
+def _toolkits(request: StackRequest, build: OrtBuild, kept: CudaChoice | None) -> list[Toolkit]:
     """The host's usable toolkits: the one in use, then from the wheel's minor up, then older."""
     usable = [
         toolkit
@@ -137,7 +139,9 @@ def _toolkits(request: Request, build: OrtBuild, kept: CudaChoice | None) -> lis
     )
 
 
-def _existing(request: Request, build: OrtBuild, kept: CudaChoice | None) -> CudaChoice | Blocker:
+def _existing(
+    request: StackRequest, build: OrtBuild, kept: CudaChoice | None
+) -> CudaChoice | Blocker:
     home = request.settings.cuda_home
     used = set(used_libraries(request, build.cuda.major))
     for toolkit in _toolkits(request, build, kept):
@@ -158,7 +162,9 @@ def _existing(request: Request, build: OrtBuild, kept: CudaChoice | None) -> Cud
     )
 
 
-def _packages(request: Request, build: OrtBuild, kept: CudaChoice | None) -> CudaChoice | Blocker:
+def _packages(
+    request: StackRequest, build: OrtBuild, kept: CudaChoice | None
+) -> CudaChoice | Blocker:
     host = request.host
     if request.jetpack:
         found = "a Jetson takes its packages from JetPack"
@@ -179,7 +185,11 @@ def _packages(request: Request, build: OrtBuild, kept: CudaChoice | None) -> Cud
         return _lacking(
             request, build, "only root can install packages", f"{remedy[:-1]}, or --sudo."
         )
-    carried = repository.cuda if request.supply.repository is None else request.supply.repository
+    carried = (
+        repository.cuda
+        if request.inputs.lookups.cuda_minors is None
+        else request.inputs.lookups.cuda_minors
+    )
     fitting = [
         cuda for cuda in sorted(carried) if cuda >= build.cuda and _suits(request, build, cuda)
     ]
@@ -190,7 +200,9 @@ def _packages(request: Request, build: OrtBuild, kept: CudaChoice | None) -> Cud
     return _lacking(request, build, found, remedy)
 
 
-def _jetpack(request: Request, build: OrtBuild, kept: CudaChoice | None) -> CudaChoice | Blocker:
+def _jetpack(
+    request: StackRequest, build: OrtBuild, kept: CudaChoice | None
+) -> CudaChoice | Blocker:
     if not (jetpack := request.jetpack):
         remedy = "Remove ort_cuda_source=jetpack."
         return Blocker(
@@ -209,7 +221,9 @@ def _jetpack(request: Request, build: OrtBuild, kept: CudaChoice | None) -> Cuda
     return CudaChoice(jetpack.cuda, "jetpack", folders)
 
 
-_CHOOSERS: dict[str, Callable[[Request, OrtBuild, CudaChoice | None], CudaChoice | Blocker]] = {
+_CHOOSERS: dict[
+    str, Callable[[StackRequest, OrtBuild, CudaChoice | None], CudaChoice | Blocker]
+] = {
     "wheels": _wheels,
     "existing": _existing,
     "packages": _packages,

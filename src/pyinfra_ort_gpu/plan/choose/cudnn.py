@@ -7,16 +7,16 @@ from ...catalog.jetpack import JetPack
 from ...model.nvidia import cudnn_libraries, cudnn_wheel
 from ...model.stack import CudaSource, CudnnChoice
 from ...model.wheels import OrtBuild
-from .model import Blocker, Request
+from .model import Blocker, StackRequest
 
 
 def choose_cudnn(
-    request: Request, build: OrtBuild, source: CudaSource, kept: CudnnChoice | None
+    request: StackRequest, build: OrtBuild, source: CudaSource, kept: CudnnChoice | None
 ) -> CudnnChoice | Blocker:
     if request.jetpack and source == "jetpack":
         return _jetpack(request, request.jetpack, build)
     options = [] if source == "wheels" else _on_host(request, build, source)
-    brought = request.supply.brought
+    brought = request.inputs.packages.nvidia_wheels
     if brought and brought.cudnn:
         options = [CudnnChoice(brought.cudnn)]
     else:
@@ -54,12 +54,12 @@ def choose_cudnn(
     return Blocker("cuda-unavailable", "need", what, "Install that cuDNN on the host.", found)
 
 
-def _objection(request: Request, cudnn: Version) -> str | None:
+def _objection(request: StackRequest, cudnn: Version) -> str | None:
     objections = (cudnn_objection(cudnn, cc) for cc in request.target.capabilities)
     return next(filter(None, objections), None)
 
 
-def _on_host(request: Request, build: OrtBuild, source: CudaSource) -> list[CudnnChoice]:
+def _on_host(request: StackRequest, build: OrtBuild, source: CudaSource) -> list[CudnnChoice]:
     # One that was unpacked by hand does not say which CUDA it is for. The verification asks it.
     majors = (build.cuda.major, None) if source == "existing" else (build.cuda.major,)
     # It is most likely for the toolkit that it lies in, as on AWS's Deep Learning AMI.
@@ -72,16 +72,16 @@ def _on_host(request: Request, build: OrtBuild, source: CudaSource) -> list[Cudn
     ]
 
 
-def _wheels(request: Request, build: OrtBuild) -> list[CudnnChoice]:
+def _wheels(request: StackRequest, build: OrtBuild) -> list[CudnnChoice]:
     host = request.host
     return [
         CudnnChoice(release.version)
-        for release in request.supply.catalog.cudnn_wheels(build, host.arch)
+        for release in request.inputs.catalog.cudnn_wheels(build, host.arch)
         if host.glibc and release.glibc <= host.glibc
     ]
 
 
-def _jetpack(request: Request, jetpack: JetPack, build: OrtBuild) -> CudnnChoice | Blocker:
+def _jetpack(request: StackRequest, jetpack: JetPack, build: OrtBuild) -> CudnnChoice | Blocker:
     wanted = request.settings.cudnn
     if jetpack.cudnn.major == build.cudnn_major and wanted.allows(jetpack.cudnn):
         return CudnnChoice(jetpack.cudnn, jetpack.system_folder)

@@ -7,13 +7,13 @@ from ...model import nvidia
 from ...model.findings import Finding, error, warning
 from ...model.wheels import OrtBuild
 from .kernels import architecture, code_for
-from .model import Blocker, Demand, Request, Target
+from .model import Blocker, GpuPackage, StackRequest, Target
 
 
-def unmet(request: Request, build: OrtBuild) -> list[Blocker]:
+def unmet(request: StackRequest, build: OrtBuild) -> list[Blocker]:
     """List the packages that cannot share this build's CUDA and cuDNN."""
     blockers = []
-    for demand in request.supply.demands or ():
+    for demand in request.inputs.packages.gpu_packages or ():
         parts = (
             ("CUDA", build.cuda.major, demand.uses.majors),
             ("cuDNN", build.cudnn_major, demand.uses.cudnn),
@@ -30,16 +30,18 @@ def unmet(request: Request, build: OrtBuild) -> list[Blocker]:
     return blockers
 
 
-def used_libraries(request: Request, major: int) -> tuple[str, ...]:
+def used_libraries(request: StackRequest, major: int) -> tuple[str, ...]:
     """Return the sonames that the application uses, besides those that ONNX Runtime links.
 
     Until its wheels are read, they are those of a stack that was made for the same requirements.
     """
-    if request.supply.demands is None:
-        kept, digest = request.kept, request.supply.application.digest
+    if request.inputs.packages.gpu_packages is None:
+        kept, digest = request.kept, request.inputs.application.digest
         same = kept and (kept.application, kept.cuda.version.major) == (digest, major)
         return kept.cuda.libraries if kept and same else ()
-    stems = {stem for demand in request.supply.demands for stem in demand.uses.libraries}
+    stems = {
+        stem for demand in request.inputs.packages.gpu_packages for stem in demand.uses.libraries
+    }
     if nvidia.SOLVER.stem in stems:
         stems.add(nvidia.SPARSE.stem)  # cuSOLVER links it
     if major < 12:  # it lacks the first two, and numbers the third by its minor
@@ -48,7 +50,7 @@ def used_libraries(request: Request, major: int) -> tuple[str, ...]:
     return tuple(sorted(sonames - {*nvidia.cuda_libraries(major)}))
 
 
-def objection(demand: Demand, target: Target) -> Finding | None:
+def objection(demand: GpuPackage, target: Target) -> Finding | None:
     """Say why a package's own GPU code cannot run on the host.
 
     One that uses none of the stack's libraries usually works on the CPU too, so it only warns.

@@ -12,7 +12,7 @@ from ...model.findings import Finding, causes_first, error, warning
 from ...model.stack import InstalledStack, Spec
 from ...settings import StackSettings
 from ...support.versions import Wanted
-from .model import StackPlan, Supply
+from .model import PackageLimits, ResolverInputs, StackPlan
 
 # What the first release digested for a `held` file, in its order. Such files must still hold.
 _FIRST_DIGEST = (
@@ -161,43 +161,45 @@ def changes(old: Spec, new: Spec) -> list[str]:
     return said or ["its files, within the same versions"]
 
 
-def settings_digest(settings: StackSettings, supply: Supply) -> str:
+def settings_digest(settings: StackSettings, inputs: ResolverInputs) -> str:
     """Digest the settings that shape a stack. A rollback holds while this stays the same.
 
     Hosts store it. Settings at their defaults are left out, so that adding one changes no digest.
     """
-    values = _as_digested(settings, supply)
+    values = _as_digested(settings, inputs)
     parts = [(name, str(values[name])) for name in sorted(settings.shaping())]
-    return hashlib.sha256(json.dumps([parts, str(supply.application.ort)]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([parts, str(inputs.application.ort)]).encode()).hexdigest()
 
 
-def is_held(installed: InstalledStack, settings: StackSettings, supply: Supply) -> bool:
+def is_held(installed: InstalledStack, settings: StackSettings, inputs: ResolverInputs) -> bool:
     """Say whether the stack was rolled back under these settings, by any release of this tool."""
     if not installed.held:
         return False
-    values = _as_digested(settings, supply)
-    first = "\0".join(map(str, [*map(values.get, _FIRST_DIGEST), supply.application.ort]))
-    digests = {settings_digest(settings, supply), hashlib.sha256(first.encode()).hexdigest()}
+    values = _as_digested(settings, inputs)
+    first = "\0".join(map(str, [*map(values.get, _FIRST_DIGEST), inputs.application.ort]))
+    digests = {settings_digest(settings, inputs), hashlib.sha256(first.encode()).hexdigest()}
     # Damage to the file must not lift the hold.
     return not {*digests, "damaged"}.isdisjoint(installed.held.split())
 
 
-def _as_digested(settings: StackSettings, supply: Supply) -> dict[str, object]:
+def _as_digested(settings: StackSettings, inputs: ResolverInputs) -> dict[str, object]:
     """Return the settings' values. One that names files counts by their content."""
     return vars(settings) | {
-        "requirements": supply.application.digest,
-        "wheel": supply.own_wheel and supply.own_wheel.build.files[0].sha256,
+        "requirements": inputs.application.digest,
+        "wheel": inputs.own_wheel and inputs.own_wheel.build.files[0].sha256,
         "build_source": settings.build_source and settings.build_source.location,
         "c_api": getattr(settings.c_api, "digest", settings.c_api),
     }
 
 
-def held_to(spec: Spec, settings: StackSettings, supply: Supply) -> tuple[StackSettings, Supply]:
+def held_to(
+    spec: Spec, settings: StackSettings, inputs: ResolverInputs
+) -> tuple[StackSettings, ResolverInputs]:
     """Return settings and a supply under which a stack that is made of `spec` stays as it is."""
     settings = settings.without("upgrade", *settings.shaping())
     settings = replace(settings, system_site_packages=spec.system_site_packages)
-    application = replace(supply.application, ort=Wanted(), cpu=Wanted(), python=Wanted())
+    application = replace(inputs.application, ort=Wanted(), cpu=Wanted(), python=Wanted())
     application = replace(application, digest=spec.application, pins=spec.pins)
     own = spec.wheel if spec.wheel.source != "index" else None
-    supply = replace(supply, brought=None, demands=None, ceiling=None, python=None, locked=None)
-    return settings, replace(supply, application=application, own_wheel=own, held=spec)
+    inputs = replace(inputs, packages=PackageLimits(), locked=None)
+    return settings, replace(inputs, application=application, own_wheel=own, held=spec)

@@ -17,12 +17,12 @@ from ...model.wheels import OrtBuild, Wheel
 from ...system.managers import manager_of
 from ...system.model import Package
 from ...system.record import read_record
-from .model import Blocker, Request
+from .model import Blocker, StackRequest
 
 
-def choose_c_api(request: Request, wheel: Wheel) -> CApiChoice | Blocker | None:
+def choose_c_api(request: StackRequest, wheel: Wheel) -> CApiChoice | Blocker | None:
     given, build = request.settings.c_api, wheel.build
-    if held := request.supply.held:
+    if held := request.inputs.held:
         return held.c_api
     if not given:
         return None
@@ -41,10 +41,10 @@ def choose_c_api(request: Request, wheel: Wheel) -> CApiChoice | Blocker | None:
 
 
 def choose_tensorrt(
-    request: Request, build: OrtBuild, kept: Spec | None
+    request: StackRequest, build: OrtBuild, kept: Spec | None
 ) -> TensorRtChoice | Blocker | None:
     wanted, major = request.settings.tensorrt, build.tensorrt_major
-    if held := request.supply.held:
+    if held := request.inputs.held:
         return held.tensorrt
     if not wanted:
         return None
@@ -79,7 +79,7 @@ def choose_tensorrt(
     return choice
 
 
-def _is_current(request: Request, choice: TensorRtChoice, cuda_major: int) -> bool:
+def _is_current(request: StackRequest, choice: TensorRtChoice, cuda_major: int) -> bool:
     installed = request.host.prefix.stack(request.settings.name)
     spec = installed.manifest.spec if installed and installed.manifest else None
     return bool(spec and (spec.tensorrt, spec.cuda.version.major) == (choice, cuda_major))
@@ -118,7 +118,7 @@ def installed_copy(host: Host, choice: TensorRtChoice) -> TensorRt | None:
 
 
 def _on_server(
-    request: Request, build: OrtBuild, releases: str, kept: TensorRtChoice | None
+    request: StackRequest, build: OrtBuild, releases: str, kept: TensorRtChoice | None
 ) -> TensorRtChoice | Blocker:
     """Choose a server's TensorRT: one that is installed, or else NVIDIA's packages."""
     host, settings, major = request.host, request.settings, build.tensorrt_major
@@ -166,11 +166,11 @@ def _is_managed(host: Host, major: int) -> bool:
     return in_use or any(name in recorded for name in tensorrt_libraries(major).values())
 
 
-def _is_carried(request: Request, choice: TensorRtChoice, cuda_major: int) -> bool:
+def _is_carried(request: StackRequest, choice: TensorRtChoice, cuda_major: int) -> bool:
     """Say whether NVIDIA's repository has these packages: by its index, once that is read."""
     assert request.platform
     assert request.platform.repository
-    if (offered := request.supply.tensorrts) is None:
+    if (offered := request.inputs.lookups.tensorrt_versions) is None:
         return packages_tensorrt(request.platform.repository, choice.major)
     return any(fnmatch(version, f"{choice.releases}.*cuda{cuda_major}.*") for version in offered)
 

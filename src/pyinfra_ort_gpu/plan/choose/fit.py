@@ -17,12 +17,14 @@ from .cudnn import choose_cudnn
 from .demands import unmet
 from .extras import choose_c_api, choose_tensorrt
 from .kernels import architecture, code_for, kernels_for
-from .model import Blocker, Fit, Kernels, Request
+from .model import Blocker, Fit, Kernels, StackRequest
 
 _NO_EXEC_STACK = Version("2.41")  # from here, dlopen refuses a library that asks for one
 
 
-def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fit | list[Blocker]:
+def fit_wheel(
+    request: StackRequest, wheel: Wheel, pythons: list[PythonChoice]
+) -> Fit | list[Blocker]:
     """Return the stack that the wheel would make, or everything that stands in its way."""
     unbuilt = wheel.recipe and not wheel.measured
     if unbuilt and (unbuildable := list(build_blockers(request, wheel))):
@@ -51,11 +53,11 @@ def fit_wheel(request: Request, wheel: Wheel, pythons: list[PythonChoice]) -> Fi
         python,
         cuda,
         cudnn,
-        request.supply.application.digest,
+        request.inputs.application.digest,
         request.settings.system_site_packages,
         c_api,
         tensorrt,
-        request.supply.application.pins,
+        request.inputs.application.pins,
     )
     return Fit(spec, _kernels(request, build), notes, tuple(_warnings(spec)))
 
@@ -65,7 +67,7 @@ def python_for(wheel: Wheel, pythons: list[PythonChoice]) -> PythonChoice | None
 
 
 def _libraries(
-    request: Request, build: OrtBuild, kept: Spec | None
+    request: StackRequest, build: OrtBuild, kept: Spec | None
 ) -> tuple[CudaChoice, CudnnChoice, tuple[str, ...]] | list[Blocker]:
     """Choose CUDA and cuDNN, with notes on why any source was passed over."""
     if not cuda_allowed(request, build):
@@ -94,7 +96,7 @@ def same_release(one: Wheel, other: Wheel) -> bool:
     )
 
 
-def _system(request: Request, build: OrtBuild) -> Iterator[Blocker]:
+def _system(request: StackRequest, build: OrtBuild) -> Iterator[Blocker]:
     host = request.host
     glibc = max(build.glibc, wheel_glibc(build.files[0].filename))
     if build.arch != host.arch:
@@ -112,17 +114,17 @@ def _system(request: Request, build: OrtBuild) -> Iterator[Blocker]:
     if build.exec_stack and host.glibc and host.glibc >= _NO_EXEC_STACK:
         found = f"glibc {host.glibc} refuses that"
         yield Blocker("exec-stack", "need", "an executable stack", "Use 1.17 or later.", found)
-    pinned = request.settings.version.named == build.version or request.supply.own_wheel
+    pinned = request.settings.version.named == build.version or request.inputs.own_wheel
     for defect in defects(build):
         if not defect.constraint and not pinned and not _installed(request, build):
             yield Blocker("wheel-defect", "have", "a defect", "Use another release.", defect.reason)
 
 
-def _installed(request: Request, build: OrtBuild) -> bool:
+def _installed(request: StackRequest, build: OrtBuild) -> bool:
     return bool(request.kept and request.kept.wheel.build.version == build.version)
 
 
-def _gpus(request: Request, build: OrtBuild) -> Iterator[Blocker]:
+def _gpus(request: StackRequest, build: OrtBuild) -> Iterator[Blocker]:
     target = request.target
     tegra = request.host.jetson is not None
     if absent := [c for c in target.capabilities if not code_for(build.sass, build.ptx, c, tegra)]:
@@ -147,7 +149,7 @@ def _gpus(request: Request, build: OrtBuild) -> Iterator[Blocker]:
             )
 
 
-def _kernels(request: Request, build: OrtBuild) -> Kernels:
+def _kernels(request: StackRequest, build: OrtBuild) -> Kernels:
     return kernels_for(build, request.target.capabilities, request.host.jetson is not None)
 
 
@@ -156,12 +158,12 @@ def _minors(cuda_major: int) -> list[Version]:
     return [Version(f"{cuda_major}.{number}") for number in range(10)]
 
 
-def cuda_allowed(request: Request, build: OrtBuild) -> bool:
+def cuda_allowed(request: StackRequest, build: OrtBuild) -> bool:
     wanted = request.settings.cuda
     return not wanted or any(map(wanted.allows, _minors(build.cuda.major)))
 
 
-def _unserved(request: Request, build: OrtBuild) -> Blocker | None:
+def _unserved(request: StackRequest, build: OrtBuild) -> Blocker | None:
     """Object if no cuBLAS of the wheel's CUDA major has code for one of the GPUs."""
     for capability in request.target.capabilities:
         family = gpu_family(capability)
@@ -178,7 +180,7 @@ def _unserved(request: Request, build: OrtBuild) -> Blocker | None:
     return None
 
 
-def _no_python(request: Request, offered: list[Version]) -> Blocker:
+def _no_python(request: StackRequest, offered: list[Version]) -> Blocker:
     wanted, host = request.settings.python, request.host
     have = sorted(
         {p.version for p in host.pythons if not isinstance(wanted, str) or p.asked == wanted}
@@ -192,14 +194,14 @@ def _no_python(request: Request, offered: list[Version]) -> Blocker:
         what = f"Python {offered[-1]} or older"
     else:
         what = f"Python {offered[0]} or newer" if offered else "a free-threaded Python"
-    if required := request.supply.application.python:
+    if required := request.inputs.application.python:
         found = f"the project asks for Python {required}"
         found += f", and ort_python is {wanted}" if wanted else ""
         remedy = "Make ort_python, the project's Python and any pin of ONNX Runtime agree."
         return Blocker("python-unavailable", "need", what, remedy, found)
     if wanted:
         return Blocker("no-wheel", "need", what, found=f"ort_python is {wanted}")
-    if chosen := request.supply.python:
+    if chosen := request.inputs.packages.python:
         return Blocker("no-wheel", "need", what, found=f"the application gets {chosen}")
     remedy = "Name one in ort_python; a standalone one is fetched if the host lacks it."
     found = f"the host has {', '.join(map(str, have)) or 'none'}"

@@ -1,9 +1,9 @@
 """The resolver's inputs and results."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 from packaging.version import Version
 
@@ -45,8 +45,8 @@ class Application:
 
 
 @dataclass(frozen=True)
-class Demand:
-    """One of the application's packages, and what its binaries use."""
+class GpuPackage:
+    """One of the application's packages, with the CUDA libraries and GPU code in its binaries."""
 
     name: str
     version: str
@@ -57,35 +57,71 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Brought:
-    """NVIDIA's wheels that a requirement such as torch brings, and ORT must share."""
+class NvidiaDependencies:
+    """NVIDIA's wheels that a requirement such as torch depends on. ORT must use the same ones."""
 
-    by: str
-    major: int
-    cuda: Version | None  # the minor, if it brings the runtime
+    by: str  # who depends on them, for messages: "torch 2.8.0"
+    major: int  # of CUDA
+    cuda: Version | None  # the minor, if the CUDA runtime is among them
     cudnn: Version | None
     wheels: frozenset[str] = frozenset()  # their names
-    pins: tuple[tuple[str, Wanted], ...] = ()  # those that a line names with a version
+    pins: tuple[tuple[str, Wanted], ...] = ()  # those that a requirement names with a version
 
 
 @dataclass(frozen=True)
-class Supply:
-    """The wheels, requirements and repositories from which one stack can be made."""
+class Lookups:
+    """What the planner has learned over the network. It is empty in a plan made offline."""
 
+    inspected_wheels: tuple[Wheel, ...] = ()  # wheels outside the catalogue, now measured
+    missing_wheels: tuple[Wheel, ...] = ()  # wheels whose files cannot be had
+    # What NVIDIA's apt or dnf repository carries. None: it has not been read.
+    cuda_minors: tuple[Version, ...] | None = None
+    tensorrt_versions: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class PackageLimits:
+    """How the application's packages, once uv has resolved them, narrow the choice of a stack."""
+
+    python: Version | None = None  # the Python for which they were resolved
+    newest_ort: Version | None = None  # the newest release that those which need ORT allow
+    nvidia_wheels: NvidiaDependencies | None = None
+    gpu_packages: tuple[GpuPackage, ...] | None = None  # None: their wheels have not been read
+    # The CPU package is pinned, and the GPU package of that version cannot share their CUDA.
+    ignore_cpu_pin: bool = False
+
+
+@dataclass(frozen=True)
+class ResolverInputs:
+    """All that the resolver knows besides the host and the settings.
+
+    The resolver does no I/O. To try something else, the planner calls it again with other inputs.
+    """
+
+    # Read from the controller's disk.
     catalog: Catalog
     application: Application = Application()
     own_wheel: Wheel | None = None  # `ort_wheel`, inspected
-    inspected: tuple[Wheel, ...] = ()  # what unmeasured wheels turned out to be
-    absent: tuple[Wheel, ...] = ()  # their files turned out not to exist
-    repository: tuple[Version, ...] | None = None  # the minors in NVIDIA's repository, once read
-    tensorrts: tuple[str, ...] | None = None  # and its versions of TensorRT's packages
-    brought: Brought | None = None
-    demands: tuple[Demand, ...] | None = None  # None: the application's wheels have not been read
-    ceiling: Version | None = None  # the newest release that the packages which need ORT allow
-    python: Version | None = None  # the one for which the application's packages were chosen
-    twinless: bool = False  # the twin of a pinned CPU release cannot share those packages' CUDA
-    locked: Spec | None = None  # a lock file's, which outranks what is installed
-    held: Spec | None = None  # after a rollback: its C API and TensorRT outrank the settings
+
+    # Learned while planning.
+    lookups: Lookups = Lookups()
+    packages: PackageLimits = PackageLimits()
+
+    # Decided earlier.
+    locked: Spec | None = None  # a lock file's stack, which overrides what is installed
+    held: Spec | None = None  # after a rollback: its C API and TensorRT override the settings
+
+    @property
+    def repository(self) -> tuple[Version, ...] | None:
+        return self.lookups.cuda_minors
+
+    def with_lookups(self, **changes: Any) -> "ResolverInputs":
+        """Return a copy in which these fields of `lookups` are changed."""
+        return replace(self, lookups=replace(self.lookups, **changes))
+
+    def with_packages(self, **changes: Any) -> "ResolverInputs":
+        """Return a copy in which these fields of `packages` are changed."""
+        return replace(self, packages=replace(self.packages, **changes))
 
 
 @dataclass(frozen=True)
@@ -102,14 +138,18 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Request:
+class StackRequest:
     """All that bears on the choice of one stack."""
 
     host: Host
     settings: StackSettings
-    supply: Supply
+    inputs: ResolverInputs
     target: Target
     kept: Spec | None  # what is installed, which wins wherever it still fits
+
+    @property
+    def supply(self) -> ResolverInputs:
+        return self.inputs
 
     @cached_property
     def platform(self) -> Platform | None:
@@ -195,3 +235,8 @@ class Plan(HostFindings):
 def platform_of(host: Host) -> Platform | None:
     os = host.os
     return find_platform(os.id, os.version, os.like, os.codename, host.arch, os.release)
+
+
+# Former names, until their last users are renamed.
+Request = StackRequest
+Brought = NvidiaDependencies

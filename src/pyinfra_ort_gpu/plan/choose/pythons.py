@@ -7,20 +7,20 @@ from packaging.version import Version
 from ...model.host import Host
 from ...model.stack import PythonChoice
 from ...support.versions import Wanted
-from .model import Request
+from .model import StackRequest
 
 # What python-build-standalone publishes, newest first. Only those with an ORT wheel are chosen.
 _STANDALONE = tuple(Version(f"3.{number}") for number in range(20, 7, -1))
 
 
-def python_options(request: Request, standalone: bool) -> list[PythonChoice]:
+def python_options(request: StackRequest, standalone: bool) -> list[PythonChoice]:
     """List interpreters, best first: the stack's, the host's, packaged and standalone ones."""
-    supply = request.supply
+    inputs = request.inputs
     return [
         option
         for option in _options(request, standalone)
-        if supply.python in (None, option.version)
-        and admits(supply.application.python, option.version)
+        if inputs.packages.python in (None, option.version)
+        and admits(inputs.application.python, option.version)
     ]
 
 
@@ -30,7 +30,7 @@ def admits(required: Wanted, python: Version) -> bool:
     return any(required.allows(Version(f"{python}.{patch}")) for patch in range(30))
 
 
-def _options(request: Request, standalone: bool) -> list[PythonChoice]:
+def _options(request: StackRequest, standalone: bool) -> list[PythonChoice]:
     host, wanted = request.host, request.settings.python
     if isinstance(wanted, str):
         return [PythonChoice(p.version, p.path) for p in host.pythons if p.asked == wanted]

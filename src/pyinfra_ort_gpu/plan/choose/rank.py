@@ -11,7 +11,7 @@ from ...catalog.jetpack import jetson_wheels
 from ...model.stack import PythonChoice
 from ...model.wheels import Wheel, wheel_python
 from .fit import cuda_allowed, fit_wheel, python_for, same_release
-from .model import Blocker, Fit, Request
+from .model import Blocker, Fit, StackRequest
 from .pythons import python_options
 
 Lost = tuple[tuple[Wheel, tuple[Blocker, ...]], ...]
@@ -24,20 +24,20 @@ class Choice:
     unbuilt: Lost = ()  # the same for builds from source
 
 
-def choose(request: Request) -> Choice:
+def choose(request: StackRequest) -> Choice:
     """Choose the best wheel. A build is tried only when no published wheel fits."""
     published = _with_any_python(request, candidates(request))
-    if published.best or not request.settings.build or request.supply.own_wheel:
+    if published.best or not request.settings.build or request.inputs.own_wheel:
         return published
     built = choose_build(request)
     return Choice(built.best, published.lost, built.lost)
 
 
-def choose_build(request: Request) -> Choice:
+def choose_build(request: StackRequest) -> Choice:
     return _with_any_python(request, _as_known(request, build_candidates(request)))
 
 
-def _with_any_python(request: Request, wheels: list[Wheel]) -> Choice:
+def _with_any_python(request: StackRequest, wheels: list[Wheel]) -> Choice:
     """Choose among the wheels. A standalone Python is tried only if nothing fits without one."""
     own = python_options(request, standalone=False)
     choice = _choose(request, wheels, own, {})
@@ -48,25 +48,25 @@ def _with_any_python(request: Request, wheels: list[Wheel]) -> Choice:
     return _choose(request, wheels, python_options(request, standalone=True), lost)
 
 
-def candidates(request: Request) -> list[Wheel]:
+def candidates(request: StackRequest) -> list[Wheel]:
     """Return the wheels that the settings allow, newest first."""
-    supply, jetpack = request.supply, request.jetpack
-    if supply.own_wheel:
-        wheels = [supply.own_wheel]
+    inputs, jetpack = request.inputs, request.jetpack
+    if inputs.own_wheel:
+        wheels = [inputs.own_wheel]
     else:
         wheels = list(jetson_wheels(jetpack)) if jetpack else []
         if not jetpack or jetpack.sbsa:
-            wheels += [Wheel(b) for b in supply.catalog.ort if b.arch == request.host.arch]
+            wheels += [Wheel(b) for b in inputs.catalog.ort if b.arch == request.host.arch]
         pinned = request.settings.cuda or request.settings.cudnn
         if pinned and not jetpack and not any(_as_pinned(request, wheel) for wheel in wheels):
             wheels += [w for w in feed_wheels(request.host.arch) if _as_pinned(request, w)]
     return _as_known(request, wheels)
 
 
-def _as_known(request: Request, wheels: list[Wheel]) -> list[Wheel]:
-    supply = request.supply
-    inspected = {_identity(wheel): wheel for wheel in supply.inspected}
-    wheels = [w for w in wheels if w not in supply.absent]
+def _as_known(request: StackRequest, wheels: list[Wheel]) -> list[Wheel]:
+    inputs = request.inputs
+    inspected = {_identity(wheel): wheel for wheel in inputs.lookups.inspected_wheels}
+    wheels = [w for w in wheels if w not in inputs.lookups.missing_wheels]
     if inspected:
         wheels = [w if w.measured else inspected.get(_identity(w), w) for w in wheels]
     wheels.sort(key=lambda wheel: wheel.build.version, reverse=True)
@@ -83,22 +83,22 @@ def _identity(wheel: Wheel) -> object:
     return wheel.origin
 
 
-def _as_pinned(request: Request, wheel: Wheel) -> bool:
+def _as_pinned(request: StackRequest, wheel: Wheel) -> bool:
     """Say whether a wheel is for a CUDA and a cuDNN that the settings call for."""
     cudnn, major = request.settings.cudnn, wheel.build.cudnn_major
-    releases = (r.version for r in request.supply.catalog.cudnn if r.version.major == major)
+    releases = (r.version for r in request.inputs.catalog.cudnn if r.version.major == major)
     fits_cudnn = cudnn.allows(Version(str(major))) or any(map(cudnn.allows, releases))
     return allowed(request, wheel) and cuda_allowed(request, wheel.build) and fits_cudnn
 
 
-def allowed(request: Request, wheel: Wheel) -> bool:
-    version, supply = wheel.build.version, request.supply
-    pinned = request.settings.version.allows(version) and supply.application.ort.allows(version)
-    return pinned and not (supply.ceiling and version > supply.ceiling)
+def allowed(request: StackRequest, wheel: Wheel) -> bool:
+    version, inputs = wheel.build.version, request.inputs
+    pinned = request.settings.version.allows(version) and inputs.application.ort.allows(version)
+    return pinned and not (inputs.packages.newest_ort and version > inputs.packages.newest_ort)
 
 
 def _choose(
-    request: Request,
+    request: StackRequest,
     wheels: list[Wheel],
     pythons: list[PythonChoice],
     known: Mapping[int, tuple[Blocker, ...]],
@@ -135,15 +135,17 @@ def _choose(
     return Choice(best, tuple(sorted(newer, key=lambda e: e[0].build.version, reverse=True)))
 
 
-def _installed_release(request: Request, wheels: list[Wheel]) -> list[Wheel]:
+def _installed_release(request: StackRequest, wheels: list[Wheel]) -> list[Wheel]:
     """List the installed wheel, and then the same release's wheels for other Pythons."""
     if not request.kept or not allowed(request, kept := request.kept.wheel):
         return []
-    if own := request.supply.own_wheel:
+    if own := request.inputs.own_wheel:
         same_file = own.build.files[0].sha256 == kept.build.files[0].sha256
         return [replace(own, origin=kept.origin)] if same_file else []
     if kept.source == "url" and not kept.origin:
         return []  # `ort_wheel` has been removed
     twins = [wheel for wheel in wheels if same_release(wheel, kept)]
-    usable = recipe_holds(kept, request.settings) and kept not in request.supply.absent
+    usable = (
+        recipe_holds(kept, request.settings) and kept not in request.inputs.lookups.missing_wheels
+    )
     return [kept, *twins] if usable else twins

@@ -8,7 +8,7 @@ from ...catalog.cuda import cudnn_objection, defects
 from ...catalog.feeds import feed_wheels
 from ...model.findings import Finding, error
 from ...support.versions import Wanted
-from .model import Blocker, Fit, Request
+from .model import Blocker, Fit, StackRequest
 from .rank import Choice, Lost, choose, choose_build
 
 _SINGULAR = {"need": "needs", "lack": "lacks", "have": "has"}
@@ -48,7 +48,7 @@ def clause(blocker: Blocker, plural: bool = False) -> str:
     return f"{verb} {blocker.what}" + (f" ({blocker.found})" if blocker.found else "")
 
 
-def why_this(request: Request, fit: Fit) -> list[str]:
+def why_this(request: StackRequest, fit: Fit) -> list[str]:
     spec, build = fit.spec, fit.spec.wheel.build
     reasons = list(fit.notes)
     if recipe := spec.wheel.recipe:
@@ -73,11 +73,11 @@ def why_this(request: Request, fit: Fit) -> list[str]:
         reasons.append(f"Python {spec.python.version} comes from the distribution's packages.")
     if further := ", ".join(spec.cuda.libraries):
         reasons.append(f"The application also uses {further}.")
-    if brought := request.supply.brought:
+    if brought := request.inputs.packages.nvidia_wheels:
         reasons.append(f"CUDA and cuDNN are the ones that {brought.by} brings.")
     elif spec.cudnn.folder:
         reasons.append(f"cuDNN is the host's, in {spec.cudnn.folder}.")
-    elif newest := max((r.version for r in request.supply.catalog.cudnn), default=None):
+    elif newest := max((r.version for r in request.inputs.catalog.cudnn), default=None):
         objections = (cudnn_objection(newest, cc) for cc in request.target.capabilities)
         if (
             objection := next(filter(None, objections), None)
@@ -87,11 +87,13 @@ def why_this(request: Request, fit: Fit) -> list[str]:
     return reasons
 
 
-def refusal(request: Request, choice: Choice) -> list[Finding]:
+def refusal(request: StackRequest, choice: Choice) -> list[Finding]:
     """Explain a refusal by every blocker of the nearest release, and say what would work."""
     findings = []
     if lost := choice.unbuilt or choice.lost:
-        brought = request.supply.brought  # of equally near releases, one for its CUDA says most
+        brought = (
+            request.inputs.packages.nvidia_wheels
+        )  # of equally near releases, one for its CUDA says most
         alike = [entry for entry in lost if brought and entry[0].build.cuda.major == brought.major]
         wheel, blockers = min(
             [*alike, *lost],
@@ -111,32 +113,36 @@ def refusal(request: Request, choice: Choice) -> list[Finding]:
         details.append(f"ort_build_source is release {source.version}, which the pins rule out.")
     details += dict.fromkeys(
         f"The feed {wheel.feed}, or its mirror, lists no file of {wheel.build.version} that fits."
-        for wheel in request.supply.absent
+        for wheel in request.inputs.lookups.missing_wheels
         if wheel.feed
     )
     message = "\n".join(["No onnxruntime-gpu wheel fits this host and these settings.", *details])
     return [*findings, error("no-wheel", message, _ways_out(request) + _on_a_feed(request))]
 
 
-def _on_a_feed(request: Request) -> str:
+def _on_a_feed(request: StackRequest) -> str:
     """Offer a feed's build for the packages' CUDA and cuDNN, since only settings lead to one."""
-    settings, supply = request.settings, request.supply
+    settings, inputs = request.settings, request.inputs
     builds = (wheel.build for wheel in feed_wheels(request.host.arch))
     kinds = {(build.cuda.major, build.cudnn_major) for build in builds}
-    for cuda, cudnn in sorted(kinds, reverse=True) if supply.brought or supply.demands else ():
+    for cuda, cudnn in (
+        sorted(kinds, reverse=True)
+        if inputs.packages.nvidia_wheels or inputs.packages.gpu_packages
+        else ()
+    ):
         pinned = replace(settings, cuda=Wanted(str(cuda)), cudnn=Wanted(str(cudnn)), build=False)
         if (best := choose(replace(request, settings=pinned)).best) and best.spec.wheel.feed:
             return f"\nWith ort_cuda={cuda} and ort_cudnn={cudnn}, a feed has this: {best.spec}."
     return ""
 
 
-def _nothing_allowed(request: Request) -> str:
+def _nothing_allowed(request: StackRequest) -> str:
     pins = [f"ort_version={request.settings.version}"] if request.settings.version else []
-    if pin := request.supply.application.gpu:  # one of the CPU package would have yielded
+    if pin := request.inputs.application.gpu:  # one of the CPU package would have yielded
         pins.append(f"onnxruntime-gpu{pin} in ort_requirements")
-    if ceiling := request.supply.ceiling:
+    if ceiling := request.inputs.packages.newest_ort:
         pins.append(f"onnxruntime-gpu<={ceiling}, which a requirement needs")
-    if own := request.supply.own_wheel:
+    if own := request.inputs.own_wheel:
         return f"ort_wheel is release {own.build.version}, against {' and '.join(pins)}."
     where = f"JetPack {request.jetpack.version}" if request.jetpack else request.host.arch
     index = " in ort_index_url" if request.settings.index_url else ""
@@ -145,16 +151,16 @@ def _nothing_allowed(request: Request) -> str:
     )
 
 
-def _ways_out(request: Request) -> str:
+def _ways_out(request: StackRequest) -> str:
     settings = request.settings
-    if settings.build or request.supply.own_wheel:
+    if settings.build or request.inputs.own_wheel:
         return _way_out(request)
     built = choose_build(replace(request, settings=replace(settings, build=True))).best
     offer = f"With ort_build=true, this is built from source: {built.spec}." if built else ""
     return f"{_way_out(request)}\n{offer or 'ort_build=true builds one, where the host can.'}"
 
 
-def _way_out(request: Request) -> str:
+def _way_out(request: StackRequest) -> str:
     pinned = request.settings.shaping("pin")
     for pins in [*([pin] for pin in pinned), *([pinned] if len(pinned) > 1 else [])]:
         if best := choose(replace(request, settings=request.settings.without(*pins))).best:

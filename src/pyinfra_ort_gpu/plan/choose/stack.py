@@ -11,13 +11,13 @@ from ...model.stack import Spec
 from ...settings import StackSettings
 from . import drift, reasons
 from .fit import fit_wheel
-from .model import Fit, Request, StackPlan, Supply
+from .model import Fit, ResolverInputs, StackPlan, StackRequest
 from .pins import choose_by_pins
 from .pythons import python_options
 from .target import find_target
 
 
-def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackPlan:
+def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -> StackPlan:
     installed = host.prefix.stack(settings.name)
     current = installed.manifest.spec if installed and installed.manifest else None
     target, findings = find_target(host, settings)
@@ -27,14 +27,14 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
         "refuse",
         target=target,
         installed=installed,
-        application=supply.application,
-        digest=drift.settings_digest(settings, supply),
+        application=inputs.application,
+        digest=drift.settings_digest(settings, inputs),
     )
     if has_error(findings):
         return replace(plan, findings=causes_first(findings), settled=True)
 
-    if installed and current and drift.is_held(installed, settings, supply):
-        settings, supply = drift.held_to(current, settings, supply)
+    if installed and current and drift.is_held(installed, settings, inputs):
+        settings, inputs = drift.held_to(current, settings, inputs)
         plan = replace(plan, held=True)
         findings.append(
             warning(
@@ -43,15 +43,15 @@ def resolve_stack(host: Host, settings: StackSettings, supply: Supply) -> StackP
                 f"Change them, or let it move again: rm {shlex.quote(f'{installed.folder}/held')}",
             )
         )
-    kept = supply.locked or (None if settings.upgrade else current)
-    request = Request(host, settings, supply, target, kept)
+    kept = inputs.locked or (None if settings.upgrade else current)
+    request = StackRequest(host, settings, inputs, target, kept)
     choice, notes = choose_by_pins(request)
     findings += drift.drift_findings(installed) if installed else []
     if not (fit := choice.best):
         return replace(plan, findings=causes_first(findings + reasons.refusal(request, choice)))
 
-    if supply.locked and supply.locked == fit.spec:
-        fit = replace(fit, spec=replace(fit.spec, pins=supply.locked.pins))  # as the lock has them
+    if inputs.locked and inputs.locked == fit.spec:
+        fit = replace(fit, spec=replace(fit.spec, pins=inputs.locked.pins))  # as the lock has them
     why = [*reasons.why_others_lost(choice), *reasons.why_this(request, fit)]
     if installed and fit.spec == current:
         plan = replace(plan, action="repair" if drift.damage(installed) else "keep")
@@ -99,10 +99,10 @@ def _obstacles(host: Host, settings: StackSettings) -> Iterator[Finding]:
         )
 
 
-def _no_longer_fits(request: Request, current: Spec) -> list[Finding]:
+def _no_longer_fits(request: StackRequest, current: Spec) -> list[Finding]:
     """Report a change of the host, as opposed to the settings, that forces a new generation."""
-    settings, supply = drift.held_to(current, request.settings, request.supply)
-    request = replace(request, settings=settings, supply=supply, kept=current)
+    settings, inputs = drift.held_to(current, request.settings, request.inputs)
+    request = replace(request, settings=settings, inputs=inputs, kept=current)
     fit = fit_wheel(request, current.wheel, python_options(request, standalone=True))
     if isinstance(fit, Fit):
         return []

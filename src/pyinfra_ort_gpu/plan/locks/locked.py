@@ -15,7 +15,7 @@ from ...support.once import once
 from ...support.tags import supported_tags
 from ...system.managers import manager_of
 from ..choose.drift import added_by_hand, changes, would_be_lost
-from ..choose.model import StackPlan, Supply, platform_of
+from ..choose.model import ResolverInputs, StackPlan, platform_of
 from ..choose.stack import resolve_stack
 from ..choose.target import find_target
 from .lockfiles import LockFile, gpus_of, read_folder, system_of
@@ -84,23 +84,23 @@ def is_locked(shared: HostSettings, files: list[LockFile]) -> bool:
 
 
 def follow_locks(
-    host: Host, shared: HostSettings, plan: StackPlan, supply: Supply, files: list[LockFile]
+    host: Host, shared: HostSettings, plan: StackPlan, inputs: ResolverInputs, files: list[LockFile]
 ) -> StackPlan | Finding | None:
     """Return the plan that a lock gives in place of `plan`, or an error that says why none fits.
 
     Returns None where locks have no say.
     """
     if plan.held:
-        return plan_by_new_lock(host, plan.settings, supply, files)
+        return plan_by_new_lock(host, plan.settings, inputs, files)
     if plan.settled or not (files or shared.bundle):
         return None
     if not shared.locking:
-        return plan_by_lock(host, plan.settings, supply, files)
+        return plan_by_lock(host, plan.settings, inputs, files)
     if plan.installed and plan.installed.manifest:
         # An installed stack is locked as it is, and not moved to another distribution's lock.
         in_use = plan.installed.manifest.lock.hashes
         files = [f for f in files if f.system == system_of(host) or f.lock.hashes == in_use]
-    locked = plan_by_lock(host, plan.settings, supply, files)
+    locked = plan_by_lock(host, plan.settings, inputs, files)
     return locked if isinstance(locked, StackPlan) else None
 
 
@@ -114,7 +114,7 @@ def lost_to_lock(plan: StackPlan) -> Finding | None:
 
 
 def plan_by_lock(
-    host: Host, settings: StackSettings, supply: Supply, files: list[LockFile]
+    host: Host, settings: StackSettings, inputs: ResolverInputs, files: list[LockFile]
 ) -> StackPlan | Finding:
     """Return the plan from the best lock that fits, or an error that says why none does."""
     installed = host.prefix.stack(settings.name)
@@ -130,8 +130,8 @@ def plan_by_lock(
     for file in sorted(own, key=preference, reverse=True):
         # NVIDIA's repositories differ, so a lock shows only what its own distribution's carries.
         carried = (file.spec.cuda.version,) if file.system == system else None
-        offered = replace(supply, locked=file.spec, repository=carried)
-        only = Catalog((), supply.catalog.cuda, supply.catalog.cudnn)
+        offered = replace(inputs, locked=file.spec).with_lookups(cuda_minors=carried)
+        only = Catalog((), inputs.catalog.cuda, inputs.catalog.cudnn)
         plan = resolve_stack(host, settings, replace(offered, catalog=only))
         if plan.settled:
             return plan
@@ -174,7 +174,7 @@ def _for_package_manager(host: Host, file: LockFile) -> LockFile:
 
 
 def plan_by_new_lock(
-    host: Host, settings: StackSettings, supply: Supply, files: list[LockFile]
+    host: Host, settings: StackSettings, inputs: ResolverInputs, files: list[LockFile]
 ) -> StackPlan | None:
     """Move a stack that was rolled back, if it is now locked to other files than those it left."""
     installed = host.prefix.stack(settings.name)
@@ -183,7 +183,7 @@ def plan_by_new_lock(
         return None
     if any((f.stack, f.lock.hashes) == (settings.name, installed.previous_hashes) for f in files):
         return None
-    plan = plan_by_lock(host.without_holds(), settings, supply, files)
+    plan = plan_by_lock(host.without_holds(), settings, inputs, files)
     return plan if isinstance(plan, StackPlan) and plan.action == "install" else None
 
 
@@ -212,13 +212,13 @@ def _following(plan: StackPlan, file: LockFile, in_use: frozenset[str] | None) -
     return replace(plan, reasons=reasons, findings=causes_first(findings))
 
 
-def _objection(host: Host, settings: StackSettings, supply: Supply, file: LockFile) -> str:
+def _objection(host: Host, settings: StackSettings, inputs: ResolverInputs, file: LockFile) -> str:
     build = file.spec.wheel.build
     if not (
-        settings.version.allows(build.version) and supply.application.ort.allows(build.version)
+        settings.version.allows(build.version) and inputs.application.ort.allows(build.version)
     ):
         return f"it holds ORT {build.version}, which the settings rule out."
-    alone = replace(supply, catalog=replace(supply.catalog, ort=(build,)))
+    alone = replace(inputs, catalog=replace(inputs.catalog, ort=(build,)))
     plan = resolve_stack(host, settings, alone)
     if not plan.spec:
         return next(f.message for f in plan.findings if f.severity == "error").splitlines()[-1]
