@@ -1,4 +1,4 @@
-"""Has one host compile a wheel, or takes up the build that it already has under way."""
+"""Has one host compile a wheel, or resumes the build that it has already begun."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,21 +26,29 @@ from .packages import gcc_majors
 
 
 class Builder:
+    """One build on one host. Call `start`, and then `finish`."""
+
     def __init__(
         self, agent: Agent, plan: StackPlan, indexes: dict[str, str], packages: list[Package]
     ) -> None:
         """`packages` are the system packages that the plan gives this host for the build."""
         assert plan.spec
         assert plan.spec.wheel.recipe
-        self.agent, self.plan, self.indexes, self.packages = agent, plan, indexes, packages
-        self.spec = spec = plan.spec
+        spec = plan.spec
+        recipe = plan.spec.wheel.recipe
+        version = spec.wheel.build.version
+        limits = table("builds")
+        self.agent = agent
+        self.plan = plan
+        self.spec = spec
+        self.indexes = indexes
+        self.packages = packages
         self.key = build_key(agent.host, plan)
-        version, recipe, limits = spec.wheel.build.version, plan.spec.wheel.recipe, table("builds")
         self.source: Artifact | None = None  # None: the host clones it
-        self.sent: dict[str, str] = {}
-        self.unfetched: list[tuple[Dependency, Finding]] = []
+        self.sent: dict[str, str] = {}  # the path on the host of each file, by its SHA-256
+        self.failed_downloads: list[tuple[Dependency, Finding]] = []
         toolkit = toolkit_for(agent.host, plan.settings, recipe.cuda)
-        self.job: protocol.Compile = {
+        self.job: protocol.BuildRequest = {
             **agent.site,
             "key": self.key,
             "name": plan.name,
@@ -61,19 +69,20 @@ class Builder:
         }
 
     def start(self) -> None:
-        """Check disk, memory and tools, then start the build. A failure here is this host's own."""
+        """Check disk, memory and tools, and start the build. A failure concerns this host alone."""
         agent, name = self.agent, self.plan.name
         state = agent.call(protocol.EXAMINE_BUILD, self.job)
         if state["begun"]:
-            agent.remote.log(f"{name}: taking up the build that this host had begun")
+            agent.remote.log(f"{name}: resuming the build that this host had begun")
             return
         if state["missing"] and self.packages:
             for note in install_packages(agent, self.packages):
                 agent.remote.log(note)
             state = agent.call(protocol.EXAMINE_BUILD, self.job)
-        if lacking := ", ".join(state["missing"]):
+        if state["missing"]:
+            missing = ", ".join(state["missing"])
             remedy = "Install them." if agent.host.root else "Install them, or use --sudo."
-            raise FindingError(error("build-failed", f"The build needs {lacking}.", remedy))
+            raise FindingError(error("build-failed", f"The build needs {missing}.", remedy))
         targets = ", ".join(f"sm_{each}" for each in self.job["architectures"])
         agent.remote.log(f"{name}: building ORT {self.job['version']} for {targets}")
         self.source = source_archive(self.plan, agent.settings.wheel_mirror)
@@ -84,7 +93,7 @@ class Builder:
         agent = self.agent
         result = self._follow()
         if result.get("lacks_source"):
-            self.source = self._cloned(result)
+            self.source = self._clone_on_controller(result)
             self._launch(None)
             result = self._follow()
         if "lacks" in result:
@@ -96,11 +105,19 @@ class Builder:
         accept_build(agent.host, self.plan, wheel, result["log"])
 
     def _launch(self, dependencies: dict[str, str] | None) -> None:
-        agent, source = self.agent, self.source
+        """Send the tools and the source, and start the build's process.
+
+        `dependencies` maps the SHA-1 of each archive that was sent to its path on the host. With
+        None, the host tries to download them itself.
+        """
+        agent = self.agent
+        source = self.source
         tools = build_tools(agent.host, self.spec, self.plan.settings.index_url)
-        wanted = [tools.uv, *(f for f in tools.packages if f.local), *filter(None, [source])]
+        wanted = [tools.uv, *(file for file in tools.packages if file.local)]
+        if source:
+            wanted.append(source)
         self.sent |= ship(agent, (file for file in wanted if file.sha256 not in self.sent))
-        job: protocol.StartCompile = {
+        job: protocol.StartRequest = {
             **self.job,
             "manifest": manifest_to_json(
                 self.plan.name, replace(self.spec, system_site_packages=False), tools
@@ -115,10 +132,12 @@ class Builder:
         }
         agent.call(protocol.START_BUILD, job)
 
-    def _follow(self) -> protocol.Compiled:
+    def _follow(self) -> protocol.BuildResult:
+        """Wait until the build's process ends, and return its result."""
         return self.agent.call(protocol.FOLLOW_BUILD, self.job, self.plan.settings.build_timeout)
 
-    def _cloned(self, result: protocol.Compiled) -> Artifact:
+    def _clone_on_controller(self, result: protocol.BuildResult) -> Artifact:
+        """Clone the source here, after the host has failed to with `result`."""
         self.agent.remote.log(f"{self.plan.name}: cloning the source on the controller instead")
         version = self.spec.wheel.build.version
         try:
@@ -129,29 +148,33 @@ class Builder:
 
     def _send_dependencies(self, rows: list[Dependency]) -> dict[str, str]:
         """Send the archives that can be had. The build may not need the rest, so it goes on."""
-        agent, paths = self.agent, {}
+        agent = self.agent
+        paths = {}
         agent.remote.log(f"{self.plan.name}: sending the dependencies from the controller")
         for row in rows:
             try:
                 file = artifact(row.name, 0, fetch_dependency(row, agent.settings.wheel_mirror))
             except FindingError as refusal:
-                self.unfetched.append((row, refusal.findings[0]))
+                self.failed_downloads.append((row, refusal.findings[0]))
             else:
                 paths[row.sha1] = ship(agent, [file])[file.sha256]
         return paths
 
-    def _missing_archives(self, result: protocol.Compiled) -> Iterator[Finding]:
-        """Say why the controller lacked the archive on which the build stopped, if it did."""
-        for row, fault in self.unfetched:
+    def _missing_archives(self, result: protocol.BuildResult) -> Iterator[Finding]:
+        """If the build stopped for want of an archive, say why the controller could not send it."""
+        for row, cause in self.failed_downloads:
             if row.url in result["undownloaded"]:
                 remedy = f"Put it in ort_wheel_mirror as {row.place}; `ort-gpu bundle --build` can."
                 yield replace(
-                    fault, message=f"The build needs {row.name}. {fault.message}", remedy=remedy
+                    cause, message=f"The build needs {row.name}. {cause.message}", remedy=remedy
                 )
 
-    def _failure(self, result: protocol.Compiled) -> Finding:
-        failure, lines = Finding(**result["finding"]), shown("\n".join(result["lines"]))
-        message, causes = f"The build failed: {failure.message}", explain_text(lines)
+    def _failure(self, result: protocol.BuildResult) -> Finding:
+        """Describe a failed build, with the first errors in its log and their likely cause."""
+        failure = Finding(**result["finding"])
+        lines = shown("\n".join(result["lines"]))
+        message = f"The build failed: {failure.message}"
+        causes = explain_text(lines)
         if any(cause.code == "disk-full" for cause in causes):
             failure = replace(failure, code="disk-full")
         elif any(cause.kind == "memory" for cause in causes):

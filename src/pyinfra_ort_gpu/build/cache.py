@@ -1,4 +1,4 @@
-"""The controller's cache of builds, keyed by all that affects one."""
+"""The controller's cache of builds, keyed by everything that affects the wheel."""
 
 import hashlib
 import json
@@ -37,27 +37,29 @@ class SharedBuild:
 
     expected: set[str] = field(default_factory=set)  # hosts that will ask for it
     declined: set[str] = field(default_factory=set)  # hosts that cannot make it
-    failure: Finding | None = None  # what any other host would meet too
+    failure: Finding | None = None  # a failure that any other host would meet too
 
 
 @once
 def shared_build(key: str) -> SharedBuild:
+    """Return this run's one `SharedBuild` for a build key."""
     return SharedBuild()
 
 
 def build_key(host: Host, plan: StackPlan) -> str:
-    """Digest all that affects a build. The distribution stands for its compiler and libraries."""
-    spec, source = plan.spec, plan.settings.build_source
+    """Return a digest of everything that affects the wheel. Hosts with the same one share a build.
+
+    The distribution's name takes the place of the versions of its compiler and libraries.
+    """
+    spec = plan.spec
+    source = plan.settings.build_source
     assert spec
     assert spec.wheel.recipe
     version = spec.wheel.build.version
+    local_source_hash = source and source.version and packed(source.location).parent.name
     parts = [
         _PROCEDURE,
-        [
-            version,
-            repairs(version),
-            source and source.version and packed(source.location).parent.name,
-        ],
+        [version, repairs(version), local_source_hash],
         recipe_to_json(spec.wheel.recipe),
         [system_of(host), host.glibc, spec.python.version, spec.cudnn.version],
         spec.tensorrt and spec.tensorrt.releases,
@@ -66,10 +68,12 @@ def build_key(host: Host, plan: StackPlan) -> str:
 
 
 def build_folder(key: str) -> Path:
+    """Return the controller's folder for a build's lock and notes."""
     return cache_dir() / "builds" / key
 
 
 def cached_build(host: Host, plan: StackPlan) -> Wheel | None:
+    """Return the wheel that an earlier build made for this plan, if the cache has it intact."""
     with suppress(OSError, ValueError):
         sha256, filename = (build_folder(build_key(host, plan)) / "wheel").read_text().split()
         path = cached_folder(sha256) / filename
@@ -79,37 +83,44 @@ def cached_build(host: Host, plan: StackPlan) -> Wheel | None:
 
 
 def accept_build(host: Host, plan: StackPlan, path: Path, log: str) -> None:
-    """Inspect a new wheel, and cache it only if it is all that was asked for."""
+    """Cache a new wheel. Raise FindingError if its GPU code or versions differ from the plan's."""
     spec = plan.spec
     assert spec
-    build, asked = _as_built(plan, path).build, spec.wheel.build
-    faults = [
+    build = _as_built(plan, path).build
+    requested = spec.wheel.build
+    problems = [
         f"has no code for sm_{architecture(cc)}, only for {', '.join(build.sass) or 'PTX'}"
         for cc in plan.target.capabilities
         if code_for(build.sass, (), cc, host.jetson is not None) != "native"
     ]
-    code = "no-kernel-image" if faults else "build-failed"
+    code = "no-kernel-image" if problems else "build-failed"
     pairs = {
-        "release": (build.version, asked.version),
+        "release": (build.version, requested.version),
         "Python": (wheel_python(path.name), spec.python.version),
-        "CUDA": (build.cuda.major, asked.cuda.major),
-        "cuDNN": (build.cudnn_major, asked.cudnn_major),
-        "TensorRT": (asked.tensorrt_major and build.tensorrt_major, asked.tensorrt_major),
+        "CUDA": (build.cuda.major, requested.cuda.major),
+        "cuDNN": (build.cudnn_major, requested.cudnn_major),
+        "TensorRT": (requested.tensorrt_major and build.tensorrt_major, requested.tensorrt_major),
     }
-    faults += [
-        f"is for {part} {got}, not {due}" for part, (got, due) in pairs.items() if got != due
+    problems += [
+        f"is for {part} {got}, not {wanted}"
+        for part, (got, wanted) in pairs.items()
+        if got != wanted
     ]
-    if faults:
-        message = f"The wheel that {host.name} built {'; and '.join(faults)}. No host installs it."
-        remedy = f"See in {log} what overruled the flags; mend the source or ort_build_options."
+    if problems:
+        message = (
+            f"The wheel that {host.name} built {'; and '.join(problems)}. No host installs it."
+        )
+        remedy = f"See in {log} what overruled the flags. Fix the source or ort_build_options."
         raise FindingError(error(code, message, remedy))
     kept = fetch(path, sha256_file(path))
     (build_folder(build_key(host, plan)) / "wheel").write_text(f"{kept.parent.name} {kept.name}\n")
 
 
 def _as_built(plan: StackPlan, path: Path) -> Wheel:
+    """Return the plan's wheel, described by what the built file really holds."""
     assert plan.spec
-    wheel, build = plan.spec.wheel, wheels.measured(path)
+    wheel = plan.spec.wheel
+    build = wheels.measured(path)
     if wheel.recipe and build.cuda.major == wheel.recipe.cuda.major:  # not all record their minor
         build = replace(build, cuda=wheel.recipe.cuda)
     return replace(wheel, build=build, measured=True)
@@ -118,7 +129,8 @@ def _as_built(plan: StackPlan, path: Path) -> Wheel:
 def source_archive(plan: StackPlan, mirror: str | None) -> Artifact | None:
     """Return the source to send to the host, or None if the host is to clone the tag."""
     assert plan.spec
-    source, version = plan.settings.build_source, plan.spec.wheel.build.version
+    source = plan.settings.build_source
+    version = plan.spec.wheel.build.version
     if source and source.version:
         return artifact("onnxruntime-source", version, packed(source.location))
     if mirror and not source:
@@ -127,8 +139,9 @@ def source_archive(plan: StackPlan, mirror: str | None) -> Artifact | None:
 
 
 def build_tools(host: Host, spec: Spec, index: str | None) -> Lock:
-    """Lock the packages of the build's own environment. NVIDIA's cuDNN wheel has the headers."""
-    version, major = spec.wheel.build.version, spec.wheel.build.cuda.major
+    """Pin the Python packages that the build runs with: CMake, Ninja, and cuDNN's headers."""
+    version = spec.wheel.build.version
+    major = spec.wheel.build.cuda.major
     needs = needs_of(version, host.arch)
     assert needs
     assert host.glibc

@@ -29,17 +29,20 @@ from ..support.text import redact
 
 def build_candidates(request: Request) -> list[Wheel]:
     """List possible builds, newest first: one for each release, CUDA major and cuDNN major."""
-    wheels, jetpack = [], request.jetpack
+    wheels = []
+    jetpack = request.jetpack
     # The minor that a published wheel was built with is known to compile its release.
     built_with: defaultdict[Version, frozenset[Version]] = defaultdict(frozenset)
     for build in request.supply.catalog.ort:
         built_with[build.version] |= {build.cuda}
     for version in _releases(request):
-        if not (needs := needs_of(version, request.host.arch)):
+        needs = needs_of(version, request.host.arch)
+        if not needs:
             continue
-        question = ("minors", needs.cuda, needs.gcc, proven := built_with[version])
-        for cuda in request.recall(question, partial(_minors, request, needs, proven)):
-            for cudnn in _majors(needs.cudnn, jetpack.cudnn if jetpack else None):
+        proven = built_with[version]
+        key = ("minors", needs.cuda, needs.gcc, proven)
+        for cuda in request.recall(key, partial(_minors, request, needs, proven)):
+            for cudnn in _usable_majors(needs.cudnn, jetpack.cudnn if jetpack else None):
                 wheels.append(_candidate(request, version, needs, cuda, cudnn))
     return wheels
 
@@ -49,22 +52,26 @@ def recipe_holds(wheel: Wheel, settings: StackSettings) -> bool:
     recipe = wheel.recipe
     if not recipe or not settings.build:
         return True
-    return (recipe.source, recipe.options) == (_source(settings), settings.build_options)
+    return (recipe.source, recipe.options) == (_source_name(settings), settings.build_options)
 
 
 def build_blockers(request: Request, wheel: Wheel) -> Iterator[Blocker]:
     """Yield what keeps a host from compiling a wheel that is yet to be built."""
-    host, cuda = request.host, wheel.build.cuda
+    host = request.host
+    cuda = wheel.build.cuda
     needs = needs_of(wheel.build.version, host.arch)
     assert needs
     if not request.target.capabilities:
         remedy = "Name them in ort_assume."
         yield Blocker("no-gpu", "need", "the GPUs to compile for", remedy, "none is known")
-    if fatal := ", ".join(fatal_options(request.settings.build_options)):
-        what, found = "the parts that the verification runs", f"{fatal} leaves them out"
+    fatal = ", ".join(fatal_options(request.settings.build_options))
+    if fatal:
+        what = "the parts that the verification runs"
+        found = f"{fatal} leaves them out"
         yield Blocker("bad-setting", "need", what, "Take that out of ort_build_options.", found)
-    if cuda not in (obtainable := request.recall("nvcc", partial(_obtainable, request))):
-        have = ", ".join(map(str, obtainable)) or "none"
+    available = request.recall("nvcc", partial(_available_minors, request))
+    if cuda not in available:
+        have = ", ".join(map(str, available)) or "none"
         remedy = "Install such a toolkit; with --sudo it comes from NVIDIA's repository."
         if request.jetpack:
             remedy = "A Jetson builds with JetPack's CUDA alone. Use another release, or ort_wheel."
@@ -92,6 +99,7 @@ def _toolkits(host: Host, settings: StackSettings) -> list[Toolkit]:
 
 
 def _releases(request: Request) -> list[Version]:
+    """List the releases that could be built, newest first. A local source tree is only one."""
     source = request.settings.build_source
     if source and source.version:
         return [source.version]
@@ -100,11 +108,12 @@ def _releases(request: Request) -> list[Version]:
     return sorted(known | ({named} if named and len(named.release) == 3 else set()), reverse=True)
 
 
-def _obtainable(request: Request) -> list[Version]:
-    """The minors whose nvcc the host has, then those that it can install, from the oldest."""
+def _available_minors(request: Request) -> list[Version]:
+    """List the CUDA minors whose nvcc the host has, and then those that it can install."""
     if request.jetpack:
         return [request.jetpack.cuda]
-    host, settings = request.host, request.settings
+    host = request.host
+    settings = request.settings
     minors = sorted(toolkit.version for toolkit in _toolkits(host, settings))
     repository = request.platform and request.platform.repository
     if host.root and repository and not settings.cuda_home and settings.cuda_source != "existing":
@@ -114,15 +123,20 @@ def _obtainable(request: Request) -> list[Version]:
 
 
 def _minors(request: Request, needs: Needs, proven: frozenset[Version]) -> list[Version]:
-    """Pick the best CUDA minor of each major. If none will do, pick one that shows the lack."""
-    ranks = request.recall(("ranks", needs.gcc), partial(_ranks, request, needs))
-    usable = sorted(filter(needs.cuda.allows, ranks), key=lambda c: (ranks[c], c not in proven))
+    """Pick the best CUDA minor of each major, for a release that was published with `proven`.
+
+    If the host can have none that suits the release, pick one anyway, so that the refusal names it.
+    """
+    drawbacks = request.recall(("drawbacks", needs.gcc), partial(_drawbacks, request, needs))
+    usable = sorted(
+        filter(needs.cuda.allows, drawbacks), key=lambda c: (drawbacks[c], c not in proven)
+    )
     best = {cuda.major: cuda for cuda in reversed(usable)}
     return sorted(best.values(), reverse=True) or [next(filter(needs.cuda.allows, cuda_minors()))]
 
 
-def _ranks(request: Request, needs: Needs) -> dict[Version, tuple[bool, ...]]:
-    """Give each minor that the host can have its drawbacks, the worst first."""
+def _drawbacks(request: Request, needs: Needs) -> dict[Version, tuple[bool, ...]]:
+    """Map each available CUDA minor to its drawbacks, the worst first. Sorting finds the best."""
     return {
         cuda: (
             not request.settings.cuda.allows(cuda),
@@ -130,12 +144,12 @@ def _ranks(request: Request, needs: Needs) -> dict[Version, tuple[bool, ...]]:
             not (_has_compiler(request, needs, cuda) and _suits_glibc(request.host, cuda)),
             not toolkit_for(request.host, request.settings, cuda),
         )
-        for cuda in request.recall("nvcc", partial(_obtainable, request))
+        for cuda in request.recall("nvcc", partial(_available_minors, request))
     }
 
 
 def _has_compiler(request: Request, needs: Needs, cuda: Version) -> bool:
-    """Say whether the distribution has a GCC for the build. An unknown one is asked later."""
+    """Say whether the distribution has a GCC for the build. True for an unknown one."""
     known = compilers(request.platform)
     return not known or any(major in known for major in gcc_range(needs, cuda))
 
@@ -144,19 +158,21 @@ def _suits_glibc(host: Host, cuda: Version) -> bool:
     return not host.glibc or compiles_against(cuda, host.glibc)
 
 
-def _majors(accepted: tuple[int, ...], jetpacks: Version | None) -> tuple[int, ...]:
-    return (jetpacks.major,) if jetpacks and jetpacks.major in accepted else accepted
+def _usable_majors(accepted: tuple[int, ...], in_jetpack: Version | None) -> tuple[int, ...]:
+    """Narrow a library's accepted majors to JetPack's, if that is one of them."""
+    return (in_jetpack.major,) if in_jetpack and in_jetpack.major in accepted else accepted
 
 
-def _source(settings: StackSettings) -> str:
+def _source_name(settings: StackSettings) -> str:
     return redact(settings.build_source.location) if settings.build_source else ""
 
 
 def _candidate(
     request: Request, version: Version, needs: Needs, cuda: Version, cudnn: int
 ) -> Wheel:
-    settings, jetpack = request.settings, request.jetpack
-    tensorrt = _majors(needs.tensorrt, jetpack.tensorrt if jetpack else None)[0]
+    settings = request.settings
+    jetpack = request.jetpack
+    tensorrt = _usable_majors(needs.tensorrt, jetpack.tensorrt if jetpack else None)[0]
     recipe = request.recall(("recipe", cuda), partial(_recipe, request, cuda))
     return _unbuilt(
         version, request.host.arch, recipe, cudnn, tensorrt if settings.tensorrt else None
@@ -165,13 +181,16 @@ def _candidate(
 
 def _recipe(request: Request, cuda: Version) -> Recipe:
     architectures = tuple(map(architecture, request.target.capabilities))
-    return Recipe(architectures, cuda, _source(request.settings), request.settings.build_options)
+    return Recipe(
+        architectures, cuda, _source_name(request.settings), request.settings.build_options
+    )
 
 
 @cache
 def _unbuilt(
     version: Version, arch: str, recipe: Recipe, cudnn: int, tensorrt: int | None
 ) -> Wheel:
+    """Describe the wheel that a build is expected to make."""
     needs = needs_of(version, arch)
     assert needs
     build = declared_build(

@@ -25,6 +25,7 @@ from ..support.text import redact
 
 @once
 def packed(folder: str) -> Path:
+    """Pack a local source tree into an archive in the cache, and return its path."""
     return pack("onnxruntime-source.tar.gz", source_members(Path(folder)))
 
 
@@ -44,13 +45,14 @@ def cloned(repository: str, version: Version) -> Path:
 
 
 def repository_of(source: BuildSource | None) -> str:
+    """Return the git repository to clone: `ort_build_source`, or else Microsoft's."""
     return source.location if source else str(table("builds")["repository"])
 
 
 def fetch_dependency(row: Dependency, mirror: str | None) -> Path:
     """Get an archive into the cache, from the mirror if there is one, and check its SHA-1."""
     url = f"{mirror.rstrip('/')}/{row.place}" if mirror else row.url
-    note = cache_dir() / "dependencies" / row.sha1  # it holds the SHA-256, by which the cache goes
+    note = cache_dir() / "dependencies" / row.sha1  # holds the SHA-256, which is the cache's key
     known = note.read_text() if note.is_file() else None
     if not known and not mirror:
         _reach(urljoin(url, "/"))
@@ -76,7 +78,8 @@ def gather_build(version: Version, source: BuildSource | None, folder: Path) -> 
         archive = cloned(repository_of(source), version)
     text = ""
     with tarfile.open(archive) as tree, suppress(KeyError):
-        if stream := tree.extractfile(f"onnxruntime/{dependencies.LIST}"):
+        stream = tree.extractfile(f"onnxruntime/{dependencies.LIST}")
+        if stream:
             text = stream.read().decode("utf-8", "replace")
     text = dependencies.repaired(text, repairs(version))
     files = {folder / f"onnxruntime-{version}.tar.gz": archive}

@@ -16,8 +16,12 @@ from .candidates import toolkit_for
 
 
 def build_need(host: Host, stack: StackPlan) -> Need | None:
-    """List what a build needs installed. Without root, the build itself names what it lacks."""
-    spec, platform = stack.spec, platform_of(host)
+    """Return the packages that the host must install to build this stack's wheel, if any.
+
+    Without root there are none, and the build itself says which tools are missing.
+    """
+    spec = stack.spec
+    platform = platform_of(host)
     if not spec or not spec.wheel.recipe or spec.wheel.measured or not (host.root and platform):
         return None
     dev = manager_of(platform).headers_suffix
@@ -48,27 +52,46 @@ def gcc_majors(host: Host, spec: Spec) -> list[int]:
 
 
 def header_packages(host: Host, spec: Spec, dev: str) -> Iterator[Package]:
-    """Yield the missing headers' packages, in the versions of the installed libraries."""
-    cudnn, cuda = spec.cudnn.version, spec.cuda.version.major
-    if (spec.cudnn.folder or "").startswith("/usr/lib") and not _has_header(host, "*cudnn.h"):
-        variant = f"+cuda{cuda}.*" if cudnn.major == 8 and not host.jetson else ""
-        release = f"{'.'.join(map(str, cudnn.release[:3]))}.*{variant}"
-        yield Package(f"libcudnn{cudnn.major}-{dev}{f'-cuda-{cuda}' * (cudnn.major > 8)}", release)
-        # Later releases keep the headers apart, and apt would take those of the newest.
-        yield Package(f"libcudnn{cudnn.major}-headers-cuda-{cuda}", release, optional=True)
+    """Yield the packages of cuDNN's and TensorRT's missing headers, in the libraries' versions.
+
+    `dev` ends the name of a package of headers: "dev" or "devel".
+    """
+    yield from _cudnn_headers(host, spec, dev)
+    yield from _tensorrt_headers(host, spec, dev)
+
+
+def _cudnn_headers(host: Host, spec: Spec, dev: str) -> Iterator[Package]:
+    from_packages = (spec.cudnn.folder or "").startswith("/usr/lib")
+    if not from_packages or _has_header(host, "*cudnn.h"):
+        return
+    cudnn = spec.cudnn.version
+    cuda = spec.cuda.version.major
+    variant = f"+cuda{cuda}.*" if cudnn.major == 8 and not host.jetson else ""
+    release = f"{'.'.join(map(str, cudnn.release[:3]))}.*{variant}"
+    for_cuda = f"-cuda-{cuda}" if cudnn.major > 8 else ""
+    yield Package(f"libcudnn{cudnn.major}-{dev}{for_cuda}", release)
+    # Later releases keep the headers apart, and apt would take those of the newest.
+    yield Package(f"libcudnn{cudnn.major}-headers-cuda-{cuda}", release, optional=True)
+
+
+def _tensorrt_headers(host: Host, spec: Spec, dev: str) -> Iterator[Package]:
     if spec.tensorrt and not host.jetson and spec.tensorrt.folder.startswith("/usr/lib"):
-        spec = replace(spec, tensorrt=replace(spec.tensorrt, source="packages"))  # whoever's it is
+        # A TensorRT in that folder came from packages, even if someone else installed it.
+        spec = replace(spec, tensorrt=replace(spec.tensorrt, source="packages"))
     packages = tensorrt_packages(spec)
     if not spec.tensorrt or not packages or _has_header(host, "*NvOnnxParser.h"):
         return
-    runtime, names = packages[0], ["libnvinfer", "libnvinfer-plugin", "libnvonnxparsers"]
+    runtime = packages[0]
+    version = runtime.version
+    names = ["libnvinfer", "libnvinfer-plugin", "libnvonnxparsers"]
     if spec.tensorrt.source == "packages":  # JetPack has only one version
         names += ["libnvinfer-headers", "libnvinfer-headers-plugin"]
         releases, _, variant = runtime.version.partition("+")
         for found in host.tensorrts:
             if found.folder == spec.tensorrt.folder and fnmatch(f"{found.version}.", releases):
-                runtime = replace(runtime, version=f"{found.version}.*+{variant}")
-    yield from (replace(runtime, name=f"{name}-{dev}") for name in names)
+                version = f"{found.version}.*+{variant}"
+    for name in names:
+        yield Package(f"{name}-{dev}", version, hold=runtime.hold)
 
 
 def _has_header(host: Host, pattern: str) -> bool:

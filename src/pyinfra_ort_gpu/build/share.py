@@ -23,30 +23,35 @@ _POLL = 0.2  # seconds
 def with_wheel(
     agent: Agent, plan: StackPlan, indexes: dict[str, str], tools: list[Package]
 ) -> StackPlan:
-    """Get the built wheel that the controller lacks, and plan again around the real file."""
+    """Get the stack's source-built wheel into the controller's cache, and return a new plan for it.
+
+    The wheel is built now, taken from another host's build, or fetched back from this host. The
+    first plan could only predict what the wheel needs, and the new one reads that from the file.
+    `tools` are the system packages to install if this host does the compiling.
+    """
     assert plan.spec
     notes: tuple[Finding, ...] = ()
     if plan.spec.wheel.measured:
-        _recover(agent, plan)
+        _fetch_back(agent, plan)
     else:
         notes = _share(Builder(agent, plan, indexes, tools))
-    whole = plan_host(agent.host, replace(agent.settings, stack=(plan.name,)), use_locks=False)
-    (new,) = whole.stacks
+    host_plan = plan_host(agent.host, replace(agent.settings, stack=(plan.name,)), use_locks=False)
+    (new,) = host_plan.stacks
     if has_error(new.findings):
         raise FindingError(*new.findings)
     if not new.lock:
         message = "\n".join(["The wheel that was built does not fit this host.", *new.reasons])
         raise FindingError(error("build-failed", message, "Remove the cause, and run again."))
-    for need in whole.system.needs:  # it may link a library that its release usually does not
+    for need in host_plan.system.needs:  # it may link a library that its release usually does not
         install_packages(agent, need.packages, need.paths)
     return replace(new, action=plan.action, findings=causes_first([*new.findings, *notes]))
 
 
-def _recover(agent: Agent, plan: StackPlan) -> None:
+def _fetch_back(agent: Agent, plan: StackPlan) -> None:
     """Fetch the installed build back from the host, for a controller whose cache lacks it."""
     assert plan.spec
     file = plan.spec.wheel.build.files[0]
-    with _turn(agent, builds.build_folder(file.sha256)):
+    with _build_lock(agent, builds.build_folder(file.sha256)):
         if not cached_file(plan.spec.wheel):
             folder = f"{agent.host.prefix.path}/.ort-gpu/files/{file.sha256}"
             pull(agent, f"{folder}/{file.filename}", file.sha256, file.size)
@@ -54,24 +59,30 @@ def _recover(agent: Agent, plan: StackPlan) -> None:
 
 def _share(builder: Builder) -> tuple[Finding, ...]:
     """Make the build, or wait for it. Return, as warnings, why another host had to make it."""
-    agent, plan, host = builder.agent, builder.plan, builder.agent.host
+    agent = builder.agent
+    plan = builder.plan
+    host = agent.host
     folder = builds.build_folder(builder.key)
-    _yield_to_earlier_builder(agent, plan, builder.key)
-    with _turn(agent, folder):
-        own = () if builds.cached_build(host, plan) else _build(builder)
-    if not own:
+    _wait_for_earlier_builder(agent, plan, builder.key)
+    with _build_lock(agent, folder):
+        obstacles = () if builds.cached_build(host, plan) else _build(builder)
+    if not obstacles:
         return ()
     builds.shared_build(builder.key).declined.add(host.name)
     time.sleep(5 * _POLL)  # a host that waits takes its turn
-    with _turn(agent, folder):
+    with _build_lock(agent, folder):
         if builds.cached_build(host, plan):
-            return tuple(replace(finding, severity="warning") for finding in own)
-    raise FindingError(*own)
+            return tuple(replace(finding, severity="warning") for finding in obstacles)
+    raise FindingError(*obstacles)
 
 
 def _build(builder: Builder) -> tuple[Finding, ...]:
-    """Return the faults that are this host's own, and so leave another host free to try."""
-    shared, name = builds.shared_build(builder.key), builder.agent.host.name
+    """Run the build. If this host cannot, as with a full disk, return why, so that another can try.
+
+    A failure that any host would meet is raised, and noted for the hosts that are waiting.
+    """
+    shared = builds.shared_build(builder.key)
+    name = builder.agent.host.name
     if shared.failure:
         raise FindingError(shared.failure)
     started = False
@@ -86,9 +97,7 @@ def _build(builder: Builder) -> tuple[Finding, ...]:
             message = f"{name} cannot make the build, for a reason of its own: {first.message}"
             return (replace(first, message=message), *rest)
         if first.code in LOST:
-            remedy = (
-                "Run again: the build is taken up where it is. ort_build_timeout limits the wait."
-            )
+            remedy = "Run again: the build resumes where it is. ort_build_timeout limits the wait."
             first = replace(
                 first, message=f"{first.message} The build goes on there.", remedy=remedy
             )
@@ -98,7 +107,7 @@ def _build(builder: Builder) -> tuple[Finding, ...]:
     return ()
 
 
-def _yield_to_earlier_builder(agent: Agent, plan: StackPlan, key: str) -> None:
+def _wait_for_earlier_builder(agent: Agent, plan: StackPlan, key: str) -> None:
     """Wait for the host on which an earlier run began this build, as it may be hours ahead."""
     note = builds.build_folder(key) / "builder"
     earlier = note.read_text() if note.exists() else agent.host.name
@@ -114,7 +123,9 @@ def _yield_to_earlier_builder(agent: Agent, plan: StackPlan, key: str) -> None:
         time.sleep(_POLL)
 
 
-def _turn(agent: Agent, folder: Path) -> AbstractContextManager[None]:
+def _build_lock(agent: Agent, folder: Path) -> AbstractContextManager[None]:
+    """Take the lock that lets one host at a time, of any run, work on a build."""
+
     def say(waited: float) -> None:
         if not waited:
             agent.remote.log("waiting for another host's build")

@@ -121,7 +121,7 @@ def test_three_hosts_share_one_build_that_outlives_its_connection(fleet):
     # The others come first this time, and must still leave the build to the host that has it.
     hosts.sort(key=lambda host: host is builder)
     run = fleet.process(hosts, c_api=True)
-    assert any("taking up the build" in line for line in run.stderr)
+    assert any("resuming the build" in line for line in run.stderr)
     for host in hosts:
         host.run(f"rm {HOLD}")
     succeeded(finish(run))

@@ -6,8 +6,10 @@ from ...model.records import Fault, TypedDict
 from ..agent.protocol import Install, Named, Task
 
 
-class Compile(Named):
-    key: str
+class BuildRequest(Named):
+    """What to compile, and with which of the host's tools."""
+
+    key: str  # names the build's folder
     version: str
     architectures: Sequence[str]
     options: Sequence[str]
@@ -24,7 +26,9 @@ class Compile(Named):
     least_memory_gb: int
 
 
-class StartCompile(Compile, Install):
+class StartRequest(BuildRequest, Install):
+    """Adds the Python packages to build with, and where the source comes from."""
+
     archive: Optional[str]  # without one, the tag is cloned from `repository`
     repository: str
     unused_dependencies: List[str]  # patterns for the rows of deps.txt that are left alone
@@ -32,16 +36,16 @@ class StartCompile(Compile, Install):
     dependencies: Optional[Dict[str, str]]  # paths by SHA-1; None: the controller was not yet asked
 
 
-class RunCompile(StartCompile):
+class RunRequest(StartRequest):
     running: int  # the descriptor of the lock that the build holds
 
 
-class Readiness(TypedDict):
-    begun: bool
+class ReadinessResult(TypedDict):
+    begun: bool  # the build is running, or has made its wheel
     missing: List[str]  # the tools that the host lacks, in words
 
 
-class Compiled(TypedDict, total=False):
+class BuildResult(TypedDict, total=False):
     """A build ends with a wheel, or with a finding and the lines of the log that explain it.
 
     Before it compiles, it may also end for want of files. It is then started again with them.
@@ -50,15 +54,15 @@ class Compiled(TypedDict, total=False):
     wheel: str
     size: int
     sha256: str
-    lacks_source: bool
-    lacks: str  # rows of deps.txt
+    lacks_source: bool  # the host could not clone it
+    lacks: str  # the rows of deps.txt that it could not download
     finding: Fault
     lines: List[str]
     undownloaded: List[str]  # the addresses that CMake could not fetch
     log: str  # its path
 
 
-EXAMINE_BUILD: Task[Compile, Readiness] = Task("build.tasks.examine")
-START_BUILD: Task[StartCompile, None] = Task("build.tasks.start")
-RUN_BUILD: Task[RunCompile, None] = Task("build.runner.run")
-FOLLOW_BUILD: Task[Compile, Compiled] = Task("build.tasks.follow")
+EXAMINE_BUILD: Task[BuildRequest, ReadinessResult] = Task("build.tasks.examine")
+START_BUILD: Task[StartRequest, None] = Task("build.tasks.start")
+RUN_BUILD: Task[RunRequest, None] = Task("build.runner.run")
+FOLLOW_BUILD: Task[BuildRequest, BuildResult] = Task("build.tasks.follow")

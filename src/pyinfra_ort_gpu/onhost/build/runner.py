@@ -14,7 +14,7 @@ from . import dependencies, protocol, source, toolchain, wheel
 from .tasks import STEP, build_folder
 
 # Only some releases know these, and only those need them.
-_WHERE_KNOWN = (
+_OPTIONAL_FLAGS = (
     "--allow_running_as_root",
     "--compile_no_warning_as_error",
     "--nvcc_threads",
@@ -23,14 +23,15 @@ _WHERE_KNOWN = (
 
 
 @protocol.RUN_BUILD.served_by
-def run(job: protocol.RunCompile) -> None:
+def run(job: protocol.RunRequest) -> None:
+    """Run a build to its end, write the outcome to its result.json, and exit."""
     folder = build_folder(job)
     os.environ.update(process.proxy_variables(job["proxy"]))
     os.nice(10)  # the host may be serving meanwhile
     try:
         result = _Build(folder, job).make()
-    except Exception as fault:
-        failure = describe(fault)
+    except Exception as error:
+        failure = describe(error)
         result = {"finding": failure["finding"]}
         print(failure["log"], flush=True)
     files.write_json(os.path.join(folder, "result.json"), result)
@@ -38,7 +39,7 @@ def run(job: protocol.RunCompile) -> None:
 
 
 def script_arguments(
-    job: protocol.Compile, build: str, cudnn: str, jobs: int
+    job: protocol.BuildRequest, build: str, cudnn: str, jobs: int
 ) -> List[Tuple[str, ...]]:
     """Return each flag of tools/ci_build/build.py with its values."""
     defines = [
@@ -73,29 +74,33 @@ class _CloneError(TaskError):
 
 
 class _Build:
-    def __init__(self, folder: str, job: protocol.RunCompile) -> None:
+    """The steps of a build in one folder. What an earlier try finished is not done again."""
+
+    def __init__(self, folder: str, job: protocol.RunRequest) -> None:
         self.folder = folder
         self.job = job
-        self.parts = [os.path.join(folder, name) for name in ("source", "deps", "tools", "build")]
-        self.source, self.deps, self.tools, self.build = self.parts
+        self.source = os.path.join(folder, "source")
+        self.deps = os.path.join(folder, "deps")
+        self.tools = os.path.join(folder, "tools")
+        self.build = os.path.join(folder, "build")
         self.python = os.path.join(self.tools, "bin", "python")
 
-    def make(self) -> protocol.Compiled:
+    def make(self) -> protocol.BuildResult:
         """Build the wheel, or stop early to ask the controller for what this host cannot fetch."""
         if not os.path.isdir(self.source):
             try:
                 self._fetch()
-            except _CloneError as fault:
-                return {"finding": fault.finding, "lacks_source": True}
+            except _CloneError as error:
+                return {"finding": error.finding, "lacks_source": True}
         _step("fetching the dependencies")
-        lacking = dependencies.point_at_copies(self.source, self.deps, self.job)
-        if lacking and self.job["dependencies"] is None:
+        missing = dependencies.point_at_copies(self.source, self.deps, self.job)
+        if missing and self.job["dependencies"] is None:
             wait = finding("build-failed", "The host lacks some dependencies.", "Run again.")
-            return {"finding": wait, "lacks": "\n".join(map(";".join, lacking))}
+            return {"finding": wait, "lacks": "\n".join(map(";".join, missing))}
         self._compile()
         _step("packing the wheel")
         path = wheel.finish(os.path.join(self.build, "Release"), self.source, self.folder)
-        for folder in self.parts:
+        for folder in (self.source, self.deps, self.tools, self.build):
             files.remove(folder)
         return {"wheel": path, "size": os.path.getsize(path), "sha256": files.sha256(path).hex()}
 
@@ -113,14 +118,17 @@ class _Build:
                 self._run("git clone", *clone)
             except TaskError:
                 message = "The host could not clone the source."
-                raise _CloneError("build-failed", message, "Mend what git names.") from None
+                raise _CloneError(
+                    "build-failed", message, "Fix the error that git reports."
+                ) from None
         source.check_bounds(partial, self.job, self.python)
         os.rename(partial, self.source)
 
     def _compile(self) -> None:
         job = self.job
         script = [self.python, "tools/ci_build/build.py"]
-        cudnn, jobs = self._cudnn_home(), toolchain.parallelism(job)
+        cudnn = self._cudnn_home()
+        jobs = toolchain.parallelism(job)
         oldest = source.oldest_gcc(self.source)
         compiler = toolchain.compiler([major for major in job["gcc"] if major >= oldest])
         if not compiler:
@@ -141,7 +149,7 @@ class _Build:
         os.makedirs(environment["TMPDIR"], exist_ok=True)
         known = self._known_flags(script)
         flags = script_arguments(job, self.build, cudnn, jobs)
-        unknown = [flag[0] for flag in flags if flag[0] not in (*known, *_WHERE_KNOWN)]
+        unknown = [flag[0] for flag in flags if flag[0] not in (*known, *_OPTIONAL_FLAGS)]
         if unknown:
             message = "This source's build.py does not take {}.".format(", ".join(unknown))
             raise TaskError("build-failed", message, "Build another release, or use ort_wheel.")
@@ -150,6 +158,7 @@ class _Build:
         self._run("build.py", script + words, environment, self.source)
 
     def _known_flags(self, script: List[str]) -> List[str]:
+        """List the flags that this release's build.py takes."""
         asked = subprocess.run([*script, "--help"], cwd=self.source, stdout=subprocess.PIPE)
         if asked.returncode:
             raise TaskError("build-failed", "build.py does not start.", "Check the source.")
@@ -183,10 +192,11 @@ class _Build:
         )
         if status:
             message = "{} ended with status {}.".format(name, status)
-            remedy = "Mend what it names, and run again: finished objects are kept."
+            remedy = "Fix the error that it reports, and run again: finished objects are kept."
             raise TaskError("build-failed", message, remedy)
 
 
 def _step(name: str) -> None:
+    """Name the next step in the log, from which `tasks.follow` reports progress."""
     sys.stdout.write(STEP + name + "\n")
     sys.stdout.flush()

@@ -28,15 +28,16 @@ _ERROR = re.compile(
 _REPORT_EVERY = 30  # seconds
 
 
-def build_folder(job: protocol.Compile) -> str:
+def build_folder(job: protocol.BuildRequest) -> str:
+    """Return the folder, in the prefix, in which this build takes place."""
     return tools(job["prefix"], "builds", job["key"])
 
 
 @protocol.EXAMINE_BUILD.served_by
-def examine(job: protocol.Compile) -> protocol.Readiness:
+def examine(job: protocol.BuildRequest) -> protocol.ReadinessResult:
     """Say whether the build has begun. If it has not, fail unless the host has room for it."""
     folder = build_folder(job)
-    if _running(folder) or _wheel(folder):
+    if _running(folder) or _has_wheel(folder):
         return {"begun": True, "missing": []}
     _clear_superseded(folder, job["name"])
     toolchain.check_room(folder, job)
@@ -52,10 +53,11 @@ def _clear_superseded(folder: str, stack: str) -> None:
 
 
 @protocol.START_BUILD.served_by
-def start(job: protocol.StartCompile) -> None:
+def start(job: protocol.StartRequest) -> None:
+    """Install the build's Python tools, and start it in the background unless it has begun."""
     folder = build_folder(job)
     with files.locked(tools(job["prefix"], "lock"), job["lock_timeout"]) as lock:
-        if _running(folder) or _wheel(folder):  # another controller was quicker
+        if _running(folder) or _has_wheel(folder):  # another controller was quicker
             return
         os.makedirs(folder, exist_ok=True)
         files.write_json(os.path.join(folder, "stack.json"), job["name"])
@@ -69,7 +71,7 @@ def start(job: protocol.StartCompile) -> None:
             _detach(folder, {**job, "running": running})
 
 
-def _detach(folder: str, job: protocol.RunCompile) -> None:
+def _detach(folder: str, job: protocol.RunRequest) -> None:
     """Start the build in a process that keeps the lock on `running`, but not the connection."""
     with open(os.path.join(folder, "log"), "wb") as log:
         child = subprocess.Popen(
@@ -86,25 +88,27 @@ def _detach(folder: str, job: protocol.RunCompile) -> None:
 
 
 @protocol.FOLLOW_BUILD.served_by
-def follow(job: protocol.Compile) -> protocol.Compiled:
+def follow(job: protocol.BuildRequest) -> protocol.BuildResult:
     """Wait for the build's end, reporting its progress, and return its result."""
     folder = build_folder(job)
     log = os.path.join(folder, "log")
-    said, at = "", 0.0
+    reported = ""
+    reported_at = 0.0
     while _running(folder):
-        state = _state(log)
-        counting = state.startswith("compiling:") and said.startswith("compiling:")
-        if state != said and (not counting or time.monotonic() - at > _REPORT_EVERY):
+        state = _current_step(log)
+        counting = state.startswith("compiling:") and reported.startswith("compiling:")
+        if state != reported and (not counting or time.monotonic() - reported_at > _REPORT_EVERY):
             progress(state)
-            said, at = state, time.monotonic()
+            reported = state
+            reported_at = time.monotonic()
         time.sleep(0.5)
-    result: protocol.Compiled = files.read_json(os.path.join(folder, "result.json"))
+    result: protocol.BuildResult = files.read_json(os.path.join(folder, "result.json"))
     if not result:
         message = "The build was stopped before its end, as by a reboot. Its log is {}.".format(log)
         raise TaskError("build-failed", message, "Run again: finished objects are kept.")
-    text = "" if _wheel(folder) else files.read_text(log) or ""
+    text = "" if _has_wheel(folder) else files.read_text(log) or ""
     failed = re.findall(r"error: downloading\s+'(\S+)'", text)
-    return {**result, "log": log, "lines": _what_matters(text), "undownloaded": failed}
+    return {**result, "log": log, "lines": _first_errors(text), "undownloaded": failed}
 
 
 def _running(folder: str) -> bool:
@@ -116,12 +120,13 @@ def _running(folder: str) -> bool:
     return False
 
 
-def _wheel(folder: str) -> bool:
+def _has_wheel(folder: str) -> bool:
     result = files.read_record(os.path.join(folder, "result.json"))
     return os.path.exists(result.get("wheel", ""))
 
 
-def _state(log: str) -> str:
+def _current_step(log: str) -> str:
+    """Say from the end of its log what a build is doing, such as "compiling: step 3 of 900"."""
     with open(log, "rb") as stream:
         stream.seek(max(0, os.path.getsize(log) - (1 << 18)))
         found = _COUNTER.findall(stream.read().decode("utf-8", "replace"))
@@ -129,7 +134,7 @@ def _state(log: str) -> str:
     return str(name or "compiling: step {} of {}".format(done, steps))
 
 
-def _what_matters(text: str) -> List[str]:
+def _first_errors(text: str) -> List[str]:
     """Pick the log's first errors, with the lines after each. Later ones are their effects."""
     lines = [line.rstrip()[:300] for line in text.splitlines() if line.strip()]
     hits = [n for n, line in enumerate(lines) if _ERROR.search(line)][:3]

@@ -15,8 +15,8 @@ _GB = 1 << 30
 _COMPILERS = ("/usr/bin/g++-*", "/usr/bin/gcc*-g++", "/opt/rh/*/root/usr/bin/g++")
 
 
-def check_room(folder: str, job: protocol.Compile) -> None:
-    """Check disk and memory. A build that is taken up again needs little more disk."""
+def check_room(folder: str, job: protocol.BuildRequest) -> None:
+    """Fail unless the host has the disk and memory to build. A resumed build needs little disk."""
     needed = 1 if os.path.isdir(os.path.join(folder, "build")) else job["disk_gb"]
     existing = folder
     while not os.path.isdir(existing):
@@ -32,12 +32,14 @@ def check_room(folder: str, job: protocol.Compile) -> None:
         raise TaskError("build-failed", message.format(job["least_memory_gb"], free), remedy)
 
 
-def parallelism(job: protocol.Compile) -> int:
+def parallelism(job: protocol.BuildRequest) -> int:
+    """Return how many compilers to run at once: `ort_build_jobs`, or what memory and CPUs allow."""
     affordable = _memory()["MemAvailable"] // (job["job_memory_gb"] * _GB)
     return int(job["jobs"] or max(1, min(affordable, len(os.sched_getaffinity(0)))))
 
 
 def _memory() -> Dict[str, int]:
+    """Return the free memory and swap in bytes, by their names in /proc/meminfo."""
     with open("/proc/meminfo", encoding="ascii") as stream:
         rows = re.findall(r"^(MemAvailable|SwapFree): +(\d+) kB", stream.read(), re.M)
     free = {name: int(size) << 10 for name, size in rows}
@@ -47,13 +49,11 @@ def _memory() -> Dict[str, int]:
     return free
 
 
-def missing(job: protocol.Compile) -> List[str]:
+def missing(job: protocol.BuildRequest) -> List[str]:
     """Name each tool that the build needs and the host lacks."""
-    nvcc, cudnn, tensorrt = (
-        job["cuda_home"] + "/bin/nvcc",
-        job["cudnn_folder"],
-        job["tensorrt_folder"],
-    )
+    nvcc = job["cuda_home"] + "/bin/nvcc"
+    cudnn = job["cudnn_folder"]
+    tensorrt = job["tensorrt_folder"]
     there = {
         "a GCC from {} to {}".format(min(job["gcc"]), max(job["gcc"])): compiler(job["gcc"]),
         "nvcc in " + job["cuda_home"]: os.access(nvcc, os.X_OK),

@@ -15,7 +15,7 @@ def finish(release: str, source: str, folder: str) -> str:
     """Copy the wheel from the build's output `release` into `folder`, and return its path."""
     wheels = glob.glob(os.path.join(glob.escape(release), "dist", "onnxruntime_gpu-*.whl"))
     if not wheels:
-        message = "The build ended well, but left no onnxruntime_gpu wheel in {}/dist."
+        message = "The build succeeded, but left no onnxruntime_gpu wheel in {}/dist."
         raise TaskError("build-failed", message.format(release), "Check ort_build_options.")
     built = max(wheels, key=os.path.getmtime)
     target = os.path.join(folder, os.path.basename(built))
@@ -44,6 +44,7 @@ def _member(name: str) -> zipfile.ZipInfo:
 
 
 def _additions(release: str, source: str) -> Dict[str, str]:
+    """Map the names that the C library and its headers get in the wheel to their paths."""
     found = {
         "onnxruntime/capi/" + os.path.basename(path): path
         for path in glob.glob(os.path.join(glob.escape(release), "libonnxruntime.so.*"))
