@@ -17,7 +17,7 @@ CPU_BUILD = "Specified provider 'CUDAExecutionProvider' is not in available prov
 NO_CUBLAS = "libonnxruntime_providers_cuda.so with error: libcublas.so.12 not found"
 CLUES = load("clues")
 TAGS = [
-    "unisolated",
+    *("unisolated", "native_on_arm", "withdrawn"),
     *(tag for group in ("tool", "board", "system", "gpu", "inside") for tag in CLUES[group]),
 ]
 
@@ -184,3 +184,25 @@ def test_windows_shows_by_any_path(path, python):
     text = remedy(f'File "{path}"\n{CPU_BUILD}')
     assert f"`{python} -m pip install" in text
     assert "--fix" not in text
+
+
+@pytest.mark.parametrize(
+    ("clue", "says"),
+    [
+        (frame("/home/me/.cache/pypoetry/virtualenvs/app-py3.12"), "poetry add"),
+        (frame("/nix/store/0a1b-python3-3.12.8-env"), "cudaSupport"),
+        ("loaded /opt/app/lib/libonnxruntime.so.1\n", "ONNX Runtime library|NVIDIA's repository"),
+    ],
+)
+@pytest.mark.parametrize("error", [CPU_BUILD, NO_CUBLAS, "cuDNN is unavailable"])
+def test_poetry_nix_and_native_programs_get_no_pip_commands(clue, says, error):
+    text = remedy(clue + error)
+    assert "pip" not in text
+    assert re.search(says, text)
+
+
+@pytest.mark.parametrize("tool", ["poetry", "nix"])
+def test_no_rule_has_pip_change_an_environment_of_poetry_or_nix(tool):
+    values = dict.fromkeys(("library", "number", "majors", "tensorrt"), "7") | {"version": "12.4"}
+    texts = [worded(rule.remedy, values, Place(frozenset({tool}), {})) for rule in RULES]
+    assert not [text for text in texts if re.search("-m pip (un)?install", text)]

@@ -6,6 +6,9 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.version import Version
+
+from ..catalog.store import load_catalog
 from .phrases import FOLD, squeeze
 from .rules.tables import load, phrases_of
 from .scan import ScanResult
@@ -103,8 +106,33 @@ def place_of(scan: ScanResult, tool: str | None, inspect_this_machine: bool = Fa
         tool = tool or _tool_here(prefix, shown["tool"])
     shown["tool"] = tool or shown["tool"]
     tags.update(shown.values())
-    implied = [tag for tag, others in _DATA["also"].items() if tags.intersection(others)]
-    return Place(frozenset({*tags, *implied}), values)
+    tags.update([tag for tag, others in _DATA["also"].items() if tags.intersection(others)])
+    if "native" in tags and shown["board"] in ("arm", "jetson"):
+        tags.add("native_on_arm")
+    # A Jetson's wheels come from elsewhere, and have versions of their own.
+    if "log_pin" in values and shown["board"] != "jetson":
+        replacement = _replacement_for(Version(values["log_pin"]))
+        if replacement:
+            tags.add("withdrawn")
+            values["replacement"] = str(replacement)
+    return Place(frozenset(tags), values)
+
+
+def _replacement_for(pinned: Version) -> Version | None:
+    """Return the release to use in place of an onnxruntime-gpu that the index does not offer.
+
+    That is the latest of the same minor version, or else the next release. Returns None if the
+    release is offered, or if it is too old or too new for the catalogue to tell.
+
+    >>> _replacement_for(Version("1.20.1")), _replacement_for(Version("1.20.2"))
+    (<Version('1.20.2')>, None)
+    """
+    offered = sorted({build.version for build in load_catalog().ort})
+    is_exact = len(pinned.release) == 3  # "1.13" may be the start of "1.13.*"
+    if not is_exact or pinned in offered or not offered[0] < pinned < offered[-1]:
+        return None
+    same_minor = [version for version in offered if version.release[:2] == pinned.release[:2]]
+    return max(same_minor, default=min(version for version in offered if version > pinned))
 
 
 def _tool_here(prefix: str, shown: str) -> str:

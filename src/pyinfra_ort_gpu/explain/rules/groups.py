@@ -84,6 +84,11 @@ PAST_TENSORRT = (
     "['CUDAExecutionProvider', 'CPUExecutionProvider']",
 )
 CPU_SESSION = tuple(f"{lead}CPUExecutionProvider']" for lead in _LISTS)
+# CUDA is among the available providers, and the session's list lacks it or has the CPU first.
+NEVER_ASKED = (
+    "CUDAExecutionProvider', 'CPUExecutionProvider'] ... providers: ['CPUExecutionProvider']",
+    *(f"{lead}CPUExecutionProvider', 'CUDAExecutionProvider']" for lead in _LISTS),
+)
 FELL_BACK = (
     "Falling back to ['CPUExecutionProvider']",
     "Falling back to CPUExecutionProvider",
