@@ -6,6 +6,8 @@
         result = lab.pyinfra(host, "deploys/ort_gpu.py", data={"ort_index_url": index.index_url})
 
 The lab needs root. It keeps what it builds and downloads in ~/.cache/pyinfra-ort-gpu-lab.
+
+The names below are for tests. The lab's own modules import one another, never this file.
 """
 
 from lab.cache import LabError

@@ -14,6 +14,7 @@ class LabError(Exception):
 
 
 def root() -> Path:
+    """Return the lab's cache folder, and create it if needed."""
     base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     path = Path(base) / "pyinfra-ort-gpu-lab"
     # Images hold setuid programs and accounts with sudo, so other users stay out.
@@ -43,6 +44,7 @@ def cached(name: str, recipe: object, build: Callable[[Path], object]) -> Path:
 
 
 def link_or_copy(source: Path, target: Path) -> None:
+    """Hard-link a file, or copy it where a link is not possible."""
     try:
         os.link(source, target)
     except OSError:

@@ -4,7 +4,7 @@ import os
 import ssl
 from pathlib import Path
 
-from lab import images
+import lab.images as images
 from lab.cache import cached, tool
 from lab.machine import CA_BUNDLE
 

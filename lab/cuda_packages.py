@@ -7,7 +7,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from lab import libraries, wheels
+import lab.libraries as libraries
+import lab.wheels as wheels
 from lab.cache import cached
 from lab.libraries import Library
 from lab.packages import Link, Package, Target
@@ -32,7 +33,10 @@ def toolkit(
     real: Collection[str] = (),
     tegra: bool = False,
 ) -> list[Package]:
-    """One CUDA minor. Components named in `real`, such as "cudart", hold NVIDIA's own libraries."""
+    """Return the packages of one CUDA minor version.
+
+    Components named in `real`, such as "cudart", hold NVIDIA's own libraries.
+    """
     major, point = Version(minor).release
     tail = f"{major}-{point}"
     home = f"/usr/local/cuda-{minor}"
@@ -129,7 +133,7 @@ def cudnn(
 
 
 def driver(version: str, target: Target) -> list[Package]:
-    """`cuda-drivers`, and the `nvidia-driver` that it brings: enough to see one arrive."""
+    """Return `cuda-drivers` and its dependency `nvidia-driver`, to detect an unwanted install."""
     found = _built([libraries.driver("13.0")], target, ())
     files = _versioned(target.libdir, found, version)
     return [
@@ -153,7 +157,7 @@ def board(l4t: str, minor: str, target: Target, symbols: Collection[str] = ()) -
 
 
 def _config(minor: str, lib: str, version: str) -> list[Package]:
-    """The three packages by which any CUDA library takes over the loader and /usr/local/cuda."""
+    """Return the three packages that point the loader and /usr/local/cuda at this CUDA."""
     major, point = Version(minor).release
     home = f"/usr/local/cuda-{minor}"
     everyone = "/etc/ld.so.conf.d/000_cuda.conf"

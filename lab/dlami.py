@@ -5,7 +5,8 @@ CUDA's libraries in `lib64`. A profile script puts the default toolkit on `LD_LI
 the user's `.bashrc` reads that script for commands over SSH too.
 """
 
-from lab import cuda_packages, wheels
+import lab.cuda_packages as cuda_packages
+import lab.wheels as wheels
 from lab.host import LabHost
 from lab.nvidia import RELEASES
 from lab.packages import Link, Package

@@ -5,15 +5,12 @@ Loading it makes the files of `gpu.fake_gpu` appear, and a boot does the same.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from lab import libraries
+import lab.libraries as libraries
 from lab.gpu import STATE
+from lab.host import LabHost
 from lab.kernel_packages import KERNEL
 from lab.packages import Package, Target
-
-if TYPE_CHECKING:
-    from lab.host import LabHost
 
 CALLS = "/var/lib/lab/kernel-calls"
 FAILS = "/var/lib/lab/dkms-fails"  # patterns for the "VERSION KERNEL" that DKMS cannot build
@@ -49,8 +46,8 @@ _TOOLS = {
 }
 
 
-def give_gpus(host: "LabHost", *gpus: str, nvswitches: int = 0, kernel: str = KERNEL) -> None:
-    """GPUs on the PCI bus that have no driver yet, and the tools that would load one."""
+def give_gpus(host: LabHost, *gpus: str, nvswitches: int = 0, kernel: str = KERNEL) -> None:
+    """Add GPUs without a driver to the host's PCI bus, and stand-ins for the kernel's tools."""
     host.fake_gpu(*gpus, failure="not-loaded", nvswitches=nvswitches)
     host.run(f"mv /usr/bin/nvidia-smi {STATE} && rm /usr/lib/*/libcuda.so* && ldconfig")
     for name, body in _TOOLS.items():
@@ -63,13 +60,13 @@ def give_gpus(host: "LabHost", *gpus: str, nvswitches: int = 0, kernel: str = KE
     host.write("/usr/bin/uname", uname, 0o755)
 
 
-def give_bridge(host: "LabHost") -> None:
-    """The ConnectX bridge behind which an HGX B200 has its NVSwitches."""
+def give_bridge(host: LabHost) -> None:
+    """Add the ConnectX bridge behind which an HGX B200 has its NVSwitches."""
     for name, text in (("vendor", "0x15b3\n"), ("vpd", b"\x82\x90\0VAMLX:MN=MLNX:SMDL=SW_MNG\xff")):
         host.write(f"/sys/bus/pci/devices/0000:05:00.0/{name}", text)
 
 
-def modules(host: "LabHost") -> dict[str, str | None]:
+def modules(host: LabHost) -> dict[str, str | None]:
     """Each installed kernel, and the version of the module that it would load."""
     listing = host.run("""for image in /boot/vmlinuz-*; do
         echo "${image#*-} $(cut -d' ' -f1 "/lib/modules/${image#*-}/nvidia.ko")"; done""")
@@ -77,7 +74,7 @@ def modules(host: "LabHost") -> dict[str, str | None]:
     return {kernel: version or None for kernel, _, version in rows}
 
 
-def reboot(host: "LabHost") -> None:
+def reboot(host: LabHost) -> None:
     """Start the newest kernel. If nouveau is absent or blacklisted, NVIDIA's module is loaded."""
     host.run(f"""rm -rf /proc/driver/nvidia
         sed -i 's/ 13.0$/& not-loaded/' {STATE}/driver
@@ -133,7 +130,7 @@ def ubuntu(version: str, kernels: Sequence[str] = (KERNEL,)) -> list[Package]:
 
 
 def ubuntu_stubs(version: str, successor: int) -> list[Package]:
-    """A branch that Ubuntu has retired. Only their dependencies give its packages away."""
+    """Return the transitional packages of a driver branch that Ubuntu has retired."""
     names = (
         "nvidia-headless-{}-server-open",
         "nvidia-headless-{}-server",

@@ -7,12 +7,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from lab import libraries, wheels
-
-if TYPE_CHECKING:
-    from lab.host import LabHost
+import lab.libraries as libraries
+import lab.wheels as wheels
+from lab.machine import Machine
 
 STATE = "/var/lib/lab/gpu"
 FAILURES = ("no-driver", "not-loaded", "mismatch", "no-library", "no-devices", "hang")
@@ -51,7 +49,7 @@ GPUS = {
 
 
 def fake_gpu(
-    host: "LabHost",
+    host: Machine,
     *gpus: str | Gpu,
     driver: str = "580.65.06",
     failure: str | None = None,
@@ -128,7 +126,7 @@ def _row(index: int, card: Gpu, count: int, driver: str) -> dict[str, object]:
     return row | ({"compute_cap": card.capability} if int(driver.split(".")[0]) >= 510 else {})
 
 
-def _load_module(host: "LabHost", cards: list[Gpu], version: str, open_module: bool) -> None:
+def _load_module(host: Machine, cards: list[Gpu], version: str, open_module: bool) -> None:
     flavour = f"Open Kernel Module for {host.arch}" if open_module else f"{host.arch} Kernel Module"
     build = "Release Build  (lab@localhost)  " if open_module else ""
     host.write(

@@ -7,24 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lab import gpu, identities, images
+import lab.gpu as gpu
+import lab.identities as identities
+import lab.images as images
 from lab.cache import LabError, tool
 from lab.machine import CA_BUNDLE, Machine
 from lab.repository import Repository
 from lab.sandbox import PATH, Sandbox
-
-# procfs takes no new entries, so /proc becomes a folder of links into the real one.
-DEVICE_TREE = """
-[ ! -L /proc/device-tree ] || exit 0
-mkdir -p /sys/firmware/devicetree/base /run/proc /run/proc-links
-mount -n --rbind /proc /run/proc
-mount -n -t tmpfs -o mode=755 tmpfs /run/proc-links
-cd /run/proc-links
-ln -s /run/proc/[a-z]* .
-seq -f /run/proc/%g 16384 | xargs ln -s -t .
-ln -s /sys/firmware/devicetree/base device-tree
-mount -n --bind /run/proc-links /proc
-"""
 
 
 @dataclass(frozen=True)
@@ -80,6 +69,7 @@ class LabHost(Machine):
         self._sandbox.signal(signal.SIGSTOP)
 
     def thaw(self) -> None:
+        """Resume the processes that `freeze` stopped."""
         self._sandbox.signal(signal.SIGCONT)
 
     def drop_connections(self) -> None:
@@ -117,28 +107,8 @@ class LabHost(Machine):
         copy_layer(self.folder / "upper", layer)
         return Snapshot(self.image, (layer,))
 
-    def device_tree(self, **properties: str) -> None:
-        """Give the host a writable /proc/device-tree, and files in it."""
-        self.run(f"set -e\n{DEVICE_TREE}")
-        for name, value in properties.items():
-            self.write(f"/proc/device-tree/{name}", value)
-
-    def add_devices(self, *names: str, mode: int = 0o666, group: str = "root") -> None:
-        """Add files to /dev that outlast a reboot. They are null devices, or plain under qemu."""
-        self.run(
-            f"""set -e
-            cd /var/lib/lab/dev
-            for name in {" ".join(names)}; do
-                rm -f $name /dev/$name
-                mknod $name c 1 3 || touch $name
-                chmod {mode:o} $name
-                chgrp {group} $name
-                cp -a $name /dev
-            done"""
-        )
-
     def become(self, identity: str) -> "LabHost":
-        """Pass for one of `identities.IDENTITIES`, such as "ubuntu-22.04" or "rocky-9"."""
+        """Imitate one of `identities.IDENTITIES`, such as "ubuntu-22.04" or "rocky-9"."""
         identities.become(self, identity)
         return self
 
@@ -150,7 +120,7 @@ class LabHost(Machine):
         container: bool = False,
         sources: Sequence[Repository] = (),
     ) -> "LabHost":
-        """Pass for a Jetson, whose apt lists `sources`. The architecture stays the image's."""
+        """Imitate a Jetson, whose apt lists `sources`. The architecture stays the image's."""
         identities.become_jetson(self, l4t, board, container, sources)
         return self
 
@@ -186,4 +156,5 @@ class LabHost(Machine):
 
 
 def copy_layer(source: Path, target: Path) -> None:
+    """Copy a layer of an overlay file system, with its owners, attributes and hard links."""
     tool("cp", "--archive", "--reflink=auto", "--no-target-directory", source, target)

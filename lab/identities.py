@@ -6,16 +6,13 @@ An identity changes the release files and which package manager there is. The ho
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from lab import cuda_packages
+import lab.cuda_packages as cuda_packages
+from lab.machine import Machine
 from lab.packages import Package, Target
-
-if TYPE_CHECKING:
-    from lab.host import LabHost
-    from lab.repository import Repository
+from lab.repository import Repository
 
 HIDDEN = "/usr/lib/lab/hidden"
 MANAGERS = {"deb": "apt apt-* dpkg dpkg-*", "rpm": "dnf dnf-* rpm rpm[a-z2]*"}
@@ -109,11 +106,12 @@ JETPACKS = {
 
 
 def jetpack_of(l4t: str) -> JetPack:
+    """Return the JetPack that ships with an L4T release such as "36.4.3"."""
     return [row for first, row in JETPACKS.items() if Version(first) <= Version(l4t)][-1]
 
 
-def become(host: "LabHost", name: str) -> None:
-    """Take on one of IDENTITIES. Debian's own package sources go, so nothing leaves the lab."""
+def become(host: Machine, name: str) -> None:
+    """Make a host imitate one of IDENTITIES. Debian's own package sources are removed."""
     identity = IDENTITIES[name]
     hide = " ".join(names for kind, names in MANAGERS.items() if kind != identity.kind)
     host.run(f"""set -e
@@ -139,9 +137,9 @@ def become(host: "LabHost", name: str) -> None:
 
 
 def become_jetson(
-    host: "LabHost", l4t: str, board: str, container: bool, sources: Sequence["Repository"]
+    host: Machine, l4t: str, board: str, container: bool, sources: Sequence[Repository]
 ) -> None:
-    """A flashed board without CUDA or cuDNN, or an l4t-base container on one."""
+    """Make a host imitate a Jetson without CUDA or cuDNN, or an l4t-base container on one."""
     jetpack = jetpack_of(l4t)
     become(host, f"ubuntu-{jetpack.ubuntu}")
     major, revision = l4t.split(".", 1)
@@ -171,7 +169,7 @@ def become_jetson(
         host.write("/etc/apt/sources.list.d/nvidia-l4t-apt-source.list", lines)
 
 
-def _set_up_rpm(host: "LabHost", identity: Identity) -> None:
+def _set_up_rpm(host: Machine, identity: Identity) -> None:
     """Give Debian's rpm a system database, and in it a package that stands for the base system."""
     version = identity.release["VERSION_ID"]
     base = ["/bin/sh", "/sbin/ldconfig", "/usr/sbin/update-alternatives", "glibc", "zlib"]

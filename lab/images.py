@@ -93,6 +93,7 @@ def image(name: str) -> Path:
 
 
 def arch(name: str) -> str:
+    """Return the processor architecture of the image called `name`."""
     return "aarch64" if name.endswith("-arm64") else "x86_64"
 
 
@@ -115,5 +116,6 @@ def _vm(folder: Path) -> None:
 
 
 def mmdebstrap(target: Path, *options: str, suite: str = "bookworm") -> None:
+    """Build a Debian root file system at `target`, with these options of mmdebstrap."""
     # In its own mount namespace, an interrupted build leaves no /dev or /proc in the cache.
     tool("unshare", "--mount", "mmdebstrap", "--mode=root", *options, suite, target)

@@ -19,12 +19,15 @@ class Key:
         self.binary = (self._folder / "public.gpg").read_bytes()
 
     def sign(self, file: Path, *, detached: Path, inline: Path | None = None) -> None:
+        """Write a detached signature of `file`, and with `inline` also a clear-signed copy."""
         with _home(self._folder / "home") as home:
             _gpg(home, "--armor", "--output", detached, "--detach-sign", file)
             if inline:
                 _gpg(home, "--output", inline, "--clearsign", file)
 
     def signed_rpm(self, unsigned: Path) -> Path:
+        """Return a cached copy of an rpm, signed with this key."""
+
         def sign(folder: Path) -> None:
             with _home(self._folder / "home") as home:
                 macros = [f"_gpg_name {self.fingerprint}", f"_gpg_path {home}"]

@@ -10,7 +10,10 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from lab import cache, images, nvidia, wheels
+import lab.cache as cache
+import lab.images as images
+import lab.nvidia as nvidia
+import lab.wheels as wheels
 from lab.cache import LabError, tool
 from lab.host import LabHost, Snapshot, copy_layer
 from lab.machine import Machine
@@ -42,7 +45,8 @@ class Lab:
     wheels = wheels
 
     def __enter__(self) -> "Lab":
-        if reason := unavailable():
+        reason = unavailable()
+        if reason:
             raise LabError(reason)
         self._scopes = [contextlib.ExitStack()]
         cleanup = self._scopes[0]
@@ -199,6 +203,7 @@ class Lab:
         return finish(self.pyinfra_process(hosts, *args, **options), timeout)
 
     def ort_gpu(self, *args: object, timeout: float = 300, **options) -> Result:
+        """Run `ort-gpu` to its end. The exit status is for the test to check."""
         return finish(self.process("ort-gpu", *args, **options), timeout)
 
     def process(

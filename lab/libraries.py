@@ -36,6 +36,8 @@ DRIVER_CALLS = """
 
 @dataclass(frozen=True)
 class Library:
+    """A stand-in shared library: its soname, the libraries that it needs, and its C source."""
+
     soname: str
     version: str = "0.0.0"
     needs: tuple["Library", ...] = ()
@@ -75,6 +77,7 @@ class Library:
 
 
 def owner(symbol: str) -> str | None:
+    """Return the name of the NVIDIA library that defines a symbol, or None."""
     return next((stem for stem, pattern in OWNERS.items() if re.match(pattern, symbol)), None)
 
 

@@ -16,6 +16,19 @@ from lab.sandbox import PATH
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 
+# procfs takes no new entries, so /proc becomes a folder of links into the real one.
+DEVICE_TREE = """
+[ ! -L /proc/device-tree ] || exit 0
+mkdir -p /sys/firmware/devicetree/base /run/proc /run/proc-links
+mount -n --rbind /proc /run/proc
+mount -n -t tmpfs -o mode=755 tmpfs /run/proc-links
+cd /run/proc-links
+ln -s /run/proc/[a-z]* .
+seq -f /run/proc/%g 16384 | xargs ln -s -t .
+ln -s /sys/firmware/devicetree/base device-tree
+mount -n --bind /run/proc-links /proc
+"""
+
 
 class Machine(ABC):
     """A host with sshd on a loopback `port`. In its `folder`, `lab` holds the SSH keys."""
@@ -69,6 +82,7 @@ class Machine(ABC):
         env: Mapping[str, str] | None = None,
         timeout: float = 300,
     ) -> Result:
+        """Run a shell command in the host. With `check`, raise LabError unless it exits 0."""
         __tracebackhide__ = True
         result = finish(self.spawn(command, user, env), timeout)
         if check and result.returncode:
@@ -117,6 +131,7 @@ class Machine(ABC):
         return testinfra.get_host(f"ssh://{user}@{self.name}?controlpersist=0", ssh_config=config)
 
     def log(self) -> str:
+        """Return the host's log, which has sshd's messages."""
         return (self.folder / "log").read_text(errors="replace")
 
     @property
@@ -132,7 +147,28 @@ class Machine(ABC):
         manager = "dpkg -i" if target.kind == "deb" else "rpm -U --oldpackage --replacepkgs"
         self.run(f"{manager} /run/packages/* && rm -r /run/packages")
 
+    def device_tree(self, **properties: str) -> None:
+        """Give the host a writable /proc/device-tree, and files in it."""
+        self.run(f"set -e\n{DEVICE_TREE}")
+        for name, value in properties.items():
+            self.write(f"/proc/device-tree/{name}", value)
+
+    def add_devices(self, *names: str, mode: int = 0o666, group: str = "root") -> None:
+        """Add files to /dev that outlast a reboot. They are null devices, or plain under qemu."""
+        self.run(
+            f"""set -e
+            cd /var/lib/lab/dev
+            for name in {" ".join(names)}; do
+                rm -f $name /dev/$name
+                mknod $name c 1 3 || touch $name
+                chmod {mode:o} $name
+                chgrp {group} $name
+                cp -a $name /dev
+            done"""
+        )
+
     def remove(self) -> None:
+        """Power the host off and delete its files."""
         self.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 

@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 from packaging.version import Version
 
-from lab import cuda_packages, wheels
+import lab.cuda_packages as cuda_packages
+import lab.wheels as wheels
 from lab.identities import BOARDS, IDENTITIES, jetpack_of
 from lab.keys import Key
 from lab.packages import Package, Target

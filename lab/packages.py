@@ -15,6 +15,8 @@ RECIPE = Path(__file__).read_text()
 
 @dataclass(frozen=True)
 class Link:
+    """A symbolic link among a package's files."""
+
     target: str
 
 
@@ -58,7 +60,7 @@ class Package:
     any_arch: bool = False
 
     def revised(self) -> "Package":
-        """The next revision, with the same files. Relations on its own version move with it."""
+        """Return the next revision, with the same files. Relations to its own version follow it."""
         version = re.sub(r"-(\d+)", lambda found: f"-{int(found[1]) + 1}", self.version, count=1)
         depends = [each.replace(f"(= {self.version})", f"(= {version})") for each in self.depends]
         return replace(self, version=version, depends=depends)

@@ -4,15 +4,12 @@ import gzip
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lab.cache import link_or_copy, tool
 from lab.keys import Key
+from lab.machine import Machine
 from lab.packages import Package, Target
 from lab.server import FileServer
-
-if TYPE_CHECKING:
-    from lab.host import LabHost
 
 
 class Repository:
@@ -79,16 +76,18 @@ class Repository:
         )
 
     def source_line(self, keyring: str | None) -> str:
+        """Return the line for apt's sources.list."""
         signed_by = f"[signed-by={keyring}] " if keyring else ""
         place = f"{self.url} {self.suite} main" if self.suite else f"{self.url}/ /"
         return f"deb {signed_by}{place}\n"
 
     def repo_file(self, name: str, key_url: str) -> str:
+        """Return the text of a .repo file for dnf."""
         return (
             f"[{name}]\nname={name}\nbaseurl={self.url}\nenabled=1\ngpgcheck=1\ngpgkey={key_url}\n"
         )
 
-    def add_to(self, host: "LabHost", *install: str) -> None:
+    def add_to(self, host: Machine, *install: str) -> None:
         """Set the host up to use this repository, as its owner might have, and install from it."""
         if self.target.kind == "deb":
             keyring = f"/usr/share/keyrings/{self.name}.gpg"

@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from lab import emulation
+import lab.emulation as emulation
 from lab.cache import LabError, cached, tool
 
 HERE = Path(__file__).parent
@@ -22,7 +22,8 @@ def unavailable() -> str | None:
     """Why the lab cannot run on this machine, or None if it can."""
     if os.geteuid() != 0:
         return "the lab needs root"
-    if missing := [name for name in TOOLS if not shutil.which(name)]:
+    missing = [name for name in TOOLS if not shutil.which(name)]
+    if missing:
         return f"the lab needs {', '.join(missing)}; .ci/run lists the packages"
     probe = subprocess.run(["unshare", "-mpuinf", "true"], capture_output=True, text=True)
     if probe.returncode:
@@ -31,6 +32,7 @@ def unavailable() -> str | None:
 
 
 def init_program() -> Path:
+    """Return the compiled `init.c`, which is process 1 of each lab host."""
     source = HERE / "init.c"
 
     def build(folder: Path) -> None:

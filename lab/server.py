@@ -20,6 +20,8 @@ CHUNK = 1 << 20
 
 @dataclass
 class Request:
+    """One request that the server has received, and how it was answered."""
+
     method: str
     path: str
     headers: dict[str, str]
@@ -29,6 +31,8 @@ class Request:
 
 @dataclass
 class Fault:
+    """A failure that `FileServer.fail` injects."""
+
     pattern: str
     kind: int | str
     times: int | None
@@ -64,7 +68,7 @@ class FileServer:
     def fail(
         self, pattern: str = "", kind: int | str = 500, times: int | None = None, agent: str = ""
     ) -> Fault:
-        """Spoil the answers to paths that match the regular expression, `times` times or always.
+        """Break the responses for paths that match the regular expression, `times` times or always.
 
         `kind` is an HTTP status, "corrupt" (the right length, one byte changed), "truncate" (the
         connection closes half-way) or "hang" (silence until `heal`). The fault counts its `hits`.
@@ -77,6 +81,7 @@ class FileServer:
         return fault
 
     def heal(self) -> None:
+        """Remove every injected failure, and answer the requests that hang."""
         self._faults = []
         healed, self._healed = self._healed, threading.Event()
         healed.set()
@@ -96,7 +101,8 @@ class FileServer:
             return None
         if file.is_file():
             return file
-        if page := re.fullmatch(r"/simple/([^/]*)/?", path):
+        page = re.fullmatch(r"/simple/([^/]*)/?", path)
+        if page:
             return self._index_page(page[1])
         return None
 
@@ -176,7 +182,8 @@ class _Handler(BaseHTTPRequestHandler):
         kind = "text/html" if page else "application/octet-stream"
         status, start, end = 200, 0, size
         headers = {"Accept-Ranges": "bytes", "Content-Type": kind}
-        if span := re.fullmatch(r"bytes=(?:(\d+)-(\d*)|-(\d+))", self.headers["Range"] or ""):
+        span = re.fullmatch(r"bytes=(?:(\d+)-(\d*)|-(\d+))", self.headers["Range"] or "")
+        if span:
             start = int(span[1]) if span[1] else max(size - int(span[3]), 0)
             end = min(int(span[2]) + 1, size) if span[2] else size
             if start >= end:

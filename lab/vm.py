@@ -14,7 +14,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from lab import images
+import lab.images as images
 from lab.cache import LabError, tool
 from lab.host import LabHost
 from lab.machine import Machine

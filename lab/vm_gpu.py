@@ -7,17 +7,15 @@ computes nothing, and the modules in `vm_modules` only bind to it.
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from lab import driver_packages, images
+import lab.driver_packages as driver_packages
+import lab.images as images
 from lab.cache import cached, link_or_copy
 from lab.gpu import STATE
 from lab.host import LabHost
+from lab.lab import Lab
 from lab.packages import Package, Target
 from lab.repository import Repository
-
-if TYPE_CHECKING:
-    from lab.lab import Lab
 
 DEB = Target("deb")
 CARD, DRIVER = (
@@ -42,8 +40,8 @@ def kernels() -> list[str]:
     return (_debs() / "kernels").read_text().split()
 
 
-def give_gpu(lab: "Lab", host: LabHost) -> None:
-    """Fit an L4, which shows once the host is a virtual machine. nouveau then takes it."""
+def give_gpu(lab: Lab, host: LabHost) -> None:
+    """Add an L4 that appears once the host boots as a virtual machine. nouveau binds to it."""
     host.fake_gpu("L4", failure="not-loaded", smi=f"{STATE}/answer")
     host.run(f"rm {DEB.libdir}/libcuda.so* && ldconfig")
     host.write(f"{STATE}/nvidia-smi", SMI, 0o755)
@@ -110,7 +108,7 @@ def _debs() -> Path:
     return images.image("bookworm-vm").with_name("debs")
 
 
-def _build_modules(lab: "Lab", folder: Path) -> None:
+def _build_modules(lab: Lab, folder: Path) -> None:
     with lab.scope():
         shared = {"binds": {"/debs": _debs()}, "writable_binds": {"/built": folder}}
         builder = lab.start("builder", "bookworm-vm", **shared)

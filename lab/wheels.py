@@ -16,7 +16,7 @@ from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from lab import libraries
+import lab.libraries as libraries
 from lab.cache import cached, tool
 
 # The CUDA minors and cuDNN releases that a wheelhouse offers by default, by CUDA major.
