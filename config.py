@@ -1,4 +1,4 @@
-"""pyinfra reads this before it connects."""
+"""pyinfra's configuration. It reads this file before it connects to any host."""
 
 from pyinfra_ort_gpu.deploys import mend_exit_status
 

@@ -1,4 +1,4 @@
-"""Give each host the ONNX Runtime stack that fits it, and prove it with an inference."""
+"""Install the ONNX Runtime stack that fits each host, and verify it with an inference."""
 
 from pyinfra_ort_gpu.deploys import ort_gpu
 

@@ -1,4 +1,4 @@
-"""Remove a stack. With several, name it: --data ort_stack=NAME."""
+"""Remove a stack. If a host has several, name one: --data ort_stack=NAME."""
 
 from pyinfra_ort_gpu.deploys import remove
 

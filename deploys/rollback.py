@@ -1,4 +1,4 @@
-"""Return a stack to its previous generation. With several, name it: --data ort_stack=NAME."""
+"""Roll a stack back one generation. If a host has several, name one: --data ort_stack=NAME."""
 
 from pyinfra_ort_gpu.deploys import rollback
 

@@ -1,4 +1,4 @@
-"""Run the inference on the installed stacks. Exits non-zero if one fails."""
+"""Verify the installed stacks with an inference. Exits non-zero if one fails."""
 
 from pyinfra_ort_gpu.deploys import verify
 

@@ -15,19 +15,21 @@ from ..support.text import shown
 
 COMMANDS = {
     "plan": "Show the stack that each host would get, and why.",
-    "doctor": "Examine a stack or any Python environment, and name what is wrong.",
+    "doctor": "Diagnose a stack or any Python environment, and repair it with --fix.",
     "status": "Show every host's GPUs, stacks, drift and upgrades.",
     "history": "List each stack's switches, rollbacks and failed attempts.",
-    "explain": "Name the cause of the errors in a log.",
+    "explain": "Explain the errors in a log, and say how to fix them.",
     "lock": "Write a lock file for each stack and kind of host.",
-    "bundle": "Gather all that a locked fleet needs, for use without a network.",
-    "rollout": "Deploy to a canary, then in batches, and halt at the first failure.",
-    "init": "Write a starter fleet folder.",
-    "catalog": "List the known wheels, or measure new ones.",
+    "bundle": "Download the locked files, for hosts without a network.",
+    "rollout": "Deploy to a canary, then in batches, and stop at the first failure.",
+    "init": "Create a fleet folder with starter files.",
+    "catalog": "List the known ONNX Runtime wheels, or add newly released ones.",
 }
 
 
 class _Commands(click.Group):
+    """The group of subcommands. It imports each from the module of the same name, on demand."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -48,18 +50,19 @@ class _Commands(click.Group):
             learn([words, os.environ])
             try:
                 return super().main(words, *more, **options)
-            except Exception as fault:
-                _report(findings_in(fault), as_json="--json" in words)
+            except Exception as failure:
+                _report(findings_in(failure), as_json="--json" in words)
                 sys.exit(1)
 
     def invoke(self, ctx: click.Context) -> object:
+        """Run a subcommand. Hide secrets in usage errors, and exit 130 on Ctrl-C."""
         try:
             return super().invoke(ctx)
-        except click.UsageError as complaint:
-            said = complaint.format_message()  # it may quote an option or an inventory
-            if shown(said) == said:
+        except click.UsageError as usage_error:
+            message = usage_error.format_message()  # it may quote an option or an inventory
+            if shown(message) == message:
                 raise
-            raise click.UsageError(shown(said), complaint.ctx) from None
+            raise click.UsageError(shown(message), usage_error.ctx) from None
         except (KeyboardInterrupt, click.Abort):
             sys.exit(130)
 
@@ -79,7 +82,10 @@ def _report(findings: Sequence[Finding], as_json: bool) -> None:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="pyinfra-ort-gpu")
 def main() -> None:
-    """Plan, examine and roll out ONNX Runtime GPU stacks.
+    """Plan, diagnose and roll out ONNX Runtime GPU stacks.
 
-    Exits 0 when all is well, 1 on a refusal or an error finding, 2 on bad usage or input.
+    A stack is a Python environment with ONNX Runtime and the CUDA and cuDNN that it needs.
+
+    The exit status is 0 on success, 1 if an error was found or a host was refused, and 2 for
+    invalid options or input.
     """

@@ -18,11 +18,11 @@ from ..model.wheels import OrtBuild
 
 @click.group()
 def catalog() -> None:
-    """Show or update what is known about each wheel."""
+    """Show or update the catalogue, which says what each ONNX Runtime wheel needs."""
 
 
 @catalog.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print every measurement, as JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print the whole catalogue as JSON.")
 def list_(as_json: bool) -> None:
     """Show each onnxruntime-gpu release and what it needs."""
     known = store.load_catalog()
@@ -37,8 +37,9 @@ def list_(as_json: bool) -> None:
     table.add_column("PTX")
     for build in known.ort:
         cells = (build.version, build.arch, _pythons(build), build.cuda, build.cudnn_major)
-        code = " ".join(build.sass) or "none", " ".join(build.ptx) or "none"
-        table.add_row(*map(str, cells), str(build.glibc), *code)
+        native_code = " ".join(build.sass) or "none"
+        ptx = " ".join(build.ptx) or "none"
+        table.add_row(*map(str, cells), str(build.glibc), native_code, ptx)
     Console().print(table)
 
 
@@ -49,10 +50,10 @@ def list_(as_json: bool) -> None:
 @click.option(
     "--output",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Update the data files in this folder, such as the package's own, and not your cache.",
+    help="Update the catalogue files in this folder, instead of the copy in your cache.",
 )
 def refresh(index_url: str | None, output: Path | None) -> None:
-    """Measure the wheels that the catalogue has not seen."""
+    """Inspect the wheels on the index that are not in the catalogue yet, and add them."""
     from ..catalog.measure import refresh as measuring  # `list` needs no HTTP client
 
     before = store.read_catalog(output) if output else store.load_catalog()
@@ -80,6 +81,7 @@ def refresh(index_url: str | None, output: Path | None) -> None:
 
 
 def _pythons(build: OrtBuild) -> str:
+    """Return the range of Pythons for which a build has wheels, such as "3.10-3.13"."""
     tags = (tag for file in build.files for tag in parse_wheel_filename(file.filename)[3])
     minors = sorted({int(tag.interpreter[3:]) for tag in tags if tag.interpreter[3:].isdecimal()})
     if not minors:

@@ -1,4 +1,4 @@
-"""ort-gpu doctor."""
+"""`ort-gpu doctor`: diagnose a Python environment, and repair it on request."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ..doctor.report import Change, Examined, Fix, Report
 from ..model.findings import FindingError, has_error
 from ..support.secrets import is_secret
 from ..support.text import printable, shown
-from .fleet import Fleet, fleet_options
+from .fleet import FleetOptions, fleet_options
 from .output import print_findings, print_json
 
 if TYPE_CHECKING:
@@ -26,48 +26,53 @@ if TYPE_CHECKING:
 _MEANINGS = {
     "verified": "verified",
     "staged": "checked on the CPU only",
-    "needs-preload": "passes only after a preload",
+    "needs-preload": "passes only if its libraries are preloaded",
     "busy": "not checked, as the GPU is busy",
     "failed": "failed",
 }
 _OUTCOMES = {
-    "needless": "There is nothing to mend.",
+    "needless": "There is nothing to repair.",
     "refused": "Nothing was changed.",
     "planned": "--fix would make these changes:",
-    "mended": "Mended, with these changes:",
-    "undone": "The change failed, so the environment is put back as it was.",
-    "unfinished": "The change did not come to its end, and may be partly in place.",
+    "mended": "Repaired, with these changes:",
+    "undone": "The repair failed, so the environment was put back as it was.",
+    "unfinished": "The repair did not finish, and may be partly applied.",
 }
 _EARLIER = {
-    "keep": "keep the change of the --fix that was cut off, since the environment passes",
-    "undo": "take back the --fix that was cut off, unless its files have been changed since",
-    "kept": "The change of the --fix that was cut off is kept.",
-    "undone": "The --fix that was cut off is taken back.",
-    "left": "The --fix that was cut off is not taken back.",
+    "keep": "keep the changes of the interrupted --fix, since the environment passes the checks",
+    "undo": "undo the interrupted --fix, unless its files have been changed since",
+    "kept": "The changes of the interrupted --fix were kept.",
+    "undone": "The interrupted --fix was undone.",
+    "left": "The interrupted --fix was not undone.",
 }
 
 
 @click.command()
 @click.argument("inventory", type=click.Path(), required=False)
-@click.option("--python", metavar="PATH", help="An interpreter on the hosts, or its environment.")
-@click.option("--fix", is_flag=True, help="Mend that environment, or leave it as it was.")
+@click.option("--python", metavar="PATH", help="The Python, or its environment, to examine.")
+@click.option("--fix", is_flag=True, help="Repair that environment. A failed repair is undone.")
 @click.option("-y", "--yes", is_flag=True, help="With --fix, do not ask first.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @fleet_options
 def doctor(
-    inventory: str | None, python: str | None, fix: bool, yes: bool, as_json: bool, fleet: Fleet
+    inventory: str | None,
+    python: str | None,
+    fix: bool,
+    yes: bool,
+    as_json: bool,
+    fleet: FleetOptions,
 ) -> None:
-    """Name what is wrong with ONNX Runtime on this machine, or on INVENTORY.
+    """Find what is wrong with ONNX Runtime on this machine, or on the hosts of INVENTORY.
 
-    It changes nothing, unless --fix is given.
-    Without --python it examines the host's stacks, or if there are none, the python3 on its PATH.
+    It changes nothing unless --fix is given. Without --python it examines the host's stacks, or the
+    python3 on its PATH if there are none.
     """
     if python is not None and not (python and python.isprintable()):
         raise click.BadParameter(f"{python!r} is not a path", param_hint="--python")
     if fix and not python:
         raise click.UsageError("--fix needs --python, to name the environment.")
     if yes and not fix:
-        raise click.UsageError("-y answers the question of --fix, which is not given.")
+        raise click.UsageError("-y only confirms the changes of --fix. Add --fix, or drop -y.")
     plans: dict[str, Step] = {}
     questions: dict[str, Question] = {}
 
@@ -86,35 +91,39 @@ def doctor(
 
         questions[connection.name] = question
         report, plan = propose(connection, connection.settings(), question)
-        plans.update({connection.name: plan} if plan else {})
+        if plan:
+            plans[connection.name] = plan
         return report
 
-    def mend(connection: Connection) -> Report:
+    def repair(connection: Connection) -> Report:
         from ..doctor.fix.apply import apply
 
         name = connection.name
         settings = connection.settings()
         report, plan = apply(connection, settings, questions[name], reports[name], agreed[name])
-        plans.update({name: plan} if plan else {})
+        if plan:
+            plans[name] = plan
         return report
 
     reports = _reports(fleet.visit(inventory or "@local", visit))
     if not as_json or (plans and not yes):
         _print(reports, err=as_json)
-    # A host on which an earlier run was cut off takes two steps, and each needs consent.
+    # A host on which an earlier run was interrupted takes two steps. Each is confirmed.
     agreed: dict[str, Step] = {}
     while plans and (yes or _confirmed(len(plans), again=bool(agreed))):
         agreed = dict(plans)
         plans.clear()
-        mended = _reports(fleet.visit(inventory or "@local", mend, only=agreed))
-        reports |= mended
+        repaired = _reports(fleet.visit(inventory or "@local", repair, only=agreed))
+        reports |= repaired
         if not as_json or (plans and not yes):
-            _print(mended, err=as_json, only_fix=True)
+            _print(repaired, err=as_json, only_fix=True)
     if as_json:
         print_json({"hosts": [{"name": name, **each.to_json()} for name, each in reports.items()]})
     findings = [finding for report in reports.values() for finding in report.findings]
     findings += [f for report in reports.values() if report.fix for f in report.fix.findings]
-    sys.exit(2 if any(f.code == "bad-setting" for f in findings) else int(has_error(findings)))
+    if any(finding.code == "bad-setting" for finding in findings):
+        sys.exit(2)
+    sys.exit(1 if has_error(findings) else 0)
 
 
 def _reports(results: Mapping[str, Report | FindingError]) -> dict[str, Report]:
@@ -125,11 +134,13 @@ def _reports(results: Mapping[str, Report | FindingError]) -> dict[str, Report]:
 
 
 def _confirmed(hosts: int, again: bool) -> bool:
+    """Ask whether to make the changes. `again` means that some have already been made."""
     question = "Make these changes" + (f" on {hosts} hosts?" if hosts > 1 else "?")
     with suppress(click.Abort):  # there is nobody to answer
         if click.confirm(question, err=True):
             return True
-    click.echo(f"Nothing {'more ' * again}was changed. With -y, it does not ask.", err=True)
+    result = "Nothing more was changed." if again else "Nothing was changed."
+    click.echo(f"{result} Add -y to make the changes without being asked.", err=True)
     return False
 
 
@@ -143,9 +154,10 @@ def _print(reports: Mapping[str, Report], err: bool = False, only_fix: bool = Fa
             _print_fix(report.fix, err)
             continue
         if report.offer:
-            click.echo("  To mend it in place, and put it back if that does not pass:", err=err)
+            click.echo("  To repair it in place (a failed repair is undone):", err=err)
             click.echo(f"    {shown(report.offer)}", err=err)
-        if proposal := report.proposal:
+        proposal = report.proposal
+        if proposal:
             click.echo(f"  A stack that fits this host: {proposal.spec}", err=err)
             click.echo(f"    {shown(proposal.command)}", err=err)
 
@@ -179,6 +191,7 @@ def _print_fix(fix: Fix, err: bool) -> None:
 
 
 def _described(change: Change) -> str:
+    """Describe a change to one package, as in "replace numpy 1.26.4 with 2.1.0 (15 MB)"."""
     if not change.new:
         return f"remove {change.name} {change.old}"
     size = f" ({change.size >> 20} MB)" if change.size >> 20 else ""
@@ -188,11 +201,11 @@ def _described(change: Change) -> str:
 
 
 def _heading(examined: Examined) -> str:
+    """Return the line that names an environment, its ONNX Runtime and how its check went."""
     build = examined.case.build if examined.case else None
     about = [f"stack {examined.stack}"] if examined.stack else []
-    about += (
-        [f"ORT {build.version} for CUDA {build.cuda}, cuDNN {build.cudnn_major}"] if build else []
-    )
+    if build:
+        about.append(f"ORT {build.version} for CUDA {build.cuda}, cuDNN {build.cudnn_major}")
     result = _MEANINGS[examined.status]
     if examined.status == "verified" and examined.answer:
         result += " on " + ", ".join(run["on"] for run in examined.answer["runs"] if run["errors"])

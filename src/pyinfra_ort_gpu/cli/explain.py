@@ -18,11 +18,11 @@ from .output import print_findings, print_json
     type=click.Choice(
         ["pip", "uv", "conda", "micromamba", "rust", "csharp", "java", "node", "go", "cpp"]
     ),
-    help="Write the remedies for this installer or language, whatever the log suggests.",
+    help="Write the fixes for this installer or language. By default it is guessed from the log.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 def explain(log: IO[bytes], tool: str | None, as_json: bool) -> None:
-    """Name the cause of the errors in LOG, or in standard input.
+    """Explain the errors in LOG or in standard input, and say how to fix them.
 
     It knows the errors of ONNX Runtime and its bindings, CUDA, cuDNN, TensorRT, the driver,
     containers and installers. Errors go to standard error, so pipe both:

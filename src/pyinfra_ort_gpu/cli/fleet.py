@@ -1,4 +1,4 @@
-"""What the commands that read an inventory have in common."""
+"""The options and the connection code that all commands with an INVENTORY share."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from ..fleet.engine import Connection
 
 T = TypeVar("T")
-# Settings whose logins serve only to download, which a rollback does not do.
+# URL settings whose credentials only serve downloads. A rollback works without them.
 _ADDRESSES = ("ort_index_url", "ort_proxy", "ort_repo_url", "ort_wheel_mirror", "ort_wheel")
 
 
 @dataclass(frozen=True)
-class Fleet:
-    """The options that pyinfra would take to reach the same hosts."""
+class FleetOptions:
+    """The options that select hosts and set their data. They mean the same as pyinfra's."""
 
     data: dict[str, object]
     limit: tuple[str, ...]
@@ -38,7 +38,7 @@ class Fleet:
 
     @property
     def options(self) -> list[str]:
-        """The options other than `--data` that reach a host again, with the same settings."""
+        """The `--sudo` and `--group-data` options as words, for a command that we suggest."""
         words = ["--sudo"] if self.sudo else []
         return words + [word for folder in self.group_data for word in ("--group-data", folder)]
 
@@ -49,7 +49,11 @@ class Fleet:
         connect: bool = True,
         only: Collection[str] = (),
     ) -> dict[str, T | FindingError]:
-        """Call `visit` for each host, and return the results. Nothing may have imported `ssl`."""
+        """Call `visit` for each host, and return its result or its error by the host's name.
+
+        Nothing may have imported `ssl` yet, because gevent must patch it first. See
+        `visit_inventory` for the other arguments.
+        """
         from ..fleet import patch_for_gevent
 
         patch_for_gevent()
@@ -65,33 +69,36 @@ class Fleet:
             raise click.BadParameter(message, param_hint="INVENTORY")
         try:
             return visit_inventory(inventory, visit, connect=connect, only=only, **vars(self))
-        except ValueError as fault:
-            raise click.BadParameter(str(fault), param_hint="INVENTORY") from None
+        except ValueError as failure:
+            raise click.BadParameter(str(failure), param_hint="INVENTORY") from None
 
 
 def fleet_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options that select hosts to a command, which receives them as `fleet`."""
 
     @click.option(
-        "--data", multiple=True, metavar="KEY=VALUE", help="Override host data, as pyinfra does."
+        "--data", multiple=True, metavar="KEY=VALUE", help="Override a setting or other host data."
     )
     @click.option(
         "--limit", multiple=True, help="Only this group, or the hosts that match this glob."
     )
-    @click.option("--group-data", multiple=True, metavar="FOLDER", help="More group data.")
+    @click.option(
+        "--group-data", multiple=True, metavar="FOLDER", help="Also read this group data."
+    )
     @click.option("--sudo", is_flag=True, help="Use sudo on the hosts.")
     @click.option("--parallel", type=click.IntRange(1), help="How many hosts to work on at once.")
     @wraps(command)
-    def gather(data: tuple[str, ...], **options: Any) -> None:
+    def with_fleet(data: tuple[str, ...], **options: Any) -> None:
         shared = {name: options.pop(name) for name in ("limit", "group_data", "sudo", "parallel")}
-        learn(pairs := dict(map(_pair, data)))
-        command(fleet=Fleet(pairs, **shared), **options)
+        pairs = dict(map(_parse_data_option, data))
+        learn(pairs)
+        command(fleet=FleetOptions(pairs, **shared), **options)
 
-    return gather
+    return with_fleet
 
 
-def _pair(text: str) -> tuple[str, object]:
-    """Read one `--data` option."""
+def _parse_data_option(text: str) -> tuple[str, object]:
+    """Parse the KEY=VALUE of one `--data` option."""
     key, equals, value = text.partition("=")
     if not equals:
         raise click.BadParameter(f"{text!r} is not KEY=VALUE", param_hint="--data")
@@ -106,9 +113,12 @@ def data_options(data: Mapping[str, object]) -> Iterator[str]:
 
     A URL loses its login. Any other value with a secret is left to a variable, such as
     ORT_GPU_SSH_PASSWORD, and the shell stops with that name until it is set.
+
+    >>> print(*data_options({"ort_version": "1.26", "ssh_password": "hunter22"}))
+    --data ort_version=1.26 --data ssh_password="${ORT_GPU_SSH_PASSWORD:?}"
     """
     for key, value in data.items():
-        plain = isinstance(value, str) and _pair(f"{key}={value}") == (key, value)
+        plain = isinstance(value, str) and _parse_data_option(f"{key}={value}") == (key, value)
         text = f"{key}={value if plain else json.dumps(value, ensure_ascii=False)}"
         if is_secret(key) or (key not in _ADDRESSES and redact(hide(text)) != text):
             variable = "ORT_GPU_" + re.sub(r"\W", "_", key.removeprefix("ort_").strip("_")).upper()

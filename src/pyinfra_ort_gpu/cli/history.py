@@ -1,4 +1,4 @@
-"""ort-gpu history."""
+"""`ort-gpu history`: list what has happened to each stack."""
 
 import sys
 from contextlib import redirect_stdout
@@ -9,7 +9,7 @@ import click
 from ..model.findings import Finding, FindingError
 from ..status.history import Past, visit_histories
 from ..support.text import printable, shown
-from .fleet import Fleet, fleet_options
+from .fleet import FleetOptions, fleet_options
 from .output import print_findings, print_json
 
 Histories = dict[str, tuple[Past, ...]]
@@ -20,7 +20,7 @@ Histories = dict[str, tuple[Past, ...]]
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--last", type=click.IntRange(1), metavar="N", help="Only a stack's last N events.")
 @fleet_options
-def history(inventory: str, as_json: bool, last: int | None, fleet: Fleet) -> None:
+def history(inventory: str, as_json: bool, last: int | None, fleet: FleetOptions) -> None:
     """List each stack's switches, rollbacks and failed attempts, oldest first. Changes nothing."""
     with redirect_stdout(sys.stderr):  # an inventory is a program, and may print
         results = fleet.visit(inventory, lambda host: visit_histories(host, host.data(), last))
@@ -34,7 +34,8 @@ def history(inventory: str, as_json: bool, last: int | None, fleet: Fleet) -> No
 
 def _host_json(name: str, result: Histories | FindingError) -> dict[str, Any]:
     failed = isinstance(result, FindingError)
-    findings, stacks = (result.findings, {}) if isinstance(result, FindingError) else ((), result)
+    findings = result.findings if isinstance(result, FindingError) else ()
+    stacks = {} if isinstance(result, FindingError) else result
     return {
         "name": name,
         "ok": not failed,
@@ -54,7 +55,7 @@ def _print_host(name: str, result: Histories | FindingError) -> None:
     if not result:
         click.echo("  It has no stack.")
     for stack, events in result.items():
-        click.echo(f"  {shown(stack)}" + ("" if events else ": nothing is on record"))
+        click.echo(f"  {shown(stack)}" + ("" if events else ": no events are recorded"))
         for event in events:
             click.echo(f"    {shown(event.at)}  {shown(event.headline)}")
             for line in event.details:

@@ -1,4 +1,4 @@
-"""ort-gpu init."""
+"""`ort-gpu init`: copy the files of `starter/` into a new fleet folder."""
 
 from pathlib import Path
 
@@ -10,9 +10,9 @@ _STARTER = Path(__file__).parent.parent / "starter"
 @click.command()
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
-    """Write a starter fleet folder: inventories, settings, deploys, facts and alert rules.
+    """Create a fleet folder with starter inventories, settings, deploys, facts and alert rules.
 
-    A file that is already there is never changed.
+    FOLDER is the current folder by default. A file that already exists is never changed.
     """
     for template in sorted(_STARTER.rglob("*.txt")):
         target = folder / template.relative_to(_STARTER).with_suffix("")
@@ -22,8 +22,10 @@ def init(folder: Path) -> None:
                 click.echo(f"kept  {target}")
                 continue
             target.write_bytes(template.read_bytes())
-        except OSError as fault:
-            raise click.BadParameter(f"cannot write {target}: {fault.strerror}") from None
+        except OSError as failure:
+            raise click.BadParameter(f"cannot write {target}: {failure.strerror}") from None
         click.echo(f"wrote {target}")
-    click.echo(f"\nFor this machine, in {folder}: pyinfra inventory.py deploys/ort_gpu.py")
-    click.echo("For a fleet, name its hosts in inventories/fleet.py, and use that inventory.")
+    click.echo(
+        f"\nTo set up this machine, run in {folder}: pyinfra inventory.py deploys/ort_gpu.py"
+    )
+    click.echo("For a fleet, list its hosts in inventories/fleet.py, and use that inventory.")

@@ -1,4 +1,4 @@
-"""ort-gpu lock."""
+"""`ort-gpu lock`: write lock files for a fleet."""
 
 import os
 import sys
@@ -11,22 +11,28 @@ from ..plan.choose.model import Plan
 from ..plan.locks.locked import lock_folder
 from ..plan.locks.lockfiles import read_folder, write
 from ..support.text import printable
-from .fleet import Fleet, fleet_options
+from .fleet import FleetOptions, fleet_options
 from .output import print_findings
 from .plans import exit_status, plan_fleet
 
-_ADAPTED = ("requirement-adapted", "added-by-hand", "download-failed", "wheel-defect")
+# Only these warnings are printed. They say why a lock differs from what one would expect.
+_SHOWN_WARNINGS = ("requirement-adapted", "added-by-hand", "download-failed", "wheel-defect")
 
 
 @click.command()
 @click.argument("inventory", type=click.Path(), required=False)
-@click.option("--hosts", type=click.Path(path_type=Path), help="A JSON file that describes hosts.")
-@click.option("--upgrade", is_flag=True, help="Lock the best fit, not what is locked or installed.")
+@click.option(
+    "--hosts",
+    type=click.Path(path_type=Path),
+    help="A JSON file that describes hosts, in place of INVENTORY.",
+)
+@click.option("--upgrade", is_flag=True, help="Choose the newest versions that fit the hosts.")
 @fleet_options
-def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: Fleet) -> None:
+def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: FleetOptions) -> None:
     """Write a lock file for each stack and kind of host, in locks/ or in ort_locks.
 
-    A lock that still fits stays. A stack that is installed and has no lock is locked as it is.
+    Without --upgrade, a lock that still fits its hosts is kept, and an installed stack that has no
+    lock is locked at its installed versions.
     """
     if upgrade and fleet.limit:
         message = "--upgrade cannot take --limit, since other hosts may share these locks."
@@ -36,19 +42,26 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: Fleet)
         inventory, hosts, replace(fleet, data=data), locking=True, use_locks=not upgrade
     )
     for name, result in plans:
-        # Of the warnings, only those that say how the lock differs from what one would expect.
-        if found := [f for f in result.findings if f.severity == "error" or f.code in _ADAPTED]:
+        found = [f for f in result.findings if f.severity == "error" or f.code in _SHOWN_WARNINGS]
+        if found:
             click.secho(printable(name), bold=True, err=True)
             print_findings(found, indent="  ", err=True)
-    if status := exit_status(plans):
-        click.echo("No lock file was written. Leave those hosts out with --limit.", err=True)
+    status = exit_status(plans)
+    if status:
+        click.echo(
+            "No lock file was written. Fix those hosts, or exclude them with --limit.", err=True
+        )
         sys.exit(status)
 
     source = hosts or (Path(inventory) if inventory and os.path.isfile(inventory) else None)
     _write_all([plan for _, plan in plans if isinstance(plan, Plan)], source, not fleet.limit)
 
 
-def _write_all(plans: list[Plan], source: Path | None, everyone: bool) -> None:
+def _write_all(plans: list[Plan], source: Path | None, all_hosts: bool) -> None:
+    """Write the plans' lock files. `source` is the inventory or hosts file that they are for.
+
+    If the plans cover `all_hosts`, also delete the lock files that the new ones replace.
+    """
     # Not before the hosts were visited: gevent must patch `ssl` before anything imports it.
     from ..plan.locks.gather import drop_unused
     from ..plan.locks.locking import locks_for
@@ -56,18 +69,20 @@ def _write_all(plans: list[Plan], source: Path | None, everyone: bool) -> None:
     folders = {lock_folder(plan.settings) for plan in plans}
     earlier = {old.path: old for folder in folders for old in read_folder(folder)}
     for path, file in earlier.items():
-        if owner := file.other_owner(source):
+        owner = file.other_owner(source)
+        if owner:
             raise click.UsageError(
                 f"{path.parent} holds the locks of {owner}, so nothing was written. Give these "
                 "hosts a folder of their own in ort_locks, or delete those lock files."
             )
-    files = locks_for(plans, source, everyone)
+    files = locks_for(plans, source, all_hosts)
     for file in files:
         click.echo(f"{'wrote' if write(file) else 'kept '} {file.path}: {file.spec}")
-        if (old := earlier.pop(file.path, None)) and str(old.spec) != str(file.spec):
+        old = earlier.pop(file.path, None)
+        if old and str(old.spec) != str(file.spec):
             click.echo(f"  in place of {old.spec}")
     for old in earlier.values():
-        if everyone and any(old.kind == file.kind for file in files):
+        if all_hosts and any(old.kind == file.kind for file in files):
             old.path.unlink()
             click.echo(f"removed {old.path}: {old.spec}")
     for folder in folders:

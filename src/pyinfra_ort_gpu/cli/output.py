@@ -1,4 +1,4 @@
-"""How the commands print."""
+"""Prints findings and JSON for the commands, with secrets hidden."""
 
 import json
 from collections.abc import Iterable
@@ -11,10 +11,12 @@ from ..support.wording import finding_lines
 
 
 def print_json(data: object) -> None:
+    """Print data as indented JSON on standard output."""
     click.echo(json.dumps(without_secrets(data), indent=2))
 
 
 def print_findings(findings: Iterable[Finding], indent: str = "", err: bool = False) -> None:
+    """Print each finding with its fix, on standard error if `err` is set."""
     for finding in findings:
         for line in finding_lines(finding):
             click.echo(indent + line, err=err)

@@ -1,4 +1,4 @@
-"""ort-gpu plan."""
+"""`ort-gpu plan`: show what a deploy would do."""
 
 import sys
 from pathlib import Path
@@ -13,17 +13,21 @@ from ..plan.changes import planned_changes
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.skew import fleet_skew
 from ..support.text import printable
-from .fleet import Fleet, fleet_options
+from .fleet import FleetOptions, fleet_options
 from .output import print_findings, print_json
 from .plans import exit_status, plan_fleet
 
 
 @click.command()
 @click.argument("inventory", type=click.Path(), required=False)
-@click.option("--hosts", type=click.Path(path_type=Path), help="A JSON file that describes hosts.")
+@click.option(
+    "--hosts",
+    type=click.Path(path_type=Path),
+    help="A JSON file that describes hosts, in place of INVENTORY.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @fleet_options
-def plan(inventory: str | None, hosts: Path | None, as_json: bool, fleet: Fleet) -> None:
+def plan(inventory: str | None, hosts: Path | None, as_json: bool, fleet: FleetOptions) -> None:
     """Show the stack that each host would get, and why. Changes nothing."""
     plans = plan_fleet(inventory, hosts, fleet)
     skew = fleet_skew(
@@ -47,6 +51,7 @@ def plan(inventory: str | None, hosts: Path | None, as_json: bool, fleet: Fleet)
 
 
 def _stacks(result: Plan | FindingError) -> list[StackPlan]:
+    """Return the stacks of a host's plan that were not refused."""
     stacks = result.stacks if isinstance(result, Plan) else ()
     return [stack for stack in stacks if stack.action != "refuse"]
 

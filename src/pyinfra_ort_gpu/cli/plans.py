@@ -15,7 +15,7 @@ from ..plan.choose.model import Plan
 from ..plan.host import plan_host
 from ..settings import parse_settings
 from ..survey.described import read_hosts
-from .fleet import Fleet
+from .fleet import FleetOptions
 
 if TYPE_CHECKING:
     from ..fleet.engine import Connection
@@ -26,11 +26,15 @@ Plans = list[tuple[str, Plan | FindingError]]
 def plan_fleet(
     inventory: str | None,
     hosts: Path | None,
-    fleet: Fleet,
+    fleet: FleetOptions,
     locking: bool = False,
     use_locks: bool = True,
 ) -> Plans:
-    """Plan each host. Described hosts get a forecast only, unless `locking` is set."""
+    """Return (name, plan or error) for each host of `inventory`, or of the JSON file `hosts`.
+
+    Set `locking` when the plans will be written as lock files. Without it, hosts from a file get
+    only a quick forecast. With `use_locks=False`, existing locks and holds are ignored.
+    """
     if bool(inventory) == bool(hosts):
         raise click.UsageError("Give either an INVENTORY or --hosts FILE.")
 
@@ -42,19 +46,22 @@ def plan_fleet(
 
         settings = replace(connection.settings(), locking=locking)
         host = survey(connection, settings)
-        # A new lock is one of the ways to end a rollback.
+        # `lock --upgrade` ignores holds, since a new lock is one way to end a rollback.
         return plan_host(host if use_locks else host.without_holds(), settings, use_locks=use_locks)
 
     if inventory:
         return list(fleet.visit(inventory, connected).items())
     if fleet.group_data:
-        raise click.UsageError("Described hosts are in no group. Give their settings as --data.")
+        raise click.UsageError(
+            "--group-data does not apply to --hosts. Give the settings as --data."
+        )
     try:
         described = read_hosts(hosts or Path())
-    except ValueError as fault:
-        raise click.BadParameter(str(fault), param_hint="--hosts") from None
+    except ValueError as failure:
+        raise click.BadParameter(str(failure), param_hint="--hosts") from None
     limit = fleet.limit or ("*",)
-    if not (described := [h for h in described if any(fnmatch(h.name, glob) for glob in limit)]):
+    described = [host for host in described if any(fnmatch(host.name, glob) for glob in limit)]
+    if not described:
         raise click.BadParameter(f"it matches no host in {hosts}", param_hint="--limit")
     try:
         settings = replace(parse_settings({}, fleet.data), locking=locking)
@@ -62,12 +69,14 @@ def plan_fleet(
         return [(host.name, refusal) for host in described]
     kinds: dict[Host, Plan] = {}
     for host in described:
-        if (kind := replace(host, name="")) not in kinds:
+        kind = replace(host, name="")  # hosts that differ only in name share a plan
+        if kind not in kinds:
             kinds[kind] = plan_host(host, settings, locking, use_locks)
     return [(host.name, kinds[replace(host, name="")]) for host in described]
 
 
 def exit_status(plans: Plans) -> int:
+    """Return 2 if a setting is invalid, 1 if any other plan failed, and otherwise 0."""
     if any(isinstance(r, FindingError) and r.findings[0].code == "bad-setting" for _, r in plans):
         return 2
     return 0 if all(isinstance(result, Plan) and result.ok for _, result in plans) else 1

@@ -1,4 +1,4 @@
-"""ort-gpu rollout."""
+"""`ort-gpu rollout`: deploy to a few hosts at a time, and stop at a failure."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from ..apply.outcome import HostOutcome, forecast
 from ..fleet.record import ReportFiles, run_json
 from ..fleet.report import plan_lines, summary
 from ..model.findings import FindingError
-from .fleet import Fleet, fleet_options
+from .fleet import FleetOptions, fleet_options
 from .output import print_json
-from .undo import Switched
+from .undo import SwitchedStacks
 
 if TYPE_CHECKING:
     from ..fleet.engine import Connection
@@ -32,9 +32,9 @@ if TYPE_CHECKING:
 @click.option("--canary", metavar="GLOB", help="The hosts that go first. Default: the first host.")
 @click.option("--batch", default="25%", show_default=True, help="Hosts at a time: N or N%.")
 @click.option("--pause", default=0, type=click.IntRange(0), help="Seconds between the batches.")
-@click.option("--upgrade", is_flag=True, help="Move to the best fit, as ort_upgrade does.")
+@click.option("--upgrade", is_flag=True, help="Upgrade to the newest versions that fit each host.")
 @click.option("--dry", is_flag=True, help="Show the batches and their plans, and change nothing.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, and the rest on standard error.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON. Other output goes to stderr.")
 @fleet_options
 def rollout(
     inventory: str,
@@ -44,11 +44,16 @@ def rollout(
     upgrade: bool,
     dry: bool,
     as_json: bool,
-    fleet: Fleet,
+    fleet: FleetOptions,
 ) -> None:
-    """Run the main job on a canary, then in batches. A failed host ends it after its batch."""
+    """Deploy ONNX Runtime to the canary hosts first, and then to the others in batches.
+
+    If a host fails, the rollout stops after that batch, and prints the command that rolls back the
+    stacks that it has switched.
+    """
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        reports, switched = ReportFiles(), Switched()
+        reports = ReportFiles()
+        switched = SwitchedStacks()
         try:
             named = fleet.visit(inventory, lambda host: None, connect=False)
         finally:  # a mistyped option must not leave an earlier run's success
@@ -70,7 +75,8 @@ def rollout(
                 break
 
         click.echo("\n".join(["", *summary(outcomes)]))
-        if untouched := [name for name in named if name not in outcomes]:
+        untouched = [name for name in named if name not in outcomes]
+        if untouched:
             click.echo(f"Halted. Not touched: {', '.join(untouched)}")
         report = run_json(outcomes, dry)
         halted = not (report["ok"] or dry)
@@ -84,13 +90,18 @@ def rollout(
     sys.exit(0 if report["ok"] else 1)
 
 
-def _report_paths(inventory: str, fleet: Fleet) -> list[Path]:
+def _report_paths(inventory: str, fleet: FleetOptions) -> list[Path]:
     from ..fleet.exit_status import named_reports
 
     return named_reports(inventory, fleet.data)
 
 
 def _batches(names: list[str], canary: str | None, batch: str) -> list[list[str]]:
+    """Split the hosts into batches. The first batch holds the canaries.
+
+    >>> _batches(["a", "b", "c", "d"], canary="c", batch="50%")
+    [['c'], ['a', 'b'], ['d']]
+    """
     if not re.fullmatch(r"[1-9]\d*%?", batch):
         raise click.BadParameter("give a number such as 5, or 25%", param_hint="--batch")
     first = [name for name in names if fnmatch(name, canary)] if canary else names[:1]
@@ -101,7 +112,8 @@ def _batches(names: list[str], canary: str | None, batch: str) -> list[list[str]
     return [first, *(rest[start : start + size] for start in range(0, len(rest), size))]
 
 
-def _deploy(connection: Connection, dry: bool, switched: Switched) -> HostOutcome:
+def _deploy(connection: Connection, dry: bool, switched: SwitchedStacks) -> HostOutcome:
+    """Plan and deploy one host, and record in `switched` which of its stacks were switched."""
     from ..apply.host import converge
     from ..plan.host import plan_host
     from ..remote.connection import survey
@@ -116,5 +128,5 @@ def _deploy(connection: Connection, dry: bool, switched: Switched) -> HostOutcom
     try:
         outcome = converge(connection, plan)
     finally:
-        switched.note(connection, plan, outcome)
+        switched.record(connection, plan, outcome)
     return outcome

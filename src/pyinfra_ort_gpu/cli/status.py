@@ -1,4 +1,4 @@
-"""ort-gpu status."""
+"""`ort-gpu status`: show the state of a fleet."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ import click
 
 from ..model.findings import FindingError
 from ..status import FleetStatus, HostStatus, visit_host
-from .fleet import Fleet, fleet_options
+from .fleet import FleetOptions, fleet_options
 from .output import print_json
 
 
@@ -20,11 +20,13 @@ from .output import print_json
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, writable=True, readable=False, path_type=Path),
-    help="Also write a page that can be sorted and filtered.",
+    help="Also write an HTML page that can be sorted and filtered.",
 )
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 @fleet_options
-def status(inventory: str, as_json: bool, html: Path | None, strict: bool, fleet: Fleet) -> None:
+def status(
+    inventory: str, as_json: bool, html: Path | None, strict: bool, fleet: FleetOptions
+) -> None:
     """Show every host's GPUs, stacks, drift and upgrades. Changes nothing."""
     if html:
         _check_target(html, inventory)
@@ -70,7 +72,7 @@ def _write_page(report: FleetStatus, inventory: str, path: Path) -> None:
     page = render_page(report, inventory, datetime.now(timezone.utc))
     try:
         path.write_text(page, "utf-8")
-    except OSError as fault:
-        message = f"cannot write {path}: {fault.strerror}"
+    except OSError as failure:
+        message = f"cannot write {path}: {failure.strerror}"
         raise click.BadParameter(message, param_hint="--html") from None
     click.echo(f"Wrote {path}", err=True)

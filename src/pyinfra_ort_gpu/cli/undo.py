@@ -1,4 +1,4 @@
-"""What a rollout has switched, and the command that takes back just that."""
+"""Tracks the stacks that a rollout has switched, and writes the command that rolls them back."""
 
 import glob
 import shlex
@@ -12,16 +12,22 @@ from ..plan.choose.model import Plan
 from ..plan.upkeep import switch_mark
 from ..remote.connection import Remote, survey
 from ..support.text import printable
-from .fleet import Fleet, data_options
+from .fleet import FleetOptions, data_options
 
 
 @dataclass
-class Switched:
-    marks: dict[str, dict[str, str]] = field(default_factory=dict)  # by host and stack
-    exceptions: list[str] = field(default_factory=list)  # why a stack is not among them
+class SwitchedStacks:
+    """The stacks that one rollout has switched to a new generation."""
 
-    def note(self, remote: Remote, plan: Plan, outcome: HostOutcome) -> None:
-        """Look at a host after its deploy, since a step that failed may have switched first."""
+    # By host and stack, the mark that identifies the switch to `ort_undo`.
+    marks: dict[str, dict[str, str]] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)  # switches that cannot be rolled back
+
+    def record(self, remote: Remote, plan: Plan, outcome: HostOutcome) -> None:
+        """Survey a host after its deploy, and record which of its stacks have switched.
+
+        The outcome alone does not say so, since a deploy can fail after the switch.
+        """
         # A first install has nothing to return to, and a repair has changed no version.
         old = {
             stack.name: stack.installed.current
@@ -36,29 +42,36 @@ class Switched:
         try:
             prefix = survey(remote, plan.settings).prefix
         except FindingError:
-            self.exceptions.append(f"{remote.name} was lost, and may have switched: look at it.")
+            self.problems.append(
+                f"The connection to {remote.name} was lost, so its stacks may have switched. "
+                "Check it with `ort-gpu status`."
+            )
             return
         for name, generation in old.items():
-            if not (now := prefix.stack(name)) or now.current == generation:
+            now = prefix.stack(name)
+            if not now or now.current == generation:
                 continue
-            if now.previous == generation and (mark := switch_mark(now)):
+            mark = switch_mark(now) if now.previous == generation else None
+            if mark:
                 self.marks.setdefault(remote.name, {})[name] = mark
             else:
-                self.exceptions.append(
-                    f"Stack {name} of {remote.name} cannot be taken back: it has not kept "
+                self.problems.append(
+                    f"Stack {name} of {remote.name} cannot be rolled back: it has not kept "
                     f"generation {generation}."
                 )
 
-    def advice(self, inventory: str, fleet: Fleet) -> Iterator[str]:
-        """Yield the lines that end a halted rollout."""
-        yield from map(printable, self.exceptions)
-        if command := self.command(inventory, fleet):
-            yield "To take back the stacks that this rollout switched, and no others:"
+    def advice(self, inventory: str, fleet: FleetOptions) -> Iterator[str]:
+        """Yield the lines that tell the user how to roll back a rollout that has stopped."""
+        yield from map(printable, self.problems)
+        command = self.command(inventory, fleet)
+        if command:
+            yield "To roll back the stacks that this rollout switched, and no others:"
             yield f"  {command}"
         else:
-            yield "There is no switch to take back."
+            yield "There is nothing to roll back."
 
-    def command(self, inventory: str, fleet: Fleet) -> str | None:
+    def command(self, inventory: str, fleet: FleetOptions) -> str | None:
+        """Return the shell command that rolls back just these stacks, or None if there are none."""
         if not self.marks:
             return None
         words = ["pyinfra", "-y", inventory, "pyinfra_ort_gpu.deploys.rollback", *fleet.options]

@@ -68,7 +68,7 @@ def test_it_asks_first_and_then_adds_only_what_is_missing(env):
 
     asking = env.lab.process("ort-gpu", *env.fix_arguments(), stdin=subprocess.PIPE)
     said, _ = asking.communicate("y\n")
-    assert (asking.returncode, "Mended" in said) == (0, True), said
+    assert (asking.returncode, "Repaired" in said) == (0, True), said
     assert env.packages() == packages | {"nvidia-cudnn-cu12": "9.29.0.40"}
     assert set(files.splitlines()) < set(env.files().splitlines())
     assert plain_script(env) == "1.26.0"
