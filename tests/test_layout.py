@@ -11,7 +11,7 @@ import pytest
 
 from pyinfra_ort_gpu.model.findings import CODES
 from pyinfra_ort_gpu.onhost.agent import protocol
-from pyinfra_ort_gpu.remote.agent import SENT
+from pyinfra_ort_gpu.remote.code import modules_for
 
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src/pyinfra_ort_gpu"
@@ -100,10 +100,17 @@ def test_each_task_of_the_protocol_is_served_under_its_declaration(constant):
     assert f"@protocol.{constant}.served_by\ndef {function}(" in text
 
 
-@pytest.mark.parametrize(
-    "path", sorted(p for each in SENT for p in SOURCE.glob(each)), ids=lambda path: path.stem
-)
-def test_code_for_hosts_is_python_3_6_and_uses_known_codes(path):
+SENT = modules_for(*(task.module for task in TASKS.values())).keys() - {"survey", "checks-digest"}
+
+
+def test_each_module_for_hosts_is_needed_by_a_task():
+    paths = (path.relative_to(SOURCE) for path in SOURCE.glob("onhost/**/[!_]*.py"))
+    assert {".".join(path.with_suffix("").parts) for path in paths} <= SENT
+
+
+@pytest.mark.parametrize("module", sorted(SENT))
+def test_code_for_hosts_is_python_3_6_and_uses_known_codes(module):
+    path = SOURCE / f"{module.replace('.', '/')}.py"
     text = path.read_text()
     ast.parse(text, feature_version=(3, 6))
     assert "from __future__" not in text

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pyinfra_ort_gpu.onhost.checks import verify
+from pyinfra_ort_gpu.onhost.checks import verdict, verify
 from pyinfra_ort_gpu.onhost.stack import history
 from pyinfra_ort_gpu.status.history import visit_histories
 from tests.apply.bench import LIBRARY, SITE, Bench, codes
@@ -51,7 +51,7 @@ def test_it_says_when_why_and_what_and_outlives_the_generations(bench):
     assert (repair["packages"], "settings" in pinned["why"]) == ([], True)
     assert rollback["packages"] == [{"name": "onnxruntime-gpu", "old": OLD, "new": NEW}]
     assert "CUDA" in [part["name"] for part in rollback["parts"]]
-    assert first["at"] <= rollback["at"] <= verify.now()
+    assert first["at"] <= rollback["at"] <= verdict.now()
 
 
 def test_a_failure_that_repeats_is_one_event(bench):

@@ -5,7 +5,7 @@ import stat
 
 import pytest
 
-from pyinfra_ort_gpu.onhost.checks import verify
+from pyinfra_ort_gpu.onhost.checks import verdict
 from tests.apply.bench import LIBRARY, Bench, codes
 
 SECRET = "hunter2"
@@ -87,7 +87,7 @@ def test_what_an_earlier_release_left_readable_is_closed_without_a_rebuild(bench
 
 def test_a_checks_failure_outlasts_a_failure_that_keeps_it_from_running(bench):
     def has_failed():
-        return verify.check_has_failed(verify.last_verdict(str(bench.linked("current"))))
+        return verdict.check_has_failed(verdict.last_verdict(str(bench.linked("current"))))
 
     assert bench.job("deploy").ok
     bench.flag("bad-check")

@@ -10,7 +10,7 @@ from pyinfra_ort_gpu.doctor.case import Case
 from pyinfra_ort_gpu.doctor.diagnosis import diagnose, subject_of
 from pyinfra_ort_gpu.doctor.environment import Binary, Distribution, Environment, Ort, Search
 from pyinfra_ort_gpu.model.nvidia import cudnn_libraries
-from pyinfra_ort_gpu.onhost.checks.judge import Run, judge
+from pyinfra_ort_gpu.onhost.checks.judge import ProbeRun, judge
 from pyinfra_ort_gpu.plan.choose.model import Target
 from pyinfra_ort_gpu.settings import StackSettings
 from pyinfra_ort_gpu.survey.described import describe_host
@@ -75,7 +75,7 @@ class Scene:
     def codes(self, *runs):
         """Each run is the probe's events and its log, which the real judge reads."""
         job = checks_for(StackSettings(), self.case.target, self.build, {}) | subject_of(self.case)
-        runs = [Run(job["gpus"][0], events, -6, log) for events, log in runs]
+        runs = [ProbeRun(job["gpus"][0], events, -6, log) for events, log in runs]
         answer = {
             "findings": [finding for run in runs for finding in judge(run, job)],
             "log": "\n".join(run.log for run in runs),

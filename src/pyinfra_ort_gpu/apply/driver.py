@@ -23,11 +23,15 @@ _BOOT_LIMIT = 1200  # seconds; a server with eight GPUs may take ten minutes
 
 
 class Rebootable(Remote, Protocol):
+    """A connection that can be opened again after the host has rebooted."""
+
     def reconnect(self) -> bool: ...
 
 
 def install_driver(remote: Remote, plan: Plan) -> HostOutcome:
-    if not (driver := plan.system.driver):
+    """Install and load the planned driver. Reboot if needed and `ort_driver_reboot` is set."""
+    driver = plan.system.driver
+    if not driver:
         return HostOutcome(host_findings=plan.host_findings)
     agent = Agent(remote, plan.host, plan.settings)
     job = driver_request(agent, driver)
@@ -37,9 +41,8 @@ def install_driver(remote: Remote, plan: Plan) -> HostOutcome:
         if driver.branch:
             notes += agent.call(protocol.INSTALL_DRIVER, job)
         answer = agent.call(protocol.ACTIVATE_DRIVER, job)
-        if rebooting := bool(
-            answer["reboot"] and plan.settings.driver_reboot and not remote.is_local
-        ):
+        rebooting = bool(answer["reboot"] and plan.settings.driver_reboot and not remote.is_local)
+        if rebooting:
             notes += answer["notes"]
             _reboot(cast(Rebootable, remote), plan)
             notes.append("rebooted")
@@ -67,6 +70,7 @@ def _needs_reboot(reason: str, rebooted: bool) -> Finding:
 
 
 def _reboot(remote: Rebootable, plan: Plan) -> None:
+    """Reboot the host and wait until it is back. Raises FindingError if it does not return."""
     silence = plan.settings.response_timeout
     remote.log("rebooting")
     if not remote.run("sh -s", [_REBOOT], silence=silence).ok:

@@ -26,6 +26,7 @@ from .outcome import StackOutcome
 
 
 def switch_job(agent: Agent, plan: StackPlan) -> protocol.SwitchRequest:
+    """Build the part of a request that says what follows a switch: the hooks, and what to keep."""
     return {
         **agent.site,
         "name": plan.name,
@@ -50,7 +51,7 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
     """Install, verify and switch to a generation. Raises FindingError if nothing was switched."""
     from ..remote.ship import require_room, ship
 
-    _provide_python(agent, plan)
+    _install_python(agent, plan)
     if not plan.lock:
         from ..build.share import with_wheel
 
@@ -58,7 +59,8 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
             p for n in system.needs if n.for_build and n.stack == plan.name for p in n.packages
         ]
         plan = with_wheel(agent, plan, _indexes(plan), tools)
-    spec, lock = plan.spec, plan.lock
+    spec = plan.spec
+    lock = plan.lock
     assert spec
     assert lock
     size = sum(file.size for file in lock.packages if file.sha256 not in agent.host.prefix.unpacked)
@@ -68,7 +70,8 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
     needs = toolkit_sonames(spec) | set(cudnn_libraries(spec.cudnn.version.major))
     needs |= set(tensorrt_sonames(spec))
     suspect = plan.action == "repair" or bool(plan.installed and is_broken(plan.installed))
-    prefix, indexes = agent.host.prefix, _indexes(plan)
+    prefix = agent.host.prefix
+    indexes = _indexes(plan)
     # What the host once downloaded itself is in its cache, unless that has been harmed.
     cached = frozenset() if suspect else prefix.unpacked - prefix.shipped
     sent = [
@@ -111,10 +114,10 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         return replace(outcome, note="installed by another run")
     did = "repaired as" if plan.action == "repair" else "new,"
     if plan.action == "repair":
-        mended = (
+        repaired = (
             replace(f, remedy="None needed.") if f.code == "drift" else f for f in outcome.findings
         )
-        outcome = replace(outcome, findings=tuple(mended))
+        outcome = replace(outcome, findings=tuple(repaired))
     return replace(outcome, note=f"{did} generation {answer['generation']}", changed=True)
 
 
@@ -132,7 +135,8 @@ def _why(plan: StackPlan) -> str:
     return shown(" ".join(drift)) or "Its settings or its requirements changed."
 
 
-def _provide_python(agent: Agent, plan: StackPlan) -> None:
+def _install_python(agent: Agent, plan: StackPlan) -> None:
+    """Install the stack's standalone Python, if it needs one that the host lacks."""
     assert plan.spec
     python = plan.spec.python
     if python.standalone and python.path not in agent.host.prefix.standalone:
@@ -165,6 +169,7 @@ def _indexes(plan: StackPlan) -> dict[str, str]:
     named += [option[1] for option in options if option]
     indexes = parse_toml(plan.application.config).get("tool", {}).get("uv", {}).get("index", ())
     urls = [each["url"] for each in indexes if not (index and each.get("default"))]
-    if named := named + [url for url in urls if url.startswith("http")]:
+    named += [url for url in urls if url.startswith("http")]
+    if named:
         variables["UV_INDEX"] = " ".join(named)
     return variables

@@ -1,24 +1,25 @@
-"""The main job on one host: carry out its plan, and prove every stack."""
+"""The main job on one host: carry out its plan, and verify every stack."""
 
 from dataclasses import replace
 
 from ..model.findings import LOST, Finding, FindingError, causes_first, has_error
 from ..model.records import PASSED
 from ..model.stack import Watch
-from ..onhost.agent import protocol
+from ..onhost.stack.protocol import FINISH
+from ..onhost.watch.protocol import WATCH, WatchRequest
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.host import plan_host, plan_repair
 from ..plan.watch import is_due, watch_words, without_systemd
 from ..remote.agent import Agent
 from ..remote.connection import Remote, survey
 from ..system.apply import SystemOutcome, finish_system, prepare_system
-from .checks.verdict import findings_of, still_proven, verify_current
+from .checks.verdict import findings_of, reuse_verdict, verify_current
 from .generation import build_generation, switch_job, undone
 from .notes import claim_prefix, note_outcome, release_models
 from .outcome import HostOutcome, StackOutcome, refused
 
-# Faults that may lie in the stack's own files, which a new generation replaces.
-_MENDABLE = {
+# Findings whose cause may be in the stack's own files, which a new generation replaces.
+_REPAIRABLE = {
     *("cpu-wheel-shadow", "numpy-abi", "broken-install", "wrong-result", "inference-failed"),
     *("library-missing", "library-stray", "cudnn-incomplete", "cudnn-mixed", "cpu-fallback"),
     "library-corrupt",
@@ -26,6 +27,7 @@ _MENDABLE = {
 
 
 def converge(remote: Remote, plan: Plan) -> HostOutcome:
+    """Make a host match its plan: prepare the system, then build, repair or verify each stack."""
     agent = Agent(remote, plan.host, plan.settings)
     claim_prefix(agent, plan)
     before = prepare_system(agent, plan)
@@ -34,9 +36,13 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
         agent = Agent(remote, plan.host, plan.settings)
 
     kept = [stack for stack in plan.stacks if stack.action == "keep"]
-    outcomes = {s.name: outcome for s in kept if (outcome := still_proven(plan.host, s))}
-    unproven = [stack for stack in kept if stack.name not in outcomes]
-    outcomes |= {outcome.name: outcome for outcome in verify_current(agent, unproven)}
+    outcomes: dict[str, StackOutcome] = {}
+    for stack in kept:
+        reused = reuse_verdict(plan.host, stack)
+        if reused:
+            outcomes[stack.name] = reused
+    unverified = [stack for stack in kept if stack.name not in outcomes]
+    outcomes |= {outcome.name: outcome for outcome in verify_current(agent, unverified)}
 
     for stack in plan.stacks:
         if stack.action == "refuse":
@@ -47,21 +53,21 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
             )
         elif stack.action != "keep":
             outcomes[stack.name] = _renew(agent, plan, stack)
-        elif _mendable(outcomes[stack.name]):
+        elif _repairable(outcomes[stack.name]):
             outcomes[stack.name] = _repair(agent, plan, stack, outcomes[stack.name])
         else:
             outcomes[stack.name] = finish(agent, stack, outcomes[stack.name])
         note_outcome(agent, stack, outcomes[stack.name])
-    result = settled(agent, plan, [outcomes[stack.name] for stack in plan.stacks], before)
+    result = finish_host(agent, plan, [outcomes[stack.name] for stack in plan.stacks], before)
     for stack in plan.stacks:
         if stack.action != "refuse" and outcomes[stack.name].current:
-            result = _watched(agent, stack, result)
+            result = _with_watch(agent, stack, result)
     release_models(agent, plan, result)
     return result
 
 
-def _watched(agent: Agent, stack: StackPlan, outcome: HostOutcome) -> HostOutcome:
-    """Put `ort_watch` and `ort_metrics` into force, and add the result to the host's outcome."""
+def _with_watch(agent: Agent, stack: StackPlan, outcome: HostOutcome) -> HostOutcome:
+    """Configure `ort_watch` and `ort_metrics`, and add the result to the host's outcome."""
     settings = stack.settings
     codes = {finding.code for finding in outcome.findings}
     # A verification only warns of metrics that it cannot write. Trying again makes that an error.
@@ -70,13 +76,14 @@ def _watched(agent: Agent, stack: StackPlan, outcome: HostOutcome) -> HostOutcom
     if not (due or settings.watch) or LOST & codes:
         return outcome
     was = stack.installed.watch if stack.installed else Watch()
-    findings, notes = without_systemd(agent.host, settings, was), []
+    findings = without_systemd(agent.host, settings, was)
+    notes = []
     if due:
-        job = protocol.Watch(
+        job = WatchRequest(
             **agent.site, name=stack.name, period=settings.watch, metrics=settings.metrics
         )
         try:
-            faults = [Finding(**fault) for fault in agent.call(protocol.WATCH, job)]
+            faults = [Finding(**fault) for fault in agent.call(WATCH, job)]
         except FindingError as failure:
             faults = list(failure.findings)
         unchanged = (was.period, was.metrics) == (settings.watch, settings.metrics)
@@ -90,10 +97,13 @@ def _watched(agent: Agent, stack: StackPlan, outcome: HostOutcome) -> HostOutcom
     )
 
 
-def settled(
+def finish_host(
     agent: Agent, plan: Plan, stacks: list[StackOutcome], before: SystemOutcome | None = None
 ) -> HostOutcome:
-    """Bring the system into line with what became of the stacks, and return the host's outcome."""
+    """Finish the system's changes now that the stacks are done, and return the host's outcome.
+
+    `before` is what preparing the system gave.
+    """
     before = before or SystemOutcome()
     after = finish_system(
         agent,
@@ -107,6 +117,7 @@ def settled(
 
 
 def _renew(agent: Agent, plan: Plan, stack: StackPlan) -> StackOutcome:
+    """Build a new generation. If that fails, report on the one that stays current."""
     try:
         return build_generation(agent, stack, plan.system)
     except FindingError as failure:
@@ -118,7 +129,9 @@ def _renew(agent: Agent, plan: Plan, stack: StackPlan) -> StackOutcome:
         return outcome
     note = f"generation {stack.installed.current} stays current, since the new one failed"
     if {finding.code for finding in findings} & LOST:
-        return replace(outcome, note="cut off; `current` is the old generation or a proven new one")
+        return replace(
+            outcome, note="interrupted; `current` is the old generation or a verified new one"
+        )
     try:
         (old,) = verify_current(agent, [stack])
     except FindingError:
@@ -126,16 +139,18 @@ def _renew(agent: Agent, plan: Plan, stack: StackPlan) -> StackOutcome:
     return replace(old, note=note, findings=causes_first([*findings, *old.findings]))
 
 
-def _mendable(outcome: StackOutcome) -> bool:
-    # A new generation does not mend a library of the host's, though the finding's code is the same.
+def _repairable(outcome: StackOutcome) -> bool:
+    """Say whether a failed verification has causes that a new generation would fix."""
+    # A new generation does not repair the host's libraries, though their findings have these codes.
     found = (finding for finding in outcome.findings if finding.severity == "error")
     errors = {"system" if finding.kind == "system" else finding.code for finding in found}
     if outcome.status == "failed" and "library-corrupt" in errors and "system" not in errors:
         return True  # the damage may explain any other failure, such as that of `ort_check`
-    return outcome.status == "failed" and bool(errors - {"cpu-fallback"}) and errors <= _MENDABLE
+    return outcome.status == "failed" and bool(errors - {"cpu-fallback"}) and errors <= _REPAIRABLE
 
 
 def _repair(agent: Agent, plan: Plan, stack: StackPlan, failed: StackOutcome) -> StackOutcome:
+    """Rebuild a stack that failed its verification, and keep the failure as a warning."""
     agent.remote.log(f"{stack.name}: it failed its verification, and is being rebuilt")
     repair = plan_repair(plan, stack)
     outcome = failed if repair.action == "refuse" else _renew(agent, plan, repair)
@@ -150,11 +165,13 @@ def _repair(agent: Agent, plan: Plan, stack: StackPlan, failed: StackOutcome) ->
 
 def finish(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutcome:
     """Complete what an earlier run left undone on a stack that has just passed."""
-    installed, able = stack.installed, agent.host.prefix.writable
-    if not installed or not installed.unfinished or has_error(outcome.findings) or not able:
+    installed = stack.installed
+    if not installed or not installed.unfinished:
+        return outcome
+    if has_error(outcome.findings) or not agent.host.prefix.writable:
         return outcome
     findings = [finding for finding in outcome.findings if finding.code != "old-generation"]
-    answer = agent.call(protocol.FINISH, switch_job(agent, stack))
+    answer = agent.call(FINISH, switch_job(agent, stack))
     outcome = replace(outcome, findings=(*findings, *findings_of(answer)))
     if answer.get("undone"):
         return undone(outcome, installed, answer)

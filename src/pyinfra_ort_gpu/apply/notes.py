@@ -1,4 +1,4 @@
-"""Leaves on a host what `status` and later runs must know of this run, where that is news."""
+"""Records on a host what `status` and later runs must know of this run, if it has changed."""
 
 from contextlib import suppress
 
@@ -16,7 +16,7 @@ from .outcome import HostOutcome, StackOutcome
 
 
 def claim_prefix(agent: Agent, plan: Plan) -> None:
-    """Of two hosts that could share a prefix, only the first to claim it may go on."""
+    """Mark a prefix on a shared file system as this host's, so that no other host uses it."""
     prefix = plan.host.prefix
     wanted = any(stack.action != "refuse" for stack in plan.stacks)
     if wanted and prefix.shareable and prefix.writable and agent.python and not prefix.claim:
@@ -24,7 +24,9 @@ def claim_prefix(agent: Agent, plan: Plan) -> None:
 
 
 def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
-    prefix, installed = agent.host.prefix, stack.installed
+    """Record on the host why a change failed, or else any new origin and the end of a hold."""
+    prefix = agent.host.prefix
+    installed = stack.installed
     errors = [finding for finding in outcome.findings if finding.severity == "error"]
     if not prefix.writable or LOST & {finding.code for finding in errors}:
         return
@@ -38,7 +40,7 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
         # A current generation's failure is in its verdict, and the host has noted its service's.
         if stack.action != "keep":
             with suppress(FindingError):  # what made the change fail may stop this too
-                job["faults"] = list(map(_kept, errors))
+                job["faults"] = list(map(_as_record, errors))
                 if stack.action == "refuse":  # a run that is at work will leave its own record
                     job["lock_timeout"] = 0
                 agent.call(protocol.NOTE, job)
@@ -49,8 +51,8 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
     # A hold that other settings have ended must not come back with the old ones.
     job["lift"] = bool(installed and installed.held and not stack.held and not errors)
     overdue = job["lift"] or stack.name in dict(prefix.attempts)
-    news = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
-    if news and outcome.status in PASSED:
+    changed = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
+    if changed and outcome.status in PASSED:
         agent.call(protocol.NOTE, job)
 
 
@@ -68,9 +70,10 @@ def origin_record(origin: Origin | None) -> OriginRecord | None:
 
 
 def release_models(agent: Agent, plan: Plan, outcome: HostOutcome) -> None:
-    """Offer the host the model files that the settings no longer name, for deletion.
+    """Ask the host to delete the model files that the settings no longer name.
 
-    It keeps those that an older generation still checks, so a run with no news does not ask again.
+    It keeps those that an older generation still checks, so a run that changes nothing does not ask
+    again.
     """
     prefix = plan.host.prefix
     # A run that fails counts too, or each model that was tried in vain would stay.
@@ -79,23 +82,25 @@ def release_models(agent: Agent, plan: Plan, outcome: HostOutcome) -> None:
     if lost or not (prefix.models and prefix.writable and acted):
         return
     named = {file.sha256 for stack in plan.settings.stacks for file in model_files(stack)}
-    if (unwanted := prefix.models - named) and (
-        outcome.changed or not all(_same_circumstances(plan.host, stack) for stack in plan.stacks)
-    ):
+    unwanted = prefix.models - named
+    if not unwanted:
+        return
+    if outcome.changed or not all(_verdict_is_valid(plan.host, stack) for stack in plan.stacks):
         with suppress(FindingError):  # it only frees room
             agent.call(
                 protocol.RELEASE, protocol.ReleaseRequest(**agent.site, models=sorted(unwanted))
             )
 
 
-def _same_circumstances(host: Host, stack: StackPlan) -> bool:
+def _verdict_is_valid(host: Host, stack: StackPlan) -> bool:
     installed = stack.installed
     if not installed or not installed.verdict:
         return False
     return installed.verdict.circumstances == circumstances(host, stack, installed.replaced)
 
 
-def _kept(finding: Finding) -> Fault:
+def _as_record(finding: Finding) -> Fault:
+    """Convert a finding for the host to store, with secrets masked."""
     return Fault(
         code=finding.code,
         severity=finding.severity,

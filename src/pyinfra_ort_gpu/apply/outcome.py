@@ -11,6 +11,8 @@ from ..plan.choose.model import Plan, StackPlan
 
 @dataclass(frozen=True)
 class StackOutcome:
+    """One stack's state after a run: a row of the summary, with its findings."""
+
     name: str
     status: Status  # of the generation that is current now
     spec: Spec | None = None
@@ -24,16 +26,20 @@ class StackOutcome:
 
 @dataclass(frozen=True)
 class HostOutcome(HostFindings):
+    """The outcomes of a host's stacks, and what concerns the host as a whole."""
+
     stacks: tuple[StackOutcome, ...] = ()
     host_findings: tuple[Finding, ...] = ()
     notes: tuple[str, ...] = ()  # what was changed outside the stacks
 
     @property
     def changed(self) -> bool:
+        """Whether the run changed anything on the host."""
         return bool(self.notes) or any(stack.changed for stack in self.stacks)
 
 
 def refused(stack: StackPlan) -> StackOutcome:
+    """Return the outcome of a stack whose plan was refused, and which stays as it was."""
     installed = stack.installed
     if not installed or not installed.manifest:
         return StackOutcome(stack.name, "refused", findings=stack.findings)

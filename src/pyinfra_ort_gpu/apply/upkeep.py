@@ -14,11 +14,12 @@ from ..remote.connection import Remote
 from .checks.job import recorded_checks
 from .checks.verdict import outcome_of, verify_current
 from .generation import switch_job
-from .host import finish, settled
+from .host import finish, finish_host
 from .outcome import HostOutcome, StackOutcome, refused
 
 
 def verify(remote: Remote, plan: Plan) -> HostOutcome:
+    """Verify each installed stack and compare its files with their hashes. Nothing is repaired."""
     agent = Agent(remote, plan.host, plan.settings)
     kept = [stack for stack in plan.stacks if stack.action == "keep"]
     checked = iter(verify_current(agent, kept, upkeep=True))
@@ -32,8 +33,9 @@ def verify(remote: Remote, plan: Plan) -> HostOutcome:
 
 
 def rollback(remote: Remote, plan: Plan) -> HostOutcome:
+    """Switch each stack to its previous generation, if that passes its verification."""
     agent = Agent(remote, plan.host, plan.settings)
-    return settled(agent, plan, [_rollback(agent, stack) for stack in plan.stacks])
+    return finish_host(agent, plan, [_rollback(agent, stack) for stack in plan.stacks])
 
 
 def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
@@ -63,6 +65,7 @@ def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
 
 
 def remove(remote: Remote, plan: Plan) -> HostOutcome:
+    """Remove each stack that the plan names, and what the system no longer needs for it."""
     agent = Agent(remote, plan.host, plan.settings)
     outcomes = []
     for stack in plan.stacks:
@@ -74,7 +77,7 @@ def remove(remote: Remote, plan: Plan) -> HostOutcome:
             others = ", ".join(other.name for other in plan.host.prefix.stacks)
             note = others and f"the prefix holds {others}"
             outcomes.append(StackOutcome(stack.name, "absent", note=note))
-    return settled(agent, plan, outcomes)
+    return finish_host(agent, plan, outcomes)
 
 
 def _remove(agent: Agent, stack: StackPlan) -> StackOutcome:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..apply.checks.verdict import findings_of
 from ..model.findings import CODES, Finding, causes_first, has_error
-from ..onhost.agent.protocol import Outcome, Subject
+from ..onhost.checks.protocol import Outcome, Subject
 from .case import Case
 from .checks.application import check_application
 from .checks.cudnn import check_cudnn

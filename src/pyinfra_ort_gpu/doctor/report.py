@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ..model.findings import Finding, causes_first, has_error
 from ..model.stack import Spec
 from ..model.statuses import Status, worst
-from ..onhost.agent.protocol import Outcome
+from ..onhost.checks.protocol import Outcome
 from .case import Case
 
 

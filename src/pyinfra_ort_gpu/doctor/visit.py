@@ -13,7 +13,7 @@ from ..model.host import Host
 from ..model.manifest import FORMAT, newer_manifest
 from ..model.stack import InstalledStack
 from ..model.wheels import OrtBuild
-from ..onhost.agent.protocol import Outcome
+from ..onhost.checks.protocol import Outcome
 from ..onhost.doctor import protocol
 from ..plan.choose.drift import drift_findings
 from ..plan.choose.model import Target

@@ -119,7 +119,9 @@ def model_figures(model: ModelReport, place: str = "the GPU") -> str:
     if "cpu_ms" in model:
         parts.append(f"{model['cpu_ms']:g} ms on the CPU alone")
     if model["compared"] and model["error"] is not None:
-        parts.append(f"{some(model['compared'], 3)} off by at most {model['error']:.2%}")
+        names = some([f"'{name}'" for name in model["compared"]], 3)
+        results = f"output {names}" if len(model["compared"]) == 1 else f"outputs {names}"
+        parts.append(f"GPU and CPU differ by at most {model['error']:.2%} on {results}")
     parts += [f"{name} not compared, as {why}" for name, why in model["not_compared"].items()]
     return "; ".join(parts)
 

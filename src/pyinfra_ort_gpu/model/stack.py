@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.version import Version
 
 from .findings import Finding, stored_findings
+from .fingerprint import Fingerprint
 from .records import Json, ModelReport, VerdictRecord
 from .statuses import Status
 from .wheels import Wheel
@@ -140,7 +141,7 @@ class Verdict:
     """The stored result of a generation's last verification."""
 
     status: Status
-    circumstances: str
+    circumstances: Fingerprint
     at: str
     findings: tuple[Finding, ...] = ()
     models: tuple[ModelReport, ...] = field(default=(), hash=False)
@@ -152,12 +153,30 @@ class Verdict:
         """Read `verdict.json`. Raises KeyError or TypeError if it is damaged."""
         return cls(
             status=record["status"],
-            circumstances=record["circumstances"],
+            circumstances=Fingerprint.parse(record["circumstances"]),
             at=record["at"],
             findings=stored_findings(record),
             models=tuple(record.get("models", ())),
             corrupt=tuple(record.get("corrupt", ())),
             seconds=record.get("seconds"),
+        )
+
+
+@dataclass(frozen=True)
+class SavedChecks:
+    """The parts of `checks.json` that show whether a generation's `ort-verify` is up to date."""
+
+    fingerprint: Fingerprint  # without the host's part
+    gpus: tuple[str, ...]  # `ort_gpus`
+    program: str  # a digest of the program's code; empty if an earlier release wrote it
+
+    @classmethod
+    def from_json(cls, record: Json) -> "SavedChecks":
+        """Read `checks.json`. Raises KeyError or TypeError if it is damaged."""
+        return cls(
+            fingerprint=Fingerprint.parse(record["circumstances"]),
+            gpus=tuple(record["standing"]["gpus"]),
+            program=record["standing"].get("program", ""),
         )
 
 
@@ -231,6 +250,5 @@ class InstalledStack:
     orphaned: bool = False  # it has generations, but its `current` link is lost
     origin: Origin | None = None
     watch: Watch = Watch()
-    # What its `ort-verify` repeats: the last deploy's part of the circumstances, and `ort_gpus`.
-    saved_checks: tuple[str, tuple[str, ...]] | None = None
+    saved_checks: SavedChecks | None = None
     unfinished: bool = False  # a run was interrupted, and left something to clean up or finish

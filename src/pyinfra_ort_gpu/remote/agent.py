@@ -1,13 +1,8 @@
 """Sends a request to the `onhost` package on a host, and returns its answer."""
 
-import base64
-import hashlib
 import json
 import secrets
 import shlex
-import zlib
-from functools import cache
-from pathlib import Path
 
 from ..explain.failures import explain_failure
 from ..model.findings import Finding, FindingError, error
@@ -15,41 +10,18 @@ from ..model.host import Host
 from ..onhost.agent import boot
 from ..onhost.agent.protocol import Answer, Envelope, Request, Site, Task, TaskEvent
 from ..settings import HostSettings
+from .code import packed_code, source
 from .connection import Remote
-
-_PACKAGE = Path(__file__).parent.parent
-SENT = ("onhost/**/*.py", "model/loader.py", "model/nvidia.py", "model/records.py")
-
-
-@cache
-def _sources() -> bytes:
-    paths = sorted(path for pattern in SENT for path in _PACKAGE.glob(pattern))
-    modules = {
-        ".".join(path.relative_to(_PACKAGE).with_suffix("").parts): [path.read_text("utf-8")]
-        for path in paths
-        if path.stem != "__init__"
-    }
-    modules["survey"] = [(_PACKAGE / "survey/survey.sh").read_text("utf-8")]  # for ort-verify
-    return json.dumps(modules).encode()
-
-
-@cache
-def code_digest() -> str:
-    """Digest the code that hosts run. Its compressed bytes would depend on this machine's zlib."""
-    return hashlib.sha256(_sources()).hexdigest()
-
-
-@cache
-def _program() -> tuple[str, str]:
-    """Return the argument of `python -c`, and the compressed code that it reads first."""
-    text = Path(boot.__file__).read_text("utf-8") + boot.SERVE
-    return text, base64.b64encode(zlib.compress(_sources())).decode()
 
 
 def invocation(python: str, envelope: Envelope) -> tuple[str, list[str]]:
-    """Return the command and its standard input, which holds the request and so any secret."""
-    text, code = _program()
-    command = shlex.join([python, "-I", "-S", "-B", "-c", text])
+    """Return the command that runs a task, and the lines of its standard input.
+
+    The input holds the task's code and then the request, so that no secret is in the command.
+    """
+    start = source("onhost.agent.boot") + boot.SERVE
+    command = shlex.join([python, "-I", "-S", "-B", "-c", start])
+    code = packed_code(Task(envelope["task"]).module)
     return f"LC_ALL=C.UTF-8 {command}", [code, json.dumps(envelope)]
 
 
@@ -79,7 +51,7 @@ class Agent:
                 for path in self.host.minimal_pythons
             )
             raise FindingError(
-                error("python-unavailable", message, "deploys/ort_gpu.py brings one.")
+                error("python-unavailable", message, "Run deploys/ort_gpu.py, which installs one.")
             )
         token = f"@@{secrets.token_hex(8)}"
         envelope = Envelope(
@@ -91,7 +63,8 @@ class Agent:
         )
 
         def show(line: str) -> None:
-            if text := _event(line).get("progress"):
+            text = _event(line).get("progress")
+            if text:
                 self.remote.log(text)
 
         output = self.remote.run(
@@ -105,7 +78,8 @@ class Agent:
             if "result" in event:
                 answer: Answer = event["result"]
                 return answer
-            if failure := event.get("failure"):
+            if "failure" in event:
+                failure = event["failure"]
                 causes = self._causes(Finding(**failure["finding"]), failure["log"])
                 raise FindingError(*causes, *(Finding(**each) for each in failure["aftermath"]))
         lost = error(
@@ -114,16 +88,17 @@ class Agent:
         raise FindingError(*self._causes(lost, output.stderr))
 
     def _causes(self, finding: Finding, log: str) -> list[Finding]:
-        """Explain a failed task. It imports only the standard library, which may be incomplete."""
+        """Return the findings for a failed task: its own, and any causes that its log shows."""
         last = log.strip().rpartition("\n")[2]
         unforeseen = finding.code in ("internal-error", "unreachable")
         if unforeseen and last.startswith(("ImportError", "ModuleNotFoundError")):
-            message = f"The standard library of {self.python} is not whole."
+            message = f"The standard library of {self.python} is incomplete."
             finding, log = error("python-unavailable", message, "Reinstall that Python."), last
         return explain_failure(finding, log)
 
 
 def _event(text: str) -> TaskEvent:
+    """Parse one line from a task. A truncated line gives an empty event."""
     try:
         event: TaskEvent = json.loads(text)
     except ValueError:  # cut off with the connection

@@ -1,4 +1,4 @@
-"""The one thing that this tool needs of a connection."""
+"""The interface to a host's connection, and the survey that runs through it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,12 +11,16 @@ from ..survey import read_survey, survey_script
 
 @dataclass(frozen=True)
 class Output:
+    """Whether a command succeeded, and what it printed."""
+
     ok: bool
     stdout: list[str]
     stderr: str
 
 
 class Remote(Protocol):
+    """A connection that can run shell commands on one host."""
+
     name: str
     is_local: bool  # the host is the controller, and needs no file sent
     verbosity: int  # 1 shows each command, and 2 what the programs on the host print
@@ -32,7 +36,8 @@ class Remote(Protocol):
     ) -> Output:
         """Run a command. Its output holds nothing that the login printed.
 
-        Raises FindingError if the login refuses it, or the host is lost or `silence` seconds mute.
+        Raises FindingError if the login refuses it, the host is lost, or it sends nothing for
+        `silence` seconds.
 
         `listen` is a token, and a function that at once gets the rest of each line that holds it.
         Only such lines break the silence. A verbose run shows `label` in place of the command.
@@ -42,6 +47,7 @@ class Remote(Protocol):
 
 
 def survey(remote: Remote, settings: HostSettings) -> Host:
+    """Run the survey's script on a host, and return what it found."""
     script, silence = survey_script(settings), settings.response_timeout
     output = remote.run("sh -s", [script], silence=silence, label="the survey (sh -s)")
     return read_survey(remote.name, output.stdout)

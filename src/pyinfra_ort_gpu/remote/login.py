@@ -24,10 +24,14 @@ def portable(script: str) -> str:
 
 
 class Exchange:
-    """One command with its input. On a `terminal`, send the input only after the line `ready`."""
+    """Wraps one command and its input for a login, and unwraps its output.
+
+    Run `command` and send it `stdin`. On a `terminal`, send that only after the line `ready`.
+    """
 
     def __init__(self, command: str, stdin: Sequence[str], terminal: bool) -> None:
-        self.mark = mark = f"@@{secrets.token_hex(8)}"
+        mark = f"@@{secrets.token_hex(8)}"
+        self.mark = mark
         self.ready = f"{mark}-ready"
         lines = [line if line.endswith("\n") else f"{line}\n" for line in stdin]
         self.stdin = ["\n" * _SPARE_LINES + f"{mark}\n", *lines] if lines else []

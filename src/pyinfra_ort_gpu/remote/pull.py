@@ -1,7 +1,8 @@
-"""Fetches a file from a host into the controller's cache, in pieces and from where it got to."""
+"""Downloads a file from a host into the controller's cache. An interrupted download resumes."""
 
 import base64
 import binascii
+import os
 import time
 from pathlib import Path
 from shlex import quote
@@ -17,6 +18,7 @@ _MOST_BLOCKS = 64
 
 
 def pull(agent: Agent, source: str, sha256: str, size: int) -> Path:
+    """Download the host's file `source`, check its hash, and return its path in the cache."""
     name = source.rpartition("/")[2]
     if agent.remote.is_local:
         return fetch(source, sha256, name)
@@ -37,10 +39,12 @@ def pull(agent: Agent, source: str, sha256: str, size: int) -> Path:
 
 
 def _append_rest(agent: Agent, source: str, size: int, partial: Path) -> None:
+    """Download what `partial` still lacks, in pieces that grow while they arrive quickly."""
     name = source.rpartition("/")[2]
     blocks = 4
     with partial.open("ab") as stream:
-        while (offset := stream.seek(0, 2)) < size:
+        while stream.seek(0, os.SEEK_END) < size:
+            offset = stream.tell()
             agent.remote.log(f"fetching {name} from the host: {offset >> 20} of {size >> 20} MB")
             started = time.monotonic()
             stream.write(_piece(agent, source, offset, blocks))
@@ -49,13 +53,17 @@ def _append_rest(agent: Agent, source: str, size: int, partial: Path) -> None:
 
 
 def _piece(agent: Agent, source: str, offset: int, blocks: int) -> bytes:
+    """Read up to this many blocks of the host's file, from byte `offset` on."""
     read = f"dd if={quote(source)} bs={_BLOCK} skip={offset} count={blocks} iflag=skip_bytes"
     silence = agent.settings.response_timeout
     output = agent.remote.run(f"{read} status=none | base64 -w 16384", silence=silence)
     try:
-        if output.ok and (data := base64.b64decode("".join(output.stdout))):
+        data = base64.b64decode("".join(output.stdout))
+        if output.ok and data:
             return data
     except binascii.Error:
         pass
-    failure = error("unreachable", "A transfer from the host broke off.", "Run again; it resumes.")
+    failure = error(
+        "unreachable", "A transfer from the host was interrupted.", "Run again; it resumes."
+    )
     raise FindingError(*explain_failure(failure, output.stderr))

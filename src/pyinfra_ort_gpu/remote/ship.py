@@ -1,4 +1,4 @@
-"""Gets files onto a host: only those that it lacks or that are damaged, and from where it got to.
+"""Uploads the files that a host lacks or has damaged. An interrupted upload resumes.
 
 Those that it cannot download go in pieces through the shell's standard input, which works with
 every connector and with sudo, and leaves nothing in /tmp.
@@ -50,17 +50,18 @@ def ship(
     paths = {file.sha256: _path(agent, file) for file in wanted}
     present = [file for file in wanted if file.sha256 in prefix.shipped]
     damaged = [] if trust_sent else _damaged(agent, present)
-    lacking = [file for file in wanted if file in damaged or file not in present]
+    missing = [file for file in wanted if file in damaged or file not in present]
     copying = not agent.remote.is_local or (lasting and prefix.writable)
     for file in damaged:
         agent.remote.log(f"the host's copy of {file.filename} is damaged: sending it again")
         if prefix.writable:
             _shell(agent, f"rm -f {quote(paths[file.sha256])}")
     if copying:
-        require_room(agent, lacking)
+        require_room(agent, missing)
     known = [*(s.index_url for s in agent.settings.stacks if s.index_url), *indexes]
-    for file in lacking:
-        url, path = with_any_login(file.url, known), paths[file.sha256]
+    for file in missing:
+        url = with_any_login(file.url, known)
+        path = paths[file.sha256]
         if file in damaged and file.local and not file.path.is_file():
             message = f"The host's copy of {file.filename} was damaged, and {file.path} is gone."
             remedy = "Run again. It is then made or fetched anew."
@@ -74,11 +75,11 @@ def ship(
 
 
 def require_room(agent: Agent, files: list[Artifact], more: int = 0, folder: str = "") -> None:
-    """Refuse files that the prefix, or else `folder`, has no room for, beside `more` bytes."""
+    """Raise FindingError unless the prefix, or `folder`, has room for files and `more` bytes."""
     if not files:
         return
     folder = folder or f"{agent.host.prefix.path}/.ort-gpu/files"
-    # What has arrived so far, in this run or in one that was cut off, needs no further room.
+    # What has arrived so far, in this run or in one that was interrupted, needs no further room.
     arrived = " ".join(
         quote(f"{file.sha256}/{name}") for file in files for name in (".partial", file.filename)
     )
@@ -107,22 +108,25 @@ def _names(files: list[Artifact]) -> str:
 
 @contextmanager
 def lent(agent: Agent, files: Iterable[Artifact]) -> Iterator[dict[str, str]]:
-    """Like `ship`, but files that the host lacks go into a temporary folder and are removed."""
+    """Put files on a host for the length of a block, and yield their paths by hash.
+
+    Unlike `ship`, it leaves the prefix alone: missing files go into a temporary folder.
+    """
     wanted = set(files)
     present = {file for file in wanted if file.sha256 in agent.host.prefix.shipped}
     present -= set(_damaged(agent, list(present)))
     paths = {file.sha256: _path(agent, file) for file in present}
-    lacking = list(wanted - present)
-    if agent.remote.is_local or not lacking:
+    missing = list(wanted - present)
+    if agent.remote.is_local or not missing:
         known = [s.index_url for s in agent.settings.stacks if s.index_url]
-        for file in lacking:
+        for file in missing:
             paths[file.sha256] = str(_on_controller(file, with_any_login(file.url, known)))
         yield paths
         return
     folder = _shell(agent, "mktemp -d")
     try:
-        require_room(agent, lacking, folder=folder)
-        for file in lacking:
+        require_room(agent, missing, folder=folder)
+        for file in missing:
             _send(agent, file, file.path, f"{folder}/{file.sha256}")
             paths[file.sha256] = f"{folder}/{file.sha256}/{file.filename}"
         yield paths
@@ -149,6 +153,7 @@ def _damaged(agent: Agent, files: list[Artifact]) -> list[Artifact]:
 
 
 def unpack_python(agent: Agent, archive: Artifact, interpreter: str) -> None:
+    """Upload a standalone Python's archive, and unpack it so that `interpreter` exists."""
     source = quote(ship(agent, [archive])[archive.sha256])
     home = quote(interpreter.removesuffix("/bin/python3"))
     _shell(
@@ -171,12 +176,15 @@ def _host_fetches(agent: Agent, file: Artifact, url: str, path: str) -> bool:
 
 @once
 def _on_controller(file: Artifact, url: str) -> Path:
+    """Return a file's path on the controller, downloading it first if need be."""
     return local_path(url) or fetch(url, file.sha256, file.filename)
 
 
 def _send(agent: Agent, file: Artifact, source: Path, folder: str) -> None:
+    """Upload `source` into the host's `folder` in pieces, and check its hash there."""
     size = source.stat().st_size
-    name, enter = quote(f"./{file.filename}"), f"mkdir -p {quote(folder)} && cd {quote(folder)}"
+    name = quote(f"./{file.filename}")
+    enter = f"mkdir -p {quote(folder)} && cd {quote(folder)}"
     enter += " && umask 077"  # a verification opens the models that are not private
     whole = f"if [ -f {name} ]; then rm -f .partial; echo whole; exit; fi"
     check = (
@@ -186,7 +194,8 @@ def _send(agent: Agent, file: Artifact, source: Path, folder: str) -> None:
     give_up = (
         f"cat >/dev/null; rm -f {quote(folder)}/.partial; rmdir {quote(folder)} 2>/dev/null; exit 1"
     )
-    starts, piece = 0, _FIRST_PIECE
+    starts = 0
+    piece = _FIRST_PIECE
     # A small file goes at once. For a large one, the first command only asks how much is there.
     answer = (
         "0"
@@ -196,7 +205,8 @@ def _send(agent: Agent, file: Artifact, source: Path, folder: str) -> None:
     with source.open("rb") as stream:
         while answer != "whole":
             offset = int(answer)
-            starts += offset == 0
+            if offset == 0:
+                starts += 1
             if starts > 2:
                 message = f"{file.filename} does not arrive with the hash that was locked."
                 raise FindingError(error("download-failed", message, f"Check or delete {source}."))
@@ -215,7 +225,7 @@ def _send(agent: Agent, file: Artifact, source: Path, folder: str) -> None:
 
 
 def _timed(agent: Agent, command: str, lines: list[str], piece: int) -> tuple[str, int]:
-    """Send a piece, and size the next to take well under `ort_response_timeout`."""
+    """Send a piece. Return the host's answer, and a size for the next that will not time out."""
     started = time.monotonic()
     answer = _shell(agent, command, lines)
     rate = piece / max(time.monotonic() - started, 0.001)
@@ -223,16 +233,18 @@ def _timed(agent: Agent, command: str, lines: list[str], piece: int) -> tuple[st
 
 
 def _shell(agent: Agent, command: str, stdin: Iterable[str] = ()) -> str:
+    """Run a command and return its last line. Raises FindingError if it fails."""
     silence = agent.settings.response_timeout
     output = agent.remote.run(
         f"umask 022; export LC_ALL=C; {command}", list(stdin), silence=silence
     )
     if not output.ok:
-        if full := _NO_ROOM.search(output.stderr):
+        full = _NO_ROOM.search(output.stderr)
+        if full:
             message = f"The host's disk filled up during a transfer ({full[0]})."
             raise FindingError(error("disk-full", message, _FREE_SPACE))
         failure = error(
-            "unreachable", "A transfer to the host broke off.", "Run again; it resumes."
+            "unreachable", "A transfer to the host was interrupted.", "Run again; it resumes."
         )
         raise FindingError(*explain_failure(failure, output.stderr))
     return "".join(output.stdout[-1:]).strip()

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from ..model.manifest import FORMAT, manifest_from_json
 from ..model.records import ALIAS, Json, WatchRecord, held_digests, read_pending
-from ..model.stack import InstalledStack, Manifest, Origin, Verdict, Watch
+from ..model.stack import InstalledStack, Manifest, Origin, SavedChecks, Verdict, Watch
 from ..onhost.checks.sections import Sections
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ def read_stack(sections: Sections, prefix: str, name: str) -> InstalledStack:
         held=_hold(sections.text("held", name), current) if can_be_held else None,
         orphaned=orphaned,
         origin=_read(sections.text("origin", name), Origin.from_json),
-        saved_checks=_read(sections.text("checks", name), _saved_checks),
+        saved_checks=_read(sections.text("checks", name), SavedChecks.from_json),
         watch=_watch(sections, name),
         unfinished=any(entry == "switched" or entry.endswith(".unfinished") for entry in entries),
     )
@@ -141,11 +141,6 @@ def _hold(text: str, current: int | None) -> str | None:
     if digests is None:
         return None
     return " ".join(digests) or "damaged"
-
-
-def _saved_checks(checks: Json) -> tuple[str, tuple[str, ...]]:
-    """Return the parts of `checks.json` that show whether a deploy must save the checks again."""
-    return checks["circumstances"], tuple(checks["standing"]["gpus"])
 
 
 def _distributions(sections: Sections, name: str) -> dict[str, tuple[str, str]]:

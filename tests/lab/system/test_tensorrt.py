@@ -4,7 +4,7 @@ import pytest
 
 from lab import Link, Package
 from lab.libraries import Library
-from pyinfra_ort_gpu.onhost.checks.judge import Run, judge
+from pyinfra_ort_gpu.onhost.checks.judge import ProbeRun, judge
 from tests.lab.stacks import CURRENT, deploy, findings, manifest, succeeded
 from tests.lab.systems import packages, upgrade
 
@@ -116,6 +116,6 @@ def test_someone_elses_packages_are_used_as_they_are(lab, stack_image, index):
 def test_only_its_own_provider_and_library_count(provider, loaded, codes):
     seen = {"provider": provider, "error": 0.0, "library": "libnvinfer."}
     events = [{"step": "TensorRT", "seen": seen, "loaded": loaded}, {"result": None}]
-    run = Run({"index": 0, "name": "T4"}, events, 0, "")
+    run = ProbeRun({"index": 0, "name": "T4"}, events, 0, "")
     job = {"libraries": {"libnvinfer.so.10": "/trt/libnvinfer.so.10"}, "cuda_major": 12}
     assert [finding["code"] for finding in judge(run, job)] == codes

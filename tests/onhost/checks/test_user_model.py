@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.onhost.checks import graph
-from pyinfra_ort_gpu.onhost.checks.judge import Run, judge
+from pyinfra_ort_gpu.onhost.checks.judge import ProbeRun, judge
 from pyinfra_ort_gpu.onhost.checks.models import FURTHER, relative_error
 from pyinfra_ort_gpu.onhost.checks.user_model import UnusableModelError, compare, try_model
 from pyinfra_ort_gpu.settings import parse_settings
@@ -113,7 +113,7 @@ def test_the_judgement_of_a_model(seen, least, expected):
     events = [{"step": "ort_model m", "seen": report}, {"result": None}]
     models = [{"name": "m", "tolerance": 0.02, "min_speedup": least}]
     job = {"libraries": {}, "cuda_major": 13, "models": models}
-    found = judge(Run({"index": 0, "name": "H100"}, events, 0, ""), job)
+    found = judge(ProbeRun({"index": 0, "name": "H100"}, events, 0, ""), job)
     assert [(each["code"], each["severity"]) for each in found] == expected
 
 

@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 
 from pyinfra_ort_gpu.apply.checks.verdict import findings_of
 from pyinfra_ort_gpu.model.findings import Finding
-from pyinfra_ort_gpu.onhost.checks.judge import Run, judge
+from pyinfra_ort_gpu.onhost.checks.judge import ProbeRun, judge
 from pyinfra_ort_gpu.onhost.checks.models import CONV, FURTHER, MODELS, relative_error
 
 CUDA = "CUDAExecutionProvider"
@@ -63,7 +63,7 @@ def codes(changed=None, loaded=None, status=0, until=None):
         events.append({"step": name, "loaded": loaded or list(LIBRARIES.values()), **said})
     else:
         events.append({"result": None})
-    return [Finding(**found).code for found in judge(Run(GPU, events, status, ""), JOB)]
+    return [Finding(**found).code for found in judge(ProbeRun(GPU, events, status, ""), JOB)]
 
 
 def test_a_healthy_run_passes():

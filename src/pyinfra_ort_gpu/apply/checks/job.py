@@ -1,25 +1,28 @@
-"""What a verification is asked to check. Deploys, facts and doctor all ask in this one way."""
+"""Builds the request for a verification. Deploys, facts and doctor all use this."""
 
 import hashlib
 import stat
 from collections.abc import Mapping
 from pathlib import Path
 
+from ...model.fingerprint import Fingerprint
 from ...model.host import Host
 from ...model.stack import Artifact, InstalledStack, Spec
 from ...model.wheels import OrtBuild
 from ...onhost.checks import protocol
 from ...onhost.checks.protocol import Checks, GpuRecord
-from ...onhost.checks.sections import host_circumstances
+from ...onhost.checks.sections import host_digest
+from ...onhost.watch.program import ORT_VERIFY
 from ...plan.choose.kernels import kernels_for
 from ...plan.choose.model import StackPlan, Target
 from ...plan.origin import lacks_settings
-from ...remote.agent import Agent, code_digest
+from ...remote.agent import Agent
+from ...remote.code import checks_digest, program_digest
 from ...settings import HostSettings, StackSettings
 from ...settings.models import UserModel
 from ...support.local import sha256_file
 
-_PATIENCE = {"native": 180, "jit": 1200}  # seconds; the driver takes minutes to compile PTX
+_TIMEOUTS = {"native": 180, "jit": 1200}  # seconds; the driver takes minutes to compile PTX
 
 
 def checks_for(
@@ -29,10 +32,10 @@ def checks_for(
     kernels = kernels_for(build, target.capabilities) if build else "native"
     return {
         "gpus": _gpus(target),
-        "models": [_sent(model, paths) for model in settings.model],
+        "models": [_model_record(model, paths) for model in settings.model],
         "command": settings.check,
         "content": True,
-        "patience": settings.verify_timeout or _PATIENCE[kernels],
+        "patience": settings.verify_timeout or _TIMEOUTS[kernels],
         "circumstances": "",
         "partial": False,
     }
@@ -46,26 +49,28 @@ def recorded_checks(
     content: bool = False,
     trust_sent: bool = False,
 ) -> Checks:
-    """Send the host the user's models, and ask that the verdict be recorded.
+    """Send the user's models to the host, and return checks whose verdict is recorded.
 
     Comparing the files' `content` with their hashes takes seconds, so the main job does not.
     For the same reason, `trust_sent` takes the models that the host already has to be undamaged.
     A generation that passes keeps the checks for `ort-verify`.
     """
     paths = {}
-    if files := model_files(plan.settings):
+    files = model_files(plan.settings)
+    if files:
         from ...remote.ship import ship
 
         paths = ship(agent, files, lasting=True, trust_sent=trust_sent)
     checks = checks_for(plan.settings, plan.target, spec.wheel.build, paths)
     return {
         **checks,
-        "circumstances": circumstances(agent.host, plan, replaced),
+        "circumstances": str(circumstances(agent.host, plan, replaced)),
         "content": content,
         "standing": {
             "save": "passed",
             "gpus": list(plan.settings.gpus),
             "private": sorted(paths[digest] for digest in _private_files(plan.settings)),
+            "program": program_digest(ORT_VERIFY),
         },
     }
 
@@ -74,11 +79,11 @@ def model_files(settings: StackSettings) -> list[Artifact]:
     """List the files of the user's models that the controller must send."""
     files = []
     for model in settings.model:
-        files += [_file(model.path, "model.onnx")] if model.path else []
-        files += [
-            _file(model.path.parent / name, "weights") for name in model.weights if model.path
-        ]
-        files += [_file(model.inputs, "inputs.npz")] if model.inputs else []
+        if model.path:
+            files.append(_file(model.path, "model.onnx"))
+            files += [_file(model.path.parent / name, "weights") for name in model.weights]
+        if model.inputs:
+            files.append(_file(model.inputs, "inputs.npz"))
     return list({file.sha256: file for file in files}.values())
 
 
@@ -92,11 +97,12 @@ def _private_files(settings: StackSettings) -> set[str]:
 
 
 def _file(path: Path, role: str) -> Artifact:
-    """A host keeps one copy of each content, so a file is named by its role and not as it was."""
+    """Describe a file to send. A host keeps one copy per hash, so `role` serves as its name."""
     return Artifact("model", "0", role, sha256_file(path), path.stat().st_size, path.as_uri())
 
 
-def _sent(model: UserModel, paths: Mapping[str, str]) -> protocol.ModelRecord:
+def _model_record(model: UserModel, paths: Mapping[str, str]) -> protocol.ModelRecord:
+    """Describe a model for the host. `paths` maps each file's hash to its path there."""
     path = model.path
     return {
         "name": model.name,
@@ -108,26 +114,40 @@ def _sent(model: UserModel, paths: Mapping[str, str]) -> protocol.ModelRecord:
     }
 
 
-def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> str:
-    """Digest all that a verdict depends on. While this stays the same, the verdict stands.
+def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> Fingerprint:
+    """Return the fingerprint that a verdict would get now.
 
-    It reads "host.login", and "+own" follows if the user has checks. `ort-verify` works out the
-    first part by itself, and repeats the others as the last deploy gave them.
+    `replaced` lists the stack's files that have changed since it was made, as the survey saw them.
     """
-    hashes = {file.sha256: file.sha256 for file in model_files(plan.settings)}
-    models = [_sent(model, hashes) for model in plan.settings.model]
-    own = models, plan.settings.check, *sorted(_private_files(plan.settings))
-    gpus = (gpu["index"] for gpu in _gpus(plan.target))
-    machine = host_circumstances(host.circumstances, replaced, gpus, code_digest())
-    general = f"{machine}.{host.login}"
-    return f"{general}+{hashlib.sha256(repr(own).encode()).hexdigest()}" if any(own) else general
+    gpus = [gpu["index"] for gpu in _gpus(plan.target)]
+    return Fingerprint(
+        host=host_digest(host.circumstances, replaced, gpus, checks_digest()),
+        login=host.login,
+        user_checks=_user_checks_digest(plan.settings),
+    )
 
 
-def with_unseen_checks(now: str, installed: InstalledStack, settings: HostSettings) -> str:
-    """Take the user's checks from the last verdict, if a deploy file's keywords may give them."""
-    own = installed.verdict and str(installed.verdict.circumstances).partition("+")[2]
-    unseen = own and lacks_settings(installed, settings)
-    return f"{now.partition('+')[0]}+{own}" if unseen else now
+def _user_checks_digest(settings: StackSettings) -> str:
+    """Digest `ort_model` and `ort_check`, or return "" if neither is set."""
+    if not settings.model and not settings.check:
+        return ""
+    hashes = {file.sha256: file.sha256 for file in model_files(settings)}
+    models = [_model_record(model, hashes) for model in settings.model]
+    parts = (models, settings.check, *sorted(_private_files(settings)))
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def with_unseen_checks(
+    now: Fingerprint, installed: InstalledStack, settings: HostSettings
+) -> Fingerprint:
+    """Give a fingerprint the user's checks of the last verdict, if this run cannot see them.
+
+    That is so when a deploy file's keyword arguments made the stack, and this run lacks them.
+    """
+    recorded = installed.verdict.circumstances.user_checks if installed.verdict else ""
+    if recorded and lacks_settings(installed, settings):
+        return now._replace(user_checks=recorded)
+    return now
 
 
 def _gpus(target: Target) -> list[GpuRecord]:

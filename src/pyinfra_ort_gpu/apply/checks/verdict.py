@@ -5,13 +5,16 @@ from dataclasses import replace
 
 from ...explain import explain_text
 from ...model.findings import Finding, causes_first, warning
+from ...model.fingerprint import Fingerprint
 from ...model.host import Host
 from ...model.records import PASSED
-from ...model.stack import Spec
+from ...model.stack import SavedChecks, Spec
 from ...onhost.checks.protocol import Outcome
 from ...onhost.stack import protocol
+from ...onhost.watch.program import ORT_VERIFY
 from ...plan.choose.model import StackPlan
 from ...remote.agent import Agent
+from ...remote.code import program_digest
 from ..outcome import StackOutcome
 from .job import circumstances, recorded_checks, with_unseen_checks
 
@@ -21,7 +24,8 @@ def verify_current(
 ) -> list[StackOutcome]:
     """Verify the current generation of each stack, all in one command.
 
-    `upkeep` is any job but the main one. It compares hashes too, but may lack the user's checks.
+    Set `upkeep` for any job but the main one. It then compares hashes too, and saves no checks,
+    since it may not know the user's. A model that the host finds damaged is sent again.
     """
     jobs = [_check_job(agent, plan, upkeep, trust_sent=True) for plan in plans]
     answers = agent.call(protocol.CHECK, jobs) if jobs else []
@@ -53,24 +57,27 @@ def _check_job(
         checks["standing"]["save"] = "always"
     if upkeep:
         checks["standing"]["save"] = "never"
-        whole = with_unseen_checks(checks["circumstances"], installed, agent.settings)
-        checks["partial"], checks["circumstances"] = whole != checks["circumstances"], whole
+        known = Fingerprint.parse(checks["circumstances"])
+        complete = with_unseen_checks(known, installed, agent.settings)
+        checks["partial"] = complete != known
+        checks["circumstances"] = str(complete)
     return {**agent.site, "name": plan.name, "generation": installed.current, "verify": checks}
 
 
-def still_proven(host: Host, plan: StackPlan) -> StackOutcome | None:
+def reuse_verdict(host: Host, plan: StackPlan) -> StackOutcome | None:
     """For `ort_verify=changed`, return the last verdict if it passed and nothing has changed."""
     installed = plan.installed
-    if plan.settings.verify == "always" or not installed or not (verdict := installed.verdict):
+    if plan.settings.verify == "always" or not installed or not installed.verdict:
         return None
+    verdict = installed.verdict
     if any(model.host_path for model in plan.settings.model):  # the survey does not watch those
         return None
     now = circumstances(host, plan, installed.replaced)
     if verdict.status not in PASSED or verdict.circumstances != now:
         return None
-    saved = installed.saved_checks == (now.partition(".")[2], plan.settings.gpus)
-    if host.prefix.writable and not saved:  # verifying brings `ort-verify` up to date
-        return None
+    wanted = SavedChecks(now.without_host(), plan.settings.gpus, program_digest(ORT_VERIFY))
+    if host.prefix.writable and installed.saved_checks != wanted:
+        return None  # verifying brings `ort-verify` up to date
     answer = Outcome(status=verdict.status, findings=[], log="", runs=[])
     outcome = current_outcome(plan, answer)
     findings = causes_first([*outcome.findings, *verdict.findings])
@@ -78,13 +85,14 @@ def still_proven(host: Host, plan: StackPlan) -> StackOutcome | None:
 
 
 def current_outcome(plan: StackPlan, answer: Outcome) -> StackOutcome:
-    """Read the answer for a current generation. A busy GPU leaves the last verdict standing."""
+    """Read the answer for a current generation. If the GPU was busy, use the last verdict."""
     installed = plan.installed
     assert installed
     assert installed.manifest
     outcome = outcome_of(plan, installed.manifest.spec, installed.folder, answer)
-    if outcome.status != "busy" or not (verdict := installed.verdict):
+    if outcome.status != "busy" or not installed.verdict:
         return outcome
+    verdict = installed.verdict
     findings = tuple(
         replace(f, severity="warning") if f.code == "gpu-busy" and verdict.status in PASSED else f
         for f in outcome.findings
@@ -94,6 +102,7 @@ def current_outcome(plan: StackPlan, answer: Outcome) -> StackOutcome:
 
 
 def outcome_of(plan: StackPlan, spec: Spec, folder: str, answer: Outcome) -> StackOutcome:
+    """Turn a host's answer into the outcome of the stack in `folder`, marked as unchanged."""
     return StackOutcome(
         plan.name,
         answer["status"],

@@ -1,1 +1,1 @@
-"""What every task on a host needs: its start, the line to the controller, files and processes."""
+"""What every task on a host needs: start-up, messages to the controller, files and processes."""

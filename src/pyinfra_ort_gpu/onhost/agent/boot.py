@@ -14,12 +14,13 @@ SERVE = "\nrun(sys.stdin.readline(), 'onhost.agent.channel', 'serve')\n"
 
 
 class Importer:
+    """A finder and loader for `sys.meta_path`, which serves modules from memory."""
+
     def __init__(self, code: Any) -> None:
         """`code` maps each module's name to its lines, or is that mapping compressed."""
-        self.code = code
-        packed = isinstance(code, str)
-        lines = json.loads(zlib.decompress(base64.b64decode(code)).decode()) if packed else code
-        self.sources: Dict[str, str] = {ROOT + "." + name: "".join(lines[name]) for name in lines}
+        if isinstance(code, str):
+            code = json.loads(zlib.decompress(base64.b64decode(code)).decode())
+        self.sources: Dict[str, str] = {ROOT + "." + name: "".join(code[name]) for name in code}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         package = any(other.startswith(name + ".") for other in self.sources)
@@ -36,5 +37,6 @@ class Importer:
 
 
 def run(code: Any, module: str, function: str) -> None:
+    """Make `code` importable, and call a function in one of its modules."""
     sys.meta_path.insert(0, Importer(code))
     getattr(importlib.import_module(ROOT + "." + module), function)()

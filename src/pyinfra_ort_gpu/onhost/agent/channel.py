@@ -1,7 +1,8 @@
-"""The line back to the controller: progress, signs of life, and a task's result or its findings."""
+"""Serves one task on a host, and sends the controller its progress and its result or failure."""
 
 import contextlib
 import errno
+import functools
 import importlib
 import json
 import os
@@ -12,20 +13,20 @@ import time
 import traceback
 from typing import TYPE_CHECKING, Any, Iterator, List
 
-from . import boot
+from . import boot, packing
 from .protocol import Envelope, Failure, Fault, Request, Task, TaskEvent
 
 if TYPE_CHECKING:
     from ...model.findings import Kind, Severity
 
 CHILD = "@@child"  # the token with which a child process answers
-_PULSE = 5  # seconds
+_HEARTBEAT = 5  # seconds
 _GRACE = 600  # seconds, for `ort_on_switch`, which a time limit does not interrupt
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM)
 
 
-class _Output:
-    """Takes the place of standard output for events. A process serves only one request."""
+class _Sender:
+    """The state that `send` needs. It is global, since a process serves only one request."""
 
     token = ""
     verbosity = 0
@@ -35,6 +36,7 @@ class _Output:
 def finding(
     code: str, message: str, remedy: str, severity: "Severity" = "error", kind: "Kind" = ""
 ) -> Fault:
+    """Make a finding in the form that travels to the controller as JSON."""
     return {"code": code, "severity": severity, "message": message, "remedy": remedy, "kind": kind}
 
 
@@ -49,10 +51,10 @@ class TaskError(Exception):
 
 
 def send(event: TaskEvent) -> None:
-    """Send one line. If the controller has gone, the task is stopped and clears up after itself."""
-    line = "{} {}\n".format(_Output.token, json.dumps(event)).encode()
+    """Send an event as one line. If the controller has gone, stop the task so that it cleans up."""
+    line = "{} {}\n".format(_Sender.token, json.dumps(event)).encode()
     try:
-        with _Output.lock:
+        with _Sender.lock:
             while line:
                 line = line[os.write(1, line) :]
     except OSError:
@@ -61,24 +63,36 @@ def send(event: TaskEvent) -> None:
 
 def progress(text: str, verbosity: int = 0) -> None:
     """Have the controller print a line, if its run is at least this verbose."""
-    if verbosity <= _Output.verbosity:
+    if verbosity <= _Sender.verbosity:
         send({"progress": text})
 
 
 def source(module: str) -> str:
-    """Return the text of a module that was sent, such as "onhost.stack.hook"."""
+    """Return the text of a module that was sent, such as "onhost.stack.hook".
+
+    Here and in the functions below, write a module's name as one string. That is how the
+    controller knows to send it.
+    """
     return str(__spec__.loader.sources[boot.ROOT + "." + module])  # type: ignore[union-attr]
 
 
-def packed_code() -> str:
-    """Return all the modules that were sent, as the one line that `boot` takes."""
-    return str(__spec__.loader.code).strip()  # type: ignore[union-attr]
+def _modules_for(*roots: str) -> packing.Needs:
+    rows = [line.split() for line in source(packing.NEEDS).splitlines()]
+    needs = {row[0]: row[1:] for row in rows}
+    return packing.needed(roots, lambda name: needs.get(name, []))
 
 
-def program(*modules: str) -> str:
-    """Return a Python file that holds these modules, and calls `main` of the first."""
-    code = json.dumps({name: source(name).splitlines(True) for name in modules}, indent=1)
-    return "{}\n\nrun({}, {!r}, 'main')\n".format(source("onhost.agent.boot"), code, modules[0])
+@functools.lru_cache(maxsize=None)
+def packed_code(module: str) -> str:
+    """Return a module and all that it needs, compressed into the one line that `boot` reads."""
+    return packing.pack(_modules_for(packing.ENTRY, module), source)
+
+
+def program(module: str) -> str:
+    """Return a readable Python file that holds a module with all it needs, and calls its `main`."""
+    lines = {name: source(name).splitlines(True) for name in _modules_for(module)}
+    code = json.dumps(lines, indent=1)
+    return "{}\n\nrun({}, {!r}, 'main')\n".format(source("onhost.agent.boot"), code, module)
 
 
 def child_arguments() -> List[str]:
@@ -87,13 +101,14 @@ def child_arguments() -> List[str]:
 
 
 def child_input(task: Task[Request, Any], request: Request) -> bytes:
+    """Return the standard input for that Python: the task's code, and then its request."""
     envelope = Envelope(task=task.name, request=request, token=CHILD, limit=0, verbosity=0)
-    return "{}\n{}\n".format(packed_code(), json.dumps(envelope)).encode()
+    return "{}\n{}\n".format(packed_code(task.module), json.dumps(envelope)).encode()
 
 
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Put off any signal to stop until the end of work that does harm when it is half done."""
+    """Delay any signal to stop until the block ends. Use it where half-done work does harm."""
     waiting: List[int] = []
     earlier = [signal.signal(stop, lambda number, _: waiting.append(number)) for stop in _STOPS]
     try:
@@ -106,59 +121,68 @@ def uninterrupted() -> Iterator[None]:
 
 
 def _stop(number: int, frame: Any) -> None:
+    """Handle a signal by raising TaskError, so that the task's `finally` blocks run."""
     for stop in _STOPS:
-        signal.signal(stop, lambda *_: None)  # let the clearing up finish
+        signal.signal(stop, lambda *_: None)  # let the cleaning up finish
     if number == signal.SIGALRM:
-        raise TaskError("timeout", "The step outran its time limit.", "Raise ort_timeout.")
+        raise TaskError(
+            "timeout", "The step did not finish within its time limit.", "Raise ort_timeout."
+        )
     raise TaskError("unreachable", "The step was interrupted.", "Run again.")
 
 
-def _pulse(limit: int) -> None:
-    """Send signs of life for a while only: a task stuck in the kernel misses its own time limit."""
+def _heartbeat(limit: int) -> None:
+    """Tell the controller every few seconds that the task is alive.
+
+    This stops well after the task's time limit, since a task that is stuck in the kernel cannot end
+    by itself. The controller then times out.
+    """
     deadline = time.monotonic() + 2 * limit + _GRACE
     while time.monotonic() < deadline:
-        time.sleep(_PULSE)
+        time.sleep(_HEARTBEAT)
         send({})
 
 
 def serve() -> None:
     """Read an envelope from standard input, run its task, and send the result."""
     envelope: Envelope = json.loads(sys.stdin.readline())
-    _Output.token, _Output.verbosity = envelope["token"], envelope["verbosity"]
+    _Sender.token = envelope["token"]
+    _Sender.verbosity = envelope["verbosity"]
     os.umask(0o022)
     os.chdir("/")
     if envelope["limit"]:
         for stop in _STOPS:
             signal.signal(stop, _stop)
         signal.alarm(envelope["limit"])
-        threading.Thread(target=_pulse, args=[envelope["limit"]], daemon=True).start()
+        threading.Thread(target=_heartbeat, args=[envelope["limit"]], daemon=True).start()
     try:
-        module, _, name = envelope["task"].rpartition(".")
-        function = getattr(importlib.import_module(".." + module, __package__), name)
+        task: Task[Any, Any] = Task(envelope["task"])
+        module = importlib.import_module(boot.ROOT + "." + task.module)
+        function = getattr(module, task.function)
         send({"result": function(envelope["request"])})
-    except Exception as fault:
-        send({"failure": describe(fault)})
+    except Exception as error:
+        send({"failure": describe(error)})
     sys.stdout.flush()
     os._exit(0)  # CUDA's own shutdown is slow, and proves nothing
 
 
 def stand_alone() -> None:
-    """Set up a process that no controller listens to, as `serve` sets up the others."""
-    _Output.verbosity = -1
+    """Set up `ort-verify`'s process as `serve` would, but with no progress messages."""
+    _Sender.verbosity = -1
     os.umask(0o022)
     os.chdir("/")
     for stop in _STOPS:
         signal.signal(stop, _stop)
 
 
-def describe(fault: Exception) -> Failure:
-    """Turn any exception into a finding and a log."""
-    number = getattr(fault, "errno", None)
+def describe(error: Exception) -> Failure:
+    """Turn any exception into a finding and a log. An unforeseen one is an `internal-error`."""
+    number = getattr(error, "errno", None)
     if number in (errno.ENOSPC, errno.EDQUOT):
-        fault = TaskError("disk-full", str(fault), "Free some space, or move ort_prefix.")
+        error = TaskError("disk-full", str(error), "Free some space, or move ort_prefix.")
     elif number in (errno.EACCES, errno.EPERM, errno.EROFS):
-        fault = TaskError("permission-denied", str(fault), "Use --sudo, or another ort_prefix.")
-    if not isinstance(fault, TaskError):
-        message = "Unexpected fault on the host: {!r}".format(fault)
-        fault = TaskError("internal-error", message, "Please report it.", traceback.format_exc())
-    return {"finding": fault.finding, "log": fault.log[-20000:], "aftermath": fault.aftermath}
+        error = TaskError("permission-denied", str(error), "Use --sudo, or another ort_prefix.")
+    if not isinstance(error, TaskError):
+        message = "Unexpected error on the host: {!r}".format(error)
+        error = TaskError("internal-error", message, "Please report it.", traceback.format_exc())
+    return {"finding": error.finding, "log": error.log[-20000:], "aftermath": error.aftermath}

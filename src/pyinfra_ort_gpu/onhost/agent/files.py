@@ -1,4 +1,4 @@
-"""Changes to files that are whole or not at all."""
+"""File operations for hosts: atomic writes, locks, and checks of who can change a path."""
 
 import contextlib
 import fcntl
@@ -16,7 +16,7 @@ from .channel import TaskError, progress
 
 
 def write(path: str, text: str, mode: int = 0o644) -> None:
-    """Replace a file by a rename, which also spares any file that it is hard-linked to."""
+    """Write a file atomically, by a rename. Other hard links to the old file keep their content."""
     partial = "{}.{}.partial".format(path, os.getpid())
     try:
         remove(partial)  # it is made anew, so that no link which lies there is followed
@@ -30,12 +30,13 @@ def write(path: str, text: str, mode: int = 0o644) -> None:
 
 
 def update(path: str, text: str, mode: int = 0o644) -> None:
-    """Write a file, unless it is already just so."""
+    """Write a file, unless it already has this content and this mode."""
     if read_text(path) != text or stat.S_IMODE(os.stat(path).st_mode) != mode:
         write(path, text, mode)
 
 
 def link(target: str, path: str) -> None:
+    """Make `path` a symbolic link to `target`, atomically replacing what was there."""
     partial = path + ".partial"
     remove(partial)
     os.symlink(target, partial)
@@ -49,6 +50,13 @@ def remove(path: str) -> None:
     else:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
+
+
+def remove_if_empty(*folders: str) -> None:
+    """Delete each of these folders in turn, if it is empty by then."""
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
 
 
 def read_text(path: str) -> Optional[str]:
@@ -76,6 +84,7 @@ def read_record(path: str) -> Json:
 
 
 def write_json(path: str, data: Any) -> None:
+    """Write a JSON file atomically."""
     write(path, json.dumps(data, indent=1) + "\n")
 
 
@@ -98,6 +107,7 @@ def begin_flush(folder: str) -> None:
 
 
 def sha256(path: str) -> bytes:
+    """Return the SHA-256 of a file's content."""
     digest = hashlib.sha256()
     with open(path, "rb") as stream:
         for block in iter(lambda: stream.read(1 << 20), b""):
@@ -106,15 +116,19 @@ def sha256(path: str) -> bytes:
 
 
 @contextlib.contextmanager
-def locked(path: str, patience: float) -> Iterator[int]:
-    """Keep other runs on this host out. Yields the lock's descriptor, for children to share."""
+def locked(path: str, timeout: float) -> Iterator[int]:
+    """Hold an exclusive lock on a file, and yield its descriptor for child processes to share.
+
+    Raises TaskError if another run still holds it after `timeout` seconds.
+    """
     os.makedirs(os.path.dirname(path), exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        deadline, waiting = time.monotonic() + patience, False
+        deadline = time.monotonic() + timeout
+        waiting = False
         while not _try_lock(descriptor):
             if time.monotonic() > deadline:
-                message = "Another run has held {} for over {} s.".format(path, patience)
+                message = "Another run has held {} for over {} s.".format(path, timeout)
                 raise TaskError("host-locked", message, "Let it end, or raise ort_lock_timeout.")
             if not waiting:
                 progress("waiting for another run on this host")
@@ -127,8 +141,9 @@ def locked(path: str, patience: float) -> Iterator[int]:
 
 @contextlib.contextmanager
 def taking_turns(folder: str) -> Iterator[None]:
-    """Lock a folder for a moment's work. Any user can do so, so the wait is short."""
-    descriptor, deadline = os.open(folder, os.O_RDONLY), time.monotonic() + 5
+    """Lock a folder briefly. Any user could hold that lock, so go on without it after 5 s."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    deadline = time.monotonic() + 5
     try:
         with contextlib.suppress(OSError):  # NFS locks no folders
             while not _try_lock(descriptor) and time.monotonic() < deadline:
@@ -147,6 +162,7 @@ def _try_lock(descriptor: int) -> bool:
 
 
 def _open_to_others(status: os.stat_result) -> bool:
+    """Say whether a user other than root can change the file with this status."""
     mode = status.st_mode
     shared = mode & stat.S_IWOTH or (mode & stat.S_IWGRP and status.st_gid != 0)
     return status.st_uid != 0 or bool(shared and not stat.S_ISLNK(mode))

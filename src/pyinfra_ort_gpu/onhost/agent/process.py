@@ -1,4 +1,4 @@
-"""Child processes that end when their time is up, or when we do."""
+"""Runs child processes with a time limit, and kills them if the task is stopped."""
 
 import contextlib
 import errno
@@ -21,13 +21,19 @@ _COMMAND = "_ORT_GPU_COMMAND"
 
 
 class Result(NamedTuple):
-    status: Optional[int]  # None: it outran its time; below 0: a signal ended it
+    """How a child process ended, and what it printed."""
+
+    status: Optional[int]  # None: it timed out; below 0: a signal ended it
     output: str
 
     @property
     def ending(self) -> str:
-        """How a user's command failed, worded to follow its name, with the end of its output."""
-        how = "outran its time" if self.status is None else "ended with {}".format(self.status)
+        r"""Say how the command ended, in words that follow its name, and add its last output.
+
+        >>> "ort_check " + Result(3, "no model").ending
+        'ort_check ended with 3.\nno model'
+        """
+        how = "timed out" if self.status is None else "ended with {}".format(self.status)
         return "{}.\n{}".format(how, self.output[-1500:]).strip()
 
 
@@ -101,14 +107,14 @@ def run(
             pass_fds=keep_fds,
             bufsize=0,
         )
-    except OSError as fault:
-        if fault.errno in (errno.EAGAIN, errno.ENOMEM, errno.EMFILE):  # not the program's fault
+    except OSError as error:
+        if error.errno in (errno.EAGAIN, errno.ENOMEM, errno.EMFILE):  # not the program's fault
             raise
-        return Result(127, str(fault))
+        return Result(127, str(error))
     running.add(child.pid)
     output = _Output(max_output, on_line)
     try:
-        _converse(child, stdin, time.monotonic() + (limit or 1e6), output)
+        _communicate(child, stdin, time.monotonic() + (limit or 1e6), output)
     finally:
         running.discard(child.pid)
         status = child.poll()
@@ -137,8 +143,9 @@ def run_task(
     environment: Optional[Dict[str, str]] = None,
     running: Optional[Set[int]] = None,
 ) -> Tuple[List[TaskEvent], Result]:
-    """Run a task in another Python. Return the events that it sent, and all else that it said."""
-    command, stdin = [*python, *channel.child_arguments()], channel.child_input(task, request)
+    """Run a task in another Python. Return the events that it sent, and its other output."""
+    command = [*python, *channel.child_arguments()]
+    stdin = channel.child_input(task, request)
     events: List[TaskEvent] = []
 
     def collect(line: str) -> None:
@@ -169,16 +176,18 @@ def proxy_variables(proxy: Optional[str]) -> Dict[str, str]:
 
 
 def kill(group: int) -> None:
+    """Kill a process group, if it still exists."""
     with contextlib.suppress(OSError):
         os.killpg(group, signal.SIGKILL)
 
 
-def _converse(
+def _communicate(
     child: "subprocess.Popen[bytes]",
     stdin: bytes,
     deadline: float,
     output: _Output,
 ) -> None:
+    """Feed a child its input and collect its output, until it ends or the deadline passes."""
     assert child.stdin
     assert child.stdout
     with child.stdin, child.stdout:

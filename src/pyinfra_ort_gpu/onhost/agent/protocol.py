@@ -4,13 +4,10 @@ Both sides import these declarations, so mypy checks both. They travel as JSON. 
 as `stack` or `checks`, declares its own tasks in the `protocol.py` of its folder.
 """
 
-from typing import TYPE_CHECKING, Any, Callable, Dict, Generic, List, Optional, TypeVar
+from typing import Any, Callable, Dict, Generic, List, Optional, TypeVar
 
 from ...model.records import Fault as Fault
-from ...model.records import Json, ModelReport, PlannedManifest, TypedDict
-
-if TYPE_CHECKING:
-    from ...model.statuses import Status
+from ...model.records import Json, PlannedManifest, TypedDict
 
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
@@ -21,6 +18,8 @@ class Task(Generic[Request, Answer]):
 
     def __init__(self, name: str) -> None:
         self.name = name
+        module, _, self.function = name.rpartition(".")
+        self.module = "onhost." + module
 
     def served_by(self, function: Callable[[Request], Answer]) -> Callable[[Request], Answer]:
         """Decorate the function with this, so that mypy holds its signature to the declaration."""
@@ -82,129 +81,12 @@ class FetchRequest(Site):
 FETCH: Task[FetchRequest, bool] = Task("agent.web.fetch")
 
 
-# Import the rest from `checks.protocol`, `stack.protocol` and `watch.protocol` instead.
-
-
-class Binary(TypedDict, total=False):
-    """What an ELF file says of itself."""
-
-    real: str
-    machine: str
-    soname: str
-    needed: List[str]
-    rpath: List[str]
-    runpath: List[str]
-    glibc: str
-    glibcxx: str
-    exec_stack: bool
-    sass: List[str]
-    ptx: List[str]
-    size: int
-
-
-class Gpu(TypedDict):
-    index: int
-    name: str
-    uuid: str
-    instance: str  # what CUDA_VISIBLE_DEVICES must hold to select it
-
-
-class UserModel(TypedDict):
-    name: str
-    path: str
-    weights: Dict[str, str]  # the path of each external file, by the name that the model uses
-    inputs: Optional[str]
-    tolerance: float
-    min_speedup: Optional[float]
-
-
-class Standing(TypedDict):
-    """What `ort-verify` needs, to repeat a generation's checks by itself."""
-
-    save: str  # when these become the generation's checks: "always", "passed" or "never"
-    gpus: List[str]  # `ort_gpus`, which is empty for all
-    private: List[str]  # the paths of the models' files that other users must not read
-
-
-class _Unattended(TypedDict, total=False):
-    standing: Standing  # only a request that has it gives the generation an `ort-verify`
-    visible_only: bool  # a GPU that CUDA_VISIBLE_DEVICES hides is no failure, if another is seen
-
-
-class Checks(_Unattended):
-    """How to verify. With no GPUs, the stack is only staged."""
-
-    gpus: List[Gpu]
-    models: List[UserModel]
-    command: Optional[str]  # `ort_check`
-    content: bool  # whether to compare the files with their hashes
-    patience: int  # seconds
-    circumstances: str  # recorded with the verdict; empty where no verdict may be recorded
-    partial: bool  # the stack has checks that are not known here, so only a failure is recorded
-
-
-class Subject(TypedDict):
-    """What is verified. A generation's manifest says this, and doctor works it out for others."""
-
-    needs: List[str]
-    libraries: Dict[str, str]
-    cuda_major: Optional[int]
-    c_api: bool
-    tensorrt: bool
-    torch: bool
-
-
-class GpuRun(TypedDict):
-    on: str
-    errors: Dict[str, Optional[float]]  # the relative error of each model; None if it is infinite
-    loaded: List[str]
-    models: List[ModelReport]
-
-
-class _OfStack(TypedDict, total=False):
-    generation: Optional[int]  # the one that is current now
-    seconds: float  # how long the verification took
-    partial: bool  # some of the GPUs were passed over
-    shared: bool  # other processes hold memory on one of the GPUs
-    stragglers: Dict[str, List[str]]  # the processes that still run on each older generation
-    overtaken: bool  # another run had made the very same switch
-    undone: bool  # `ort_health` failed, so the switch was taken back
-    idle: bool  # there was nothing that could be finished
-
-
-class Outcome(_OfStack):
-    status: "Status"
-    findings: List[Fault]
-    log: str
-    runs: List[GpuRun]
-
-
+# Import these two from `stack.protocol` instead.
 class Named(Site):
     name: str
 
 
-class Current(Named):
-    generation: Optional[int]  # the one that was current when the controller planned
-
-
-class Switch(Current):
-    on_switch: Optional[str]
-    health: Optional[str]
-    health_timeout: int
-    keep: int
-    hold: List[str]  # the digests of the settings under which a rollback would hold
-
-
 class Install(Site):
     manifest: PlannedManifest
-    files: Dict[str, str]  # by hash, the path of each file that the controller has sent
-    indexes: Dict[str, str]  # uv's variables, which may hold logins
-
-
-class Watch(Named):
-    period: int  # seconds, or 0
-    metrics: Optional[str]
-
-
-FINISH: Task[Switch, Outcome] = Task("stack.tasks.finish")
-WATCH: Task[Watch, List[Fault]] = Task("watch.timer.configure")
+    files: Dict[str, str]
+    indexes: Dict[str, str]

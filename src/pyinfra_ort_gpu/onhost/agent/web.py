@@ -14,13 +14,13 @@ from . import files, process, protocol
 FAULTS = (OSError, ValueError, http.client.HTTPException)  # 3.6 has ValueError for a certificate
 
 
-def open_url(url: str, login: Optional[Sequence[str]], patience: float) -> Any:
+def open_url(url: str, login: Optional[Sequence[str]], timeout: float) -> Any:
     """Open a URL. The login, a user and a password, is not passed on to a redirect."""
     request = urllib.request.Request(url)
     if login:
         token = base64.b64encode(":".join(login).encode()).decode()
         request.add_unredirected_header("Authorization", "Basic " + token)
-    return urllib.request.urlopen(request, timeout=patience)
+    return urllib.request.urlopen(request, timeout=timeout)
 
 
 @protocol.FETCH.served_by
@@ -39,8 +39,8 @@ def fetch(job: protocol.FetchRequest) -> bool:
         if files.sha256(partial).hex() != job["sha256"]:
             return False
         os.replace(partial, job["path"])
-    except FAULTS as fault:
-        if getattr(fault, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+    except FAULTS as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise  # sending it would not help
         return False
     finally:

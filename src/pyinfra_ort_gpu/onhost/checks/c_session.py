@@ -29,6 +29,8 @@ _WARNING, _FLOAT = 2, 1  # a logging level, and an element type
 
 
 class CApi:
+    """Calls the functions of libonnxruntime.so through its table `OrtApi`."""
+
     def __init__(self) -> None:
         library = ctypes.CDLL("libonnxruntime.so")
         library.OrtGetApiBase.restype = ctypes.POINTER(c_void_p)
@@ -79,11 +81,13 @@ class CApi:
         )
 
     def _make(self, name: str, *arguments: Any) -> c_void_p:
+        """Call a function that returns a pointer through its last argument, and return that."""
         made = c_void_p()
         self._call(name, *arguments, byref(made))
         return made
 
     def _call(self, name: str, *arguments: Any) -> None:
+        """Call a function of the table. Raises RuntimeError with its message if it fails."""
         status = ctypes.CFUNCTYPE(c_void_p)(self.table[PLACES[name]])(*arguments)
         if status:
             explain = ctypes.CFUNCTYPE(c_char_p, c_void_p)(self.table[PLACES["GetErrorMessage"]])

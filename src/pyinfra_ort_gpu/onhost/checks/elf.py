@@ -27,6 +27,8 @@ _ONE_ARCHITECTURE, _ONE_FAMILY = 1 << 20, 1 << 21
 
 
 class Elf(NamedTuple):
+    """What `read_elf` found in a file."""
+
     machine: str  # as `uname -m` spells it, for the two that ONNX Runtime runs on
     soname: str = ""
     needed: Tuple[str, ...] = ()
@@ -47,12 +49,12 @@ def read_elf(path: str, fully: bool = True) -> Elf:
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
             return _read(data, fully)
-    except (OSError, IndexError, OverflowError, struct.error) as fault:
-        raise ValueError(str(fault)) from None
+    except (OSError, IndexError, OverflowError, struct.error) as error:
+        raise ValueError(str(error)) from None
 
 
 def read(path: str, fully: bool = False) -> Binary:
-    """Describe a file as the loader sees it where it lies. One that cannot load has no machine."""
+    """Describe a file, with $ORIGIN expanded. The result has no "machine" if it cannot load."""
     facts = Binary(real=os.path.realpath(path))
     with contextlib.suppress(ValueError):
         elf, origin = read_elf(path, fully), os.path.dirname(path)
@@ -112,6 +114,11 @@ def _text(data: mmap.mmap, start: int) -> str:
 
 
 def _highest(family: bytes, strings: bytes) -> str:
+    r"""Return the newest symbol version of a family, such as GLIBC, in a string table.
+
+    >>> _highest(b"GLIBC", b"GLIBC_2.9\0GLIBC_2.28\0")
+    '2.28'
+    """
     versions = [found.decode() for found in re.findall(family + rb"_(\d+(?:\.\d+)*)\0", strings)]
     return max(versions, key=lambda version: [*map(int, version.split("."))], default="0")
 
@@ -124,7 +131,7 @@ def _expanded(folders: Tuple[str, ...], origin: str) -> List[str]:
 def gpu_code(
     data: mmap.mmap, position: int, end: int
 ) -> Iterator[Tuple[int, Tuple[int, str], Tuple[int, int]]]:
-    """Yield each entry's kind, target and version."""
+    """Yield the kind (PTX or SASS), target and version of the GPU code between two offsets."""
     position = data.find(_FATBIN, position, end)
     while position >= 0:
         header, size = _CONTAINER.unpack_from(data, position)

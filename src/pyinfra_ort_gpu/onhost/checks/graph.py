@@ -21,6 +21,8 @@ _STEPS = (
 
 
 class Node(NamedTuple):
+    """One operator of a model's graph, with the names of its tensors."""
+
     operator: str
     inputs: List[str]  # with all that its subgraphs read
     outputs: List[str]
@@ -40,10 +42,16 @@ class Node(NamedTuple):
 
     @property
     def may_jump(self) -> bool:
+        """Whether a rounding error in its input can change its result by a whole step."""
         return bool(re.fullmatch(_STEPS, self.operator))
 
 
 def field(number: int, value: Union[int, str, bytes]) -> bytes:
+    r"""Encode one field of a protocol buffer.
+
+    >>> field(1, 7), field(2, "y")
+    (b'\x08\x07', b'\x12\x01y')
+    """
     if isinstance(value, int):
         return _varint(number << 3) + _varint(value)
     data = value.encode() if isinstance(value, str) else value
@@ -56,6 +64,7 @@ def with_outputs(model: bytes, names: Iterable[str]) -> bytes:
 
 
 def nodes_of(model: bytes) -> List[Node]:
+    """List the nodes of the main graph of an ONNX file."""
     functions: Dict[str, List[str]] = {}
     for function in _values(memoryview(model), 25):
         body = [_node(each, functions) for each in _values(function, 7)]
@@ -65,7 +74,7 @@ def nodes_of(model: bytes) -> List[Node]:
 
 
 def downstream(nodes: List[Node], cause: Callable[[Node], Optional[str]]) -> Dict[str, str]:
-    """Map each tensor that depends on a node with a cause to the first such cause."""
+    """Find the nodes for which `cause` gives a reason, and map each tensor after them to it."""
     reached: Dict[str, str] = {}
     count = -1
     while count != len(reached):  # nodes are usually in order, but need not be

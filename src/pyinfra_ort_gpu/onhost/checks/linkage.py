@@ -52,24 +52,28 @@ _EXTENSION = re.compile(r"\.(abi3|cpython-[\w-]+)\.so$")
 def check_linkage(
     python: Sequence[str], site: str, libs: str, checks: protocol.Checks
 ) -> Iterator[Fault]:
-    """`libs` is the generation's folder of links. A host that only stages needs no driver."""
+    """Yield a finding for each package in `site` that links a library which the host lacks.
+
+    `libs` is the generation's folder of links. The driver's libraries count only on a host with
+    GPUs.
+    """
     listed = {name: [row[0] for row in rows] for name, rows in recorded(site).items()}
     present = _on_host(libs) | {os.path.basename(path) for each in listed.values() for path in each}
     for folder, paths in sorted(listed.items()):
         if folder.startswith(("onnxruntime", "nvidia_")):
             continue
-        lacking = _lacking(site, paths, present)
-        lacking = {n: lacking[n] for n in lacking if checks["gpus"] or not _DRIVERS.match(n)}
-        if not lacking:
+        missing = _missing(site, paths, present)
+        missing = {n: missing[n] for n in missing if checks["gpus"] or not _DRIVERS.match(n)}
+        if not missing:
             continue
         modules = sorted({match.group(1) for match in map(_MODULE.match, paths) if match})
         events, _ = process.run_task(python, protocol.OBSERVE_IMPORTS, modules, checks["patience"])
         raised = "".join(event.get("raised", "") for event in events)
-        fatal = any(name + ": " in raised for name in lacking)
+        fatal = any(name + ": " in raised for name in missing)
         # What only a plugin needs is worth naming where it is well known and the import has failed.
         names = [
             name
-            for name, users in sorted(lacking.items())
+            for name, users in sorted(missing.items())
             if name + ": " in raised
             or (
                 _package(name)
@@ -87,6 +91,7 @@ def check_linkage(
 
 
 def _on_host(libs: str) -> Set[str]:
+    """Return the names of all libraries that the stack's loader could find."""
     names = {name for name, _ in process.loader_cache()}
     folders = [libs, *os.environ.get("LD_LIBRARY_PATH", "").split(":")]
     for folder in filter(os.path.isdir, folders + default_folders(os.uname().machine)):
@@ -94,21 +99,23 @@ def _on_host(libs: str) -> Set[str]:
     return names | {nvidia.DRIVER, "libnvidia-ml.so.1"}
 
 
-def _lacking(site: str, paths: List[str], present: Set[str]) -> Dict[str, List[str]]:
+def _missing(site: str, paths: List[str], present: Set[str]) -> Dict[str, List[str]]:
     """Map each library that is nowhere to be found to the files that link it."""
-    lacking: Dict[str, List[str]] = {}
+    missing: Dict[str, List[str]] = {}
     for path in filter(_SHARED_OBJECT.search, paths):
         for name in set(elf.read(os.path.join(site, path)).get("needed", ())) - present:
-            lacking.setdefault(name, []).append(path)
-    return lacking
+            missing.setdefault(name, []).append(path)
+    return missing
 
 
 def _package(soname: str) -> Sequence[str]:
+    """Return the packages that hold a library on Debian and on Red Hat, if they are known."""
     known = (names for stem, names in _PACKAGES.items() if re.fullmatch(stem, nvidia.stem(soname)))
     return next(known, ())
 
 
 def _remedy(sonames: List[str]) -> str:
+    """Return the command that installs these libraries, or finds their packages."""
     debian = os.path.exists("/etc/debian_version")
     known = sorted({_package(name)[0 if debian else 1] for name in sonames if _package(name)})
     others = [name for name in sonames if not _package(name) and re.fullmatch(r"[\w.+-]+", name)]

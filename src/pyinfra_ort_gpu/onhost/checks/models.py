@@ -1,4 +1,4 @@
-"""One-node ONNX models that reach each library as real models do, and their answers by NumPy."""
+"""The built-in test models. Each has one node that uses one library, and an answer by NumPy."""
 
 from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple, Union
 
@@ -10,8 +10,10 @@ _ELEMENT_TYPES = {"float32": 1, "float16": 10}
 
 
 class Model(NamedTuple):
+    """A test model, which can encode itself as ONNX and compute its expected answer."""
+
     operator: str
-    library: str  # what it proves, as the start of a soname
+    library: str  # the library that it tests, as the start of a soname
     shapes: List[Tuple[int, ...]]
     answer: Callable[..., Any]
     domain: str = ""
@@ -23,6 +25,7 @@ class Model(NamedTuple):
     summary: Callable[[Any], Any] = numpy.asarray  # what is compared of the first output
 
     def random_input(self) -> Dict[str, Any]:
+        """Return fresh random values for each input, by name."""
         generator = numpy.random.default_rng()
         return {
             "x{}".format(number): (generator.standard_normal(shape) * self.scale).astype(self.dtype)
@@ -61,6 +64,7 @@ class Model(NamedTuple):
 
 
 def _convolve(image: Any, weights: Any, pad: int = 0, stride: int = 1) -> Any:
+    """Compute what Conv should return."""
     image = numpy.pad(image, [(0, 0), (0, 0), (pad, pad), (pad, pad)])
     rows, columns = (image.shape[axis] - weights.shape[axis] + 1 for axis in (2, 3))
     shifted = [
@@ -74,6 +78,7 @@ def _convolve(image: Any, weights: Any, pad: int = 0, stride: int = 1) -> Any:
 
 
 def _half_convolution(channels: int, size: int, filters: int, kernel: int, stride: int) -> Model:
+    """Describe a padded fp16 convolution over two square images."""
     return Model(
         "Conv",
         "libcudnn.",
@@ -86,11 +91,13 @@ def _half_convolution(channels: int, size: int, filters: int, kernel: int, strid
 
 
 def _transform(signal: Any) -> Any:
+    """Compute what Rfft should return."""
     spectrum = numpy.fft.rfft(signal)
     return numpy.stack([spectrum.real, spectrum.imag], axis=-1)
 
 
 def _recur(steps: Any, weights: Any, recurrence: Any) -> Any:
+    """Compute what an LSTM without biases should return."""
     hidden = cell = numpy.zeros((steps.shape[1], recurrence.shape[2]))
     outputs = []
     for step in steps:
@@ -103,6 +110,7 @@ def _recur(steps: Any, weights: Any, recurrence: Any) -> Any:
 
 
 def _attend(*inputs: Any) -> Any:
+    """Compute what MultiHeadAttention with four heads should return."""
     query, key, value = (x.reshape(*x.shape[:2], 4, -1).swapaxes(1, 2) for x in inputs)
     weights = numpy.exp(query @ key.swapaxes(2, 3) / query.shape[3] ** 0.5)
     mixed = weights / weights.sum(axis=3, keepdims=True) @ value
@@ -117,9 +125,13 @@ def _moments(numbers: Any) -> Any:
 
 
 def relative_error(found: Any, expected: Any, least: float = 0.0) -> float:
-    """Measure how far off a result is. Another shape, or a stray NaN, is infinitely far off.
+    """Return the size of the difference between two arrays, relative to the expected one.
 
-    Values count as if they were at least of the size `least`, so that noise near 0 is no error.
+    Another shape, or an unexpected NaN, gives infinity. Expected values count as at least `least`
+    in size, so that noise near 0 is no error.
+
+    >>> relative_error([3, 5], [3, 4])
+    0.2
     """
     found, expected = (numpy.asarray(array, dtype="float64") for array in (found, expected))
     finite = numpy.isfinite(expected)

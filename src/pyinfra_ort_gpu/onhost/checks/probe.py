@@ -18,6 +18,7 @@ from . import protocol
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 _FP16 = 53  # the first compute capability with half-precision arithmetic
+_MAPPED_LIBRARY = re.compile(r" (/.*/lib(?:(?:cu|nv)[^/\n]*|onnxruntime)\.so[.\d]*)$", re.M)
 _NO_KERNEL = re.compile("Could not find an implementation|not a registered|fallback to CPU EP")
 
 
@@ -67,12 +68,13 @@ def observe_c_api(job: protocol.ProbeRequest) -> None:
 
 @protocol.OBSERVE_IMPORTS.served_by
 def observe_imports(modules: List[str]) -> None:
+    """Import each of these modules, and report any exception that it raises."""
     for name in modules:
         _step(name, lambda module: {"file": repr(importlib.import_module(module))}, name)
 
 
 def _step(name: str, action: Callable[..., Json], *arguments: Any) -> Json:
-    """Run one step, and report and return what it saw. A step that raises saw nothing."""
+    """Call `action`, report its result or its exception, and return the result or {}."""
     send({"step": name})
     try:
         seen = action(*arguments)
@@ -84,14 +86,9 @@ def _step(name: str, action: Callable[..., Json], *arguments: Any) -> Json:
 
 
 def _loaded() -> List[str]:
+    """List the paths of the NVIDIA and ONNX Runtime libraries that this process has loaded."""
     with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
-        return sorted(
-            set(
-                re.findall(
-                    r" (/.*/lib(?:(?:cu|nv)[^/\n]*|onnxruntime)\.so[.\d]*)$", maps.read(), re.M
-                )
-            )
-        )
+        return sorted(set(_MAPPED_LIBRARY.findall(maps.read())))
 
 
 def _import() -> Json:
@@ -110,7 +107,11 @@ def _load(soname: str) -> Json:
 
 
 def _driver(gpu: protocol.GpuRecord) -> Json:
-    """Ask the driver itself for the GPU, since ONNX Runtime hides the driver's answers."""
+    """Open the GPU through libcuda, since ONNX Runtime hides the driver's error codes.
+
+    Returns the device's `ordinal`, `capability` and memory; or the failing `call` and its `status`;
+    or `hidden` if CUDA does not list the GPU.
+    """
     cuda = ctypes.CDLL(nvidia.DRIVER)
     count, device, context = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
     status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count))
@@ -148,7 +149,7 @@ def _minor(release: str) -> int:
 
 
 def _further(release: str, capability: int) -> Dict[str, Any]:
-    """Pick the further models that this release and this GPU can run."""
+    """Pick the optional test models that this release and this GPU can run."""
     from .models import FURTHER
 
     return {
@@ -167,13 +168,17 @@ def open_session(
     profile: str = "",
     precise: bool = False,
 ) -> Any:
-    """Open a session that never falls back to another provider."""
+    """Open a session on GPU number `device`, or on the CPU for None. It never falls back.
+
+    `profile` starts the name of a profile to write, and `precise` turns TF32 off.
+    """
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     if profile:
-        options.enable_profiling, options.profile_file_prefix = True, profile
+        options.enable_profiling = True
+        options.profile_file_prefix = profile
     for key, value in (config or {}).items():
         options.add_session_config_entry(key, value)
     providers: List[Any] = [CPU]
@@ -201,6 +206,7 @@ def _fall_back(model: Any) -> Json:
 
 
 def _infer(model: Any, device: Optional[int], provider: str = CUDA, optional: bool = False) -> Json:
+    """Run a test model, and return its provider and how far its result is from NumPy's."""
     from .models import relative_error
 
     config = {} if device is None else {"session.disable_cpu_ep_fallback": "1"}
@@ -209,8 +215,8 @@ def _infer(model: Any, device: Optional[int], provider: str = CUDA, optional: bo
     constants = {"x1": given["x1"]} if provider == TENSORRT else {}
     try:
         session = open_session(model.encode(constants), device, provider, config=config)
-    except Exception as fault:
-        if optional and _NO_KERNEL.search(str(fault)):  # a build may leave operators out
+    except Exception as error:
+        if optional and _NO_KERNEL.search(str(error)):  # a build may leave operators out
             return {"absent": True}
         raise
     inputs = {name: given[name] for name in given if name not in constants}
@@ -224,6 +230,7 @@ def _infer(model: Any, device: Optional[int], provider: str = CUDA, optional: bo
 
 
 def _infer_in_c(model: Any, device: Optional[int]) -> Json:
+    """Do as `_infer` does, through the C API."""
     from .c_session import CApi
     from .models import relative_error
 
@@ -238,11 +245,12 @@ def _try_model(model: protocol.ModelRecord, device: Optional[int]) -> Json:
 
     try:
         return dict(try_model(model, device, open_session))
-    except UnusableModelError as fault:
-        return {"unusable": str(fault)}
+    except UnusableModelError as error:
+        return {"unusable": str(error)}
 
 
 def _torch(device: Optional[int]) -> Json:
+    """Run a convolution in torch, which shares the stack's CUDA libraries, and return its error."""
     from .models import CONV, relative_error
 
     torch = importlib.import_module("torch")

@@ -52,6 +52,7 @@ class RepeatOptions(TypedDict):
     save: str  # when these become the generation's checks: "always", "passed" or "never"
     gpus: List[str]  # `ort_gpus`, which is empty for all
     private: List[str]  # the paths of the models' files that other users must not read
+    program: str  # a digest of the code of `ort-verify`; earlier releases did not store it
 
 
 class _OptionalChecks(TypedDict, total=False):

@@ -1,4 +1,4 @@
-"""The survey's output, and the digest of it for which a verdict stands.
+"""Splits the survey's output into sections, and digests those that a verdict depends on.
 
 The controller and `ort-verify` run the same survey, so that each can judge the other's verdict.
 """
@@ -29,16 +29,19 @@ class Sections:
         return name in self._all
 
     def each(self, name: str) -> List[Tuple[str, List[str]]]:
+        """Return the argument and the lines of each section of this name."""
         return self._all.get(name, [])
 
     def lines(self, name: str, argument: str = "") -> List[str]:
+        """Return the lines of the section with this name and argument, or none if it is missing."""
         return next((lines for given, lines in self.each(name) if given == argument), [])
 
     def text(self, name: str, argument: str = "") -> str:
+        """Return those lines as one text."""
         return "\n".join(self.lines(name, argument))
 
     def machine(self) -> str:
-        """Digest what an inference depends on, and what is the same for every login."""
+        """Digest the host's state that an inference depends on, whichever user runs it."""
         return digest(*map(self.text, ("boot", "module", "smi", "smi-list", "ld.so.cache")))
 
     def replaced(self, stack: str) -> Tuple[str, ...]:
@@ -47,11 +50,10 @@ class Sections:
 
 
 def digest(*parts: object) -> str:
+    """Return the SHA-256 of some values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def host_circumstances(
-    machine: str, replaced: Iterable[str], gpus: Iterable[int], code: str
-) -> str:
-    """Digest the part of a verdict's circumstances that a host can work out by itself."""
+def host_digest(machine: str, replaced: Iterable[str], gpus: Iterable[int], code: str) -> str:
+    """Return `Fingerprint.host`, the part that the controller and `ort-verify` both work out."""
     return digest(machine, list(replaced), list(gpus), code)

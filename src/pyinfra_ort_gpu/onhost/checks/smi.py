@@ -21,7 +21,11 @@ _FAILURES: Tuple[Tuple[str, "SmiState"], ...] = (
 
 
 def parse_module(text: str) -> Tuple[Optional[str], Optional["Flavour"]]:
-    """Return the version and flavour in /proc/driver/nvidia/version."""
+    """Return the version and flavour in /proc/driver/nvidia/version.
+
+    >>> parse_module("NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  570.86.15  Release")
+    ('570.86.15', 'open')
+    """
     line = text.partition("\n")[0]
     if "Kernel Module" not in line:
         return None, None
@@ -30,7 +34,11 @@ def parse_module(text: str) -> Tuple[Optional[str], Optional["Flavour"]]:
 
 
 def parse_query(text: str) -> List[Dict[str, str]]:
-    """Return the rows of `nvidia-smi --query-gpu --format=csv`, without the values it lacks."""
+    r"""Return the rows of `nvidia-smi --query-gpu --format=csv`, leaving out unknown values.
+
+    >>> parse_query("name, memory.total [MiB], compute_cap\nTesla T4, 15360 MiB, [N/A]")
+    [{'name': 'Tesla T4', 'memory.total': '15360 MiB'}]
+    """
     header: List[str] = []
     rows = []
     for cells in csv.reader(text.replace("\0", "").splitlines(), skipinitialspace=True):
@@ -43,7 +51,11 @@ def parse_query(text: str) -> List[Dict[str, str]]:
 
 
 def parse_mig_instances(text: str) -> Dict[int, Tuple[str, ...]]:
-    """Return each GPU's MIG instances in `nvidia-smi -L`."""
+    r"""Return each GPU's MIG instances in `nvidia-smi -L`.
+
+    >>> parse_mig_instances("GPU 0: A100 (UUID: GPU-a)\n  MIG 1g.5gb Device 0: (UUID: MIG-b)")
+    {0: ('MIG-b',)}
+    """
     return {
         int(index): tuple(re.findall(r"UUID: (MIG-[^)]+)", block))
         for index, block in re.findall(r"^GPU (\d+):.*((?:\n\s+MIG.*)*)", text, re.M)
@@ -51,12 +63,18 @@ def parse_mig_instances(text: str) -> Dict[int, Tuple[str, ...]]:
 
 
 def smi_state(text: str) -> "SmiState":
+    """Say whether nvidia-smi's output lists GPUs, or else how it failed.
+
+    >>> smi_state("Failed to initialize NVML: Driver/library version mismatch")
+    'mismatch'
+    """
     if parse_query(text):
         return "ok"
     return next((state for sign, state in _FAILURES if sign in text), "failed")
 
 
 def lost_bus_ids(text: str) -> Set[str]:
+    """Return the PCI addresses of the GPUs that nvidia-smi says it cannot reach."""
     return set(map(bus_id, re.findall(rf"device handle for (?:GPU|gpu).*?{BUS_ID}", text)))
 
 

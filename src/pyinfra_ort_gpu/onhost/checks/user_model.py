@@ -33,10 +33,14 @@ _THREADS = min(8, len(os.sched_getaffinity(0)))  # the host may be serving meanw
 
 
 class UnusableModelError(Exception):
-    """The fault lies in the model or its inputs, since it does not run on the CPU either."""
+    """The model or its inputs are wrong, since it does not run on the CPU either."""
 
 
 def try_model(model: ModelRecord, device: Optional[int], open_session: Opener) -> ModelReport:
+    """Run a model on the CPU and on GPU number `device`, and report its timings and its error.
+
+    With None for `device`, only the CPU runs it. Raises UnusableModelError if the CPU cannot.
+    """
     report = ModelReport(name=model["name"], compared=[], not_compared={}, error=0.0)
     near = model_files.writable_folder(model)
     with tempfile.TemporaryDirectory(prefix=".ort-gpu-", dir=near) as scratch:
@@ -45,9 +49,9 @@ def try_model(model: ModelRecord, device: Optional[int], open_session: Opener) -
             cpu = open_session(path, None, threads=_THREADS)
             given, expected = _first_run(cpu, model["inputs"])
             report["cpu_ms"] = _latency(cpu, given)
-        except Exception as fault:
-            if type(fault).__name__ != "NotImplemented":  # ONNX Runtime's word for a missing kernel
-                raise UnusableModelError(" ".join(str(fault).split())) from None
+        except Exception as error:
+            if type(error).__name__ != "NotImplemented":  # ONNX Runtime's word for a missing kernel
+                raise UnusableModelError(" ".join(str(error).split())) from None
             cpu = None
             report["not_compared"] = {"all outputs": "the CPU has no kernel for one of its nodes"}
         if device is None:
@@ -64,7 +68,8 @@ def try_model(model: ModelRecord, device: Optional[int], open_session: Opener) -
             del cpu, gpu  # the GPU may have room for only one copy
             inside = _inner_view(path, device, open_session, given, list(expected))
             errors, report["not_compared"] = compare(found, expected, model["tolerance"], *inside)
-            report["compared"], report["error"] = list(errors), max(errors.values(), default=0.0)
+            report["compared"] = list(errors)
+            report["error"] = max(errors.values(), default=0.0)
     return report
 
 
@@ -75,7 +80,12 @@ def compare(
     read_nodes: Callable[[], List[graph.Node]],
     both: Both,
 ) -> Tuple[Dict[str, float], Dict[str, str]]:
-    """Return the error of each tensor that can be compared, and why each other output cannot."""
+    """Compare the GPU's outputs (`found`) with the CPU's (`expected`).
+
+    Returns the error of each tensor that can be compared, and why each other output cannot be. If
+    an output is beyond `tolerance`, the graph from `read_nodes` shows whether it may differ on a
+    healthy GPU. If so, `both` runs the model again to compare the tensors before that point.
+    """
     errors = _errors(found, expected)
     others = {name: "it is no array of numbers" for name in expected if name not in errors}
     if all(error <= tolerance for error in errors.values()):
@@ -105,7 +115,7 @@ def compare(
 
 
 def _ruined(found: Any, expected: Any) -> bool:
-    """Nothing excuses NaN or infinity where the CPU has only real numbers."""
+    """Say whether the GPU gave NaN or infinity where the CPU has only finite numbers."""
     return bool(numpy.isfinite(expected).all() and not numpy.isfinite(found).all())
 
 
@@ -121,7 +131,7 @@ def _first_layer(nodes: List[graph.Node], cause: Callable[[graph.Node], Optional
 
 
 def _attempt(both: Both, names: List[str], precise: bool) -> Tuple[Arrays, Arrays]:
-    """Not every inner tensor can be made an output. Then nothing is known of any of them."""
+    """Run the model with these inner tensors as outputs. If that fails, return no tensors."""
     try:
         return both(names, precise) if names else ({}, {})
     except Exception:
@@ -129,7 +139,10 @@ def _attempt(both: Both, names: List[str], precise: bool) -> Tuple[Arrays, Array
 
 
 def _jumped(node: graph.Node, found: Any, expected: Any) -> bool:
-    """Say whether a step came out differently. Floats that it only passes on differ anyway."""
+    """Say whether a selecting node, such as TopK, chose differently on the GPU and the CPU.
+
+    Floats that it only passes on do not count, since they differ by rounding anyway.
+    """
     if expected is None:  # it could not be seen, and nearly every model has these two
         return node.operator not in ("Cast", "MaxPool")
     if _kind(expected) == "f" and node.operator in ("Cast", "TopK", "MaxPool"):
@@ -138,6 +151,7 @@ def _jumped(node: graph.Node, found: Any, expected: Any) -> bool:
 
 
 def _kind(value: Any) -> str:
+    """Return NumPy's letter for an array's type, such as "f", or "O" for what is no array."""
     return str(value.dtype.kind) if isinstance(value, numpy.ndarray) else "O"
 
 
@@ -149,6 +163,8 @@ def _errors(found: Arrays, expected: Arrays) -> Dict[str, float]:
 def _inner_view(
     path: str, device: int, open_session: Opener, given: Arrays, outputs: List[str]
 ) -> Tuple[Callable[[], List[graph.Node]], Both]:
+    """Return the two functions with which `compare` reads the graph and runs the model again."""
+
     def read() -> bytes:
         with open(path, "rb") as stream:
             return stream.read()
@@ -174,7 +190,7 @@ def _run(session: Any, given: Arrays) -> Arrays:
 
 
 def _first_run(session: Any, samples: Optional[str]) -> Tuple[Arrays, Arrays]:
-    """Return inputs that the model takes, and its outputs for them."""
+    """Find inputs that the model accepts, from `samples` or made up. Return inputs and outputs."""
     for size in (32, 224, 1):  # for dimensions that the model leaves open
         given = _inputs(session, size, dict(numpy.load(samples)) if samples else {})
         try:
@@ -186,7 +202,7 @@ def _first_run(session: Any, samples: Optional[str]) -> Tuple[Arrays, Arrays]:
 
 
 def _inputs(session: Any, size: int, samples: Arrays) -> Arrays:
-    """Take the samples, by name or in order, and make up the inputs that they leave out."""
+    """Build the model's inputs from the samples, by name or in order, and make up any others."""
     tensors = session.get_inputs()
     names = {"arr_{}".format(number): tensor.name for number, tensor in enumerate(tensors)}
     given = {names.get(name, name): array for name, array in samples.items()}

@@ -6,10 +6,10 @@ from typing import Iterator, Set, cast
 
 from ..agent import files
 from ..agent.channel import TaskError, describe, finding, progress
-from ..agent.protocol import Install
 from ..stack.generations import tools
 from ..stack.installer import Installer
 from ..stack.metadata import normal, write_alias
+from ..stack.protocol import Install
 from . import packages, protocol, tasks
 from .journal import Journal, files_in
 

@@ -3,8 +3,9 @@
 from typing import Dict, List, Optional
 
 from ...model.records import FileRecord, ManifestRecord, TypedDict
-from ..agent.protocol import Binary as Binary
-from ..agent.protocol import Checks, Outcome, Subject, Task
+from ..agent.protocol import Task
+from ..checks.protocol import Binary as Binary
+from ..checks.protocol import Checks, Outcome, Subject
 from .uses import Copies, Reading
 
 

@@ -7,7 +7,7 @@ from typing import List, Optional, cast
 
 from ...model.records import ManifestRecord
 from ..agent import files, process
-from ..agent.protocol import Outcome
+from ..checks.protocol import Outcome
 from ..checks.verify import verify_generation, verify_python
 from . import libraries, packages, protocol
 from .journal import Journal

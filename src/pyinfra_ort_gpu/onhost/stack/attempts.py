@@ -7,13 +7,13 @@ from typing import Iterable, List
 from ...model.records import AttemptRecord, FileRecord
 from ..agent import files
 from ..agent.protocol import Fault
-from ..checks.verify import brief
+from ..checks.verdict import brief
 from .cache import forget
 from .generations import Stack, tools
 
 
 def record(stack: Stack, faults: Iterable[Fault] = (), packages: Iterable[FileRecord] = ()) -> None:
-    """Note why a change failed, or that one begins which may leave these packages in the cache."""
+    """Record why a change failed, and which packages it may have left in the cache."""
     kept = {package["sha256"]: package for package in [*_packages(stack), *packages]}
     attempt = AttemptRecord(findings=list(map(brief, faults)), packages=list(kept.values()))
     with contextlib.suppress(OSError):  # a full disk must not hide the failure itself
@@ -22,7 +22,7 @@ def record(stack: Stack, faults: Iterable[Fault] = (), packages: Iterable[FileRe
 
 
 def begin(stack: Stack, packages: List[FileRecord]) -> None:
-    """Note that a change begins, and free what earlier attempts fetched that it does not need."""
+    """Record that a change begins, and delete earlier attempts' downloads that it does not need."""
     wanted = {package["sha256"] for package in packages}
     unwanted = [package for package in _packages(stack) if package["sha256"] not in wanted]
     if unwanted:
@@ -39,7 +39,7 @@ def is_open(stack: Stack) -> bool:
 
 
 def close(stack: Stack) -> None:
-    """End the record, and free what only the attempts had fetched."""
+    """Delete the record after a success, with the downloads that no generation uses."""
     with contextlib.suppress(OSError):
         forget(stack.prefix, [{"packages": _packages(stack)}])
     files.remove(_path(stack))

@@ -16,31 +16,34 @@ from .generations import site_packages, stacks_in, tools
 _NEVER_IMPORTED = ("test", "tests", "site-packages", "__pycache__")
 
 
-def provide(prefix: str, generation: str, python: str, version: str) -> None:
-    """Compile what no other generation has. Failure costs only time, and so is passed over."""
+def install(prefix: str, generation: str, python: str, version: str) -> None:
+    """Give a generation's modules bytecode: link it from other generations, or compile it.
+
+    Failures are ignored, since missing bytecode only costs time.
+    """
     site = site_packages(generation)
     others = [stack.generation(n) for stack in stacks_in(prefix) for n in stack.numbers()]
     donors = [_Donor(other, version) for other in others if other != generation]
-    due = [
+    missing = [
         os.path.join(site, name)
         for name in _uncompiled(site, version)
         if not any(donor.give(site, name) for donor in donors)
     ]
     if python.startswith(tools(prefix)):  # a standalone Python comes with little bytecode
         library = os.path.join(os.path.dirname(os.path.dirname(python)), "lib", "python" + version)
-        due += [os.path.join(library, name) for name in _uncompiled(library, version)]
-    workers = min(8, len(os.sched_getaffinity(0)), -(-len(due) // 50))
+        missing += [os.path.join(library, name) for name in _uncompiled(library, version)]
+    workers = min(8, len(os.sched_getaffinity(0)), -(-len(missing) // 50))
 
     def compile_all(paths: Sequence[str]) -> None:
         command = [python, "-I", "-S", "-W", "ignore", "-m", "compileall", "-qq", "-i", "-"]
         process.run(command, stdin=os.fsencode("\n".join(paths)))
 
     with ThreadPoolExecutor(workers or 1) as pool:
-        list(pool.map(compile_all, [due[start::workers] for start in range(workers)]))
+        list(pool.map(compile_all, [missing[start::workers] for start in range(workers)]))
 
 
 class _Donor:
-    """A finished generation. It gives only bytecode that still has the hash that it noted."""
+    """Another generation, whose bytecode is reused if it still has its recorded hash."""
 
     def __init__(self, generation: str, version: str) -> None:
         self.generation = generation
@@ -62,7 +65,7 @@ class _Donor:
 
 
 def _stamp(path: str) -> Tuple[int, int]:
-    """The inode would not do, since a container's layer copies a file in order to link to it."""
+    """Identify a file by size and time. Not by inode: in a container, linking copies the file."""
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns
 
@@ -77,6 +80,11 @@ def _uncompiled(root: str, version: str) -> Iterator[str]:
 
 
 def _compiled(source: str, version: str) -> str:
+    """Return the path of a source file's bytecode.
+
+    >>> _compiled("a/b.py", "3.12")
+    'a/__pycache__/b.cpython-312.pyc'
+    """
     folder, name = os.path.split(source)
     tag = "cpython-" + version.replace(".", "")
     return os.path.join(folder, "__pycache__", "{}.{}.pyc".format(name[:-3], tag))

@@ -118,6 +118,6 @@ def _unpack(path: str, sha256: str, headers: str, libraries: str) -> None:
                     os.makedirs(os.path.dirname(target), exist_ok=True)
                     with open(target, "wb") as output:
                         shutil.copyfileobj(stream, output)
-    except (tarfile.TarError, EOFError) as fault:
-        message = "{} is not a whole archive: {}.".format(os.path.basename(path), fault)
+    except (tarfile.TarError, EOFError) as error:
+        message = "{} is a damaged or incomplete archive: {}.".format(os.path.basename(path), error)
         raise TaskError("download-failed", message, "Replace it at its source.") from None

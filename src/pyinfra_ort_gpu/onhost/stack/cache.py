@@ -73,7 +73,7 @@ def drop_damaged(prefix: str, packages: List[FileRecord]) -> List[str]:
 
 
 def note_hashes(prefix: str, packages: List[FileRecord]) -> None:
-    """Take the hashes of what uv has just unpacked from files that it had checked."""
+    """Record the hashes of the files that uv has just unpacked, so that damage shows later."""
     wanted = {package["sha256"] for package in packages}
     for entry in _entries(prefix):
         for archive in entry.archives:
@@ -97,7 +97,10 @@ def _is_intact(prefix: str, archive: str) -> bool:
 
 
 def forget(prefix: str, manifests: Iterable[Json]) -> None:
-    """Free what only these generations, now gone, had installed, and all else that is unused."""
+    """Delete the cached files of the generations with these manifests, unless still needed.
+
+    The generations are already gone. Anything else in the cache that no stack uses goes too.
+    """
     stacks = stacks_in(prefix)
     left = [stack.manifest(number) for stack in stacks for number in stack.numbers()]
     needed = _hashes_of(left)
@@ -114,6 +117,7 @@ def forget(prefix: str, manifests: Iterable[Json]) -> None:
 
 
 def files_of(manifests: Iterable[Json]) -> List[FileRecord]:
+    """List the packages and the further files that these manifests name."""
     return [f for each in manifests for key in ("packages", "extras") for f in each.get(key, [])]
 
 
@@ -125,6 +129,7 @@ def _hashes_of(manifests: Iterable[Json]) -> Set[str]:
 
 
 def _keep_only(prefix: str, needed: Set[str]) -> None:
+    """Delete all from uv's cache but the packages with these hashes."""
     kept: Set[str] = set()
     for entry in list(_entries(prefix)):
         if entry.hashes & needed:
@@ -153,6 +158,7 @@ def _remove_abandoned_transfers(prefix: str) -> None:
 
 
 def _entries(prefix: str) -> Iterator[_Entry]:
+    """Yield each wheel and source package in uv's cache."""
     for bucket in _find(prefix, "cache", "wheels-v*"):
         for folder, _, names in os.walk(bucket):
             for stem, suffix in map(os.path.splitext, names):
@@ -169,7 +175,7 @@ def _entries(prefix: str) -> Iterator[_Entry]:
 
 
 def _revisions(pointer: str, names: List[str]) -> Iterator[_Entry]:
-    """A source package has a folder for each content that it has had. Its pointer names one."""
+    """Yield an entry for each cached revision of a source package. `pointer` names the latest."""
     folder = os.path.dirname(pointer)
     text = files.read_text(pointer) or ""
     links = []

@@ -1,4 +1,4 @@
-"""What differs between two generations. Plans and the history both say it with this."""
+"""Lists what differs between two generations, for plans and for the history."""
 
 from typing import Dict, List, Mapping, Optional, Tuple
 
@@ -9,7 +9,7 @@ Versions = Mapping[str, Tuple[str, str]]  # by name, a version and the hash of i
 
 
 class Change(TypedDict):
-    """With the same version on both sides, it is another file of that version."""
+    """A package or part that changed. If `old` equals `new`, only its file is another."""
 
     name: str
     old: Optional[str]  # None: it is added
@@ -17,6 +17,11 @@ class Change(TypedDict):
 
 
 def between(old: Versions, new: Versions) -> List[Change]:
+    """List what was added, removed or changed, by name.
+
+    >>> between({"a": ("1", "x"), "b": ("1", "y")}, {"a": ("2", "z"), "b": ("1", "y")})
+    [{'name': 'a', 'old': '1', 'new': '2'}]
+    """
     return [
         Change(
             name=name,
@@ -29,6 +34,7 @@ def between(old: Versions, new: Versions) -> List[Change]:
 
 
 def packages_of(manifest: Json) -> Dict[str, Tuple[str, str]]:
+    """Return the version and the hash of each package in a manifest, by its normalized name."""
     return {normal(p["name"]): (p["version"], p["sha256"]) for p in manifest.get("packages", [])}
 
 

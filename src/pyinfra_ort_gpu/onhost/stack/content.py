@@ -56,21 +56,21 @@ def _sha256(path: str) -> str:
     """Return a file's hash, or an empty text if the file is gone or the disk cannot read it."""
     try:
         return files.sha256(path).hex()
-    except OSError as fault:
-        if fault.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EIO):
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EIO):
             return ""
         raise
 
 
 def note_installed(generation: str) -> None:
-    """Take the hashes of a new generation's files, before anything has run in it."""
+    """Record the hashes of a new generation's files, before anything has run in it."""
     hashes = hash_tree(generation)
     hashes.pop(".lock", None)  # uv's, which other users cannot read
     files.write_json(os.path.join(generation, INSTALLED), hashes)
 
 
 def installed_hashes(generation: str) -> Dict[str, str]:
-    """Return what `note_installed` took. A generation that release 0.1 made has nothing."""
+    """Return the hashes that `note_installed` recorded. Generations of release 0.1 have none."""
     return files.read_record(os.path.join(generation, INSTALLED))
 
 
@@ -78,7 +78,7 @@ def installed_hashes(generation: str) -> Dict[str, str]:
 def find_damaged(paths: List[str]) -> List[str]:
     """List the files that the controller sent and that are gone or have changed since.
 
-    Each lies in a folder that is named for its hash. Other paths are passed over.
+    Each lies in a folder that is named for its hash. Other paths are skipped.
     """
     damaged = []
     for path in paths:
@@ -100,7 +100,11 @@ def recorded(site: str) -> Dict[str, List[List[str]]]:
 
 
 def as_hex(digest: str) -> str:
-    """Spell a RECORD's hash in hexadecimal, as some wheels wrongly do themselves."""
+    """Convert a RECORD's hash to hexadecimal. Some wheels wrongly have it in that form already.
+
+    >>> as_hex("sha256=3q2-7w")
+    'deadbeef'
+    """
     text = digest.partition("=")[2]
     if re.fullmatch("[0-9a-f]{64}", text):
         return text
@@ -117,7 +121,8 @@ def corrupt(
 
     `only` limits the search to an earlier result. `record` allows noting the hashes of new files.
     """
-    generation, site = os.path.realpath(generation), os.path.realpath(site)
+    generation = os.path.realpath(generation)
+    site = os.path.realpath(site)
     installed = installed_hashes(generation)
     if not installed and os.path.exists(os.path.join(generation, INSTALLED)):
         return [INSTALLED]
@@ -148,6 +153,7 @@ def corrupt(
 
 
 def _has_changed(path: str, digests: Set[str], generation: str) -> bool:
+    """Say whether one of a generation's own files, other than a library, is damaged or gone."""
     try:
         if _sha256(path) in digests:
             return False
@@ -167,15 +173,16 @@ def differing(digests: Digests) -> Set[str]:
 
 
 def note_others(generation: str, manifest: ManifestRecord, record: bool = True) -> Digests:
-    """Return the hashes of the stack's libraries that came from no wheel.
+    """Return the expected hashes of the host's libraries that a stack uses.
 
-    A noted hash holds while the file's size and time do. A file that someone has replaced since is
-    noted anew.
+    They come from dpkg or rpm where possible. Any other file is hashed at its first use, and again
+    if its size or time has changed. `record` allows storing those hashes in the generation.
     """
     paths = {os.path.realpath(path) for path in manifest["libraries"].values()}
     paths = {path for path in paths if "/site-packages/" not in path and os.path.exists(path)}
     digests = packaged(paths)
-    notes, fresh = files.read_record(os.path.join(generation, _NOTED)), {}
+    notes = files.read_record(os.path.join(generation, _NOTED))
+    fresh = {}
     for path in paths - set(digests):
         state = "{0.st_size} {0.st_mtime}".format(os.stat(path))
         same = notes.get(path, [""])[0] == state
@@ -204,11 +211,12 @@ def packaged(paths: Iterable[str]) -> Digests:
 
 
 def unlike_its_package(path: str) -> bool:
+    """Say whether dpkg or rpm installed this file, and its content has changed since."""
     return any(_differs(*pair) for pair in packaged([os.path.realpath(path)]).items())
 
 
 def _differs(path: str, digests: Set[str]) -> bool:
-    """A file that is missing or empty is left to the checks that can say more about it."""
+    """Say whether a file has none of these hashes. Other checks report missing or empty files."""
     try:
         digest = hashlib.new(_ALGORITHMS[len(min(digests))])
         with open(path, "rb") as stream:

@@ -5,9 +5,9 @@ import glob
 import os
 import re
 from shlex import quote
-from typing import Any, Dict, Iterable, List, NamedTuple, Optional, Tuple
+from typing import Dict, Iterable, List, Optional, Tuple
 
-from ...model.records import Json, held_digests, hold_text
+from ...model.records import Json, Pending, held_digests, hold_text, read_pending
 from ..agent import files
 from ..agent.channel import TaskError, finding
 from ..agent.protocol import Fault
@@ -22,6 +22,7 @@ def tools(prefix: str, *parts: str) -> str:
 
 
 def site_packages(generation: str) -> str:
+    """Return the path of an environment's site-packages folder."""
     pattern = os.path.join(glob.escape(generation), "lib", "python3*", "site-packages")
     return next(glob.iglob(pattern), pattern)
 
@@ -34,28 +35,28 @@ def made_elsewhere(generation: str) -> bool:
     return not (os.path.isdir(home) and os.path.samefile(home, generation))
 
 
-class Pending(NamedTuple):
-    """The `switched` file: a switch that has begun, and whose service has not yet followed it."""
-
-    current: Optional[int]  # the switch has happened once this generation is current
-    previous: Optional[int]
-    undoable: bool  # a failure of `ort_health` takes it back
-    earlier: Any = None  # the switch that was pending before it
-
-
 class Stack:
+    """Reads and changes the folder `prefix/name`.
+
+    A generation that is being made or deleted has a marker file beside it. Such a generation is
+    called debris, and any later run deletes it unless a link leads to it.
+    """
+
     def __init__(self, prefix: str, name: str) -> None:
         self.prefix = prefix
         self.name = name
         self.folder = os.path.join(prefix, name)
 
     def path(self, *parts: str) -> str:
+        """Return a path inside the stack's folder."""
         return os.path.join(self.folder, *parts)
 
     def generation(self, number: int) -> str:
+        """Return the folder of a generation."""
         return self.path("generations", str(number))
 
     def manifest(self, number: int) -> Json:
+        """Read a generation's manifest, or its spare copy. It is empty if both are lost."""
         paths = (os.path.join(self.generation(number), name) for name in MANIFESTS)
         return next(filter(None, map(files.read_record, paths)), {})
 
@@ -76,6 +77,7 @@ class Stack:
         return int(ours.group(2)) if os.path.isdir(path) else None
 
     def numbers(self) -> List[int]:
+        """List the numbers of all generations, unfinished ones too, oldest first."""
         names = glob.glob(os.path.join(glob.escape(self.folder), "generations", "*"))
         stems = {os.path.basename(name).partition(".")[0] for name in names}
         return sorted(int(stem) for stem in stems if stem.isdigit())
@@ -88,27 +90,31 @@ class Stack:
         return number
 
     def finish(self, number: int) -> None:
+        """Remove a generation's marker, so that it no longer counts as debris."""
         files.remove(self._marker(number))
 
-    def condemn(self, number: int) -> None:
+    def mark_as_debris(self, number: int) -> None:
         """Mark a generation as debris, which any later run deletes once no link leads to it."""
-        with contextlib.suppress(OSError):  # a full disk must not stop the clearing up
+        with contextlib.suppress(OSError):  # a full disk must not stop the cleaning up
             open(self._marker(number), "w").close()
 
     def is_debris(self, number: int) -> bool:
+        """Say whether a generation is marked as unfinished, or for deletion."""
         return os.path.exists(self._marker(number))
 
     def discard(self, number: int) -> None:
-        self.condemn(number)
+        """Delete a generation. If that is interrupted, the next run completes it."""
+        self.mark_as_debris(number)
         files.remove(self.generation(number))
         self.finish(number)
 
     def clear_debris(self) -> None:
-        """Complete a switch that was cut off, and discard generations that never got that far."""
+        """Clean up after an interrupted run: complete or forget its switch, and delete debris."""
         for name in OWN_FILES:
             for partial in glob.glob(glob.escape(self.path(name)) + ".*partial"):
                 files.remove(partial)
-        current, pending = self.linked("current"), self.pending()
+        current = self.linked("current")
+        pending = self.pending()
         if pending and pending.current != current:  # it never happened
             if pending.earlier:
                 files.write_json(self.path("switched"), pending.earlier)
@@ -122,16 +128,16 @@ class Stack:
             if self.is_debris(number):
                 in_use = number in (self.linked("current"), self.linked("previous"))
                 with contextlib.suppress(OSError):  # `prune` reports what cannot be deleted
-                    (self.finish if in_use else self.discard)(number)
+                    if in_use:
+                        self.finish(number)
+                    else:
+                        self.discard(number)
 
     def pending(self) -> Optional[Pending]:
+        """Return the switch whose hooks have not yet succeeded, if there is one."""
         if not os.path.exists(self.path("switched")):
             return None
-        record = files.read_json(self.path("switched"))
-        if isinstance(record, list) and len(record) == len(Pending._fields):
-            return Pending(*record)
-        # The first release wrote only the number of the previous generation.
-        return Pending(self.linked("current"), record if isinstance(record, int) else None, False)
+        return read_pending(files.read_json(self.path("switched")), self.linked("current"))
 
     def hold(self) -> Optional[List[str]]:
         """Return the digests of the settings that a rollback overrules, if one is in force."""
@@ -141,6 +147,7 @@ class Stack:
         return held_digests(text, self.linked("current"))
 
     def is_ours(self, number: int) -> bool:
+        """Say whether this tool made the generation's folder, so that it may delete it."""
         own = ("manifest.json", "watch", "bin/ort-run")
         return any(os.path.exists(os.path.join(self.generation(number), name)) for name in own)
 
@@ -157,13 +164,13 @@ class Stack:
         generation that is left is `unfit` to go back to, `previous` stays as it is.
         """
         files.flush(self.folder)  # or a power cut could leave `current` on empty files
-        current, held = self.linked("current"), self.hold()
+        current = self.linked("current")
+        held = self.hold()
         holding = [current] if current and held is not None else []
         if hold is not None or holding:
             numbers = holding if hold is None else [*holding, number]
-            files.write(
-                self.path("held"), hold_text((held if hold is None else hold) or [], numbers)
-            )
+            digests = held if hold is None else hold
+            files.write(self.path("held"), hold_text(digests or [], numbers))
         previous = self.linked("previous") if unfit else current
         earlier = self.pending()
         pending = Pending(number, previous, undoable, earlier and earlier._replace(earlier=None))
@@ -189,8 +196,8 @@ class Stack:
                     files.remove(self.path("previous"))
                 try:
                     self.discard(number)
-                except OSError as fault:
-                    message = "An old generation cannot be deleted: {}.".format(fault)
+                except OSError as error:
+                    message = "An old generation cannot be deleted: {}.".format(error)
                     remedy = "sudo rm -r " + quote(self.generation(number))
                     warnings.append(finding("permission-denied", message, remedy, "warning"))
         return gone, warnings
@@ -219,6 +226,7 @@ class Stack:
 
 
 def stacks_in(prefix: str) -> List[Stack]:
+    """List the stacks of a prefix."""
     folders = glob.glob(os.path.join(glob.escape(prefix), "*", "generations"))
     return [Stack(prefix, os.path.basename(os.path.dirname(folder))) for folder in folders]
 

@@ -12,15 +12,17 @@ from typing import Iterable, List, Optional
 from ...model.records import Json, TypedDict
 from ..agent import files
 from ..agent.protocol import Fault
-from ..checks.verify import brief, now
+from ..checks.verdict import brief, now
 from .changes import Change, between, packages_of, parts_of
 from .generations import Stack, tools
 
 KEPT = 100  # events for each stack
-_CUT_OFF = {"unreachable", "timeout"}
+_INTERRUPTED = {"unreachable", "timeout"}
 
 
 class Event(TypedDict):
+    """One line of the history."""
+
     at: str
     event: str  # "switch", "rollback", "failure" or "unfinished"
     why: str  # what called for the change; empty for a failure outside of one
@@ -39,7 +41,7 @@ def read(text: str, current: Optional[int]) -> List[Event]:
     for line in text.splitlines():
         with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
             event: Event = json.loads(line)
-            _gist(event), int(event["times"])  # these raise for an event that lacks a part
+            _comparable(event), int(event["times"])  # these raise for an event that lacks a part
             if not event["ended"] and event["new"] != current:
                 event.update({"event": "unfinished", "new": None})
             events.append(event)
@@ -58,7 +60,7 @@ def begin(stack: Stack, kind: str, why: str, number: int, manifest: Json) -> Non
 
 
 def end(stack: Stack, findings: Iterable[Fault] = ()) -> None:
-    """End the change that was begun. It has failed unless its generation is current."""
+    """Complete the event that `begin` wrote. It is a failure unless its generation is current."""
     events = _events(stack)
     if events and not events[-1]["ended"]:
         last = events[-1]
@@ -69,16 +71,21 @@ def end(stack: Stack, findings: Iterable[Fault] = ()) -> None:
 
 
 def fail(stack: Stack, faults: Iterable[Fault], explaining: bool = False) -> None:
-    """Note a failure. When `explaining`, the controller has found the causes of the last one."""
+    """Record a failure.
+
+    With `explaining`, these findings replace those of the last failure, since the controller has
+    worked out its causes from the log.
+    """
     events = _events(stack)
     codes = {found["code"] for event in events[-1:] for found in event["findings"]}
-    if not (explaining and codes and events[-1]["event"] == "failure") or codes & _CUT_OFF:
+    if not (explaining and codes and events[-1]["event"] == "failure") or codes & _INTERRUPTED:
         events.append(_event(stack, "failure", ""))
     events[-1]["findings"] = list(map(brief, faults))
     _save(stack, events)
 
 
 def forget(stack: Stack) -> None:
+    """Delete a stack's history."""
     files.remove(_path(stack))
 
 
@@ -112,13 +119,18 @@ def _save(stack: Stack, events: List[Event]) -> None:
         event["ended"] = True
     # A deploy that fails every hour must not push the switches out.
     last = events[-1]
-    if len(events) > 1 and last["event"] == "failure" and _gist(last) == _gist(events[-2]):
+    if (
+        len(events) > 1
+        and last["event"] == "failure"
+        and _comparable(last) == _comparable(events[-2])
+    ):
         last["times"] += events.pop(-2)["times"]
     with contextlib.suppress(OSError):  # a full disk must not stop a rollback
         os.makedirs(os.path.dirname(_path(stack)), exist_ok=True)
         files.write(_path(stack), "".join(json.dumps(event) + "\n" for event in events[-KEPT:]))
 
 
-def _gist(event: Event) -> object:
+def _comparable(event: Event) -> object:
+    """Return the parts of an event that are the same when a failure repeats."""
     codes = [found["code"] for found in event["findings"]]
     return event["event"], event["why"], event["old"], event["packages"], codes

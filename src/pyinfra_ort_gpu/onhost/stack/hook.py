@@ -11,6 +11,7 @@ class Preloader:
         self.paths = paths
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        """Load the libraries when onnxruntime is imported. The import itself goes on as usual."""
         if name == "onnxruntime":
             import ctypes
 
@@ -22,6 +23,7 @@ class Preloader:
 
 
 def start(generation: str, preload: "list[str]") -> None:
+    """Undo what bin/python did to the environment, and have `preload` loaded before ORT."""
     libraries = generation + "/libs"
     # The loader has read the variable. Programs that this one starts get it back as it was.
     if os.environ.pop("_ORT_GPU_STARTED", None):

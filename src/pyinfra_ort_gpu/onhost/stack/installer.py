@@ -1,4 +1,4 @@
-"""Fills a generation with its locked packages, by uv, from hashes."""
+"""Installs a generation's locked packages with uv, checking each file's hash."""
 
 import contextlib
 import json
@@ -23,10 +23,12 @@ _CA_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bund
 
 
 class UvError(TaskError):
-    pass
+    """uv failed. Its output is the error's log."""
 
 
 class Installer:
+    """Runs the prefix's own uv. The caller holds the prefix's lock, and passes its descriptor."""
+
     def __init__(self, job: protocol.Install, lock: int) -> None:
         self.job = job
         self.prefix = job["prefix"]
@@ -36,6 +38,7 @@ class Installer:
         cache.make_private(self.prefix)
 
     def install(self, generation: str) -> None:
+        """Make a virtual environment in this folder, and install the job's packages into it."""
         manifest = self.job["manifest"]
         packages = manifest["packages"]
         shared = ["--system-site-packages"] if manifest["system_site_packages"] else []
@@ -68,7 +71,7 @@ class Installer:
         os.makedirs(tools(self.prefix, "unpacked"), exist_ok=True)
         for package in packages:
             files.write(tools(self.prefix, "unpacked", package["sha256"]), "")
-        bytecode.provide(self.prefix, generation, python["path"], python["version"])
+        bytecode.install(self.prefix, generation, python["path"], python["version"])
 
     def _close_locks(self, generation: str) -> None:
         """Give each environment a lock file for its owner alone. uv would make one for all."""
@@ -81,6 +84,7 @@ class Installer:
                         files.write(path, "", 0o600)
 
     def _unpack_uv(self, artifact: FileRecord) -> str:
+        """Take the uv program out of its wheel, delete other versions, and return its path."""
         path = tools(self.prefix, "uv-" + artifact["version"])
         wheel = self.job["files"][artifact["sha256"]]
         if not _is_unpacked(wheel, path):
@@ -100,6 +104,7 @@ class Installer:
         return path
 
     def _pylock(self, packages: List[FileRecord]) -> str:
+        """Return the text of a pylock.toml for these packages. It prefers files that were sent."""
         lines = ['lock-version = "1.0"', 'created-by = "pyinfra-ort-gpu"']
         for package in packages:
             path = self.job["files"].get(package["sha256"])
@@ -119,6 +124,7 @@ class Installer:
         return "\n".join(lines) + "\n"
 
     def _uv(self, *arguments: str) -> None:
+        """Run uv with the prefix's cache. Raises UvError if it fails."""
         environment = {
             **process.proxy_variables(self.job["proxy"]),
             "UV_CACHE_DIR": tools(self.prefix, "cache"),
@@ -136,14 +142,16 @@ class Installer:
         # The login's own settings for uv must not steer what is installed, or how.
         foreign = (name for name in os.environ if name.startswith("UV_") and not _KEPT.match(name))
         variables = {**dict.fromkeys(foreign), **environment}
-        result = process.run([self.uv, *arguments], None, variables, b"", self._hear, [self.lock])
+        result = process.run(
+            [self.uv, *arguments], None, variables, b"", self._report_progress, [self.lock]
+        )
         if result.status != 0:
             message = "uv {} failed.".format(" ".join(a for a in arguments[:2] if a[0] != "-"))
             raise UvError(
-                "package-failed", message, "Mend what it names, and run again.", result.output
+                "package-failed", message, "Fix what it names, and run again.", result.output
             )
 
-    def _hear(self, line: str) -> None:
+    def _report_progress(self, line: str) -> None:
         """Pass on uv's progress, which names only the large files."""
         said = line.strip()
         if said.startswith(("Downloading ", "Downloaded ", "Building ")):
@@ -164,7 +172,7 @@ def _can_link(file: str, generation: str) -> bool:
 def _check_room_for_copies(
     prefix: str, generation: str, packages: List[FileRecord], cached: List[FileRecord]
 ) -> None:
-    """Count each package once more than the plan did. Wheels unpack to about twice their size."""
+    """Raise TaskError if the disk has no room to copy the packages out of uv's cache."""
     needed = sum(2 * package["size"] for package in packages)
     if os.stat(tools(prefix)).st_dev == os.stat(generation).st_dev:
         needed += sum(2 * package["size"] for package in packages if package not in cached)
@@ -181,12 +189,11 @@ def _program_in(wheel: zipfile.ZipFile) -> zipfile.ZipInfo:
 
 
 def _is_unpacked(wheel: str, path: str) -> bool:
-    """Say whether the program at `path` is the one in uv's wheel, whole and executable."""
+    """Say whether the program at `path` is the one in uv's wheel, intact and executable."""
     try:
         with zipfile.ZipFile(wheel) as archive, open(path, "rb") as stream:
-            return zlib.crc32(stream.read()) == _program_in(archive).CRC and os.access(
-                path, os.X_OK
-            )
+            intact = zlib.crc32(stream.read()) == _program_in(archive).CRC
+        return intact and os.access(path, os.X_OK)
     except (OSError, zipfile.BadZipFile):
         return False
 

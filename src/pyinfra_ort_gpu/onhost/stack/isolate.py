@@ -40,7 +40,9 @@ def isolate(generation: str, job: protocol.GenerationRequest) -> Dict[str, str]:
     libraries = _find(generation, manifest)
     missing = [name for name in job["needs"] if name not in libraries]
     if missing:
-        message = "The stack's libraries lack {}.".format(", ".join(missing))
+        message = "The stack needs {}, which its CUDA, cuDNN and TensorRT do not have.".format(
+            ", ".join(missing)
+        )
         raise TaskError(
             "library-missing", message, "Reinstall them, or use ort_cuda_source=wheels."
         )
@@ -62,6 +64,7 @@ def isolate(generation: str, job: protocol.GenerationRequest) -> Dict[str, str]:
 
 
 def _find(generation: str, manifest: PlannedManifest) -> Dict[str, str]:
+    """Return the path of each NVIDIA library by soname. The stack's own wheels come first."""
     found: Dict[str, str] = {}
     cudnn = manifest["cudnn"]
     if cudnn["folder"]:
@@ -87,6 +90,7 @@ def _matching(folder: str, pattern: "re.Pattern[str]") -> Dict[str, str]:
 
 
 def _link(generation: str, libraries: Dict[str, str], cudnn: str) -> None:
+    """Fill `libs/` with a link for each name by which a library may be asked for."""
     os.mkdir(os.path.join(generation, "libs"))
     links = {}
     for soname, path in sorted(libraries.items()):
@@ -109,6 +113,7 @@ def _symlink(generation: str, links: Dict[str, str]) -> None:
 
 
 def _write_launchers(generation: str, manifest: PlannedManifest) -> None:
+    """Write bin/python, bin/ort-run, env.sh and systemd.env, which set the loader's path."""
     programs, libraries = (os.path.join(generation, name) for name in ("bin", "libs"))
     # dash drops variables with names like my.setting; with -p, bash reads no start-up file.
     shebang = "#!/bin/bash -p\n" if os.path.exists("/bin/bash") else "#!/bin/sh\n"
@@ -144,6 +149,7 @@ def _write_launchers(generation: str, manifest: PlannedManifest) -> None:
 
 
 def _write_hook(generation: str, preload: List[str]) -> None:
+    """Install `hook.py`, and the .pth file that runs it whenever the stack's Python starts."""
     module = os.path.join(site_packages(generation), "_ort_gpu.py")
     files.write(module, channel.source("onhost.stack.hook"))
     call = "import _ort_gpu; _ort_gpu.start({!a}, {!a})\n".format(generation, preload)
@@ -151,7 +157,7 @@ def _write_hook(generation: str, preload: List[str]) -> None:
 
 
 def write_watch(generation: str, manifest: ManifestRecord) -> None:
-    """List the files whose size and time the survey compares, our own by relative path."""
+    """Write the file `watch`: the sizes and times by which the survey notices changed files."""
     site = site_packages(generation)
     own = [os.path.join(site, name) for name in ("_ort_gpu.py", "_ort_gpu.pth")]
     own += [os.path.join(generation, name) for name in ("bin/python", "bin/ort-run", "env.sh")]

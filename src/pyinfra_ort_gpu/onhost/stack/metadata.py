@@ -1,7 +1,7 @@
-"""Tells installers what stands in for the packages that a stack leaves out on purpose.
+"""Adjusts packages' metadata, so that installers do not miss what a stack leaves out on purpose.
 
-Without this, `uv pip check` would miss the CPU `onnxruntime` and NVIDIA's wheels, and the next
-`pip install` would put them over the GPU wheel and beside the host's CUDA.
+Without this, `uv pip check` would miss the CPU `onnxruntime` and NVIDIA's wheels, and the next `pip
+install` would put them over the GPU wheel and beside the host's CUDA.
 """
 
 import base64
@@ -17,6 +17,7 @@ _NVIDIA_REQUIREMENT = re.compile(r"^Requires-Dist: *((?:nvidia|cuda)[-_][\w.-]+)
 
 
 def reconcile(generation: str, manifest: PlannedManifest) -> None:
+    """Register the GPU wheel as `onnxruntime`, and drop requirements that the host's CUDA meets."""
     site = site_packages(generation)
     write_alias(site, manifest["ort"]["version"])
     if manifest["cuda"]["source"] != "wheels":
@@ -47,6 +48,11 @@ def write_alias(site: str, version: str) -> None:
 
 
 def normal(name: str) -> str:
+    """Normalize a package's name.
+
+    >>> normal("Nvidia_cuDNN.cu12")
+    'nvidia-cudnn-cu12'
+    """
     return re.sub(r"[-_.]+", "-", name).lower()
 
 

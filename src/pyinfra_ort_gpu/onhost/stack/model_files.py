@@ -25,12 +25,13 @@ _GRAPH = ".model.onnx"
 
 
 def paths_of(model: ModelRecord) -> List[str]:
+    """List all of a model's files on the host: its graph, its weights and its inputs."""
     inputs = [model["inputs"]] if model["inputs"] else []
     return [model["path"], *model["weights"].values(), *inputs]
 
 
 def is_closed(model: ModelRecord) -> bool:
-    """Say whether one of the files that were sent for a model is closed to this user."""
+    """Say whether this user may not read one of the files that were sent for a model."""
     sent = [path for path in paths_of(model) if _SENT in path and os.path.exists(path)]
     return not all(os.access(path, os.R_OK) for path in sent)
 
@@ -44,7 +45,7 @@ def set_modes(prefix: str, models: Sequence[ModelRecord], private: Sequence[str]
 
 
 def close_packages(prefix: str) -> None:
-    """Close the wheels and sources that were sent. Only the owner installs from them."""
+    """Make the wheels and sources that were sent readable by the owner alone."""
     cache = tools(prefix, "cache")  # uv unpacks them there
     if os.path.isdir(cache) and os.stat(cache).st_mode & 0o077:
         os.chmod(cache, 0o700)
@@ -54,8 +55,10 @@ def close_packages(prefix: str) -> None:
 
 
 def keep_assembled(generation: str, models: Sequence[ModelRecord]) -> None:
-    """Make a generation hold these models beside their weights, and no others."""
-    wanted = {_folder_in(generation, model): model for model in models if not _is_whole(model)}
+    """Link each model with external weights into one folder of the generation. Remove others."""
+    wanted = {
+        _folder_in(generation, model): model for model in models if not _has_weights_beside(model)
+    }
     for folder in glob.glob(os.path.join(glob.escape(generation), _ASSEMBLED, "*")):
         if folder not in wanted:
             files.remove(folder)
@@ -67,7 +70,7 @@ def keep_assembled(generation: str, models: Sequence[ModelRecord]) -> None:
 
 def writable_folder(model: ModelRecord) -> Optional[str]:
     """Find a folder of the prefix in which this user can assemble a model."""
-    if _is_whole(model):
+    if _has_weights_beside(model):
         return None
     folders = [os.path.dirname(path) for path in paths_of(model) if _SENT in path]
     return next((folder for folder in folders if os.access(folder, os.W_OK)), None)
@@ -75,7 +78,7 @@ def writable_folder(model: ModelRecord) -> Optional[str]:
 
 def loadable_path(model: ModelRecord, generation: str, scratch: str) -> str:
     """Return a path at which the model has its weights beside it."""
-    if _is_whole(model):
+    if _has_weights_beside(model):
         return os.path.expanduser(model["path"])
     folder = _folder_in(generation, model)
     if not _is_assembled(model, folder):
@@ -92,7 +95,7 @@ def _set_mode(path: str, mode: int) -> None:
             os.chmod(path, mode)
 
 
-def _is_whole(model: ModelRecord) -> bool:
+def _has_weights_beside(model: ModelRecord) -> bool:
     """Say whether a model has its weights beside it where it lies."""
     home = os.path.dirname(model["path"])
     weights = model["weights"].items()
@@ -122,15 +125,16 @@ def _is_assembled(model: ModelRecord, folder: str) -> bool:
 
 
 def _assemble(model: ModelRecord, folder: str, may_copy: bool) -> None:
+    """Hard-link a model's graph and weights into `folder`, or copy them if that is allowed."""
     for name, source in _parts(model).items():
         target = os.path.join(folder, name)
         os.makedirs(os.path.dirname(target), exist_ok=True)
         try:
             os.link(os.path.realpath(source), target)
-        except OSError as fault:
+        except OSError as error:
             if not may_copy:
                 message = "{} cannot be linked beside it ({}). Deploy as the stack's owner first."
-                raise OSError(message.format(name, fault.strerror)) from None
+                raise OSError(message.format(name, error.strerror)) from None
             files.write(target, "", 0o600)  # it is closed until the copy gets the source's mode
             try:
                 shutil.copy2(source, target)

@@ -71,12 +71,12 @@ class ReleaseRequest(Site):
     models: List[str]  # the hashes of files that the settings no longer name
 
 
-CHECK: Task[List[CheckRequest], List[Outcome]] = Task("stack.tasks.check")
-BUILD: Task[GenerationRequest, Outcome] = Task("stack.tasks.build")
-FINISH: Task[SwitchRequest, Outcome] = Task("stack.tasks.finish")
-ROLLBACK: Task[RollbackRequest, Outcome] = Task("stack.tasks.rollback")
-CLAIM: Task[Site, None] = Task("stack.tasks.claim")
-NOTE: Task[NoteRequest, None] = Task("stack.tasks.note")
-REMOVE: Task[Named, bool] = Task("stack.tasks.remove")
-RELEASE: Task[ReleaseRequest, None] = Task("stack.tasks.release")
+CHECK: Task[List[CheckRequest], List[Outcome]] = Task("stack.check.check")
+BUILD: Task[GenerationRequest, Outcome] = Task("stack.create.build")
+FINISH: Task[SwitchRequest, Outcome] = Task("stack.switch.finish")
+ROLLBACK: Task[RollbackRequest, Outcome] = Task("stack.switch.rollback")
+CLAIM: Task[Site, None] = Task("stack.notes.claim")
+NOTE: Task[NoteRequest, None] = Task("stack.notes.note")
+REMOVE: Task[Named, bool] = Task("stack.remove.remove")
+RELEASE: Task[ReleaseRequest, None] = Task("stack.notes.release")
 FIND_DAMAGED: Task[List[str], List[str]] = Task("stack.content.find_damaged")

@@ -1,4 +1,4 @@
-"""Has the user's service follow a switch, and takes the switch back if the service then fails."""
+"""Runs the user's hooks after a switch, and switches back if the service is then unhealthy."""
 
 import os
 import time
@@ -9,12 +9,12 @@ from ..agent import files, process
 from ..agent.channel import finding, progress
 from ..agent.protocol import Fault
 from ..checks.protocol import Outcome
-from ..checks.verify import last_verdict
+from ..checks.verdict import last_verdict
 from . import history, protocol
 from .generations import Stack
 
 _HOOK_LIMIT = 600  # seconds
-_OF_THE_USER = {"check-failed", "bad-setting", "no-speedup"}
+_USER_CHECK_CODES = {"check-failed", "bad-setting", "no-speedup"}
 
 
 def follow_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -> None:
@@ -25,35 +25,39 @@ def follow_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -
     pending = stack.pending()
     if not pending:
         return
-    faults, ill = _restart(stack, job), _wait_for_health(stack, job)
+    faults = _restart(stack, job)
+    unhealthy = _wait_for_health(stack, job)
     previous = pending.previous
-    if ill is not None and previous and pending.undoable and _had_passed(stack, previous):
+    if unhealthy is not None and previous and pending.undoable and _had_passed(stack, previous):
         progress("the service is not healthy: going back to generation {}".format(previous))
         why = "ort_health did not pass on generation {}.".format(pending.current)
         history.begin(stack, "rollback", why, previous, stack.manifest(previous))
         stack.switch(previous, hold=job["hold"])
         history.end(stack)
         outcome["undone"] = True
-        faults, still_ill = _restart(stack, job), _wait_for_health(stack, job)
+        faults = _restart(stack, job)
+        still_unhealthy = _wait_for_health(stack, job)
         message = (
             "On generation {}, ort_health did not pass within {} s. The stack is back on {}, {}."
         )
-        result = "and healthy" if still_ill is None else "and is not healthy there either"
+        result = "and healthy" if still_unhealthy is None else "and is not healthy there either"
         message = message.format(pending.current, job["health_timeout"], previous, result)
-        remedy = "Mend the application, and change its settings; or delete {}."
-        if still_ill is not None:
+        remedy = "Fix the application, and change its settings; or delete {}."
+        if still_unhealthy is not None:
             remedy += (
                 " If the service is down, start it: ort_on_switch must start one that has crashed,"
                 " which `systemctl restart` does and `try-restart` does not."
             )
-        outcome["findings"].append(_unhealthy(message, ill, remedy.format(stack.path("held"))))
-        ill = still_ill
-    elif ill is not None:
+        outcome["findings"].append(
+            _unhealthy(message, unhealthy, remedy.format(stack.path("held")))
+        )
+        unhealthy = still_unhealthy
+    elif unhealthy is not None:
         message = "ort_health did not pass within {} s, and there is no generation to go back to."
-        remedy = "Mend the service or the command; the next run tries it again."
-        faults.append(_unhealthy(message.format(job["health_timeout"]), ill, remedy))
+        remedy = "Fix the service or the command; the next run tries it again."
+        faults.append(_unhealthy(message.format(job["health_timeout"]), unhealthy, remedy))
     outcome["findings"] += faults
-    if not faults and ill is None:
+    if not faults and unhealthy is None:
         files.remove(stack.path("switched"))
 
 
@@ -62,7 +66,7 @@ def _unhealthy(message: str, ending: str, remedy: str) -> Fault:
 
 
 def _had_passed(stack: Stack, number: int) -> bool:
-    """Say whether a generation has ever been fit to serve and is not known to be damaged since.
+    """Say whether a generation is safe to go back to: its last verdict shows no fault of its own.
 
     The user's check and models do not count, since they may be meant for the new generation.
     """
@@ -70,7 +74,7 @@ def _had_passed(stack: Stack, number: int) -> bool:
     if not verdict:
         return os.path.isdir(stack.generation(number))
     codes = {found["code"] for found in verdict.get("findings", []) if found["severity"] == "error"}
-    return verdict.get("status") in PASSED or (bool(codes) and codes <= _OF_THE_USER)
+    return verdict.get("status") in PASSED or (bool(codes) and codes <= _USER_CHECK_CODES)
 
 
 def _run(stack: Stack, command: str, limit: float) -> process.Result:
@@ -79,12 +83,13 @@ def _run(stack: Stack, command: str, limit: float) -> process.Result:
 
 
 def _restart(stack: Stack, job: protocol.SwitchRequest) -> List[Fault]:
+    """Run `ort_on_switch` if it is set, and return a finding if it fails."""
     if not job["on_switch"]:
         return []
     progress("running ort_on_switch")
     result = _run(stack, job["on_switch"], _HOOK_LIMIT)
     message = "The stack was switched, but ort_on_switch " + result.ending
-    remedy = "Mend the command; the next run tries it again."
+    remedy = "Fix the command; the next run tries it again."
     return [] if result.status == 0 else [finding("hook-failed", message, remedy)]
 
 

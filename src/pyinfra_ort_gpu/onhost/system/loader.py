@@ -139,7 +139,7 @@ def _hooks() -> Dict[str, str]:
         '    [ -x "$python" ] && exec "$python" -I -S {}/guard.py "$1"\n'
         "done\n"
     ).format(" ".join(map(quote, pythons)), guard.FOLDER)
-    program = channel.program("onhost.system.guard", "model.loader", "model.nvidia")
+    program = channel.program("onhost.system.guard")
     hooks = {guard.FOLDER + "/guard.py": program, _LAUNCHER: launcher}
     if os.path.exists("/usr/bin/dpkg"):
         hooks["/etc/dpkg/dpkg.cfg.d/ort-gpu"] = _DPKG_HOOK.format(_LAUNCHER)

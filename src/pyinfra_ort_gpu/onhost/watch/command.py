@@ -7,28 +7,23 @@ import os
 import sys
 from typing import Iterator, List, Optional, Tuple, cast
 
+from ...model.fingerprint import Fingerprint
 from ...model.records import PASSED, Json, VerdictRecord
 from ..agent import channel, files
 from ..agent.channel import TaskError, describe, finding
 from ..agent.protocol import Fault
 from ..checks.protocol import Checks, GpuRecord, Outcome
-from ..checks.sections import host_circumstances
-from ..checks.verify import (
-    CHECKING,
-    as_verdict,
-    check_has_failed,
-    failed,
-    last_verdict,
-    now,
-    verify_generation,
-)
+from ..checks.sections import host_digest
+from ..checks.user_check import CHECKING
+from ..checks.verdict import as_verdict, check_has_failed, last_verdict, now
+from ..checks.verify import failed, verify_generation
 from ..stack import model_files
 from ..stack.generations import Stack, tools
 from . import look, metrics
-from .program import code_digest, expect_gpus, saved_checks
+from .program import expect_gpus, saved_checks
 from .timer import note_run
 
-_LOCK_PATIENCE = 3600  # seconds
+_LOCK_TIMEOUT = 3600  # seconds
 # The findings with which one of the user's models can fail.
 _MODEL_FAILURES = {
     "bad-setting",
@@ -41,16 +36,17 @@ _MODEL_FAILURES = {
 
 
 def main() -> None:
-    """The launcher passes its own path and its stack's folder, and then the user's arguments."""
-    program, folder = os.path.abspath(sys.argv[1]), sys.argv[2]
+    """Run `ort-verify`. Its launcher passes its own path, its stack's folder, and the arguments."""
+    program = os.path.abspath(sys.argv[1])
+    folder = sys.argv[2]
     options = _parser().parse_args(sys.argv[3:])
     if CHECKING in os.environ:
         sys.exit("ort-verify runs ort_check, so ort_check cannot run ort-verify.")
     channel.stand_alone()
     try:
         report = _run(program, folder, options)
-    except Exception as fault:
-        failure = describe(fault)
+    except Exception as error:
+        failure = describe(error)
         report = {**failed(failure["finding"]), "ok": False, "log": failure["log"]}
     print(json.dumps(report, indent=1) if options.json else "\n".join(_lines(report)))
     sys.exit(0 if report["ok"] else 1)
@@ -94,7 +90,7 @@ def _run(program: str, home: str, options: argparse.Namespace) -> Json:
         # Other runs must not wait: a deploy may be waiting for them, through `ort_on_switch`.
         if options.scheduled and owner and checks:
             look.await_driver(stack.prefix, checks)
-            held.enter_context(files.locked(tools(stack.prefix, "lock"), _LOCK_PATIENCE))
+            held.enter_context(files.locked(tools(stack.prefix, "lock"), _LOCK_TIMEOUT))
             follow_deploy()
         current = os.path.realpath(stack.path("current")) == os.path.realpath(generation)
         recording = owner and current and os.access(generation, os.W_OK)
@@ -107,12 +103,13 @@ def _run(program: str, home: str, options: argparse.Namespace) -> Json:
                 note_run(stack, now())
 
     number = int(os.path.basename(generation))
-    verdict, manifest = as_verdict(outcome, "", []), stack.manifest(number)
+    verdict = as_verdict(outcome, "", [])
+    manifest = stack.manifest(number)
     if outcome["status"] == "busy":
         verdict = _despite_busy(outcome, verdict, last_verdict(generation))
     if recording:  # a failure is published even if a full disk has kept it from being recorded
-        news = (manifest, verdict) if verdict["status"] == "failed" else None
-        outcome["findings"] += metrics.refresh(stack, news)
+        failure = (manifest, verdict) if verdict["status"] == "failed" else None
+        outcome["findings"] += metrics.refresh(stack, failure)
     if options.prometheus:
         outcome["findings"] += metrics.publish(stack, options.prometheus, (manifest, verdict))
     errors = [found for found in outcome["findings"] if found["severity"] == "error"]
@@ -127,11 +124,14 @@ def _run(program: str, home: str, options: argparse.Namespace) -> Json:
 
 
 def _locate(program: str, home: str) -> Tuple[str, Optional[Checks]]:
-    """Find the program's generation, under the name that deploys use unless it has been copied."""
+    """Return the folder and the saved checks of the generation that the program is in.
+
+    The folder is spelt as deploys spell it, under `home`, unless the stack has been copied.
+    """
     generation = os.path.dirname(os.path.dirname(os.path.realpath(program)))
     if not os.path.basename(generation).isdigit():
         remedy = "Run it as current/bin/ort-verify, or through a link."
-        raise TaskError("not-installed", program + " does not lie in a stack.", remedy)
+        raise TaskError("not-installed", program + " is not inside a stack.", remedy)
     named = os.path.join(home, "generations", os.path.basename(generation))
     return named if os.path.realpath(named) == generation else generation, saved_checks(generation)
 
@@ -139,6 +139,7 @@ def _locate(program: str, home: str) -> Tuple[str, Optional[Checks]]:
 def _verify(
     stack: Stack, generation: str, saved: Optional[Checks], recording: bool, require_gpu: bool
 ) -> Tuple[Outcome, List[GpuRecord]]:
+    """Run the saved checks on the GPUs that the host has now. Return the outcome and the GPUs."""
     seen = look.survey(stack.prefix)
     if saved:
         gpus, fault = look.find_gpus(seen, saved, require_gpu)
@@ -147,9 +148,11 @@ def _verify(
         gpus, fault = [], finding("broken-install", message, "Run deploys/ort_gpu.py.")
         saved = cast(Checks, {"circumstances": "", "partial": False, "content": True, "models": []})
     indexes = [gpu["index"] for gpu in gpus]
-    host = host_circumstances(seen.machine(), seen.replaced(stack.name), indexes, code_digest())
-    circumstances = "{}.{}".format(host, saved["circumstances"]) if recording else ""
-    checks: Checks = {**saved, "gpus": gpus, "circumstances": circumstances, "visible_only": True}
+    code = channel.source("checks-digest")
+    host = host_digest(seen.machine(), seen.replaced(stack.name), indexes, code)
+    fingerprint = Fingerprint.parse(saved["circumstances"])._replace(host=host)
+    checks: Checks = {**saved, "gpus": gpus, "visible_only": True}
+    checks["circumstances"] = str(fingerprint) if recording else ""
     checks.pop("standing", None)  # only a deploy saves checks
     closed = [model["name"] for model in saved["models"] if model_files.is_closed(model)]
     checks["models"] = [model for model in saved["models"] if model["name"] not in closed]
@@ -159,7 +162,7 @@ def _verify(
 
 
 def _add_private_results(outcome: Outcome, last: Json, check: bool, models: List[str]) -> None:
-    """Let the owner's last verdict stand in for a check and models that this user cannot read."""
+    """Add the owner's last results for `ort_check` and the `models` that this user cannot read."""
     left_out = (["ort_check"] if check else []) + models
     if not left_out:
         return
@@ -183,7 +186,10 @@ def _add_private_results(outcome: Outcome, last: Json, check: bool, models: List
 
 
 def _despite_busy(outcome: Outcome, verdict: VerdictRecord, last: Json) -> VerdictRecord:
-    """A busy GPU is no failure, and mends none: the last verdict stands."""
+    """Return the verdict to report when the GPU was busy: the last one, if there is one.
+
+    This also turns `gpu-busy` in `outcome` into a warning, and adds the last verdict's failure.
+    """
     findings: List[Fault] = [
         {**found, "severity": "warning"} if found["code"] == "gpu-busy" else found
         for found in outcome["findings"]
@@ -198,6 +204,7 @@ def _despite_busy(outcome: Outcome, verdict: VerdictRecord, last: Json) -> Verdi
 
 
 def _lines(report: Json) -> Iterator[str]:
+    """Yield the report as text for a terminal."""
     yield from report["log"].strip().splitlines()[-20:]
     for found in report["findings"]:
         yield "{severity} [{code}] {message}\n  fix: {remedy}".format(**found)

@@ -1,4 +1,4 @@
-"""Looks at the host as it is now, since `ort-verify` may run long after a deploy, or in a clone."""
+"""Finds the host's GPUs anew, since `ort-verify` may run long after a deploy, or in a clone."""
 
 import base64
 import os
@@ -26,6 +26,7 @@ _TROUBLE = {
 
 
 def survey(prefix: str) -> Sections:
+    """Run the survey's script on this host, and return its sections."""
     mark = "@@" + os.urandom(8).hex()
     variables = {"MARK": mark, "PREFIX": prefix, "PATIENCE": "20", "WATCHED": WATCHED}
     variables.update(dict.fromkeys(("PYTHONS", "HOMES", "BUILDING", "HISTORY"), ""))
@@ -46,25 +47,29 @@ def await_driver(prefix: str, checks: Checks) -> None:
 def find_gpus(
     seen: Sections, checks: Checks, required: bool
 ) -> Tuple[List[GpuRecord], Optional[Fault]]:
-    """Return the GPUs to try, and any fault that rules out trying them.
+    """Return the GPUs to check, and a finding if the driver's state rules out checking them.
 
-    A host on which the deploy found a GPU must still have one.
+    A GPU is needed if `required` is set, or if the deploy found one on this host.
     """
-    said, wanted = seen.text("smi"), set(checks["standing"]["gpus"])
-    state, needed = smi.smi_state(said), required or bool(checks["gpus"])
+    output = seen.text("smi")
+    state = smi.smi_state(output)
+    wanted = set(checks["standing"]["gpus"])
+    needed = required or bool(checks["gpus"])
     if "tegra" in seen:
         state = "absent"  # a Jetson's nvidia-smi says little, and its GPU cannot be changed
     if state in _TROUBLE and (needed or state in ("mismatch", "denied")):
         code, remedy = _TROUBLE[state]
-        return [], finding(code, "nvidia-smi says: " + said, remedy)
+        return [], finding(code, "nvidia-smi says: " + output, remedy)
     if state != "ok":  # CUDA itself will tell
         unknown = [GpuRecord(index=0, name="NVIDIA GPU", uuid="", instance="")] if needed else []
         return checks["gpus"] or unknown, None
 
-    instances, gpus = smi.parse_mig_instances(seen.text("smi-list")), []
-    lost = bool(smi.lost_bus_ids(said)) and not wanted
-    for place, row in enumerate(smi.parse_query(said)):
-        index, uuid = int(row.get("index", place)), row.get("uuid", "")
+    instances = smi.parse_mig_instances(seen.text("smi-list"))
+    gpus = []
+    lost = bool(smi.lost_bus_ids(output)) and not wanted
+    for place, row in enumerate(smi.parse_query(output)):
+        index = int(row.get("index", place))
+        uuid = row.get("uuid", "")
         uuid = uuid if uuid.startswith("GPU-") else ""
         if not wanted or wanted & {str(index), uuid}:
             lost = lost or "name" not in row

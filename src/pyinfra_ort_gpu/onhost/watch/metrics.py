@@ -12,7 +12,7 @@ from ..agent import files
 from ..agent.channel import finding
 from ..agent.protocol import Fault
 from ..checks import smi
-from ..checks.verify import last_verdict
+from ..checks.verdict import last_verdict
 from ..stack.generations import Stack, stacks_in
 
 State = Tuple[Json, Mapping[str, Any]]  # a generation's manifest and its verdict
@@ -51,14 +51,15 @@ def refresh(stack: Stack, state: Optional[State] = None) -> List[Fault]:
 def publish(stack: Stack, path: str, state: Optional[State] = None) -> List[Fault]:
     """Write the metrics of all stacks whose `ort_metrics` is this file, or delete it if none is.
 
-    With a `state`, that stack is among them in any case.
+    `state` gives this stack's manifest and verdict in place of the stored ones. The stack is then
+    included whatever its `ort_metrics` is.
     """
     try:
         if os.path.exists(path) and not _is_ours(path):
             message = "{} holds something other than these metrics, and is left alone.".format(path)
             return [finding("bad-setting", message, "Name a file of its own.")]
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with files.taking_turns(os.path.dirname(path)):  # or one stack could undo another's news
+        with files.taking_turns(os.path.dirname(path)):  # or one stack could undo another's write
             other = _other_prefix(stack, path)
             if other:
                 message = "{} holds the metrics of the stacks in {}, and is left alone."
@@ -68,13 +69,14 @@ def publish(stack: Stack, path: str, state: Optional[State] = None) -> List[Faul
                 files.update(path, _text(samples) + _SIGNATURE + json.dumps(stack.prefix) + "\n")
             else:
                 files.remove(path)
-    except OSError as fault:
-        message = "The metrics cannot be written to {}: {}.".format(path, fault.strerror)
+    except OSError as error:
+        message = "The metrics cannot be written to {}: {}.".format(path, error.strerror)
         return [finding("unwatched", message, "Choose a folder that this user can write to.")]
     return []
 
 
 def versions(manifest: Json) -> Dict[str, object]:
+    """Return the versions of ORT, Python, CUDA and cuDNN in a manifest."""
     parts = ("ort", "python", "cuda", "cudnn")
     return {part: manifest.get(part, {}).get("version", "") for part in parts}
 
@@ -94,6 +96,7 @@ def _other_prefix(own: Stack, path: str) -> Optional[str]:
 
 
 def _gather(own: Stack, path: str, state: Optional[State]) -> List[Sample]:
+    """Collect the samples of each stack that writes to `path`. `state` replaces that of `own`."""
     samples = []
     for stack in sorted(stacks_in(own.prefix), key=lambda each: each.name):
         watch = watch_of(stack)
@@ -110,6 +113,7 @@ def _gather(own: Stack, path: str, state: Optional[State]) -> List[Sample]:
 
 
 def _samples(manifest: Json, verdict: Mapping[str, Any], period: int) -> Iterator[Sample]:
+    """Yield the name, the labels and the value of each metric of one stack."""
     for status in _STATUSES:
         yield "stack_status", {"status": status}, int(status == verdict.get("status", "unverified"))
     driver = smi.parse_module(files.read_text("/proc/driver/nvidia/version") or "")[0]
@@ -143,6 +147,7 @@ def _epoch(moment: str) -> int:
 
 
 def _text(samples: List[Sample]) -> str:
+    """Format samples in Prometheus's text format."""
     lines = []
     for name, meaning in _HELP.items():
         family = [(labels, value) for each, labels, value in samples if each == name]

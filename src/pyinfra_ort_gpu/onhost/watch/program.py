@@ -1,21 +1,21 @@
 """Gives a generation `bin/ort-verify`, and the checks that it runs."""
 
-import base64
 import contextlib
 import glob
-import hashlib
 import json
 import os
-import zlib
 from shlex import quote
 from typing import List, Optional, cast
 
+from ...model.fingerprint import Fingerprint
 from ...model.records import ManifestRecord
 from ..agent import channel, files
+from ..agent.channel import packed_code
 from ..checks.protocol import Checks, GpuRecord
 from ..stack import model_files
 from ..stack.generations import stacks_in
 
+ORT_VERIFY = "onhost.watch.command"  # the module that the program runs
 _CHECKS = "checks.json"
 _PRIVATE = "checks.private.json"  # has `ort_check`, which may hold a password
 
@@ -31,21 +31,23 @@ done
 echo 'ort-verify: the stack has lost its Python. deploys/ort_gpu.py repairs it.' >&2
 exit 1
 {}
-run({!r}, "onhost.watch.command", "main")
+run({!r}, {!r}, "main")
 """
 
 
-def equip(generation: str, manifest: ManifestRecord, checks: Checks, passed: bool) -> None:
-    """Bring a generation's program up to date, and save its checks if the request says so.
+def save_for_ort_verify(
+    generation: str, manifest: ManifestRecord, checks: Checks, passed: bool
+) -> None:
+    """Write a generation's `bin/ort-verify`, and save its checks if the request says so.
 
-    Each generation of the stack that has no checks yet gets those that suit any generation, since
-    a failed `ort_health` may make it current.
+    Any other generation of the stack that has no saved checks gets the built-in ones, since a
+    failed `ort_health` may make it current.
     """
     _write_program(generation, manifest["python"]["path"])
     when = checks["standing"]["save"]
     if when == "always" or (when == "passed" and passed):
         _save(generation, checks)
-    general = checks["circumstances"].partition("+")[0]
+    general = str(Fingerprint.parse(checks["circumstances"]).without_user_checks())
     for watch in glob.glob(os.path.join(glob.escape(os.path.dirname(generation)), "*", "watch")):
         other = os.path.dirname(watch)
         if not os.path.exists(os.path.join(other, _CHECKS)):
@@ -55,7 +57,7 @@ def equip(generation: str, manifest: ManifestRecord, checks: Checks, passed: boo
 
 
 def _protect(generation: str, checks: Checks) -> None:
-    """Close to other users what is private in a generation's prefix, and open what they need."""
+    """Make private models, checks and packages unreadable to other users, and the rest readable."""
     prefix = os.path.dirname(os.path.dirname(os.path.dirname(generation)))
     generations = [
         stack.generation(number) for stack in stacks_in(prefix) for number in stack.numbers()
@@ -101,7 +103,7 @@ def saved_checks(generation: str) -> Optional[Checks]:
 
 
 def expect_gpus(generation: str, gpus: List[GpuRecord]) -> None:
-    """Note that a stack which was staged has met GPUs, so that losing them is a failure."""
+    """Add GPUs to the saved checks of a staged stack, so that losing them is a failure."""
     for name, mode in ((_CHECKS, 0o644), (_PRIVATE, 0o600)):
         path = os.path.join(generation, name)
         saved = files.read_json(path)
@@ -109,34 +111,32 @@ def expect_gpus(generation: str, gpus: List[GpuRecord]) -> None:
             files.write(path, json.dumps({**saved, "gpus": gpus}, indent=1) + "\n", mode)
 
 
-def code_digest() -> str:
-    """Digest the code that this program holds, as the controller digests its own."""
-    return hashlib.sha256(zlib.decompress(base64.b64decode(channel.packed_code()))).hexdigest()
-
-
 def _write_program(generation: str, python: str) -> None:
     folder = os.path.dirname(os.path.dirname(generation))
-    code = channel.source("onhost.agent.boot"), channel.packed_code()
-    text = _PROGRAM.format(quote(python), quote(folder), *code)
+    boot = channel.source("onhost.agent.boot")
+    code = packed_code(ORT_VERIFY)
+    text = _PROGRAM.format(quote(python), quote(folder), boot, code, ORT_VERIFY)
     files.update(os.path.join(generation, "bin", "ort-verify"), text, 0o755)
 
 
 def _save(generation: str, checks: Checks) -> None:
+    """Save checks in the form in which `ort-verify` runs them: with hashes compared."""
     saved = json.loads(json.dumps(checks))
-    saved["content"], saved["standing"]["save"] = True, "never"
-    # The first part describes the host as it was. ort-verify puts the present one in its place.
-    saved["circumstances"] = checks["circumstances"].partition(".")[2]
+    saved["content"] = True
+    saved["standing"]["save"] = "never"
+    saved["circumstances"] = str(Fingerprint.parse(checks["circumstances"]).without_host())
     for model in saved["models"]:
         model["path"] = os.path.expanduser(model["path"])
     _write_checks(generation, saved)
 
 
 def _write_checks(generation: str, checks: Checks) -> None:
-    whole = {**checks, "partial": False}
+    """Write checks.json for all users, and a private file if there is an `ort_check`."""
+    complete = {**checks, "partial": False}
     public = {**checks, "command": None, "partial": bool(checks["command"])}
     private = os.path.join(generation, _PRIVATE)
     if checks["command"]:
-        files.update(private, json.dumps(whole, indent=1) + "\n", 0o600)
+        files.update(private, json.dumps(complete, indent=1) + "\n", 0o600)
     files.update(os.path.join(generation, _CHECKS), json.dumps(public, indent=1) + "\n")
     if not checks["command"]:
         files.remove(private)

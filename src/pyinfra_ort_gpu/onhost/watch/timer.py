@@ -1,4 +1,4 @@
-"""Puts `ort_watch` and `ort_metrics` into force, and takes them away again."""
+"""Installs and removes the systemd timer of `ort_watch`, and the file of `ort_metrics`."""
 
 import hashlib
 import os
@@ -52,6 +52,7 @@ _LONGEST_SPREAD = 300  # seconds; it delays the check after a boot too
 
 @protocol.WATCH.served_by
 def configure(job: protocol.WatchRequest) -> List[Fault]:
+    """Make a stack's timer and metrics match the request. Return findings for what failed."""
     stack = Stack(job["prefix"], job["name"])
     with files.locked(tools(stack.prefix, "lock"), job["lock_timeout"]):
         if not job["period"] and not job["metrics"]:
@@ -61,7 +62,7 @@ def configure(job: protocol.WatchRequest) -> List[Fault]:
         timer = _unit(stack) if job["period"] and os.path.isdir("/run/systemd/system") else None
         if was.get("timer") not in (None, timer):
             _stop(was["timer"])
-        # The record comes first, so that a run which is cut off leaves nothing unknown behind.
+        # The record comes first, so that a run which is interrupted leaves nothing unknown behind.
         wanted = WatchRecord(period=job["period"], metrics=job["metrics"], timer=timer)
         record = {**was, **wanted}
         files.write_json(stack.path("watch.json"), record)
@@ -82,7 +83,7 @@ def unwatch(stack: Stack) -> None:
 
 
 def note_run(stack: Stack, moment: str) -> None:
-    """Note that a scheduled check has run. Nothing else shows that a crontab holds the watch."""
+    """Record that a scheduled check has run. Nothing else shows that cron runs the watch."""
     record = watch_of(stack)
     if record:
         files.write_json(stack.path("watch.json"), {**record, "ran": moment})
@@ -114,11 +115,12 @@ def _systemctl(*arguments: str) -> process.Result:
 
 
 def _start(stack: Stack, unit: str, period: int) -> List[Fault]:
+    """Write, enable and start a stack's units. Return findings for what failed."""
     service, timer, enabled = _paths(unit)
     if os.path.islink(service) or os.path.islink(timer):
         remedy = "systemctl {}unmask {unit}.service {unit}.timer  # or turn ort_watch off"
         remedy = remedy.format("--user " if os.geteuid() else "", unit=unit)
-        return [finding("unwatched", unit + " is masked, and is left so.", remedy)]
+        return [finding("unwatched", unit + " is masked, so the watch cannot run.", remedy)]
     program = re.sub(r'[\\"]', r"\\\g<0>", stack.path("current", "bin", "ort-verify"))
     text = _SERVICE.format(name=stack.name, program=re.sub("[%$]", r"\g<0>\g<0>", program))
     os.makedirs(os.path.dirname(enabled), exist_ok=True)
@@ -132,7 +134,7 @@ def _start(stack: Stack, unit: str, period: int) -> List[Fault]:
     if faults or result.status == 0:
         return faults
     message = "Starting {}.timer {}".format(unit, result.ending)
-    return [finding("unwatched", message, "Mend what it names, and deploy again.")]
+    return [finding("unwatched", message, "Fix what it names, and deploy again.")]
 
 
 def _linger() -> List[Fault]:
@@ -147,6 +149,7 @@ def _linger() -> List[Fault]:
 
 
 def _stop(unit: str) -> None:
+    """Stop a stack's units and delete their files."""
     paths = [path for path in _paths(unit) if os.path.lexists(path)]
     if not paths:
         return

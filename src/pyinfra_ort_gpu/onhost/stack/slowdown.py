@@ -4,8 +4,8 @@ from typing import Dict, List, Tuple
 
 from ..agent.channel import finding, progress
 from ..agent.protocol import Fault
-from .protocol import Checks, Outcome
-from .verify import verify_generation
+from ..checks.protocol import Checks, Outcome
+from ..checks.verify import verify_generation
 
 _FACTOR = 1.5
 _LEAST = 0.25  # milliseconds; a smaller difference is noise
@@ -14,9 +14,10 @@ Timings = Dict[Tuple[str, str], float]  # milliseconds, by model and by where it
 
 
 def slower_models(old: str, new: str, checks: Checks, outcome: Outcome) -> List[Fault]:
-    """Compare two generations. `outcome` is that of the new one's verification.
+    """Warn of each model that is much slower in generation `new` than in `old`.
 
-    The old one is timed now, since its verdict may be of another model, driver or load.
+    `outcome` is the new one's verification. The old one is timed now, since its verdict may be of
+    another model, driver or load.
     """
     after = _timings(outcome)
     if not after:

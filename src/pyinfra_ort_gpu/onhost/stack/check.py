@@ -1,0 +1,37 @@
+"""Verifies a stack for the controller, and completes the answer with the stack's state."""
+
+import os
+from typing import List, Optional
+
+from ..checks.protocol import Checks, Outcome
+from ..checks.verify import verify_generation
+from ..watch.program import save_for_ort_verify
+from . import protocol
+from .generations import Stack
+
+
+@protocol.CHECK.served_by
+def check(jobs: List[protocol.CheckRequest]) -> List[Outcome]:
+    """Verify the current generation of each stack."""
+    answers = []
+    for job in jobs:
+        stack = Stack(job["prefix"], job["name"])
+        outcome = verify_and_save(stack, job["generation"] or 0, job["verify"])
+        answers.append(answer(stack, outcome, job["generation"]))
+    return answers
+
+
+def verify_and_save(stack: Stack, number: int, checks: Checks) -> Outcome:
+    """Verify a generation, record its verdict, and bring its `ort-verify` up to date."""
+    return verify_generation(stack.generation(number), checks, after_recording=save_for_ort_verify)
+
+
+def answer(stack: Stack, outcome: Outcome, current: Optional[int]) -> Outcome:
+    """Refresh the metrics, and add the current generation and the processes on older ones."""
+    if os.path.exists(stack.path("watch.json")):
+        from ..watch.metrics import refresh
+
+        outcome["findings"] += refresh(stack)
+    old = stack.users(number for number in stack.numbers() if number != current)
+    stragglers = {str(number): users for number, users in old.items()}
+    return {**outcome, "generation": current, "stragglers": stragglers}

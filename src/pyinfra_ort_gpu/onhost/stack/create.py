@@ -1,0 +1,97 @@
+"""Makes a new generation and switches to it. Whatever fails, `current` stays as it was."""
+
+import os
+
+from ...model.records import PASSED, Json, ManifestRecord
+from ..agent import files
+from ..agent.channel import describe, progress, uninterrupted
+from ..checks.protocol import Checks, Outcome
+from ..checks.verdict import now
+from ..checks.verify import verify_generation
+from . import attempts, history, installer, protocol
+from .cache import files_of
+from .check import answer, verify_and_save
+from .content import note_installed, note_others
+from .generations import MANIFESTS, Stack
+from .isolate import isolate, write_watch
+from .lock import lock_prefix
+from .metadata import reconcile
+from .slowdown import slower_models
+from .switch import after_switch, changed_meanwhile
+
+
+@protocol.BUILD.served_by
+def build(job: protocol.GenerationRequest) -> Outcome:
+    """Make a generation beside the current one, verify it, and only then switch to it."""
+    stack = Stack(job["prefix"], job["name"])
+    with lock_prefix(job) as lock:
+        stack.clear_debris()
+        current = stack.linked("current")
+        if current != job["generation"]:
+            return _overtaken(stack, job)
+        number = stack.begin()
+        try:
+            history.begin(stack, "switch", job["why"], number, dict(job["manifest"]))
+            attempts.begin(stack, files_of([dict(job["manifest"])]))
+            installer.Installer(job, lock).install(stack.generation(number))
+            files.begin_flush(stack.prefix)
+            _complete(stack.generation(number), number, job)
+            progress("verifying generation {}".format(number))
+            outcome = verify_and_save(stack, number, job["verify"])
+            if outcome["status"] not in PASSED:
+                history.end(stack, outcome["findings"])
+                return answer(stack, outcome, current)
+            old = stack.generation(current or 0)
+            broken = job["repair"] or (job["suspect"] and not _works(old, job["verify"]))
+            if current and not broken:
+                new = stack.generation(number)
+                outcome["findings"] += slower_models(old, new, job["verify"], outcome)
+            # A generation is no fallback if it is broken, or its service was never seen healthy.
+            pending = stack.pending()
+            unproven = bool(job["health"] and pending and pending.undoable and pending.previous)
+            with uninterrupted():
+                if job["origin"]:  # a run that is cut off after the switch must not lose this
+                    files.write_json(stack.path("origin.json"), job["origin"])
+                hold = stack.hold() if job["held"] else None
+                stack.switch(number, broken or unproven, hold, undoable=not broken)
+                history.end(stack, outcome["findings"])
+                return after_switch(stack, job, outcome)
+        except Exception as error:
+            history.end(stack, [describe(error)["finding"]])
+            raise
+        finally:
+            stack.clear_debris()
+            files.remove_if_empty(stack.path("generations"), stack.folder)
+
+
+def _complete(generation: str, number: int, job: protocol.GenerationRequest) -> None:
+    """Turn an installed environment into a generation: isolate it, and write its manifest."""
+    reconcile(generation, job["manifest"])
+    manifest: ManifestRecord = {
+        **job["manifest"],
+        "generation": number,
+        "created": now(),
+        "needs": job["needs"],
+        "libraries": isolate(generation, job),
+    }
+    note_installed(generation)
+    note_others(generation, manifest)
+    for name in MANIFESTS:
+        files.write_json(os.path.join(generation, name), manifest)
+    write_watch(generation, manifest)
+
+
+def _works(generation: str, checks: Checks) -> bool:
+    """Say whether a generation passes the built-in checks. The user's may be meant for another."""
+    own: Checks = {**checks, "models": [], "command": None, "content": True, "circumstances": ""}
+    return verify_generation(generation, own)["status"] != "failed"
+
+
+def _overtaken(stack: Stack, job: protocol.GenerationRequest) -> Outcome:
+    """Verify the generation that another run made meanwhile. Raise if it is not the planned one."""
+    current = stack.linked("current")
+    manifest: Json = stack.manifest(current) if current else {}
+    if not current or any(manifest.get(key) != value for key, value in job["manifest"].items()):
+        raise changed_meanwhile(stack)
+    outcome = verify_and_save(stack, current, job["verify"])
+    return {**answer(stack, outcome, current), "overtaken": True}
