@@ -1,7 +1,7 @@
 """Every setting, declared once. The field `version` is written `ort_version`.
 
-Parsing, the digest that keeps a rollback in force and the advice on pins all follow from these
-declarations, and a test holds the manual's table to them.
+The parser, the digest that keeps a rollback in force and the advice on pins are all derived from
+these declarations. A test checks the manual's table against them.
 """
 
 from __future__ import annotations
@@ -19,13 +19,16 @@ from .sources import BuildSource, Headers
 from .values import Assumed, count, flag, one_of
 
 T = TypeVar("T")
-# How a setting shapes a stack. A "pin" rules out releases; "content" changes the stack otherwise.
+# How a setting affects what a stack is made of: a "pin" limits the choice of releases, "content"
+# changes the stack in another way, and None does not affect it.
 Shapes = Literal["pin", "content", None]
 
 
 @dataclass(frozen=True)
 class Setting:
-    read: Callable[..., object]  # raises ValueError with what it takes instead
+    """The declaration of one setting: how to read it, its default, and what it affects."""
+
+    read: Callable[..., object]  # checks a value; its ValueError describes a valid one
     default: Any
     meaning: str
     shapes: Shapes
@@ -40,6 +43,7 @@ def setting(
     shapes: Shapes = None,
     lasting: bool = True,
 ) -> T:
+    """Declare a dataclass field as a setting. The arguments are those of `Setting`."""
     declaration = Setting(read, default, meaning, shapes, lasting)
     return field(default=default, metadata={"setting": declaration})
 
@@ -57,8 +61,8 @@ def path_setting(
 
 
 @dataclass(frozen=True)
-class Sources:
-    """Where this run's lasting settings come from, for comparison with a stack's `Origin`."""
+class SettingSources:
+    """Where this run's settings come from, to find those that a stack has and the run lacks."""
 
     inventory: frozenset[tuple[str, str]] = frozenset()  # each key, with a digest of its value
     explicit: frozenset[str] = frozenset()  # the keys in `--data` and keywords, even as None
@@ -131,26 +135,33 @@ class StackSettings:
     metrics: str | None = setting(values.metrics_file, None, "A file on the host for Prometheus")
 
     def shaping(self, *kinds: Shapes) -> list[str]:
-        """Name the settings of these kinds that shape the stack and are not at their defaults."""
-        declared = STACK_SETTINGS.items()
-        chosen = (name for name, each in declared if each.shapes in (kinds or ("pin", "content")))
-        return [name for name in chosen if getattr(self, name) != STACK_SETTINGS[name].default]
+        """List the settings that affect what the stack is made of, and are not at their defaults.
+
+        `kinds` limits the list to "pin" or "content" settings.
+        """
+        kinds = kinds or ("pin", "content")
+        return [
+            name
+            for name, declared in STACK_SETTINGS.items()
+            if declared.shapes in kinds and getattr(self, name) != declared.default
+        ]
 
     def without(self, *names: str) -> StackSettings:
+        """Return a copy in which the named settings are reset to their defaults."""
         return replace(self, **{name: STACK_SETTINGS[name].default for name in names})
 
 
 @dataclass(frozen=True)
 class HostSettings:
-    """The settings that hold for a whole host."""
+    """The settings that apply to a whole host, and those of each of its stacks."""
 
     stacks: tuple[StackSettings, ...] = (StackSettings(),)
-    shared: StackSettings = StackSettings()  # what is given beside ort_stacks
-    sources: Sources = Sources()
+    shared: StackSettings = StackSettings()  # the settings outside ort_stacks, for every stack
+    sources: SettingSources = SettingSources()
     origin: Origin = Origin()  # the settings that did not come from the inventory
     folder: Path | None = None  # the fleet's; None stands for the working folder
     inventory: str | None = None  # as the command line names it, if there is one
-    locking: bool = False  # the run writes lock files, so there need be none yet
+    locking: bool = False  # the run writes lock files, so they may not exist yet
     history: bool = False  # the survey also reads each stack's history
 
     stack: tuple[str, ...] = setting(
@@ -204,8 +215,9 @@ class HostSettings:
         return file.local or self.download == "controller"
 
 
-STACK_SETTINGS: dict[str, Setting]
-STACK_SETTINGS, HOST_SETTINGS = (
-    {each.name: each.metadata["setting"] for each in fields(group) if each.metadata}
-    for group in (StackSettings, HostSettings)
-)
+def _declarations(group: type[StackSettings | HostSettings]) -> dict[str, Setting]:
+    return {each.name: each.metadata["setting"] for each in fields(group) if each.metadata}
+
+
+STACK_SETTINGS = _declarations(StackSettings)
+HOST_SETTINGS = _declarations(HostSettings)

@@ -20,6 +20,8 @@ _LOCATION = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x1f
 
 @dataclass(frozen=True)
 class UserModel:
+    """One entry of `ort_model`: a model on the controller or on the host, and how to check it."""
+
     name: str
     path: Path | None = None  # on the controller
     host_path: str | None = None
@@ -30,6 +32,7 @@ class UserModel:
 
 
 def models(value: object, folder: Path) -> tuple[UserModel, ...]:
+    """Read one model or a list. Models with the same file name get a number to tell them apart."""
     entries = value if isinstance(value, list | tuple) else [value]
     found = [_model(entry, folder) for entry in entries]
     counts = Counter(model.name for model in found)
@@ -50,9 +53,13 @@ def _model(entry: object, folder: Path) -> UserModel:
     numbers = {key: _number(key, given[key]) for key in _KEYS[3:] if key in given}
     inputs = values.controller_file(given["inputs"], folder) if "inputs" in given else None
     if inputs and not zipfile.is_zipfile(inputs):
-        raise ValueError(f"inputs in an .npz file, as numpy.savez writes; {inputs} is none")
-    model = UserModel("", None, None, inputs, numbers.get("tolerance", UserModel.tolerance))
-    model = replace(model, min_speedup=numbers.get("min_speedup"))
+        raise ValueError(f"inputs in an .npz file, as numpy.savez writes; {inputs} is not one")
+    model = UserModel(
+        name="",
+        inputs=inputs,
+        tolerance=numbers.get("tolerance", UserModel.tolerance),
+        min_speedup=numbers.get("min_speedup"),
+    )
     if "host_path" in given:
         place = values.text(given["host_path"])
         if not place.startswith(("/", "~/")):
@@ -64,21 +71,23 @@ def _model(entry: object, folder: Path) -> UserModel:
 
 def _number(key: str, value: object) -> float:
     with suppress(ValueError):
-        if 0 <= (number := float(str(value))) < 1e9:  # to YAML, 1e-3 is text
+        number = float(str(value))  # to YAML, 1e-3 is text
+        if 0 <= number < 1e9:
             return number
     raise ValueError(f"a number from 0 up as {key}")
 
 
 @once
 def _weights(path: Path) -> tuple[str, ...]:
+    """Return the relative paths of the external weights files that an ONNX model refers to."""
     try:
         with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             names = set()
             for match in _LOCATION.finditer(data):
                 size = sum((byte & 127) << 7 * place for place, byte in enumerate(match[1]))
                 names.add(os.path.normpath(os.fsdecode(data[match.end() : match.end() + size])))
-    except (OSError, ValueError) as fault:
-        raise ValueError(f"an ONNX file that can be read; {path} cannot: {fault}") from None
+    except (OSError, ValueError) as error:
+        raise ValueError(f"an ONNX file that can be read; {path} cannot: {error}") from None
     # ONNX Runtime reads no weights from outside the model's folder. It names any that are missing.
     inside = (name for name in sorted(names) if not name.startswith(("/", "../")))
     return tuple(name for name in inside if os.path.isfile(path.parent / name))

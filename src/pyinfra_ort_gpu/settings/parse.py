@@ -1,4 +1,4 @@
-"""Host data to settings, with every mistake reported at once."""
+"""Turns pyinfra's host data into settings, and reports every mistake at once."""
 
 import hashlib
 import os
@@ -13,7 +13,14 @@ from ..support.limits import excess
 from ..support.secrets import hide, learn, redact
 from . import values
 from .folder import fleet_folder
-from .model import HOST_SETTINGS, STACK_SETTINGS, HostSettings, Setting, Sources, StackSettings
+from .model import (
+    HOST_SETTINGS,
+    STACK_SETTINGS,
+    HostSettings,
+    Setting,
+    SettingSources,
+    StackSettings,
+)
 
 STACK_KEYS = {f"ort_{name}": each for name, each in STACK_SETTINGS.items()}
 HOST_KEYS = {f"ort_{name}": each for name, each in HOST_SETTINGS.items()}
@@ -43,8 +50,7 @@ def parse_settings(
     options = {key: value for key, value in options.items() if key not in keywords}
     given = {**data, **options, **keywords}
     given = {key: value for key, value in given.items() if key.startswith("ort_")}
-    if excessive := [f"{key} is {past}." for key in given if (past := excess(given[key]))]:
-        raise FindingError(*(error("bad-setting", m, "Give a smaller value.") for m in excessive))
+    _check_limits(given)
     folder = fleet_folder(inventory)
     starts = {key: Path.cwd() if key in options else folder for key in KEYS}
     problems = [_unknown(key, KEYS, "") for key in given if key not in KEYS]
@@ -54,10 +60,10 @@ def parse_settings(
 
     if host.get("ld_so", "isolated") not in ("isolated", "strict", *stacks):
         choices = ", ".join(("isolated", "strict", *stacks))
-        problems.append(_wrong("ort_ld_so", host["ld_so"], f"one of {choices}"))
+        problems.append(_invalid("ort_ld_so", host["ld_so"], f"one of {choices}"))
     if problems:
         raise FindingError(*problems)
-    sources = Sources(
+    sources = SettingSources(
         inventory=frozenset(_digests(data).items()),
         explicit=frozenset({*options, *keywords}),
         per_stack=_keys_per_stack(given.get("ort_stacks")),
@@ -75,6 +81,17 @@ def parse_settings(
     )
 
 
+def _check_limits(given: Mapping[str, object]) -> None:
+    """Raise FindingError for values that are too large or too deeply nested to be read."""
+    problems = []
+    for key, value in given.items():
+        exceeded = excess(value)
+        if exceeded:
+            problems.append(error("bad-setting", f"{key} is {exceeded}.", "Give a smaller value."))
+    if problems:
+        raise FindingError(*problems)
+
+
 def _origin(
     data: Mapping[str, object],
     options: Mapping[str, object],
@@ -82,7 +99,7 @@ def _origin(
     deploy: str,
     group_data: Collection[str],
 ) -> Origin:
-    """Describe the settings that a run with the inventory alone would lack."""
+    """List the settings that came from keywords, `--data` or `--group-data`, with digests."""
     inventory = _digests({key: value for key, value in data.items() if key not in group_data})
 
     def beyond_inventory(source: Mapping[str, object]) -> tuple[tuple[str, str], ...]:
@@ -122,22 +139,25 @@ def _full_key(key: object) -> str:
 def _stacks(
     given: object, shared: dict[str, Any], start: Path, problems: list[Finding]
 ) -> dict[str, dict[str, Any]]:
+    """Read `ort_stacks` into each stack's settings, and append any mistakes to `problems`."""
     if given is None:
         return {"default": shared}
     example = '{"web": {"ort_version": "1.26"}}'
     if not isinstance(given, Mapping) or not given:
-        problems.append(_wrong("ort_stacks", given, f"names and their settings, such as {example}"))
+        problems.append(
+            _invalid("ort_stacks", given, f"names and their settings, such as {example}")
+        )
         return {}
     stacks = {}
     for name, own in given.items():
         try:
             name = values.stack_name(name)
         except ValueError as expected:
-            problems.append(_wrong("a stack's name in ort_stacks", name, str(expected)))
+            problems.append(_invalid("a stack's name in ort_stacks", name, str(expected)))
             continue
         where = f" of stack {name}"
         if not isinstance(own, Mapping | None):
-            problems.append(_wrong(f"the settings{where}", own, f"a mapping, as in {example}"))
+            problems.append(_invalid(f"the settings{where}", own, f"a mapping, as in {example}"))
             continue
         own = {_full_key(key): value for key, value in (own or {}).items()}
         problems += [
@@ -156,7 +176,11 @@ def _read(
     where: str,
     problems: list[Finding],
 ) -> dict[str, Any]:
-    """Read the settings that `readers` knows. `starts` says where each one's paths start."""
+    """Read the settings that `readers` knows, and append any mistakes to `problems`.
+
+    `starts` gives the folder from which each setting's relative paths start. `where` follows the
+    setting's name in messages, as in " of stack web".
+    """
     read = {}
     for key, value in given.items():
         if key in readers and value is not None:
@@ -164,25 +188,28 @@ def _read(
             try:
                 read[key.removeprefix("ort_")] = readers[key].read(*arguments)
             except ValueError as expected:
-                problems.append(_wrong(key + where, value, str(expected)))
-            except OSError as fault:
-                expected_path = f"a path that can be read ({fault.strerror})"
-                problems.append(_wrong(key + where, value, expected_path))
+                problems.append(_invalid(key + where, value, str(expected)))
+            except OSError as problem:
+                expected_path = f"a path that can be read ({problem.strerror})"
+                problems.append(_invalid(key + where, value, expected_path))
     if read.get("requirements"):
         read["requirements_folder"] = starts["ort_requirements"]
     return read
 
 
-def _wrong(what: str, value: object, expected: str) -> Finding:
+def _invalid(what: str, value: object, expected: str) -> Finding:
+    """Make the error for a wrong value. It shows the value without its secrets."""
     shown = redact(hide(repr(value)))
     shown = shown if len(shown) <= 500 else f"{shown[:500]}..."
     return error("bad-setting", f"{what} is {shown}.", f"Give {expected}.")
 
 
 def _unknown(key: str, known: tuple[str, ...], where: str) -> Finding:
+    """Make the error for an unknown key, with the closest known one as a suggestion."""
+    close = get_close_matches(key, known, n=1, cutoff=0.7)
     if key in KEYS:
-        remedy = "It holds for the whole host: move it out of ort_stacks."
-    elif close := get_close_matches(key, known, n=1, cutoff=0.7):
+        remedy = "It applies to the whole host, so move it out of ort_stacks."
+    elif close:
         about = {**STACK_KEYS, **HOST_KEYS}.get(close[0])
         remedy = f"Did you mean {close[0]}?" + (f" ({about.meaning}.)" if about else "")
     else:

@@ -18,12 +18,16 @@ _HEADER_FOLDERS = (".", "include", "include/onnxruntime", "include/onnxruntime/c
 
 @dataclass(frozen=True)
 class BuildSource:
+    """The value of `ort_build_source`: where ONNX Runtime's source code is."""
+
     location: str  # a git URL, or a folder on the controller
-    version: Version | None = None  # a folder's; a URL has every tag
+    version: Version | None = None  # the release in a folder; a git repository has them all
 
 
 @dataclass(frozen=True)
 class Headers:
+    """A folder of ONNX Runtime's C headers on the controller, which `ort_c_api` names."""
+
     folder: Path
     api: int  # ORT_API_VERSION, which is the minor of their release
     digest: str
@@ -34,6 +38,7 @@ class Headers:
 
 
 def build_source(value: object, start: Path) -> BuildSource:
+    """Read `ort_build_source`: a git URL, or a source folder relative to `start`."""
     if "://" in values.text(value):
         return BuildSource(values.url(value))
     folder = values.controller_folder(value, start)
@@ -47,17 +52,19 @@ def build_source(value: object, start: Path) -> BuildSource:
 
 
 def build_options(value: object) -> tuple[str, ...]:
+    """Read `ort_build_options`: one CMake definition or a list, each as NAME=VALUE."""
     options = [value] if isinstance(value, str) else value
     if not isinstance(options, list | tuple) or not all(
         isinstance(option, str) and re.fullmatch(r"\w+=[^\0\n]*", option) for option in options
     ):
         raise ValueError('CMake definitions, such as ["onnxruntime_QUICK_BUILD=ON"]')
     if any(option.startswith("CMAKE_CUDA_ARCHITECTURES=") for option in options):
-        raise ValueError("no architectures here: they follow from the host's GPUs")
+        raise ValueError("no CMAKE_CUDA_ARCHITECTURES, which is set from the host's GPUs")
     return tuple(options)
 
 
 def c_api(value: object, start: Path) -> bool | Headers:
+    """Read `ort_c_api`: True, False, or a folder of headers relative to `start`."""
     if isinstance(value, bool):
         return value
     expected = f"True, False, or a folder on the controller that holds {_MAIN_HEADER}"
@@ -76,6 +83,7 @@ def c_api(value: object, start: Path) -> bool | Headers:
 
 
 def tensorrt(value: object) -> bool | str:
+    """Read `ort_tensorrt`: True, False, or the start of a version, such as "10.9"."""
     if isinstance(value, bool):
         return value
     # A number could have lost a zero: 10.1 and 10.10 are both releases.

@@ -42,19 +42,20 @@ def failure(
     remedy: str = "Check the address, the network and any proxy, then run again.",
     passing: bool = False,
 ) -> FindingError:
+    """Make the error for a failed download. `passing` means that a later try may succeed."""
     message = shown(f"Could not fetch {source} ({reason}).")
     kind: Kind = "passing" if passing else ""
     return FindingError(Finding("download-failed", "error", message, shown(remedy), kind))
 
 
-def _local_failure(source: str, fault: OSError) -> FindingError:
-    found = findings_in(fault)
+def _local_failure(source: str, problem: OSError) -> FindingError:
+    found = findings_in(problem)
     full = found[0].code == "disk-full"
-    return FindingError(*found) if full else failure(source, str(fault), LOCAL_REMEDY)
+    return FindingError(*found) if full else failure(source, str(problem), LOCAL_REMEDY)
 
 
-class _Trusting(requests.adapters.HTTPAdapter):
-    """Also trusts the certificates in a file, where REQUESTS_CA_BUNDLE would take their place."""
+class _ExtraCertificates(requests.adapters.HTTPAdapter):
+    """Trusts the certificates in a file, even if REQUESTS_CA_BUNDLE names other ones."""
 
     def __init__(self, certificates: str) -> None:
         super().__init__()
@@ -65,9 +66,11 @@ class _Trusting(requests.adapters.HTTPAdapter):
         context = create_urllib3_context()
         try:
             context.load_verify_locations(self.certificates)
-        except OSError as fault:
-            message = f"SSL_CERT_FILE names {self.certificates}, which cannot be used: {fault}."
-            raise FindingError(error("bad-setting", message, "Name a PEM file.")) from None
+        except OSError as problem:
+            message = f"SSL_CERT_FILE names {self.certificates}, which cannot be used: {problem}."
+            raise FindingError(
+                error("bad-setting", message, "Set it to a file of certificates in PEM format.")
+            ) from None
         return context
 
     def build_connection_pool_key_attributes(self, *given: Any, **named: Any) -> Any:
@@ -81,53 +84,69 @@ def session() -> requests.Session:
     shared = requests.Session()
     # devpi answers with its web page, not the simple API, unless the agent names an installer.
     shared.headers["User-Agent"] = f"pyinfra-ort-gpu uv/{version('uv')}"
-    if certificates := os.environ.get("SSL_CERT_FILE"):  # requests itself does not read it
+    certificates = os.environ.get("SSL_CERT_FILE")  # requests itself does not read it
+    if certificates:
         shared.verify = certificates
         if os.path.isfile(certificates):
-            shared.mount("https://", _Trusting(certificates))
+            shared.mount("https://", _ExtraCertificates(certificates))
     return shared
 
 
 def retrying(url: str, attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0) -> T:
-    """Run an HTTP exchange, again after a passing fault. A try that got further is free."""
-    pauses, furthest = list(PAUSES), progress()
+    """Call `attempt`, which requests `url`, and retry it after temporary errors.
+
+    `progress` returns how many bytes have arrived. Whenever that has grown, the count of retries
+    starts again. Raises FindingError when the retries are used up, or the error is permanent.
+    """
+    pauses = list(PAUSES)
+    furthest = progress()
     while True:
         try:
             return attempt()
-        except (OSError, ValueError) as fault:
-            if not isinstance(fault, requests.RequestException | ValueError):
-                raise _local_failure(url, fault) from None
-            if (reached := progress()) > furthest:
-                pauses, furthest = list(PAUSES), reached
-            if not pauses or not _may_pass(fault):
-                raise _explained(url, fault) from None  # the cause's text holds the whole URL
+        except (OSError, ValueError) as problem:
+            if not isinstance(problem, requests.RequestException | ValueError):
+                raise _local_failure(url, problem) from None
+            reached = progress()
+            if reached > furthest:
+                pauses = list(PAUSES)
+                furthest = reached
+            if not pauses or not _is_temporary(problem):
+                raise _http_failure(url, problem) from None  # the cause's text holds the whole URL
         time.sleep(pauses.pop(0))
 
 
-def _may_pass(fault: Exception) -> bool:
-    if isinstance(fault, requests.HTTPError) and fault.response is not None:
-        return fault.response.status_code in _RETRIED_STATUSES
-    return not isinstance(fault, ValueError | requests.exceptions.SSLError)
+def _is_temporary(problem: Exception) -> bool:
+    if isinstance(problem, requests.HTTPError) and problem.response is not None:
+        return problem.response.status_code in _RETRIED_STATUSES
+    return not isinstance(problem, ValueError | requests.exceptions.SSLError)
 
 
-def _explained(url: str, fault: Exception) -> FindingError:
-    if isinstance(fault, requests.HTTPError) and fault.response is not None:
-        status = fault.response.status_code
+def _http_failure(url: str, problem: Exception) -> FindingError:
+    """Turn an exception from a request into an error with a remedy that suits its cause."""
+    if isinstance(problem, requests.HTTPError) and problem.response is not None:
+        status = problem.response.status_code
         if status in (401, 403):
             return failure(url, f"HTTP {status}", "Check the credentials, in the URL or ~/.netrc.")
-        return failure(url, f"HTTP {status}", passing=_may_pass(fault))
-    if isinstance(fault, ValueError):
+        return failure(url, f"HTTP {status}", passing=_is_temporary(problem))
+    if isinstance(problem, ValueError):
         return failure(url, "not a valid HTTP address", "Percent-encode any password in it.")
-    cause: BaseException = fault
-    while deeper := cause.__cause__ or cause.__context__:
+    cause: BaseException = problem
+    while True:
+        deeper = cause.__cause__ or cause.__context__
+        if deeper is None:
+            break
         cause = deeper
-    if isinstance(fault, requests.exceptions.SSLError):
+    if isinstance(problem, requests.exceptions.SSLError):
         return failure(url, str(cause), "Point SSL_CERT_FILE at the certificates that you trust.")
     return failure(url, str(cause) or type(cause).__name__)
 
 
 def with_login(url: str, known: Iterable[str]) -> str:
-    """The URL with the credentials that one of the `known` URLs holds for the same server."""
+    """Return the URL with the login that one of the `known` URLs has for the same server.
+
+    >>> with_login("https://mirror.example/a.whl", ["https://me:pw@mirror.example/simple"])
+    'https://me:pw@mirror.example/a.whl'
+    """
     parts = urlsplit(url)
     for other in map(urlsplit, known):
         if other.scheme == parts.scheme and other.netloc.endswith(f"@{parts.netloc}"):
@@ -143,7 +162,7 @@ def fetch(url_or_path: str | Path, sha256: str | None, filename: str | None = No
 
     def give_up(waited: float) -> None:
         if waited > TIME_LIMIT:
-            raise failure(source, "another download of it never ended")
+            raise failure(source, f"another run has been fetching it for {TIME_LIMIT:.0f} s")
 
     try:
         name = _file_name(source, filename)
@@ -157,16 +176,16 @@ def fetch(url_or_path: str | Path, sha256: str | None, filename: str | None = No
                 partial = target.with_name(".partial")
                 download(source, partial, sha256.lower())
                 partial.replace(target)
-    except OSError as fault:
-        raise _local_failure(source, fault) from None
+    except OSError as problem:
+        raise _local_failure(source, problem) from None
     return target
 
 
 def _file_name(source: str, filename: str | None) -> str:
     try:
         path = local_path(source) or Path(unquote(urlsplit(source).path))
-    except ValueError as fault:
-        raise _explained(source, fault) from None
+    except ValueError as problem:
+        raise _http_failure(source, problem) from None
     name = Path(filename or path).name
     return "download" if name in ("", "..") else name
 
@@ -178,12 +197,13 @@ def _cache_folder(sha256: str) -> Path:
 
 
 def download(source: str, target: Path, sha256: str | None) -> str:
-    """Write a file outside the cache's keeping, check it, and return its hash.
+    """Download or copy `source` to `target`, and return its SHA-256. The cache is not used.
 
-    What `target` already holds is taken as the file's beginning, if a hash can confirm that.
+    With `sha256`, a partial `target` is resumed, and a different result raises FindingError.
     """
     resumed = False
-    if path := local_path(source):
+    path = local_path(source)
+    if path:
         shutil.copyfile(path, target)
     else:
         resumed = target.exists()
@@ -197,7 +217,7 @@ def download(source: str, target: Path, sha256: str | None) -> str:
     if sha256 in (None, found):
         return found
     target.unlink()
-    if resumed:  # the fault may lie in what an earlier run left
+    if resumed:  # the damage may be in the part that an earlier run left
         return download(source, target, sha256)
     raise failure(
         source,

@@ -9,8 +9,13 @@ TOO_DEEP = f"nested more than {DEPTH} levels deep"
 
 
 def excess(value: object) -> str | None:
-    """Say which limit a value is past, if any. The answer follows "it is"."""
-    size, level = 0, [value]
+    """Describe the limit of size or depth that a value exceeds, or return None.
+
+    >>> excess("x" * 2**21), excess(["small"])
+    ('larger than 1 MB', None)
+    """
+    size = 0
+    level = [value]
     for _ in range(DEPTH + 1):
         below: list[object] = []
         for part in level:
@@ -19,20 +24,25 @@ def excess(value: object) -> str | None:
             if size > VALUE_SIZE:
                 return f"larger than {VALUE_SIZE >> 20} MB"
             below += items
-        if not (level := below):
+        if not below:
             return None
+        level = below
     return TOO_DEEP
 
 
 def parts_of(value: object) -> Iterator[object]:
-    """Yield a value and all that it holds. Unlike a recursion, this copes with any nesting."""
-    waiting, seen = [value], set()
+    """Yield a value and every key and item nested in it, however deep or circular it is."""
+    waiting = [value]
+    seen = set()
     while waiting:
-        if id(part := waiting.pop()) not in seen:
-            yield part
-            if items := _items(part):
-                seen.add(id(part))
-                waiting += items
+        part = waiting.pop()
+        if id(part) in seen:
+            continue
+        yield part
+        items = _items(part)
+        if items:
+            seen.add(id(part))
+            waiting += items
 
 
 def _items(value: object) -> list[object]:

@@ -29,19 +29,20 @@ def expand_home(path: str) -> Path:
 
 def cache_dir() -> Path:
     """Return where downloads and measurements are kept. It may not exist yet."""
-    if chosen := os.environ.get("ORT_GPU_CACHE"):
+    chosen = os.environ.get("ORT_GPU_CACHE")
+    if chosen:
         return expand_home(chosen).absolute()
     base = Path(os.environ.get("XDG_CACHE_HOME", ""))
     return (base if base.is_absolute() else expand_home("~/.cache")) / "ort-gpu"
 
 
 def cached_folder(sha256: str) -> Path:
-    """Return where the file with this hash is kept, under its own name."""
+    """Return the cache's folder for the file with this hash. The file keeps its own name there."""
     return cache_dir() / "files" / sha256
 
 
 def local_path(source: str | Path) -> Path | None:
-    """Return what a path or a file: URL names, or None for any other URL."""
+    """Return the local path that a path or a `file:` URL stands for, or None for another URL."""
     text = str(source)
     if text.startswith("file:"):
         return Path(unquote(urlsplit(text).path))
@@ -49,14 +50,17 @@ def local_path(source: str | Path) -> Path | None:
 
 
 def sha256_file(path: str | Path) -> str:
-    """Return the file's digest, which is remembered for as long as the file is unchanged."""
+    """Return a file's SHA-256. It is computed again only if the file has changed."""
     stat = os.stat(path)
     return _digest(os.path.abspath(path), (stat.st_ino, stat.st_size, stat.st_ctime_ns))
 
 
 @cache
 def _digest(path: str, identity: tuple[int, ...]) -> str:
-    """A large file's digest is also kept for later runs, so that models are not read every time."""
+    """Hash a file, whose `identity` is its inode, size and change time.
+
+    A large file's hash is also saved in the cache, so that later runs need not read a model again.
+    """
     if identity[1] < _LARGE:
         return sha256_now(path)
     note = cache_dir() / "digests" / hashlib.sha256(os.fsencode(path)).hexdigest()
@@ -72,15 +76,16 @@ def _digest(path: str, identity: tuple[int, ...]) -> str:
 
 
 def sha256_now(path: str | Path) -> str:
+    """Read a file and return its SHA-256, without using any cached result."""
     digest = hashlib.sha256()
     with open(path, "rb") as stream:
-        while block := stream.read(1 << 20):
+        for block in iter(lambda: stream.read(1 << 20), b""):
             digest.update(block)
     return digest.hexdigest()
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Replace a file by a rename, so that a reader never sees a part of it."""
+    """Write a text file atomically, so that a reader never sees only a part of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}")
     try:
@@ -100,9 +105,10 @@ def scratch_dir() -> Iterator[Path]:
 
 @contextmanager
 def locked(path: Path, on_wait: Callable[[float], None]) -> Iterator[None]:
-    """Keep out other greenlets and other runs. `on_wait` is told the seconds waited so far.
+    """Hold an exclusive lock on a file, against other greenlets and other runs.
 
-    It polls, because a blocking lock would also stop the greenlet that holds it.
+    While it waits, it calls `on_wait` with the seconds so far. It polls, because a blocking lock
+    would also stop the greenlet that holds it.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     waited = 0.0

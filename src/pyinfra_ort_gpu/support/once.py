@@ -1,4 +1,4 @@
-"""Work that many hosts of one run ask for at the same moment, done once."""
+"""Caches results for one run, so that work which many hosts need is done only once."""
 
 from __future__ import annotations
 
@@ -19,15 +19,16 @@ _active: ContextVar[Memo] = ContextVar("memo")
 
 
 class Memo:
-    """What one run has learnt. The next run has another, and so sees what has changed since."""
+    """One run's cached results and known secrets. Each run has its own, so none is stale."""
 
     def __init__(self) -> None:
         self.locks: dict[object, threading.Lock] = {}
         self.results: dict[object, Any] = {}
-        self.secrets: dict[re.Pattern[str], str] = {}  # each with what is shown in its place
+        self.secrets: dict[re.Pattern[str], str] = {}  # each pattern, and what replaces it
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        """Make this the memo that `once` and `active_memo` use within the `with` block."""
         token = _active.set(self)
         try:
             yield
@@ -41,11 +42,15 @@ def active_memo() -> Memo:
 
 
 def once(function: Callable[P, T]) -> Callable[P, T]:
-    """Keep a function's result or findings in the active `Memo`. Later callers wait for them."""
+    """Decorate a function so that it runs only once in a run for the same arguments.
+
+    Other callers wait for the first, and get its result, or its FindingError.
+    """
 
     @wraps(function)
     def shared(*args: P.args, **kwargs: P.kwargs) -> T:
-        memo, key = active_memo(), (function, args, *sorted(kwargs.items()))
+        memo = active_memo()
+        key = (function, args, *sorted(kwargs.items()))
         with memo.locks.setdefault(key, threading.Lock()):
             if key not in memo.results:
                 try:

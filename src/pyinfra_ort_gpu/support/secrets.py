@@ -44,17 +44,19 @@ def is_secret(name: object) -> bool:
 
 
 def learn(data: object) -> None:
-    """Have this run hide the secrets in some text, or anywhere in nested data."""
+    """Find the secrets in text or nested data, and register them so that `hide` removes them."""
     known = active_memo().secrets
     for pattern, substitute in _patterns(data):
         known[re.compile(pattern)] = substitute
 
 
 def learn_filled_in(template: str, text: str, values: Sequence[str]) -> None:
-    """Have this run hide what variables have added to the URLs in `text`.
+    """Register as secrets the parts of URLs that came from variables.
 
-    An index that has a token in its path repeats it in the addresses of its files, so each added
-    part is hidden in every URL of that server. A value that looks like a token is hidden anywhere.
+    `template` has `${VARIABLE}` in it, `text` is the same with the variables expanded, and `values`
+    are the variables' values. An index that has a token in its path repeats it in the addresses of
+    its files, so each added part is hidden in every URL of that server. A value that looks like a
+    token is hidden anywhere.
     """
     known = active_memo().secrets
     written = {*_URL_DIVIDER.split(template), *_USUAL_PARTS}
@@ -62,7 +64,7 @@ def learn_filled_in(template: str, text: str, values: Sequence[str]) -> None:
         added = set(_URL_DIVIDER.split(rest)) - written
         for part in added:
             # Group 1 is what lies between the server's name and the part.
-            pattern = rf"({re.escape(server)}\S*?[/?&=#@]){_spellings(part)}(?![\w-])"
+            pattern = rf"({re.escape(server)}\S*?[/?&=#@]){_any_escaping(part)}(?![\w-])"
             known[re.compile(pattern, re.I)] = r"\1***"
         tokens = [value for value in values if len(value) >= 8 and "://" not in value]
         tokens += [part for part in added if len(part) >= 16 and not _FILE_NAME.search(part)]
@@ -80,7 +82,7 @@ def hide(text: str) -> str:
 
 
 def _patterns(data: object) -> Iterator[tuple[str, str]]:
-    """Yield a pattern for each secret in the data, with what takes its place."""
+    """Yield a regular expression for each secret in the data, with its replacement."""
     for part in parts_of(data):
         if isinstance(part, Mapping):
             for name, value in part.items():
@@ -93,7 +95,7 @@ def _patterns(data: object) -> Iterator[tuple[str, str]]:
 
 
 def _addresses(text: str) -> Iterator[str]:
-    """Yield what may be URLs, each to the next or to the line's end. One may lack its scheme."""
+    """Yield each possible URL in the text, up to the next URL or the end of its line."""
     for line in {text, *text.splitlines()}:
         if len(line) <= _LONGEST:
             first, *rest = re.split(r"(?<![\w+])(?=[\w+]+://)", line)
@@ -101,44 +103,56 @@ def _addresses(text: str) -> Iterator[str]:
 
 
 def _in_login(address: str) -> Iterator[tuple[str, str]]:
-    """Yield patterns for a URL's login."""
+    """Yield a regular expression and its replacement for each form of a URL's login."""
     scheme, _, rest = address.partition("://") if "://" in address else ("", "", address)
     # In a repository's URL, the last "@" may stand before a revision.
     shape = r"(?!.*?:\d+/)[^@]*@(?:[^/]*@)?" if "+" in scheme else r".*(?<!/)@|[^@]*@"
-    login = found[0][:-1] if (found := re.match(shape, rest, re.S)) else ""
+    found = re.match(shape, rest, re.S)
+    login = found[0][:-1] if found else ""
     user, colon, password = login.partition(":")
     if not login or "/" in user or not (scheme or colon):
         return
-    yield f"{'(?<=://)' * (not colon)}{_spellings(login)}@", ""
+    after_scheme = "" if colon else "(?<=://)"
+    yield f"{after_scheme}{_any_escaping(login)}@", ""
     if scheme:
-        yield from _anywhere(password or user * (len(user) >= 16))  # a long name alone is a token
+        token = user if len(user) >= 16 else ""  # a long name without a password is a token
+        yield from _anywhere(password or token)
     # A program that splits at spaces quotes a password in pieces. A port is not one of them.
-    if len(words := password.split()) > 1 and not re.match(r"\d+(/|$)", words[0]):
-        yield _spellings(f"{user}:{words[0]}"), "***"
-        yield f"{_spellings(words[-1])}@", ""
+    words = password.split()
+    if len(words) > 1 and not re.match(r"\d+(/|$)", words[0]):
+        yield _any_escaping(f"{user}:{words[0]}"), "***"
+        yield f"{_any_escaping(words[-1])}@", ""
     # Text that went through `redact` first may hold the end of a password.
-    if left := redact(f"x://{login}@").removeprefix("x://"):
-        yield f"(?<=://){_spellings(left)}", ""
+    left = redact(f"x://{login}@").removeprefix("x://")
+    if left:
+        yield f"(?<=://){_any_escaping(left)}", ""
 
 
 def _in_query(address: str) -> Iterator[tuple[str, str]]:
     """Yield patterns for the values in a URL's query that `redact` would hide only in part."""
-    for pair in address.partition("?")[2].partition("#")[0].split("&") if "://" in address else ():
+    if "://" not in address:
+        return
+    query = address.partition("?")[2].partition("#")[0]
+    for pair in query.split("&"):
         value = pair.partition("=")[2]
-        if odd := re.search(r"""[<>"')]\S+""", value):
-            yield f"(?<==){_spellings(value.split()[0])}", "***"
-            yield rf"(?<==\*\*\*){_spellings(odd[0])}", ""
+        odd = re.search(r"""[<>"')]\S+""", value)
+        if odd:
+            yield f"(?<==){_any_escaping(value.split()[0])}", "***"
+            yield rf"(?<==\*\*\*){_any_escaping(odd[0])}", ""
 
 
 def _anywhere(secret: str) -> Iterator[tuple[str, str]]:
-    """Yield a pattern for a secret alone. To blank a short word everywhere would give it away."""
+    """Yield a pattern that hides a secret wherever it appears, unless it is too short.
+
+    Hiding a short word in all other text would reveal which word it is.
+    """
     shortest = 8 if secret.isalpha() or secret.isdigit() else 5
     if shortest <= len(secret) <= _LONGEST:
-        yield _spellings(secret), "***"
+        yield _any_escaping(secret), "***"
 
 
-def _spellings(secret: str) -> str:
-    """Return a pattern for the text as it stands in a URL, Python, JSON or a shell command."""
+def _any_escaping(secret: str) -> str:
+    """Return a pattern for the secret, however a URL, Python, JSON or a shell escapes it."""
     forms = (
         "".join(map(_character, re.sub(r"\\+", r"\\", form)))
         for form in dict.fromkeys([secret, unquote(secret)])
@@ -147,6 +161,7 @@ def _spellings(secret: str) -> str:
 
 
 def _character(character: str) -> str:
+    """Return a pattern for one character, plain or escaped."""
     if character.isascii() and character.isalnum():
         return character
     if character == "\\":  # it stands for a run of them, which each escaping makes longer

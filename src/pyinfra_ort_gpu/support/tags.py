@@ -11,6 +11,11 @@ _LEGACY = {"manylinux1": 5, "manylinux2010": 12, "manylinux2014": 17}
 
 
 def abi(python: Version) -> str:
+    """Return the ABI tag of a CPython version.
+
+    >>> abi(Version("3.12")), abi(Version("3.6"))
+    ('cp312', 'cp36m')
+    """
     return f"cp{python.major}{python.minor}{'m' if python.minor < 8 else ''}"
 
 
@@ -36,8 +41,13 @@ def wheel_glibc(filename: str) -> Version:
 
 
 def platform_glibc(platform: str) -> Version:
-    """Return the oldest glibc that a platform tag allows, or 0 for plain `linux`."""
-    if match := re.match(r"manylinux_(\d+)_(\d+)", platform):
+    """Return the oldest glibc that a platform tag allows, or 0 for plain `linux`.
+
+    >>> str(platform_glibc("manylinux2014_x86_64"))
+    '2.17'
+    """
+    match = re.match(r"manylinux_(\d+)_(\d+)", platform)
+    if match:
         return Version(f"{match[1]}.{match[2]}")
     level = _LEGACY.get(platform.partition("_")[0])
     return Version(f"2.{level}" if level else "0")

@@ -38,7 +38,7 @@ def decode(data: bytes) -> str:
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
-    """Read and decode a user's file, and learn the passwords in its URLs.
+    """Read and decode a user's file, and register the passwords in its URLs as secrets.
 
     Raises OSError when it cannot be read, or is too large.
     """
@@ -57,9 +57,11 @@ def decode_stream(stream: IO[bytes]) -> Iterator[str]:
     read = getattr(stream, "read1", stream.read)
     blocks = iter(lambda: read(_BLOCK), b"")
     head = b""
-    while len(head) < 4 and (more := next(blocks, b"")):
-        head += more
-    # It knows the Unicode encodings with and without a mark. A truncated log starts with zeros.
+    for block in blocks:
+        head += block
+        if len(head) >= 4:
+            break
+    # This detects UTF-8, -16 and -32, with or without a BOM. A truncated log starts with zeros.
     encoding = json.detect_encoding(head[:4] if any(head[:4]) else b"")
     characters = codecs.getincrementaldecoder(encoding)(errors="replace")
     decoder = io.IncrementalNewlineDecoder(characters, translate=True)
@@ -69,7 +71,11 @@ def decode_stream(stream: IO[bytes]) -> Iterator[str]:
 
 
 def split_login(url: str) -> tuple[str, list[str] | None]:
-    """Return the URL without its user and password, and those two, decoded."""
+    """Split a URL into the URL without its login, and the decoded user and password.
+
+    >>> split_login("https://me:p%40ss@mirror.example/simple")
+    ('https://mirror.example/simple', ['me', 'p@ss'])
+    """
     parts = urlsplit(url)
     if parts.username is None:
         return url, None
@@ -92,7 +98,7 @@ def shown(text: object) -> str:
 
 
 def without_secrets(data: Any) -> Any:
-    """Return data for JSON, with the known secrets hidden in all text but the names of things."""
+    """Return JSON data with the run's secrets hidden, except in values whose key is `name`."""
     if isinstance(data, dict):
         return {key: each if key == "name" else without_secrets(each) for key, each in data.items()}
     if isinstance(data, list | tuple):

@@ -38,11 +38,12 @@ class Wanted:
         return self.text
 
     def allows(self, version: Version) -> bool:
+        """Say whether a version meets this constraint."""
         return not self.text or _allows(self.text, version.release, version)
 
     @property
     def named(self) -> Version | None:
-        """The version that this names outright, if it is not a range."""
+        """The version in a constraint such as "12.8" or "==12.8", or None for a range."""
         text = self.text.removeprefix("==").removesuffix(".*")
         return Version(text) if _PLAIN.fullmatch(text) else None
 
@@ -50,13 +51,14 @@ class Wanted:
 @cache
 def _allows(text: str, release: tuple[int, ...], version: Version) -> bool:
     if _PLAIN.fullmatch(text):
-        # Compared as far as both go: a host's Python is known as 3.10, and 3.10.12 means that one.
+        # Compare only the parts that both have, so that 3.10.12 matches a Python known as 3.10.
         return all(int(a) == b for a, b in zip(text.split("."), release, strict=False))
     return SpecifierSet(text).contains(version, prereleases=True)
 
 
 @cache
 def minor(version: Version) -> Version:
+    """Return just the major and minor of a version, such as 12.8 for 12.8.1."""
     return Version(f"{version.major}.{version.minor}")
 
 

@@ -27,9 +27,19 @@ def finding_lines(finding: Finding) -> list[str]:
 
 
 def some(names: Sequence[str], most: int) -> str:
+    """Join the first `most` names, and count the rest.
+
+    >>> some(["a", "b", "c"], 2)
+    'a, b and 1 more'
+    """
     more = len(names) - most
     return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def tally(names: Iterable[str]) -> list[str]:
+    """List each name once, with its count if it repeats.
+
+    >>> tally(["H100", "H100", "T4"])
+    ['2 x H100', 'T4']
+    """
     return [f"{n} x {name}" if n > 1 else name for name, n in Counter(names).items()]
