@@ -1,5 +1,7 @@
-"""What the first release made on hosts and on the controller serves without a rebuild."""
+"""What earlier releases made on hosts and on the controller serves without a rebuild."""
 
+import json
+import os
 import subprocess
 from functools import partial
 
@@ -10,32 +12,47 @@ from lab.lab import CHECKOUT
 from tests.lab.stacks import RELEASES, deploy, findings, manifest, serves, settings, succeeded
 
 FIRST = "227ce3b"
+LATEST = "f7c1b5e"
 
 
-@pytest.fixture
-def first_release(tmp_path):
+def code_of(commit, folder):
     """The variables with which this environment's commands run that release's code."""
-    archive = subprocess.run(["git", "archive", FIRST, "src"], cwd=CHECKOUT, capture_output=True)
+    archive = subprocess.run(["git", "archive", commit, "src"], cwd=CHECKOUT, capture_output=True)
     if archive.returncode:
-        pytest.skip("this copy has no git history")
-    subprocess.run(["tar", "-xC", tmp_path], input=archive.stdout, check=True)
-    return {"PYTHONPATH": str(tmp_path / "src"), "ORT_GPU_CACHE": str(tmp_path / "cache")}
+        reason = f"this copy's git history lacks {commit}"
+        if os.environ.get("CI"):
+            pytest.fail(f"{reason}, and CI may not skip the upgrade test", pytrace=False)
+        pytest.skip(reason)
+    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+    return {"PYTHONPATH": str(folder / "src"), "ORT_GPU_CACHE": str(folder / "cache")}
 
 
-def test_its_stack_rollback_lock_and_bundle_are_used_as_they_are(lab, first_release, tmp_path):
+def gpu_host(lab, host, **options):
+    """The fact, without the free space, which changes by the second."""
+    result = succeeded(lab.pyinfra(host, "--json", "fact", "facts.GpuHost", **options))
+    (facts,) = json.loads(result.stdout).values()
+    assert facts[host.name]["prefix"].pop("free") > 0
+    return facts[host.name]
+
+
+@pytest.mark.parametrize("commit", [FIRST, LATEST])
+def test_its_stack_rollback_lock_and_bundle_are_used_as_they_are(lab, commit, tmp_path):
+    release = code_of(commit, tmp_path)
     host, sealed = lab.start("host"), lab.start("sealed", offline=True)
     locks, bundle = tmp_path / "locks", tmp_path / "bundle"
     wheels = str(lab.wheels.wheelhouse(*RELEASES))
     given = {"index_url": wheels, "version": "1.32", "locks": str(locks)}
-    old = partial(deploy, lab, host, options={"env": first_release})
+    old = partial(deploy, lab, host, options={"env": release})
     succeeded(old(**given | {"version": "1.26"}))
     where = "import pyinfra_ort_gpu; print(pyinfra_ort_gpu.__file__)"
-    assert str(tmp_path) in finish(lab.process("python", "-c", where, env=first_release)).stdout
+    assert str(tmp_path) in finish(lab.process("python", "-c", where, env=release)).stdout
     succeeded(old(**given))
     inventory = lab.inventory(host, settings(**given))
-    succeeded(lab.ort_gpu("lock", inventory, env=first_release))
-    succeeded(lab.ort_gpu("bundle", bundle, "--locks", locks, env=first_release))
+    succeeded(lab.ort_gpu("lock", inventory, env=release))
+    succeeded(lab.ort_gpu("bundle", bundle, "--locks", locks, env=release))
     written = {path: path.read_bytes() for path in locks.glob("*.toml")}
+    if commit == LATEST:
+        assert gpu_host(lab, host) == gpu_host(lab, host, env=release)
 
     again = succeeded(deploy(lab, host, **given))
     assert ("No changes" in again.output, findings(again, "warning")) == (True, [])
