@@ -20,6 +20,7 @@ ODD = st.text(" <>\"'`\\@:/?#%&=,;()[]{}|$!*\t\n\x1bé😀a1", min_size=1, max_s
 @given(ODD)
 @example("@a<")
 @example("/@")
+@example("://")
 @example("\\" * 60)
 def test_no_part_of_a_password_is_shown(odd):
     password = f"Left{odd}Right"

@@ -16,6 +16,8 @@ _URL = re.compile(r"(?<=\w://)(?:(?![,;]\w+://)[^\s<>\"])+")
 # People leave "@", "/" and "#" unescaped in passwords. A port or a path before the "@" means that
 # it belongs to the path, as in "git+https://host:8443/repo@v1".
 _USER = re.compile(r"^(?:[^/:\[]*:(?!\d+/)[^@]*@(?:[^/]*@)?|[^/?#]*@)")
+# A URL that ends within its password. A number after the colon is a port.
+_OPEN_LOGIN = re.compile(r"[\w+]+://[^/:@\[\s]*:(?!\d+\b)[^@]*")
 _QUERY_VALUE = re.compile(r"(?<=[?&])([\w.%-]+=)[^&#')]+")
 
 _URL_DIVIDER = re.compile(r"[/?&=#@]")
@@ -99,7 +101,13 @@ def _addresses(text: str) -> Iterator[str]:
     for line in {text, *text.splitlines()}:
         if len(line) <= _LONGEST:
             first, *rest = re.split(r"(?<![\w+])(?=[\w+]+://)", line)
-            yield from rest or [first]
+            address = ""
+            for piece in rest or [first]:
+                # A "://" within a password starts no new URL.
+                address = address + piece if _OPEN_LOGIN.fullmatch(address) else piece
+                yield piece
+                if address != piece:
+                    yield address
 
 
 def _in_login(address: str) -> Iterator[tuple[str, str]]:
