@@ -77,7 +77,7 @@ def test_the_helpers_know_only_findings_of_the_model():
 
 def test_only_a_few_modules_reach_into_pyinfra():
     documented = {"pyinfra.api", "pyinfra.api.exceptions"}
-    few = ("command_line", "engine", "exit_status", "fleet_files", "transport", "visit")
+    few = ("command_line", "engine", "exit_status", "fleet_files", "patches", "transport", "visit")
     for path in set(SOURCE.rglob("*.py")) - {SOURCE / f"fleet/{name}.py" for name in few}:
         imported = re.findall(r"^ *(?:from|import) (pyinfra(?:_cli)?\b\S*)", path.read_text(), re.M)
         assert set(imported) <= documented, path

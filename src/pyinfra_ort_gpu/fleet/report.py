@@ -17,7 +17,10 @@ from ..support.wording import finding_lines, some, tally
 
 
 def plan_lines(plan: Plan, brief: bool = False) -> Iterator[str]:
-    """Put a host's plan into words. A `brief` one leaves out findings, and why a stack stays."""
+    """Yield the lines that describe a host's plan.
+
+    A `brief` description leaves out the findings, and the reasons why a stack is kept.
+    """
     yield from (shown(f"system: {step}") for step in plan.system.steps)
     for stack in plan.stacks:
         if stack.action == "refuse":
@@ -44,6 +47,7 @@ def _change_lines(stack: StackPlan, brief: bool) -> list[str]:
 
 
 def skew_of(outcomes: Mapping[str, HostOutcome]) -> list[Finding]:
+    """Return findings for stacks of one name whose ORT version differs between hosts."""
     return fleet_skew(
         {
             host: {
@@ -57,12 +61,16 @@ def skew_of(outcomes: Mapping[str, HostOutcome]) -> list[Finding]:
 
 
 def error_lines(outcome: HostOutcome) -> list[str]:
+    """Return the code, message and fix of each error in an outcome, as plain lines."""
     errors = (finding for finding in outcome.findings if finding.severity == "error")
     return shown("".join(f"{f.code}: {f.message}\nfix: {f.remedy}\n" for f in errors)).splitlines()
 
 
 def merged(outcomes: Sequence[HostOutcome]) -> HostOutcome:
-    """Join the outcomes of several calls on one host. A later one hides no earlier finding."""
+    """Merge the outcomes of several deploy calls on one host.
+
+    A stack's later result replaces an earlier one, unless that had a change or a finding.
+    """
     if len(outcomes) == 1:
         return outcomes[0]
     rows = [row for each in outcomes if each.stacks or not each.ok for row in _rows(each)]
@@ -76,13 +84,13 @@ def merged(outcomes: Sequence[HostOutcome]) -> HostOutcome:
 
 
 def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
-    """Yield each finding once for all its hosts, and then a line for each host and stack."""
-    sufferers: dict[Finding, list[str]] = {}
+    """Yield a run's summary: each finding once with its hosts, then a line per host and stack."""
+    hosts_by_finding: dict[Finding, list[str]] = {}
     for host, outcome in outcomes.items():
         for finding in outcome.findings:
-            sufferers.setdefault(finding, []).append(host)
-    sufferers |= {finding: ["fleet"] for finding in skew_of(outcomes)}
-    for finding, hosts in sufferers.items():
+            hosts_by_finding.setdefault(finding, []).append(host)
+    hosts_by_finding |= {finding: ["fleet"] for finding in skew_of(outcomes)}
+    for finding, hosts in hosts_by_finding.items():
         first, *rest = finding_lines(finding)
         yield f"[{printable(', '.join(hosts))}] {first}"
         yield from rest
@@ -92,7 +100,7 @@ def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
         for note in (*outcome.notes, *(line for s in outcome.stacks for line in _models(s)))
     ]
     yield from (f"[{printable(host)}] {shown(note)}" for host, note in notes)
-    if sufferers or notes:
+    if hosts_by_finding or notes:
         yield ""
 
     rows = [(host, stack) for host, outcome in outcomes.items() for stack in _rows(outcome)]
@@ -111,7 +119,11 @@ def _models(stack: StackOutcome) -> Iterator[str]:
 
 
 def model_figures(model: ModelReport, place: str = "the GPU") -> str:
-    """Say where one of the user's models ran, how fast, and what could be compared."""
+    """Describe a run of a user's model: where it ran, how fast, and how closely it matched.
+
+    >>> model_figures({"name": "a.onnx", "compared": ["564"], "not_compared": {}, "error": 0.0004})
+    "GPU and CPU differ by at most 0.04% on output '564'"
+    """
     parts = []
     if "gpu_ms" in model:
         parts.append(f"{model['gpu_nodes']} nodes on the GPU, {model['cpu_nodes']} on the CPU")
@@ -122,11 +134,13 @@ def model_figures(model: ModelReport, place: str = "the GPU") -> str:
         names = some([f"'{name}'" for name in model["compared"]], 3)
         results = f"output {names}" if len(model["compared"]) == 1 else f"outputs {names}"
         parts.append(f"GPU and CPU differ by at most {model['error']:.2%} on {results}")
-    parts += [f"{name} not compared, as {why}" for name, why in model["not_compared"].items()]
+    for name, reason in model["not_compared"].items():
+        parts.append(f"output '{name}' was not compared, as {reason}")
     return "; ".join(parts)
 
 
 def _rows(outcome: HostOutcome) -> tuple[StackOutcome, ...]:
+    """Return a host's rows of the summary: one per stack, or a placeholder if it has none."""
     if outcome.stacks:
         return outcome.stacks
     if outcome.ok:
@@ -143,7 +157,8 @@ def _details(stack: StackOutcome) -> Iterator[str]:
         yield ", ".join(tally(stack.gpus))
     if stack.note:
         yield stack.note
-    if errors := [finding.code for finding in stack.findings if finding.severity == "error"]:
+    errors = [finding.code for finding in stack.findings if finding.severity == "error"]
+    if errors:
         yield ", ".join(dict.fromkeys(errors))
     if stack.status in PASSED:
         yield f"use {shlex.quote(f'{stack.current}/bin/python')}"
