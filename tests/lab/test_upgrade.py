@@ -43,10 +43,10 @@ def test_its_stack_rollback_lock_and_bundle_are_used_as_they_are(lab, commit, tm
     wheels = str(lab.wheels.wheelhouse(*RELEASES))
     given = {"index_url": wheels, "version": "1.32", "locks": str(locks)}
     old = partial(deploy, lab, host, options={"env": release})
-    succeeded(old(**given | {"version": "1.26"}))
+    succeeded(old(index_url=wheels, version="1.26"))
     where = "import pyinfra_ort_gpu; print(pyinfra_ort_gpu.__file__)"
     assert str(tmp_path) in finish(lab.process("python", "-c", where, env=release)).stdout
-    succeeded(old(**given))
+    succeeded(old(index_url=wheels, version="1.32"))
     inventory = lab.inventory(host, settings(**given))
     succeeded(lab.ort_gpu("lock", inventory, env=release))
     succeeded(lab.ort_gpu("bundle", bundle, "--locks", locks, env=release))
