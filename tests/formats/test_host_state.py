@@ -45,7 +45,7 @@ def test_verdict_1_opens(stack):
 
 
 def test_checks_1_open_on_the_controller_and_on_the_host(stack):
-    assert stack.saved_checks[1] == ()
+    assert str(stack.saved_checks.fingerprint) == sample("checks-1.json")["circumstances"]
     checks = saved_checks(f"{stack.folder}/current")
     assert checks["command"] == "python -V"
     assert checks.items() >= sample("checks-1.json").items()

@@ -1,6 +1,5 @@
 """The fields of `facts.GpuHost`. tests/lab/test_upgrade.py compares it with the last release's."""
 
-import dataclasses
 import json
 import re
 from pathlib import Path
@@ -19,7 +18,7 @@ FORMATS = Path(__file__).parents[1] / "formats"
 @pytest.mark.parametrize("kind", FIELDS, ids=lambda kind: kind.__name__)
 def test_each_field_exists_and_is_documented(kind):
     listed = set(FIELDS[kind].split())
-    assert listed <= {*dir(kind), *(field.name for field in dataclasses.fields(kind))}
+    assert listed <= set(kind.__annotations__)
     assert listed <= set(re.findall(r"`(\w+)`", (ROOT / "docs/facts.md").read_text()))
 
 

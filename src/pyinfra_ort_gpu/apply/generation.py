@@ -21,7 +21,6 @@ from ..support.text import shown
 from ..system.model import SystemPlan
 from .checks.job import model_files, recorded_checks
 from .checks.verdict import outcome_of
-from .notes import origin_record
 from .outcome import StackOutcome
 
 
@@ -83,6 +82,7 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
     models = [file for file in model_files(plan.settings) if file.sha256 not in prefix.shipped]
     if models:
         require_room(agent, models if agent.remote.is_local else [*models, *sent], more=2 * size)
+    origin = origin_after(plan, agent.settings)
     job: protocol.GenerationRequest = {
         **switch_job(agent, plan),
         "manifest": manifest_to_json(plan.name, spec, lock),
@@ -91,7 +91,7 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         "needs": sorted(needs),
         "repair": plan.action == "repair",
         "suspect": suspect,
-        "origin": origin_record(origin_after(plan, agent.settings)),
+        "origin": origin.to_json() if origin else None,
         "held": plan.held,
         "why": _why(plan),
         "verify": recorded_checks(agent, plan, spec),

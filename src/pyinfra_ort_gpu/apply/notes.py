@@ -4,8 +4,7 @@ from contextlib import suppress
 
 from ..model.findings import LOST, Finding, FindingError
 from ..model.host import Host
-from ..model.records import PASSED, Fault, OriginRecord
-from ..model.stack import Origin
+from ..model.records import PASSED, Fault
 from ..onhost.stack import protocol
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.origin import origin_after
@@ -47,26 +46,13 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
         return
 
     origin = origin_after(stack, agent.settings)
-    job["origin"] = origin_record(origin)
+    job["origin"] = origin.to_json() if origin else None
     # A hold that other settings have ended must not come back with the old ones.
     job["lift"] = bool(installed and installed.held and not stack.held and not errors)
     overdue = job["lift"] or stack.name in dict(prefix.attempts)
     changed = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
     if changed and outcome.status in PASSED:
         agent.call(protocol.NOTE, job)
-
-
-def origin_record(origin: Origin | None) -> OriginRecord | None:
-    if not origin:
-        return None
-    return OriginRecord(
-        deploy=origin.deploy,
-        keywords=dict(origin.keywords),
-        options=dict(origin.options),
-        digest=origin.digest,
-        group_data=dict(origin.group_data),
-        overruled=dict(origin.overruled),
-    )
 
 
 def release_models(agent: Agent, plan: Plan, outcome: HostOutcome) -> None:

@@ -75,18 +75,6 @@ class ManifestRecord(PlannedManifest):
     libraries: Dict[str, str]  # the path of each soname
 
 
-class OriginRecord(TypedDict):
-    """`origin.json`, which a stack has if some of its settings did not come from the inventory."""
-
-    deploy: str  # the file that passed the keyword arguments
-    keywords: Dict[str, str]  # the settings given as keyword arguments, with digests of the values
-    options: Dict[str, str]  # the same for `--data`
-    digest: str  # of the settings that shaped the stack
-    # Release 0.1.0 did not write these two.
-    group_data: Dict[str, str]  # the same for `--group-data`
-    overruled: Dict[str, str]  # for each keyword and option, the digest of the inventory's value
-
-
 class Fault(TypedDict):
     """A `Finding` as JSON, the form in which hosts report and store it."""
 
@@ -131,16 +119,31 @@ class VerdictRecord(_Details):
     at: str
 
 
-class _Ran(TypedDict, total=False):
-    ran: str  # when `ort-verify --scheduled` last ran
-
-
-class WatchRecord(_Ran):
+class Watch(NamedTuple):
     """`watch.json`, which a stack has while `ort_watch` or `ort_metrics` is in force."""
 
-    period: int  # seconds, or 0
-    metrics: Optional[str]
-    timer: Optional[str]  # the name of its units, without their endings
+    period: int = 0  # seconds between checks, or 0 for none
+    metrics: Optional[str] = None
+    timer: Optional[str] = None  # the name of its systemd units, without their endings
+    ran: str = ""  # when `ort-verify --scheduled` last ran
+    stopped: bool = False  # not stored: the survey found the timer inactive or disabled
+
+    @classmethod
+    def from_json(cls, record: Json) -> "Watch":
+        """Read the file's content. A missing key gets its default."""
+        return cls(
+            period=record.get("period", 0),
+            metrics=record.get("metrics"),
+            timer=record.get("timer"),
+            ran=str(record.get("ran", "")),
+        )
+
+    def to_json(self) -> Json:
+        """Return the file's content. It has `ran` only after a scheduled check."""
+        record: Json = {"period": self.period, "metrics": self.metrics, "timer": self.timer}
+        if self.ran:
+            record["ran"] = self.ran
+        return record
 
 
 class AttemptRecord(TypedDict):

@@ -10,6 +10,7 @@ from packaging.version import Version
 from .findings import Finding, stored_findings
 from .fingerprint import Fingerprint
 from .records import Json, ModelReport, VerdictRecord
+from .records import Watch as Watch
 from .statuses import Status
 from .wheels import Wheel
 
@@ -181,16 +182,6 @@ class SavedChecks:
 
 
 @dataclass(frozen=True)
-class Watch:
-    """The `ort_watch` and `ort_metrics` that are in force on a host."""
-
-    period: int = 0
-    metrics: str | None = None
-    stopped: bool = False  # the host runs systemd, and the timer is not both active and enabled
-    ran: str = ""  # when a scheduled check last ran
-
-
-@dataclass(frozen=True)
 class Origin:
     """The settings of a run that did not come from its inventory, with digests of their values."""
 
@@ -249,6 +240,6 @@ class InstalledStack:
     held: str | None = None  # after a rollback: digests of the settings that it overrules
     orphaned: bool = False  # it has generations, but its `current` link is lost
     origin: Origin | None = None
-    watch: Watch = Watch()
+    watch: Watch = field(default_factory=Watch)
     saved_checks: SavedChecks | None = None
     unfinished: bool = False  # a run was interrupted, and left something to clean up or finish

@@ -27,7 +27,7 @@ def survey_script(settings: HostSettings) -> str:
     inputs = {
         "MARK": [MARK],
         "PREFIX": [settings.prefix or ""],
-        "PATIENCE": [str(max(1, settings.response_timeout // 3))],
+        "TIMEOUT": [str(max(1, settings.response_timeout // 3))],
         "PYTHONS": sorted({stack.python for stack in stacks if isinstance(stack.python, str)}),
         "HOMES": sorted({stack.cuda_home for stack in stacks if stack.cuda_home}),
         "WATCHED": [WATCHED],

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 from packaging.utils import canonicalize_name
 
 from ..model.manifest import FORMAT, manifest_from_json
-from ..model.records import ALIAS, Json, WatchRecord, held_digests, read_pending
-from ..model.stack import InstalledStack, Manifest, Origin, SavedChecks, Verdict, Watch
+from ..model.records import ALIAS, Json, Watch, held_digests, read_pending
+from ..model.stack import InstalledStack, Manifest, Origin, SavedChecks, Verdict
 from ..onhost.checks.sections import Sections
 
 T = TypeVar("T")
@@ -168,15 +168,15 @@ def _late_records(
 def _watch(sections: Sections, name: str) -> Watch:
     """Read `watch.json`, and check that the systemd timer which it names is running."""
 
-    def read(record: WatchRecord) -> Watch:
-        timer = f"{record['timer']}.timer"
-        active = timer in sections.text("timers").split()
-        enabled = timer in sections.lines("enabled-timers")
-        stopped = bool(record["period"]) and "systemd" in sections and not (active and enabled)
-        return Watch(record["period"], record["metrics"], stopped, str(record.get("ran", "")))
-
     text = sections.text("watch", name)
     if not text:
         return Watch()
-    # A damaged file counts as stopped, so that the next deploy writes it again or removes it.
-    return _read(text, read) or Watch(stopped=True)
+    record = parse_json(text)
+    if not isinstance(record, dict) or "period" not in record:
+        # A damaged file counts as stopped, so that the next deploy writes it again or removes it.
+        return Watch(stopped=True)
+    watch = Watch.from_json(record)
+    active = f"{watch.timer}.timer" in sections.text("timers").split()
+    enabled = f"{watch.timer}.timer" in sections.lines("enabled-timers")
+    needs_timer = bool(watch.period) and "systemd" in sections
+    return watch._replace(stopped=needs_timer and not (active and enabled))

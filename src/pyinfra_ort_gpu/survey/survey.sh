@@ -5,7 +5,7 @@
 #
 # Set before it:  MARK     starts each section's heading; random, so no file can imitate it
 #                 PREFIX   ort_prefix, or empty
-#                 PATIENCE seconds to wait for a program that may hang
+#                 TIMEOUT  seconds to wait for a program that may hang
 #                 PYTHONS  interpreters that the settings name, one a line
 #                 HOMES    CUDA folders that the settings name, one a line
 #                 WATCHED  an extended regular expression for the start of the libraries' names,
@@ -120,7 +120,7 @@ gpus() {
         section smi
         # Older drivers know fewer fields, and refuse the whole query for one.
         for more in ,compute_cap,mig.mode.current ,mig.mode.current ''; do
-            if ! answer=$(limited "$PATIENCE" nvidia-smi --query-gpu=$fields$more --format=csv); then
+            if ! answer=$(limited "$TIMEOUT" nvidia-smi --query-gpu=$fields$more --format=csv); then
                 answer='nvidia-smi did not answer'
             fi
             case $answer in *'not a valid field'*) ;; *) break ;; esac
@@ -128,12 +128,12 @@ gpus() {
         printf '%s\n' "$answer"
         case $answer in
         *'did not answer'*) return ;;
-        *Enabled*) section smi-list && limited "$PATIENCE" nvidia-smi -L ;;
+        *Enabled*) section smi-list && limited "$TIMEOUT" nvidia-smi -L ;;
         esac
     fi
     case ${answer-Unable} in *Unable* | *'Unknown Error'* | *'No devices'*)
         section module-gpus
-        limited "$PATIENCE" cat /proc/driver/nvidia/gpus/*/information
+        limited "$TIMEOUT" cat /proc/driver/nvidia/gpus/*/information
         ;;
     esac
 }
@@ -184,7 +184,7 @@ libraries() {
             section cudnn-package "$PWD"
             case $PWD in
             /usr/lib/*-linux-gnu) dpkg-query -W -f '${db:Status-Abbrev}${Package} ${Version}\n' 'libcudnn[89]*' 'libnvinfer[0-9]*' ;;
-            /usr/lib64) limited "$PATIENCE" rpm -qf libcudnn.so.? libnvinfer.so.* ;;
+            /usr/lib64) limited "$TIMEOUT" rpm -qf libcudnn.so.? libnvinfer.so.* ;;
             esac
             break
         done
@@ -195,7 +195,7 @@ libraries() {
 # ask_python PATH LABEL: the interpreter behind any shim or virtual environment, and its version.
 ask_python() {
     if [ -z "$(unsafe "$1")" ]; then
-        answer=$(limited "$PATIENCE" "$1" -I -S -B -c '
+        answer=$(limited "$TIMEOUT" "$1" -I -S -B -c '
 import os, sys, sysconfig
 if not sysconfig.get_config_var("Py_GIL_DISABLED") and sys.implementation.name == "cpython":
     print("%d.%d" % sys.version_info[:2], os.path.realpath(sys.executable))')
@@ -319,9 +319,9 @@ timers() {
     done
     section timers
     set -- list-units --state=active --plain --no-legend --full 'ort-verify-*.timer'
-    limited "$PATIENCE" systemctl "$@"
+    limited "$TIMEOUT" systemctl "$@"
     [ "$uid" != 0 ] && [ -e "/var/lib/systemd/linger/$(id -un)" ] &&
-        limited "$PATIENCE" env "XDG_RUNTIME_DIR=/run/user/$uid" systemctl --user "$@"
+        limited "$TIMEOUT" env "XDG_RUNTIME_DIR=/run/user/$uid" systemctl --user "$@"
 }
 
 # mounts FOLDER: its real path, then the lines of mountinfo for it and for the folders above it.

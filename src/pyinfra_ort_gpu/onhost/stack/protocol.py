@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional
 
-from ...model.records import Fault, OriginRecord, PlannedManifest
+from ...model.records import Fault, Json, PlannedManifest
 from ..agent.protocol import Site, Task
 from ..checks.protocol import Checks, Outcome
 
@@ -44,7 +44,7 @@ class Install(Site):
 class GenerationRequest(SwitchRequest, CheckRequest, Install):
     """Make a new generation, verify it, and switch to it."""
 
-    origin: Optional[OriginRecord]
+    origin: Optional[Json]  # the content of origin.json, which hosts only store
     needs: List[str]  # the sonames that must load
     held: bool  # the stack is on hold, and stays so
     repair: bool  # the current generation is known to be broken
@@ -61,7 +61,7 @@ class NoteRequest(Named):
 
     faults: List[Fault]  # why the run failed; the other fields count only if this is empty
     passed: bool  # any earlier failure is over
-    origin: Optional[OriginRecord]
+    origin: Optional[Json]  # the content of origin.json, which hosts only store
     lift: bool  # the settings have changed since the rollback, so its hold ends
 
 

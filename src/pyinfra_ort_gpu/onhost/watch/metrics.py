@@ -7,7 +7,7 @@ import re
 import time
 from typing import Any, Dict, Iterator, List, Mapping, Optional, Tuple
 
-from ...model.records import Json
+from ...model.records import Json, Watch
 from ..agent import files
 from ..agent.channel import finding
 from ..agent.protocol import Fault
@@ -33,9 +33,9 @@ _HELP = {
 }
 
 
-def watch_of(stack: Stack) -> Json:
-    """Return a stack's `WatchRecord`, which is empty if it has none."""
-    return files.read_record(stack.path("watch.json"))
+def watch_of(stack: Stack) -> Watch:
+    """Read a stack's `watch.json`. If it is missing or damaged, every field has its default."""
+    return Watch.from_json(files.read_record(stack.path("watch.json")))
 
 
 def refresh(stack: Stack, state: Optional[State] = None) -> List[Fault]:
@@ -43,7 +43,7 @@ def refresh(stack: Stack, state: Optional[State] = None) -> List[Fault]:
 
     A failure is only a warning, so that it neither stops a service nor undoes a switch.
     """
-    path = watch_of(stack).get("metrics")
+    path = watch_of(stack).metrics
     faults = publish(stack, os.path.expanduser(path), state) if path else []
     return [{**fault, "severity": "warning"} for fault in faults]
 
@@ -91,7 +91,7 @@ def _other_prefix(own: Stack, path: str) -> Optional[str]:
     prefix: str = json.loads(signed.group(1)) if signed else own.prefix
     if os.path.realpath(prefix) == os.path.realpath(own.prefix):
         return None
-    named = [watch_of(stack).get("metrics") or "" for stack in stacks_in(prefix)]
+    named = [watch_of(stack).metrics or "" for stack in stacks_in(prefix)]
     return prefix if path in map(os.path.expanduser, named) else None
 
 
@@ -102,12 +102,12 @@ def _gather(own: Stack, path: str, state: Optional[State]) -> List[Sample]:
         watch = watch_of(stack)
         if state and stack.name == own.name:
             manifest, verdict = state
-        elif os.path.expanduser(watch.get("metrics") or "") == path:
+        elif os.path.expanduser(watch.metrics or "") == path:
             manifest = stack.manifest(stack.linked("current") or 0)
             verdict = last_verdict(stack.path("current"))
         else:
             continue
-        for name, labels, value in _samples(manifest, verdict, watch.get("period", 0)):
+        for name, labels, value in _samples(manifest, verdict, watch.period):
             samples.append((name, {"stack": stack.name, **labels}, value))
     return samples
 

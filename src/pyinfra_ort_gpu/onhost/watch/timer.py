@@ -7,7 +7,7 @@ import re
 from shlex import quote
 from typing import List, Optional
 
-from ...model.records import WatchRecord
+from ...model.records import Watch
 from ..agent import files, process
 from ..agent.channel import finding
 from ..agent.protocol import Fault
@@ -60,33 +60,38 @@ def configure(job: protocol.WatchRequest) -> List[Fault]:
             return []
         was = watch_of(stack)
         timer = _unit(stack) if job["period"] and os.path.isdir("/run/systemd/system") else None
-        if was.get("timer") not in (None, timer):
-            _stop(was["timer"])
+        if was.timer and was.timer != timer:
+            _stop(was.timer)
         # The record comes first, so that a run which is interrupted leaves nothing unknown behind.
-        wanted = WatchRecord(period=job["period"], metrics=job["metrics"], timer=timer)
-        record = {**was, **wanted}
-        files.write_json(stack.path("watch.json"), record)
+        wanted = was._replace(period=job["period"], metrics=job["metrics"], timer=timer)
+        _store(stack, wanted)
         faults = _republish(stack, job["metrics"])
         if faults:
-            files.write_json(stack.path("watch.json"), {**record, "metrics": was.get("metrics")})
-        if was.get("metrics") != job["metrics"]:
-            _republish(stack, was.get("metrics"))
+            _store(stack, wanted._replace(metrics=was.metrics))
+        if was.metrics != job["metrics"]:
+            _republish(stack, was.metrics)
         return faults + (_start(stack, timer, job["period"]) if timer else [])
 
 
 def unwatch(stack: Stack) -> None:
     """Remove a stack's timer and its metrics."""
     was = watch_of(stack)
-    _stop(was.get("timer") or _unit(stack))
+    _stop(was.timer or _unit(stack))
     files.remove(stack.path("watch.json"))
-    _republish(stack, was.get("metrics"))
+    _republish(stack, was.metrics)
 
 
 def note_run(stack: Stack, moment: str) -> None:
     """Record that a scheduled check has run. Nothing else shows that cron runs the watch."""
-    record = watch_of(stack)
-    if record:
-        files.write_json(stack.path("watch.json"), {**record, "ran": moment})
+    watch = watch_of(stack)
+    if watch.period or watch.metrics:
+        _store(stack, watch._replace(ran=moment))
+
+
+def _store(stack: Stack, watch: Watch) -> None:
+    """Write `watch.json`, and keep any keys that a later release has added to it."""
+    path = stack.path("watch.json")
+    files.write_json(path, {**files.read_record(path), **watch.to_json()})
 
 
 def _republish(stack: Stack, path: Optional[str]) -> List[Fault]:
