@@ -57,6 +57,12 @@ def test_a_host_passes_on_only_what_a_program_or_a_child_needs(task, part):
     assert unpacked(passed_on) == unpacked(code.packed_code(part))
 
 
+def test_a_readable_program_holds_the_modules_that_it_imports():
+    text = on_host("onhost.system.loader", "print(channel.program('onhost.system.guard'))")
+    held = json.loads(text[text.rindex("\nrun({") + 5 : text.rindex("}") + 1])
+    assert {"onhost.system.guard", "model.loader", "model.nvidia"} == set(held)
+
+
 @pytest.fixture
 def edit(tmp_path, monkeypatch):
     """Add a comment to a file, in a copy of the package that stands for the next release."""

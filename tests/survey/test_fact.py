@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from pyinfra_ort_gpu.model.manifest import manifest_from_json
+from pyinfra_ort_gpu.model.stack import SavedChecks, Verdict
 from pyinfra_ort_gpu.survey.fact import FIELDS, host_fact
 from tests.manual import ROOT
 from tests.plan.choose.test_installed import holding
@@ -29,3 +30,13 @@ def test_the_fact_is_plain_data_without_internal_fields():
     (stack,) = fact["prefix"]["stacks"]
     assert stack["manifest"]["spec"]["wheel"]["build"]["version"] == "1.26.0"
     assert (fact["gpus"][0]["capability"], "records" in stack) == ("9.0", False)
+
+
+def test_fingerprints_are_the_text_that_hosts_store():
+    spec = manifest_from_json(json.loads((FORMATS / "manifest-1.json").read_text())).spec
+    verdict = json.loads((FORMATS / "verdict-1.json").read_text())
+    checks = json.loads((FORMATS / "checks-1.json").read_text())
+    stored = {"verdict": Verdict.from_json(verdict), "saved_checks": SavedChecks.from_json(checks)}
+    (stack,) = host_fact(holding(described(), spec, **stored))["prefix"]["stacks"]
+    assert stack["verdict"]["circumstances"] == verdict["circumstances"]
+    assert stack["saved_checks"] == [checks["circumstances"], []]

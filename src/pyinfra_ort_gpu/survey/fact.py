@@ -7,6 +7,7 @@ from typing import Any
 
 from ..model import host, stack, wheels
 from ..model.findings import Finding
+from ..model.fingerprint import Fingerprint
 
 FIELDS: dict[type, str] = {
     host.Host: """
@@ -63,6 +64,10 @@ def host_fact(surveyed: host.Host) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if type(value) in FIELDS:
         return {name: _plain(getattr(value, name)) for name in FIELDS[type(value)].split()}
+    if isinstance(value, Fingerprint):
+        return str(value)
+    if isinstance(value, stack.SavedChecks):
+        return [str(value.fingerprint), list(value.gpus)]
     if isinstance(value, frozenset):
         return sorted(value)
     if isinstance(value, tuple):

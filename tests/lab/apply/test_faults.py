@@ -151,7 +151,7 @@ from pathlib import Path
 from pyinfra_ort_gpu.fleet.engine import Connection
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.remote import agent, connection, ship
-from pyinfra_ort_gpu.verify.job import _file
+from pyinfra_ort_gpu.apply.checks.job import _file
 
 remote = Connection.current()
 settings = remote.settings({{}})

@@ -4,10 +4,10 @@ Both sides import these declarations, so mypy checks both. They travel as JSON. 
 as `stack` or `checks`, declares its own tasks in the `protocol.py` of its folder.
 """
 
-from typing import Any, Callable, Dict, Generic, List, Optional, TypeVar
+from typing import Any, Callable, Generic, List, Optional, TypeVar
 
 from ...model.records import Fault as Fault
-from ...model.records import Json, PlannedManifest, TypedDict
+from ...model.records import Json, TypedDict
 
 Request = TypeVar("Request")
 Answer = TypeVar("Answer")
@@ -79,14 +79,3 @@ class FetchRequest(Site):
 
 
 FETCH: Task[FetchRequest, bool] = Task("agent.web.fetch")
-
-
-# Import these two from `stack.protocol` instead.
-class Named(Site):
-    name: str
-
-
-class Install(Site):
-    manifest: PlannedManifest
-    files: Dict[str, str]
-    indexes: Dict[str, str]

@@ -3,7 +3,8 @@
 from typing import Dict, List, Optional, Sequence
 
 from ...model.records import Fault, TypedDict
-from ..agent.protocol import Install, Named, Task
+from ..agent.protocol import Task
+from ..stack.protocol import Install, Named
 
 
 class BuildRequest(Named):
