@@ -17,7 +17,9 @@ from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.model.host import Loader, Toolkit
 from pyinfra_ort_gpu.model.nvidia import cuda_libraries
 from pyinfra_ort_gpu.model.stack import InstalledStack
-from pyinfra_ort_gpu.onhost.system import apt_sources, dnf, manager, record
+from pyinfra_ort_gpu.onhost.system import record
+from pyinfra_ort_gpu.onhost.system.managers import apt_sources, dnf
+from pyinfra_ort_gpu.onhost.system.managers import base as manager
 from pyinfra_ort_gpu.plan.choose.model import Plan, StackPlan
 from pyinfra_ort_gpu.plan.host import plan_host
 from pyinfra_ort_gpu.settings import parse_settings

@@ -11,7 +11,7 @@ from ..agent.channel import TaskError
 from . import protocol
 from .dependents import Generation, find_generations, listed, packages_used
 from .kernels import KERNEL
-from .manager import Manager, Transaction, branch_of, is_driver
+from .managers.base import Manager, Transaction, branch_of, is_driver
 
 _SPARE = 50 << 20  # bytes that an installation leaves free
 _NVIDIAS = re.compile(r"cud[an]|^lib(cu(?!rl|ps)|nv|npp)")  # in a name: a stack may link its files

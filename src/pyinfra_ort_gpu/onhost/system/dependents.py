@@ -16,7 +16,7 @@ from ..agent import files
 from ..agent.channel import progress
 from ..stack.generations import made_elsewhere
 from .guard import read_lines
-from .manager import Manager
+from .managers.base import Manager
 
 # These hold no stacks, or hold containers, or mount something when they are entered.
 _SKIPPED = re.compile(

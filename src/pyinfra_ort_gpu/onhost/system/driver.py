@@ -10,7 +10,7 @@ from ..agent.protocol import Fault
 from . import kernels, module, protocol
 from .checks import RefusedError
 from .dependents import find_generations, listed
-from .manager import Manager, branch_of, is_driver, package, read_text, upstream
+from .managers.base import Manager, branch_of, is_driver, package, read_text, upstream
 from .packages import manager_for, provide
 from .record import opened
 

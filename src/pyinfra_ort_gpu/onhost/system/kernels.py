@@ -7,7 +7,7 @@ from typing import Dict, List, Sequence
 
 from ..agent import process
 from . import protocol
-from .manager import Manager, numbers, package
+from .managers.base import Manager, numbers, package
 
 _IMAGE = "/boot/vmlinuz-"
 # The names of packages that put a kernel in /boot, or that follow new kernels.

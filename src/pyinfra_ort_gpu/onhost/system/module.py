@@ -10,7 +10,7 @@ from ..agent.channel import TaskError, uninterrupted
 from ..checks import smi
 from . import kernels, protocol
 from .guard import PATH
-from .manager import Manager, read_text
+from .managers.base import Manager, read_text
 from .record import opened
 
 _BLACKLIST = "/etc/modprobe.d/ort-gpu-nouveau.conf"

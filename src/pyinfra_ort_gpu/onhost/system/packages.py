@@ -9,10 +9,10 @@ from typing import Dict, List, Sequence
 from ..agent.channel import TaskError, progress, uninterrupted
 from ..stack.content import unlike_its_package
 from . import loader, protocol
-from .apt import Apt
 from .checks import RefusedError, check, check_branch
-from .dnf import Dnf
-from .manager import Manager, Transaction, numbers, upstream
+from .managers.apt import Apt
+from .managers.base import Manager, Transaction, numbers, upstream
+from .managers.dnf import Dnf
 from .record import Record
 
 # How apt and dnf say that they cannot find, or cannot satisfy, the package in the braces.

@@ -8,11 +8,11 @@ import time
 from fnmatch import fnmatchcase
 from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
-from ..agent import files, process
-from ..agent.channel import TaskError, progress, uninterrupted
-from . import protocol
-from .guard import PATH, read_lines
-from .record import Record
+from ...agent import files, process
+from ...agent.channel import TaskError, progress, uninterrupted
+from .. import protocol
+from ..guard import PATH, read_lines
+from ..record import Record
 
 _PAUSES = (1, 4, 15, 40)  # seconds before each new try with a mirror that is out of step
 

@@ -6,10 +6,10 @@ import os
 import re
 from typing import Dict, List, Optional, Sequence
 
-from ..agent import files
-from . import keys, protocol
-from .manager import Manager, Transaction, is_source, numbers, read_text
-from .record import Record
+from ...agent import files
+from .. import keys, protocol
+from ..record import Record
+from .base import Manager, Transaction, is_source, numbers, read_text
 
 _ID = "ort-gpu-cuda"
 _REPO = "/etc/yum.repos.d/ort-gpu.repo"

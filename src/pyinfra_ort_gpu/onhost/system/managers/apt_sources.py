@@ -4,7 +4,7 @@ import glob
 import re
 from typing import Iterator, List, NamedTuple
 
-from .manager import read_text
+from .base import read_text
 
 
 class Entry(NamedTuple):

@@ -5,10 +5,11 @@ import os
 import re
 from typing import Dict, List, Optional, Sequence
 
-from ..agent import files
-from ..agent.channel import TaskError
-from . import apt_sources, keys, protocol
-from .manager import Manager, Transaction, bare, branch_of, is_driver, is_source, read_text
+from ...agent import files
+from ...agent.channel import TaskError
+from .. import keys, protocol
+from . import apt_sources
+from .base import Manager, Transaction, bare, branch_of, is_driver, is_source, read_text
 
 _LIST = "/etc/apt/sources.list.d/ort-gpu.list"
 _PIN = "/etc/apt/preferences.d/ort-gpu"
