@@ -11,7 +11,7 @@ from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.model.manifest import manifest_from_json, spec_to_json
 from pyinfra_ort_gpu.onhost.system import record
 from pyinfra_ort_gpu.plan.locks.lockfiles import read_folder
-from pyinfra_ort_gpu.system.record import read_record
+from pyinfra_ort_gpu.system.record import read_record, record_error
 from tests.plan.choose.test_installed import holding
 from tests.plan.hosts import described, planned
 
@@ -58,8 +58,9 @@ def test_an_emptied_lock_is_no_missing_lock(tmp_path):
 
 def test_system_record_1_opens_on_the_controller_and_on_the_host(monkeypatch):
     path = HERE / "system-1.json"
-    read = read_record(replace(described(), system_record=path.read_text()))
-    assert (read.fault, read.prefixes, read.strict) == (None, ("/opt/ort-gpu",), True)
+    host = replace(described(), system_record=path.read_text())
+    read = read_record(host)
+    assert (record_error(host), read.prefixes, read.strict) == (None, ("/opt/ort-gpu",), True)
     assert (read.toolkits, read.undoable) == (("/usr/local/cuda-12.8",), True)
     monkeypatch.setattr(record, "RECORD", str(path))
     assert "libcublas-12-8" in record.Record().names("packages")

@@ -19,13 +19,12 @@ from pyinfra_ort_gpu.model.nvidia import cuda_libraries
 from pyinfra_ort_gpu.model.stack import InstalledStack
 from pyinfra_ort_gpu.onhost.system import record
 from pyinfra_ort_gpu.onhost.system.managers import apt_sources, dnf
-from pyinfra_ort_gpu.onhost.system.managers import base as manager
+from pyinfra_ort_gpu.onhost.system.names import is_driver
 from pyinfra_ort_gpu.plan.choose.model import Plan, StackPlan
 from pyinfra_ort_gpu.plan.host import plan_host
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.support import downloads
 from pyinfra_ort_gpu.survey.system import parse_os_release
-from pyinfra_ort_gpu.system import record as system_record
 from pyinfra_ort_gpu.system.plan import plan_restore
 from pyinfra_ort_gpu.system.repository import carried_minors, system_versions, zstd
 from tests.plan.hosts import described, errors, planned
@@ -131,7 +130,7 @@ def test_the_system_is_restored_only_with_the_last_stack():
     [('{"format": 2}', "newer-format"), ("{", "broken-install"), ("[]", "broken-install")],
 )
 def test_a_record_that_cannot_be_used_stops_changes_and_nothing_else(text, code):
-    assert record.FORMAT == system_record.FORMAT == 1
+    assert record.FORMAT == 1
     assert errors(plan(replace(described(), system_record=text))) == {code}
     assert plan(replace(with_toolkit(), system_record=text), version="1.26").ok
 
@@ -193,7 +192,7 @@ def test_drivers_are_told_from_toolkits():
         libnvidia-container1 nvidia-container-toolkit libnvinfer10 libnvjitlink-12-8 libcudnn8
         linux-headers-6.8.0-1021-nvidia linux-headers-6.8.0-1021-nvidia-64k"""
     job = {"driver_packages": driver_packages()}
-    found = [name for name in f"{drivers} {others}".split() if manager.is_driver(job, name)]
+    found = [name for name in f"{drivers} {others}".split() if is_driver(job, name)]
     assert found == drivers.split()
 
 
@@ -359,6 +358,6 @@ def test_an_entry_that_is_put_back_keeps_its_login_private(tmp_path, monkeypatch
     entry.chmod(0o600)
     job = {"manager": "dnf", "source": None, "lock_timeout": 1, "proxy": None}
     packages = dnf.Dnf(job, record.Record())
-    packages.put(str(entry), b"an entry without a login")
+    packages.write_source(str(entry), b"an entry without a login")
     packages.undo_source()
     assert (entry.read_text()[:8], entry.stat().st_mode & 0o777) == ("password", 0o600)

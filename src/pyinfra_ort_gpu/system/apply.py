@@ -2,9 +2,8 @@
 
 import shlex
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 from ..catalog.jetpack import jetpack_source
 from ..catalog.platforms import driver_packages
@@ -23,29 +22,34 @@ from .record import read_record
 
 @dataclass(frozen=True)
 class SystemOutcome:
+    """What came of the changes outside the prefix."""
+
     notes: tuple[str, ...] = ()  # what was changed; with any, the host is planned again
     findings: tuple[Finding, ...] = ()
     blocked: tuple[str, ...] = ()  # stacks that cannot be built, since their packages failed
 
 
 def prepare_system(agent: Agent, plan: Plan) -> SystemOutcome:
-    """Install packages and arrange the loader, before any stack is built or verified."""
+    """Install packages and configure the loader, before any stack is built or verified."""
     system = plan.system
     notes: list[str] = []
     findings: list[Finding] = []
     blocked = []
-    for need in (need for need in system.needs if not need.for_build):
+    for need in system.needs:
+        if need.for_build:
+            continue
         try:
             notes += install_first_python(agent)
             notes += install_packages(agent, need.packages, need.paths)
         except FindingError as failure:
             findings += failure.findings
             blocked.append(need.stack)
-    # A host whose only Python will be a standalone one is arranged afterwards.
-    if (strict := system.strict) is not None and agent.python and not blocked:
-        arranged = _attempt(lambda: _arrange(agent, {"strict": strict}))
-        notes += arranged.notes
-        findings += arranged.findings
+    # A host whose only Python will be a standalone one is configured afterwards.
+    strict = system.strict
+    if strict is not None and agent.python and not blocked:
+        configured = _attempt(lambda: _configure_loader(agent, {"strict": strict}))
+        notes += configured.notes
+        findings += configured.findings
     return SystemOutcome(tuple(notes), tuple(findings), tuple(blocked))
 
 
@@ -57,30 +61,32 @@ def finish_system(
     `in_use` names this run's stacks that now have a current generation, and `changed` those that
     the run changed. `failed` says whether any stack failed.
     """
-    host, system = plan.host, plan.system
+    host = plan.host
+    system = plan.system
     if not host.root or (failed and system.restore):
         return SystemOutcome()
     registered = read_record(host).registered
-    wishes: protocol.Loader = {}
+    requested: protocol.LoaderChanges = {}
     current = {stack.name for stack in host.prefix.stacks if stack.current} | set(in_use)
     possible = ("", *(libraries_of(host, name) for name in current))
     if system.registered is not None and system.registered in possible:
-        wishes["registered"] = system.registered
+        requested["registered"] = system.registered
     elif any(libraries_of(host, name) == registered for name in changed):
-        wishes["registered"] = registered  # the cache holds the old generation's sonames
+        requested["registered"] = registered  # the cache holds the old generation's sonames
     if system.strict and not host.pythons and current:
-        wishes["strict"] = True
+        requested["strict"] = True
 
-    arranged = _attempt(lambda: _arrange(agent, wishes) if wishes else [])
-    if arranged.findings or not system.restore:
-        return arranged
+    configured = _attempt(lambda: _configure_loader(agent, requested) if requested else [])
+    if configured.findings or not system.restore:
+        return configured
     restored = _restore(agent)
-    return SystemOutcome(arranged.notes + restored.notes, restored.findings)
+    return SystemOutcome(configured.notes + restored.notes, restored.findings)
 
 
 def _restore(agent: Agent) -> SystemOutcome:
+    """Undo the changes that were made for stacks, or warn that other stacks still need them."""
     try:
-        answer = agent.call(protocol.RESTORE, system_job(agent))
+        answer = agent.call(protocol.RESTORE, _system_request(agent))
     except FindingError as failure:
         return SystemOutcome(findings=failure.findings)
     if not answer["used_by"]:
@@ -93,14 +99,14 @@ def _restore(agent: Agent) -> SystemOutcome:
 def install_packages(
     agent: Agent, packages: Iterable[Package], paths: Iterable[str] = ()
 ) -> tuple[str, ...]:
-    """Install system packages, which go with the host's last stack. Return notes of the changes.
+    """Install system packages, and return notes of the changes. They go when the last stack does.
 
     Name each package of a set whose versions must agree, since apt takes the newest of a
     dependency. One that someone else installed at another version is never replaced. An installed
     package that owns one of `paths` is reinstalled if that file is missing.
     """
     wanted = list(packages)
-    job = system_job(agent)
+    job = _system_request(agent)
     names = ", ".join(package.name for package in wanted)
     if not agent.host.root:
         message = f"Only root can install {names}."
@@ -108,12 +114,8 @@ def install_packages(
     if not job["manager"] or (not job["source"] and any(each.nvidia for each in wanted)):
         message = f"No repository is known that has {names} for {agent.host.os}."
         raise FindingError(error("unsupported-os", message, "Install them by hand."))
-    request: protocol.Packages = {**job, "packages": as_sent(wanted), "paths": list(paths)}
+    request: protocol.PackagesRequest = {**job, "packages": wanted, "paths": list(paths)}
     return tuple(agent.call(protocol.INSTALL_PACKAGES, request))
-
-
-def as_sent(packages: Iterable[Package]) -> list[protocol.Package]:
-    return [cast(protocol.Package, asdict(package)) for package in packages]
 
 
 def install_first_python(agent: Agent) -> list[str]:
@@ -121,7 +123,7 @@ def install_first_python(agent: Agent) -> list[str]:
     if agent.python:
         return []
     settings = agent.settings
-    manager = MANAGERS.get(system_job(agent)["manager"])
+    manager = MANAGERS.get(_system_request(agent)["manager"])
     if not manager:
         message = f"The host has no Python, and no package manager is known for {agent.host.os}."
         raise FindingError(error("unsupported-os", message, "Install python3, and run again."))
@@ -140,7 +142,7 @@ def install_first_python(agent: Agent) -> list[str]:
     return ["installed python3"]
 
 
-def system_job(agent: Agent) -> protocol.System:
+def _system_request(agent: Agent) -> protocol.SystemRequest:
     platform = platform_of(agent.host)
     return {
         **agent.site,
@@ -152,21 +154,14 @@ def system_job(agent: Agent) -> protocol.System:
     }
 
 
-def driver_request(agent: Agent, driver: DriverPlan) -> protocol.Driver:
+def driver_request(agent: Agent, driver: DriverPlan) -> protocol.DriverRequest:
     """Write the request that has a host install, or load, the planned driver."""
     return {
-        **system_job(agent),
+        **_system_request(agent),
         "branch": driver.branch,
         "module": driver.module,
         "kernel": agent.host.kernel,
-        "packages": as_sent(driver.packages),
-        "signed": as_sent(driver.signed),
-        "headers": as_sent(driver.headers),
-        "fabric": as_sent([driver.fabric])[0] if driver.fabric else None,
-        "follower": driver.follower,
-        "signed_follower": driver.signed_follower,
-        "nvswitch": driver.nvswitch,
-        "bridged": as_sent(driver.bridged),
+        "plan": driver,
         "oldest_branches": {
             major: int(oldest.partition(".")[0])
             for major, oldest in table("cuda")["driver"].items()
@@ -174,7 +169,8 @@ def driver_request(agent: Agent, driver: DriverPlan) -> protocol.Driver:
     }
 
 
-def _source(agent: Agent) -> protocol.Source | None:
+def _source(agent: Agent) -> protocol.RepositoryRequest | None:
+    """Describe NVIDIA's repository for this host, or its mirror. None if NVIDIA has none."""
     host = agent.host
     mirror, login = split_login(agent.settings.repo_url or "")
     platform = platform_of(host)
@@ -195,11 +191,15 @@ def _source(agent: Agent) -> protocol.Source | None:
     }
 
 
-def _arrange(agent: Agent, wishes: protocol.Loader) -> list[str]:
-    return agent.call(protocol.ARRANGE, protocol.Arrange(**system_job(agent), loader=wishes))
+def _configure_loader(agent: Agent, requested: protocol.LoaderChanges) -> list[str]:
+    return agent.call(
+        protocol.CONFIGURE_LOADER,
+        protocol.LoaderRequest(**_system_request(agent), loader=requested),
+    )
 
 
 def _attempt(step: Callable[[], list[str]]) -> SystemOutcome:
+    """Run a step, and return its notes or its findings."""
     try:
         return SystemOutcome(tuple(step()))
     except FindingError as failure:

@@ -10,12 +10,16 @@ _RULES = "/etc/fapolicyd/rules.d/25-ort-gpu.rules"  # ahead of the stock rules t
 
 
 def fapolicyd_findings(host: Host) -> list[Finding]:
-    """Warn of rules that shut the prefix. The stock ones let root in, so a verification passes."""
+    """Warn if fapolicyd's rules deny access to the prefix.
+
+    The stock rules let root in, so a verification would pass where a service fails.
+    """
     folder = f"{host.prefix.path}/"
     if host.fapolicyd is None:
         return []
-    # A user who cannot read the rules is subject to them, so a stack of theirs shows the way open.
-    if not (_denies(host.fapolicyd, folder) if host.fapolicyd.strip() else not host.prefix.stacks):
+    # A user who cannot read the rules is subject to them, so a stack of theirs proves access.
+    denied = _denies(host.fapolicyd, folder) if host.fapolicyd.strip() else not host.prefix.stacks
+    if not denied:
         return []
     rule = shlex.quote(f"allow perm=any all : dir={folder}")
     return [
@@ -29,7 +33,7 @@ def fapolicyd_findings(host: Host) -> list[Finding]:
 
 
 def _denies(settings: str, folder: str) -> bool:
-    """Follow the rules that apply to every user, of which the first that matches decides."""
+    """Say whether the rules for all users deny `folder`. The first rule that matches decides."""
     if re.search(r"^permissive *= *1", settings, re.M):
         return False
     rules = re.findall(r"^(allow|deny)\w* +(?:perm=(\w+) +)?all +: +(.*\S)", settings, re.M)

@@ -1,7 +1,6 @@
-"""The system packages that a stack is made of, and which of them a host lacks."""
+"""The system packages that a stack is made of, and which of them are missing on a host."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 from packaging.version import Version
 
@@ -9,6 +8,7 @@ from ..catalog.platforms import companion_libraries, cuda_package
 from ..model.host import Host
 from ..model.nvidia import cudnn_libraries
 from ..model.stack import Spec
+from ..onhost.system.record import SystemRecord
 from ..plan.choose.cuda import toolkit_sonames
 from ..plan.choose.extras import (
     displaced,
@@ -19,7 +19,6 @@ from ..plan.choose.extras import (
 )
 from ..plan.choose.model import StackPlan, platform_of
 from .model import Need, Package
-from .record import SystemRecord
 
 _Part = tuple[Package, list[str]]  # a package, and the paths at which its missing files belong
 
@@ -33,17 +32,19 @@ def spec_packages(host: Host, spec: Spec) -> tuple[Package, ...]:
         if spec.cuda.source == "jetpack":
             packages.append(_cudnn_package(spec))
     packages += tensorrt_packages(spec)
-    if python := _python_package(host, spec):
+    python = _python_package(host, spec)
+    if python:
         packages.append(python)
     return tuple(dict.fromkeys(packages))
 
 
 def toolkit_package(cuda: Version) -> Package:
-    """Return the whole toolkit of a minor, with nvcc and without a driver."""
+    """Return the package of a CUDA minor's complete toolkit, with nvcc and without a driver."""
     return Package(f"cuda-toolkit-{cuda.major}-{cuda.minor}")
 
 
 def find_need(host: Host, stack: StackPlan, record: SystemRecord) -> Need | None:
+    """Return the packages that the host must install for a stack, or None if it has them all."""
     assert stack.spec
     parts = [*_python(host, stack), *_cuda(host, stack, record), *_cudnn(host, stack.spec)]
     parts += _tensorrt(host, stack)
@@ -55,11 +56,13 @@ def find_need(host: Host, stack: StackPlan, record: SystemRecord) -> Need | None
 def as_locked(packages: Iterable[Package], stack: StackPlan) -> tuple[Package, ...]:
     """Add the lock's versions, which apply only to packages that the host does not have yet."""
     versions = dict(stack.lock.system) if stack.lock else {}
-    return tuple(replace(package, locked=versions.get(package.name, "")) for package in packages)
+    return tuple(package._replace(locked=versions.get(package.name, "")) for package in packages)
 
 
 def _python_package(host: Host, spec: Spec) -> Package | None:
-    platform, python = platform_of(host), spec.python
+    """Return the distribution's package of the spec's Python, if that is where it comes from."""
+    platform = platform_of(host)
+    python = spec.python
     if not platform or python.path != f"/usr/bin/python{python.version}":
         return None
     names = {each.version: each.package for each in platform.pythons}
@@ -71,11 +74,13 @@ def _python(host: Host, stack: StackPlan) -> Iterator[_Part]:
     assert stack.spec
     path = stack.spec.python.path
     there = any(python.path == path for python in host.pythons)
-    if not there and (package := _python_package(host, stack.spec)):
+    package = _python_package(host, stack.spec)
+    if package and not there:
         yield package, [path]
 
 
 def _cuda(host: Host, stack: StackPlan, record: SystemRecord) -> Iterator[_Part]:
+    """Yield the packages of the CUDA libraries that are missing, and the toolkit if requested."""
     assert stack.spec
     cuda = stack.spec.cuda
     if cuda.source not in ("packages", "jetpack"):
@@ -83,7 +88,7 @@ def _cuda(host: Host, stack: StackPlan, record: SystemRecord) -> Iterator[_Part]
     toolkit = next((each for each in host.toolkits if each.folders[0] == cuda.folders[0]), None)
     present = toolkit.libraries if toolkit else frozenset()
     missing = sorted(toolkit_sonames(stack.spec) - present)
-    # Someone else's toolkit is not added to for the sake of what a stack may never load.
+    # A stack may never load these, so they are no reason to change someone else's toolkit.
     completing = bool(missing) or (toolkit and toolkit.home in record.toolkits)
     gone = [path.rpartition("/")[2] for path in stack.installed.gone] if stack.installed else []
     missing += [
@@ -113,7 +118,8 @@ def _cudnn(host: Host, spec: Spec) -> Iterator[_Part]:
     present = {
         n for each in host.cudnns if each.folder == spec.cudnn.folder for n in each.libraries
     }
-    if missing := [n for n in cudnn_libraries(spec.cudnn.version.major) if n not in present]:
+    missing = [n for n in cudnn_libraries(spec.cudnn.version.major) if n not in present]
+    if missing:
         yield _cudnn_package(spec), [f"{spec.cudnn.folder}/{name}" for name in missing]
 
 
@@ -125,23 +131,23 @@ def _tensorrt(host: Host, stack: StackPlan) -> Iterator[_Part]:
     swapped = _is_swapped(host, spec)
     if stack.action == "keep" and not swapped:
         return
-    packages, folder, sonames = (
-        tensorrt_packages(spec),
-        spec.tensorrt.folder,
-        tensorrt_sonames(spec),
-    )
+    packages = tensorrt_packages(spec)
+    folder = spec.tensorrt.folder
+    sonames = tensorrt_sonames(spec)
     there = any(each.folder == folder and each.libraries >= {*sonames} for each in host.tensorrts)
     used = [tensorrt_packages(s.manifest.spec) for s in host.prefix.stacks if s.manifest]
     if swapped or not (there and (spec.tensorrt.source == "jetpack" or packages in used)):
         yield from zip(packages, ([f"{folder}/{name}"] for name in sonames), strict=False)
-    if compiler := dla_compiler(host):
+    compiler = dla_compiler(host)
+    if compiler:
         yield compiler, []
 
 
 def _is_swapped(host: Host, spec: Spec) -> bool:
     """Say whether our TensorRT packages are for another CUDA, which no generation here needs."""
     assert spec.tensorrt
-    copy, cuda_major = installed_copy(host, spec.tensorrt), spec.cuda.version.major
+    copy = installed_copy(host, spec.tensorrt)
+    cuda_major = spec.cuda.version.major
     if not host.root or spec.tensorrt.source != "packages" or not copy:
         return False
     is_other = copy.cuda_major not in (None, cuda_major)

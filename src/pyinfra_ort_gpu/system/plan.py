@@ -9,54 +9,58 @@ from ..model.findings import Finding, causes_first, error
 from ..model.host import Host
 from ..model.loader import must_hide
 from ..model.nvidia import RUNTIME, stem
+from ..onhost.system.record import SystemRecord
 from ..plan.choose.cuda import cuda_sonames
 from ..plan.choose.model import Plan, StackPlan, platform_of
 from .model import Need, SystemPlan
 from .packages import find_need
-from .record import SystemRecord, read_record
+from .record import read_record, record_error
 
 
 def plan_system(plan: Plan) -> Plan:
     """Add to a plan of the main job the system packages and loader settings that it needs."""
-    host, record = plan.host, read_record(plan.host)
+    host = plan.host
+    record = read_record(host)
     stacks: list[StackPlan] = []
     needs: list[Need] = []
     for stack in plan.stacks:
         if stack.spec and stack.action != "refuse":
-            stack = _refused_without_toolkit(host, stack)
-        if stack.spec and stack.action != "refuse":
-            if need := find_need(host, stack, record):
-                if obstacle := record.fault or _cannot_install(host, need) or _clash(need, needs):
-                    findings = causes_first([*stack.findings, obstacle])
-                    stack = replace(stack, action="refuse", findings=findings)
-                else:
-                    needs.append(need)
-            if stack.action != "refuse":
-                needs += filter(None, [_repair_need(host, stack), build_need(host, stack)])
+            need = find_need(host, stack, record)
+            obstacle = _toolkit_unavailable(host, stack)
+            if need and not obstacle:
+                obstacle = record_error(host) or _cannot_install(host, need) or _clash(need, needs)
+            if obstacle:
+                findings = causes_first([*stack.findings, obstacle])
+                stack = replace(stack, action="refuse", findings=findings)
+            else:
+                needs += filter(None, [need, _repair_need(host, stack), build_need(host, stack)])
         stacks.append(stack)
     plan = replace(plan, stacks=tuple(stacks))
     if all(stack.action == "refuse" for stack in stacks):
         return replace(plan, system=SystemPlan())
 
     system = _plan_loader(plan, record)
-    if record.fault or (system.steps and not host.root):
-        return _without_loader(plan, record)
+    if record_error(host) or (system.steps and not host.root):
+        return _without_loader(plan)
     if system.registered and re.search(r"[#=\n]", system.registered):
         message = f"ld.so.conf cannot name {system.registered}, which holds # or =."
         finding = error("bad-setting", message, "Choose another ort_prefix or ort_ld_so.")
-        plan, system = replace(plan, host_findings=(*plan.host_findings, finding)), SystemPlan()
+        plan = replace(plan, host_findings=(*plan.host_findings, finding))
+        system = SystemPlan()
     steps = (*dict.fromkeys(map(_install_step, needs)), *system.steps)
     return replace(plan, system=replace(system, steps=steps, needs=tuple(needs)))
 
 
 def plan_restore(plan: Plan) -> Plan:
     """Add to a removal's plan the changes to the system that it undoes."""
-    host, record = plan.host, read_record(plan.host)
+    host = plan.host
+    record = read_record(host)
     going = {stack.name for stack in plan.stacks if stack.action == "remove"}
     if not host.root:
         return plan
-    if record.fault:
-        stacks = [replace(s, action="refuse", findings=(record.fault,)) for s in plan.stacks]
+    unusable = record_error(host)
+    if unusable:
+        stacks = [replace(s, action="refuse", findings=(unusable,)) for s in plan.stacks]
         return replace(plan, stacks=tuple(stacks))
     system = SystemPlan()
     if any(record.registered == libraries_of(host, name) for name in going):
@@ -69,6 +73,7 @@ def plan_restore(plan: Plan) -> Plan:
 
 
 def libraries_of(host: Host, stack: str) -> str:
+    """Return the folder of a stack's libraries, which `ort_ld_so` can register with the loader."""
     return f"{host.prefix.path}/{stack}/current/libs"
 
 
@@ -92,7 +97,8 @@ def _clash(need: Need, earlier: list[Need]) -> Finding | None:
     for other in (each for each in earlier if not each.for_build):
         versions = {package.name: package.version for package in other.packages}
         for package in need.packages:
-            if (version := versions.get(package.name, package.version)) != package.version:
+            version = versions.get(package.name, package.version)
+            if version != package.version:
                 return error(
                     "cuda-unavailable",
                     f"Stack {need.stack} needs {package.name} {package.version}, "
@@ -103,47 +109,49 @@ def _clash(need: Need, earlier: list[Need]) -> Finding | None:
 
 
 def _cannot_install(host: Host, need: Need) -> Finding | None:
+    """Say why the host cannot install these packages: for want of root, or of a repository."""
     names = ", ".join(package.name for package in need.packages)
     if not host.root:
         message = f"Stack {need.stack} needs {names}, and only root can install packages."
         return error("permission-denied", message, "Use --sudo, or have them installed.")
     platform = platform_of(host)
-    nvidias = any(package.nvidia for package in need.packages)
-    if not host.jetson and not (platform and (platform.repository or not nvidias)):
+    from_nvidia = any(package.nvidia for package in need.packages)
+    if not host.jetson and not (platform and (platform.repository or not from_nvidia)):
         message = f"Stack {need.stack} needs {names}, and NVIDIA has no repository for {host.os}."
         return error("cuda-unavailable", message, "Install them by hand.")
     return None
 
 
-def _refused_without_toolkit(host: Host, stack: StackPlan) -> StackPlan:
-    """Refuse `ort_cuda_toolkit` where the toolkit is neither there nor to be installed."""
+def _toolkit_unavailable(host: Host, stack: StackPlan) -> Finding | None:
+    """Return an error if `ort_cuda_toolkit` is set, and the stack's CUDA source has no toolkit."""
     assert stack.spec
     cuda = stack.spec.cuda
     if not stack.settings.cuda_toolkit or cuda.source in ("packages", "jetpack"):
-        return stack
+        return None
     if any(toolkit.nvcc and toolkit.version == cuda.version for toolkit in host.toolkits):
-        return stack
-    finding = error(
+        return None
+    return error(
         "cuda-unavailable",
         f"ort_cuda_toolkit asks for the toolkit of CUDA {cuda.version}, which comes only with "
         f"packages. The CUDA source of stack {stack.name} is {cuda.source}.",
         "Use ort_cuda_source=packages as root, or set ort_cuda_toolkit=false.",
     )
-    return replace(stack, action="refuse", findings=causes_first([*stack.findings, finding]))
 
 
-def _without_loader(plan: Plan, record: SystemRecord) -> Plan:
+def _without_loader(plan: Plan) -> Plan:
     """Leave the loader alone, which is an error unless `ort_ld_so` is `isolated`."""
     mode = plan.settings.ld_so
     if mode == "isolated":
         return replace(plan, system=SystemPlan())
     message = f"ort_ld_so={mode} changes the loader's settings, which only root can do."
-    finding = record.fault or error("permission-denied", message, "Use --sudo.")
+    finding = record_error(plan.host) or error("permission-denied", message, "Use --sudo.")
     return replace(plan, host_findings=(*plan.host_findings, finding), system=SystemPlan())
 
 
 def _plan_loader(plan: Plan, record: SystemRecord) -> SystemPlan:
-    host, mode = plan.host, plan.settings.ld_so
+    """Plan what makes the loader's settings agree with `ort_ld_so`."""
+    host = plan.host
+    mode = plan.settings.ld_so
     strict = mode == "strict"
     steps = []
     if record.installing:
@@ -152,7 +160,7 @@ def _plan_loader(plan: Plan, record: SystemRecord) -> SystemPlan:
         steps.append("take every toolkit out of the loader's cache")
     elif record.strict and not strict:
         steps.append("put the host's own toolkits back in the loader's cache")
-    elif _has_escaped(host, record):
+    elif _escaped_the_guard(host, record):
         steps.append("take our toolkits out of the loader's cache and /usr/local/cuda again")
     elif record.undoable and host.root and host.prefix.path not in record.prefixes:
         steps.append(f"note that the stacks in {host.prefix.path} rely on the system as it is")
@@ -170,6 +178,7 @@ def _plan_loader(plan: Plan, record: SystemRecord) -> SystemPlan:
 
 
 def _is_registered(plan: Plan, record: SystemRecord, folder: str) -> bool:
+    """Say whether the loader's cache already has a stack's CUDA libraries from `folder`."""
     installed = plan.host.prefix.stack(plan.settings.ld_so)
     if record.registered != folder or not installed or not installed.manifest:
         return False
@@ -188,8 +197,8 @@ def _exposes(host: Host, record: SystemRecord, strict: bool, homes: Sequence[str
     return False
 
 
-def _has_escaped(host: Host, record: SystemRecord) -> bool:
-    """Say whether one of our toolkits was registered behind the guard's back, as by plain rpm."""
+def _escaped_the_guard(host: Host, record: SystemRecord) -> bool:
+    """Say whether one of our toolkits was registered without the guard, as plain rpm does."""
     link = host.loader.cuda_link
     if link in record.toolkits and link != record.cuda_link:
         return True

@@ -1,4 +1,4 @@
-"""What NVIDIA's repository really carries."""
+"""Reads the index of NVIDIA's repository, to learn which packages and versions it has today."""
 
 import bz2
 import fnmatch
@@ -18,6 +18,7 @@ from ..model.findings import Finding, FindingError, error, warning
 from ..model.host import Host
 from ..model.nvidia import cuda_libraries
 from ..model.stack import Spec
+from ..onhost.system.names import version_key
 from ..plan.choose.cuda import cuda_sonames
 from ..plan.choose.model import StackPlan, platform_of
 from ..settings import HostSettings
@@ -45,9 +46,10 @@ _TIMEOUT = (5.0, 30.0)  # seconds to connect, and of silence; a plan can do with
 def carried_minors(
     host: Host, settings: HostSettings, plan: StackPlan
 ) -> tuple[tuple[Version, ...] | None, list[Finding]]:
-    """Ask the repository for its CUDA minors, if this first plan could install from it.
+    """Return the repository's CUDA minors, and a warning if it cannot be reached.
 
-    None leaves the table's word standing.
+    It is asked only if `plan`, which was made from platforms.toml, could install from it. None
+    means that the minors in platforms.toml are to be used.
     """
     url = _index_url(host, settings)
     if not url or not _may_install(host, plan):
@@ -68,7 +70,9 @@ def carried_minors(
 
 
 def _may_install(host: Host, plan: StackPlan) -> bool:
-    settings, spec = plan.settings, plan.spec
+    """Say whether a stack could end up installing CUDA from the repository in this run."""
+    settings = plan.settings
+    spec = plan.spec
     source = settings.cuda_source or ("existing" if settings.cuda_home else "packages")
     if not host.root or host.jetson or source != "packages" or plan.settled:
         return False
@@ -82,7 +86,7 @@ def _may_install(host: Host, plan: StackPlan) -> bool:
 
 
 def carried_tensorrts(host: Host, settings: HostSettings) -> tuple[str, ...] | None:
-    """Ask the repository for its versions of TensorRT. None leaves the table's word standing."""
+    """Return the repository's versions of TensorRT, or None if the catalogue's are to be used."""
     url = _index_url(host, settings)
     if not url or not host.root or host.jetson:
         return None
@@ -94,19 +98,20 @@ def carried_tensorrts(host: Host, settings: HostSettings) -> tuple[str, ...] | N
 
 
 def system_versions(host: Host, settings: HostSettings, spec: Spec) -> tuple[tuple[str, str], ...]:
-    """The spec's packages from NVIDIA, each with the newest version that the repository has."""
+    """Return the name and the repository's newest version of each NVIDIA package of a spec."""
     packages = [package for package in spec_packages(host, spec) if package.nvidia]
     url = _index_url(host, settings)
     if not packages or not url:
         return ()
-    index, newest = _index(url), []
+    index = _index(url)
+    newest = []
     for package in packages:
         pattern = package.version.replace("+", "[+.]") or "*"  # an rpm has a dot for a deb's plus
         fitting = fnmatch.filter(index.get(package.name, ()), pattern)
         if not fitting:
             message = redact(f"{url} lists no {package.name} {package.version}".strip() + ".")
             raise FindingError(error("cuda-unavailable", message, "Use ort_cuda_source=wheels."))
-        version = max(fitting, key=lambda text: list(map(int, re.findall(r"\d+", text))))
+        version = max(fitting, key=version_key)
         newest.append((package.name, version))
     return tuple(sorted(newest))
 
@@ -141,10 +146,12 @@ def _index(url: str) -> dict[str, list[str]]:
 
 
 def _fetch_index(url: str, headers: dict[str, str]) -> dict[str, list[str]]:
+    """Read an apt or rpm index once, and return the versions of each package."""
     text = _read(url, headers)
+    primary = re.search(r'href="([^"]*primary\.xml(\.gz|\.xz|\.zst|\.bz2)?)"', text)
     if not url.endswith(REPOMD):
         rows = re.findall(r"^Package: (\S+)\n(?:.+\n)*?Version: (\S+)", text, re.M)
-    elif primary := re.search(r'href="([^"]*primary\.xml(\.gz|\.xz|\.zst|\.bz2)?)"', text):
+    elif primary:
         listing = _read(url.removesuffix(REPOMD) + primary[1], headers)
         found = re.findall(r'<name>([^<]+)</name>.*?ver="(.*?)" rel="(.*?)"', listing, re.S)
         rows = [(name, f"{version}-{release}") for name, version, release in found]
@@ -172,6 +179,8 @@ def _minors(names: Collection[str]) -> tuple[Version, ...]:
 
 
 def _read(url: str, headers: dict[str, str]) -> str:
+    """Download a file, and return its text, decompressed if need be."""
+
     def get() -> bytes:
         response = session().get(url, headers=headers, timeout=_TIMEOUT)
         if response.status_code == 404 and "primary.xml" in url:
@@ -183,5 +192,5 @@ def _read(url: str, headers: dict[str, str]) -> str:
     unpack = next((each for start, each in _UNPACK.items() if data.startswith(start)), bytes)
     try:
         return unpack(data).decode("utf-8", "replace")
-    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zstd.ZstdError) as fault:
-        raise _StaleError(type(fault).__name__) from None
+    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zstd.ZstdError) as damage:
+        raise _StaleError(type(damage).__name__) from None

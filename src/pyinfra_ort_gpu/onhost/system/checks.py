@@ -9,12 +9,15 @@ from typing import Dict
 
 from ..agent.channel import TaskError
 from . import protocol
-from .dependents import Generation, find_generations, listed, packages_used
+from .dependents import Generation, describe_generations, find_generations, packages_used
 from .kernels import KERNEL
-from .managers.base import Manager, Transaction, branch_of, is_driver
+from .managers.base import Manager, Transaction
+from .names import branch_of, is_driver, without_epoch
 
 _SPARE = 50 << 20  # bytes that an installation leaves free
-_NVIDIAS = re.compile(r"cud[an]|^lib(cu(?!rl|ps)|nv|npp)")  # in a name: a stack may link its files
+_CUDA_LIBRARY = re.compile(
+    r"cud[an]|^lib(cu(?!rl|ps)|nv|npp)"
+)  # in a name: a stack may link its files
 
 
 class RefusedError(TaskError):
@@ -25,6 +28,7 @@ class RefusedError(TaskError):
 
 
 def check(manager: Manager, transaction: Transaction) -> None:
+    """Raise TaskError if a simulated transaction would harm the host, or would not fit on it."""
     check_branch(manager.job, transaction.versions)
     _check_harmless(manager, transaction)
     _check_unused(manager, transaction)
@@ -32,9 +36,14 @@ def check(manager: Manager, transaction: Transaction) -> None:
     _check_room(manager, transaction)
 
 
-def check_branch(job: protocol.System, versions: Dict[str, str]) -> None:
-    """Refuse a driver of another branch than planned. Ubuntu's old branches are stubs for one."""
-    for name, version in sorted(versions.items()) if job["branch"] else ():
+def check_branch(job: protocol.SystemRequest, versions: Dict[str, str]) -> None:
+    """Refuse packages of another driver branch than the planned one.
+
+    Ubuntu's packages of a retired branch are stubs that install a later one.
+    """
+    if not job["branch"]:
+        return
+    for name, version in sorted(versions.items()):
         # Tools such as nvidia-modprobe work with any branch, whatever their own version.
         decisive = re.search("dkms|kmod|libcuda1|driver", name)
         branch = branch_of(name, version if decisive else "")
@@ -49,7 +58,8 @@ def _check_harmless(manager: Manager, transaction: Transaction) -> None:
     job = manager.job
     touched = transaction.new + transaction.changed + transaction.removed
     drivers = [name for name in touched if is_driver(job, name)]
-    harm, remedy = [], "Settle that by hand, {}.".format(manager.way_out)
+    harm = []
+    remedy = "Resolve that conflict by hand, {}.".format(manager.remedy_end)
     if drivers and not job["branch"]:
         harm.append("change the driver's packages ({})".format(", ".join(drivers)))
     others = [name for name in transaction.removed if name not in drivers]
@@ -66,11 +76,13 @@ def _check_harmless(manager: Manager, transaction: Transaction) -> None:
 
 def _check_unused(manager: Manager, transaction: Transaction) -> None:
     """Refuse another version of a library that a generation uses, whoever owns its stack."""
-    names = [n for n in transaction.changed if _NVIDIAS.search(n) and not is_driver(manager.job, n)]
+    names = [
+        n for n in transaction.changed if _CUDA_LIBRARY.search(n) and not is_driver(manager.job, n)
+    ]
     replaced = {
         name: version
         for name, version in manager.installed(names).items()
-        if version.split(":")[-1] != transaction.versions[name].split(":")[-1]
+        if without_epoch(version) != without_epoch(transaction.versions[name])
     }
     if not replaced:
         return
@@ -78,18 +90,18 @@ def _check_unused(manager: Manager, transaction: Transaction) -> None:
     used = packages_used(manager, generations, interpreters=False)
     for name, old in sorted(replaced.items()):
         new = transaction.versions[name]
-        users = [each for each in used.get(name, ()) if not _gets_back(each, name, old, new)]
+        users = [each for each in used.get(name, ()) if not _is_restored(each, name, old, new)]
         if users:
             raise RefusedError(
                 "Nothing was installed, since it would replace {} {} with {}. "
-                "That is in use by {}.".format(name, old, new, listed(users)),
+                "That is in use by {}.".format(name, old, new, describe_generations(users)),
                 "Choose settings that suit the installed version, or remove those stacks first. "
                 "If they can run with the new version, install it by hand.",
             )
 
 
-def _gets_back(generation: Generation, name: str, old: str, new: str) -> bool:
-    """Say whether the change gives a generation the TensorRT that it was made with again."""
+def _is_restored(generation: Generation, name: str, old: str, new: str) -> bool:
+    """Say whether replacing `old` with `new` restores the TensorRT that a generation needs."""
     manifest = generation.manifest()
     try:
         cuda_major = manifest["cuda"]["version"].partition(".")[0]
@@ -118,7 +130,8 @@ def _check_toolkits(manager: Manager, transaction: Transaction) -> None:
 
 
 def _check_room(manager: Manager, transaction: Transaction) -> None:
-    needs: Dict[int, int] = {}
+    """Fail unless there is room to download and unpack the packages, which may share a disk."""
+    needs: Dict[int, int] = {}  # bytes, by device
     toolkit = any(re.search(r"-\d\d-\d$", name) for name in transaction.new + transaction.changed)
     places = {
         "/var/cache": transaction.download,
@@ -134,5 +147,5 @@ def _check_room(manager: Manager, transaction: Transaction) -> None:
             message = "The packages need about {} MB in {}, which has {} MB.".format(
                 needs[device] >> 20, place, free >> 20
             )
-            remedy = "Free some space, {}.".format(manager.way_out)
+            remedy = "Free some space, {}.".format(manager.remedy_end)
             raise TaskError("disk-full", message, remedy)

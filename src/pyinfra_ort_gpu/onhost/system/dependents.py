@@ -29,6 +29,8 @@ _LARGEST_RECORD = 16 << 20  # bytes
 
 
 class Generation:
+    """A generation that was found on the host, in any prefix."""
+
     def __init__(self, path: str) -> None:
         self.path = path
 
@@ -42,9 +44,11 @@ class Generation:
         return {os.path.basename(link): os.path.realpath(link) for link in links}
 
     def interpreter(self) -> str:
+        """Return the real path of the Python that it runs on."""
         return os.path.realpath(os.path.join(self.path, "bin", ".python"))
 
     def manifest(self) -> Json:
+        """Return its manifest, which is empty if it cannot be read."""
         path = os.path.join(self.path, "manifest.json")
         return files.read_record(path) if _is_small_file(path) else {}
 
@@ -65,7 +69,7 @@ def find_generations(prefixes: Iterable[str]) -> List[Generation]:
 def packages_used(
     manager: Manager, generations: Iterable[Generation], interpreters: bool
 ) -> Dict[str, List[Generation]]:
-    """Return the generations that use each package: its libraries, or also its interpreter."""
+    """Map each package to the generations that use it: for a library, or optionally as Python."""
     by_file: Dict[str, List[Generation]] = {}
     for generation in generations:
         paths = set(generation.libraries().values())
@@ -82,7 +86,8 @@ def packages_used(
     return used
 
 
-def listed(generations: Iterable[Generation]) -> str:
+def describe_generations(generations: Iterable[Generation]) -> str:
+    """Name generations in a message, as in "generation 3 of /opt/ort-gpu/default"."""
     return ", ".join(sorted(set(map(str, generations))))
 
 

@@ -30,7 +30,7 @@ def before() -> None:
 
 
 def after(record: Dict[str, Any]) -> List[str]:
-    """Make the host agree with the record. Returns what that took."""
+    """Make the links and ld.so.conf agree with system.json, and return notes of the changes."""
     homes = record.get("toolkits", [])
     changes = [change for home in homes for change in _unregister(home)]
     # Where a transaction went by without the guard, the last deploy's note has to do.
@@ -42,15 +42,22 @@ def after(record: Dict[str, Any]) -> List[str]:
 
 
 def loader_files() -> List[str]:
+    """List the files from which ldconfig takes its folders."""
     return ["/etc/ld.so.conf", *sorted(glob.glob("/etc/ld.so.conf.d/*.conf"))]
 
 
 def read_lines(path: str) -> List[str]:
+    """Return a file's lines with their endings, or none if it cannot be read."""
     try:
         with open(path, encoding="utf-8", errors="surrogateescape", newline="") as stream:
             return stream.readlines()
     except OSError:
         return []
+
+
+def read_text(path: str) -> str:
+    """Return a file's text, or "" if it cannot be read. Bytes that are not UTF-8 are kept."""
+    return "".join(read_lines(path))
 
 
 def folder_of(line: str) -> str:
@@ -65,6 +72,7 @@ def alternatives(home: str) -> List[str]:
 
 
 def link_targets() -> Dict[str, str]:
+    """Return the target of /usr/local/cuda, and of each link such as /usr/local/cuda-12."""
     links = filter(os.path.islink, glob.glob("/usr/local/cuda*"))
     return {path: os.readlink(path) for path in links if re.search(r"/cuda(-\d+)?$", path)}
 
@@ -83,7 +91,7 @@ def _unregister(home: str) -> List[str]:
 def _restore_links(homes: List[str], noted: Any) -> List[str]:
     """Put back links that the alternatives do not manage, as NVIDIA's runfile and CUDA 10 make."""
     with contextlib.suppress(ValueError):
-        noted = json.loads("".join(read_lines(_LINKS)))
+        noted = json.loads(read_text(_LINKS))
     changes = []
     for path in sorted({*noted, *link_targets()}) if noted is not None else []:
         now = os.readlink(path) if os.path.islink(path) else None
@@ -101,14 +109,15 @@ def _restore_links(homes: List[str], noted: Any) -> List[str]:
 
 def _filter(path: str, record: Dict[str, Any]) -> List[str]:
     """Switch single lines of a file off or on, since it may name the driver's folder too."""
-    lines, changes = [], []
+    lines = []
+    changes = []
     for line in read_lines(path):
         plain = line[len(MARK) :] if line.startswith(MARK) else line
         hidden = _is_hidden(path, folder_of(plain), record)
         lines.append(MARK + plain if hidden else plain)
         if lines[-1] != line:
-            said = "took {} out of {}" if hidden else "put {} back in {}"
-            changes.append(said.format(plain.strip(), path))
+            note = "took {} out of {}" if hidden else "put {} back in {}"
+            changes.append(note.format(plain.strip(), path))
     if changes:
         _write(os.path.realpath(path), "".join(lines))
     return changes
@@ -136,7 +145,8 @@ def _call(*command: str) -> bool:
 
 
 def main() -> None:
+    """Serve a package manager's hook, whose argument is "before" or "after"."""
     if sys.argv[1] == "before":
         before()
     else:
-        after(json.loads("".join(read_lines(RECORD))))
+        after(json.loads(read_text(RECORD)))

@@ -6,8 +6,9 @@ import re
 from typing import Dict, List, Sequence
 
 from ..agent import process
-from . import protocol
-from .managers.base import Manager, numbers, package
+from .managers.base import Manager
+from .names import version_key
+from .protocol import Package
 
 _IMAGE = "/boot/vmlinuz-"
 # The names of packages that put a kernel in /boot, or that follow new kernels.
@@ -20,47 +21,47 @@ def releases(running: str) -> List[str]:
     # Where there is no grubby to ask, as on Debian and Ubuntu, GRUB starts the newest kernel.
     images = [default] if _IMAGE in default else [*glob.glob(_IMAGE + "*"), _IMAGE + running]
     found = [image.partition(_IMAGE)[2] for image in images]
-    whole = [each for each in found if os.path.isdir("/lib/modules/" + each)]
-    coming = max(whole, key=numbers, default=running)
-    return [running] if coming == running else [running, coming]
+    installed = [each for each in found if os.path.isdir("/lib/modules/" + each)]
+    next_boot = max(installed, key=version_key, default=running)
+    return [running] if next_boot == running else [running, next_boot]
 
 
 def for_each_kernel(
-    manager: Manager, packages: Sequence[protocol.Package], kernels: Sequence[str]
-) -> List[protocol.Package]:
-    """Fill in the names that driver.toml leaves open, once for each kernel."""
-    filled: Dict[str, protocol.Package] = {}
+    manager: Manager, packages: Sequence[Package], kernels: Sequence[str]
+) -> List[Package]:
+    """Return the packages once for each kernel, with {kernel} and {kernel_package} filled in."""
+    filled: Dict[str, Package] = {}
     for kernel in kernels:
         owner = manager.owner(_IMAGE + kernel) or "kernel"
-        # Unlike a deb's name, an rpm's version lacks the variant, such as "+64k".
-        release = kernel if manager.program == "apt" else kernel.partition("+")[0]
-        for each in packages:
-            name = each["name"].format(kernel=release, kernel_package=re.sub("-core$", "", owner))
-            filled[name] = {**each, "name": name}
+        fields = {
+            "kernel": manager.kernel_in_names(kernel),
+            "kernel_package": re.sub("-core$", "", owner),
+        }
+        for package in packages:
+            name = package.name.format(**fields)
+            filled[name] = package._replace(name=name)
     return list(filled.values())
 
 
-def matched_headers(installed: Dict[str, str]) -> List[protocol.Package]:
-    """Name the rpms that dkms needs for each kind of kernel. Their newest would bring a kernel."""
+def matched_headers(installed: Dict[str, str]) -> List[Package]:
+    """List the "devel-matched" rpms that dkms depends on, in the installed kernels' versions.
+
+    Left to itself, dnf would take the newest, which brings a new kernel.
+    """
     return [
-        package(name[: -len("core")] + "devel-matched", locked=version, optional=True)
+        Package(name[: -len("core")] + "devel-matched", nvidia=False, locked=version, optional=True)
         for name, version in installed.items()
         if name.endswith("-core") and KERNEL.fullmatch(name)
     ]
 
 
-def followers(manager: Manager, pattern: str) -> Dict[str, protocol.Package]:
-    """Map each installed deb that follows new kernels to the one that keeps the module in step.
+def followers(manager: Manager, pattern: str) -> Dict[str, Package]:
+    """Map each metapackage that brings new kernels to the one that brings their headers or module.
 
-    `uname -r` cannot tell these: a "generic" kernel may come from linux-image-generic-hwe-24.04.
+    `pattern` is the name of the latter, such as "linux-headers-{flavour}".
     """
-    fields = "${db:Status-Status} ${Package} ${Version} ${Depends}\\n"
-    listing = manager.ask("dpkg-query", "-W", "-f", fields, "linux-image-*").output
-    rows = re.findall(r"^installed linux-image-(\S+) (\S+) .*\blinux-image-\d", listing, re.M)
-    return {
-        "linux-image-" + flavour: package(
-            pattern.format(flavour=flavour.replace("virtual", "generic")), preferred=version
-        )
-        for flavour, version in rows
-        if not re.search(r"\d\.\d+\.\d|-dbg", flavour)
-    }
+    found = {}
+    for flavour, version in manager.kernel_metapackages().items():
+        name = pattern.format(flavour=flavour.replace("virtual", "generic"))
+        found["linux-image-" + flavour] = Package(name, nvidia=False, preferred=version)
+    return found

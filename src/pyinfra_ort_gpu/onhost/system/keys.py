@@ -18,8 +18,8 @@ _PARTS = (2, _PRIMARY, 13, 14, 17)  # signature, user id, subkey, user attribute
 _BEGIN, _END = ("-----{} PGP PUBLIC KEY BLOCK-----".format(word) for word in ("BEGIN", "END"))
 
 
-def fetch_key(source: protocol.Source) -> bytes:
-    """Return the key's packets, if the file holds the pinned key and no other."""
+def fetch_key(source: protocol.RepositoryRequest) -> bytes:
+    """Download a repository's key as packets. Fail unless the file holds the pinned key alone."""
     text = _download(source)
     try:
         packets = dearmor(text)
@@ -39,13 +39,21 @@ def fetch_key(source: protocol.Source) -> bytes:
 
 
 def dearmor(data: bytes) -> bytes:
+    """Decode a key file's ASCII armour into packets. A binary file is returned as it is."""
     blocks = re.findall(_BEGIN + "(.*?)" + _END, data.decode("latin-1"), re.S)
-    lines = [[line.strip() for line in block.splitlines()] for block in blocks]
-    bodies = ["".join(x for x in block if ":" not in x and x[:1] != "=") for block in lines]
-    return b"".join(map(base64.b64decode, bodies)) if blocks else data
+    if not blocks:
+        return data
+    packets = b""
+    for block in blocks:
+        lines = [line.strip() for line in block.splitlines()]
+        # A header has a colon, and the checksum starts with "=".
+        body = [line for line in lines if ":" not in line and not line.startswith("=")]
+        packets += base64.b64decode("".join(body))
+    return packets
 
 
 def armor(packets: bytes) -> str:
+    """Encode packets in ASCII armour, which is the only form that rpm imports."""
     checksum = 0xB704CE
     for byte in packets:
         checksum ^= byte << 16
@@ -68,33 +76,40 @@ def fingerprints(packets: bytes) -> List[str]:
     return found
 
 
+def _header(data: bytes) -> Tuple[int, int, int]:
+    """Return the first packet's tag, the offset of its body, and the body's length."""
+    first = data[0]
+    if first & 0xC0 == 0x80 and first & 3 != 3:  # the old format
+        start = 1 + (1 << (first & 3))
+        return first >> 2 & 15, start, int.from_bytes(data[1:start], "big")
+    if first < 0xC0 or 224 <= data[1] < 255:
+        raise ValueError("not a packet of known length")
+    tag = first & 63
+    if data[1] < 192:
+        return tag, 2, data[1]
+    if data[1] < 224:
+        return tag, 3, (data[1] - 192 << 8) + data[2] + 192
+    return tag, 6, int.from_bytes(data[2:6], "big")
+
+
 def _split(data: bytes) -> Iterator[Tuple[int, bytes]]:
+    """Yield each packet's tag and body."""
     while data:
-        if data[0] & 0xC0 == 0x80 and data[0] & 3 != 3:
-            tag, start = data[0] >> 2 & 15, 1 + (1 << (data[0] & 3))
-            size = int.from_bytes(data[1:start], "big")
-        elif data[0] < 0xC0 or 224 <= data[1] < 255:
-            raise ValueError("not a packet of known length")
-        elif data[1] < 192:
-            tag, start, size = data[0] & 63, 2, data[1]
-        elif data[1] < 224:
-            tag, start, size = data[0] & 63, 3, (data[1] - 192 << 8) + data[2] + 192
-        else:
-            tag, start, size = data[0] & 63, 6, int.from_bytes(data[2:6], "big")
+        tag, start, size = _header(data)
         if start + size > len(data) or size > 0xFFFF:
             raise ValueError("cut short")
         yield tag, data[start : start + size]
         data = data[start + size :]
 
 
-def _download(source: protocol.Source) -> bytes:
+def _download(source: protocol.RepositoryRequest) -> bytes:
     for pause in (1, 3, 0):
         try:
             with web.open_url(source["key_url"], source["login"], 30) as response:
                 return bytes(response.read(1 << 20))
-        except web.FAULTS as fault:
-            reason = str(getattr(fault, "reason", fault))
-            if getattr(fault, "code", 500) < 500:
+        except web.FAULTS as error:
+            reason = str(getattr(error, "reason", error))
+            if getattr(error, "code", 500) < 500:
                 break
             time.sleep(pause)
     raise TaskError(

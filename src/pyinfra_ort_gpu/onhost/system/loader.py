@@ -1,15 +1,16 @@
-"""The loader's global settings: sets the guard to work, and registers a stack."""
+"""The loader's global settings: installs the guard, and registers a stack's libraries."""
 
 import glob
 import os
 import re
 import sys
 from shlex import quote
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, List, Sequence
 
 from ..agent import channel, files, process
 from ..agent.channel import TaskError
 from . import guard
+from .managers.registry import guard_hooks
 from .record import Record
 
 # First in name order, so that it outranks NVIDIA's 000_cuda.conf.
@@ -17,51 +18,17 @@ _REGISTRATION = "/etc/ld.so.conf.d/00-ort-gpu.conf"
 _LAUNCHER = guard.FOLDER + "/guard.sh"
 _ABOUT = "# Written by pyinfra-ort-gpu, whose deploys/remove.py takes it away.\n"
 
-# A hook never fails the package manager, whatever has become of the guard.
-_DPKG_HOOK = """\
-pre-invoke=sh {0} before 2>/dev/null || true
-post-invoke=sh {0} after 2>/dev/null || true
-"""
-_DNF_HOOK = """\
-import subprocess
 
-import dnf
-
-
-class OrtGpu(dnf.Plugin):
-    name = "ort-gpu"
-
-    def pre_transaction(self):
-        subprocess.call(["/bin/sh", "{0}", "before"])
-
-    def transaction(self):
-        subprocess.call(["/bin/sh", "{0}", "after"])
-"""
-_YUM_HOOK = """\
-import subprocess
-
-from yum.plugins import TYPE_CORE
-
-requires_api_version = "2.3"
-plugin_type = (TYPE_CORE,)
-
-
-def pretrans_hook(conduit):
-    subprocess.call(["/bin/sh", "{0}", "before"])
-
-
-def posttrans_hook(conduit):
-    subprocess.call(["/bin/sh", "{0}", "after"])
-"""
-
-
-def expect(record: Record, arriving: Sequence[str]) -> None:
-    """Record as ours the toolkits that these packages are about to register."""
+def claim_toolkits(record: Record, arriving: Sequence[str]) -> None:
+    """Note as ours the toolkits that the `arriving` packages bring, so the guard hides them."""
     homes = []
     for name in arriving:
         match = re.match(r"cuda-(?:cudart|toolkit)-(\d+)-(\d+)(-config-common)?$", name)
-        home = "/usr/local/cuda-{}.{}".format(match.group(1), match.group(2)) if match else ""
-        if match and (match.group(3) or not os.path.exists(home)):
+        if not match:
+            continue
+        major, minor, is_config = match.groups()
+        home = "/usr/local/cuda-{}.{}".format(major, minor)
+        if is_config or not os.path.exists(home):
             homes.append(home)
     if not homes:
         return
@@ -76,11 +43,11 @@ def expect(record: Record, arriving: Sequence[str]) -> None:
     guard.before()
 
 
-def settle(record: Record) -> List[str]:
-    """Make the host agree with the record. Returns what that took."""
+def sync(record: Record) -> List[str]:
+    """Make the loader's files and hooks agree with the record. Return notes of changes."""
     for key in ("toolkits", "bystanders"):
         record.set(key, list(filter(os.path.isdir, record.names(key))))
-    changes = guard.after(record.data) + _register(record.data.get("registered"))
+    changes = guard.after(record.data) + _register(record.registered)
     for saved in glob.glob("/etc/ld.so.conf.d/*.rpmsave"):  # rpm takes our edits for the owner's
         if all(line.startswith(guard.MARK) for line in guard.read_lines(saved)):
             files.remove(saved)
@@ -92,13 +59,14 @@ def settle(record: Record) -> List[str]:
 
 
 def rebuild_cache() -> None:
+    """Run ldconfig, and fail if it does."""
     result = process.run(["ldconfig"], 300)
     if result.status != 0:
-        remedy = "Run `sudo ldconfig`, and mend what it reports."
+        remedy = "Run `sudo ldconfig`, and fix the error that it reports."
         raise TaskError("library-missing", "ldconfig failed.", remedy, result.output)
 
 
-def offer_again(record: Record) -> None:
+def register_alternatives(record: Record) -> None:
     """Register our toolkits again before their removal, which otherwise fails on Red Hat."""
     for home in record.names("toolkits"):
         guard.before()
@@ -106,9 +74,10 @@ def offer_again(record: Record) -> None:
             process.run(["update-alternatives", "--install", "/usr/local/" + name, name, home, "0"])
 
 
-def _register(folder: Optional[str]) -> List[str]:
+def _register(folder: str) -> List[str]:
+    """Make `folder`, or none, the stack's folder that ld.so.conf lists. Note any change."""
     text = _ABOUT + folder + "\n" if folder else ""
-    if text == "".join(guard.read_lines(_REGISTRATION)):
+    if text == guard.read_text(_REGISTRATION):
         return []
     if folder:
         files.write(_REGISTRATION, text)
@@ -118,10 +87,11 @@ def _register(folder: Optional[str]) -> List[str]:
 
 
 def _set_hooks(record: Record) -> None:
-    wanted = _hooks() if record.data.get("toolkits") or record.data.get("strict") else {}
+    """Install the guard and its hooks while there is a toolkit to hide, and remove them after."""
+    wanted = _hooks() if record.toolkits or record.strict else {}
     record.add("hooks", wanted)
     for path, text in wanted.items():
-        if _ABOUT + text != "".join(guard.read_lines(path)):
+        if _ABOUT + text != guard.read_text(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             files.write(path, _ABOUT + text)
     for path in set(record.names("hooks")) - set(wanted):
@@ -133,6 +103,7 @@ def _set_hooks(record: Record) -> None:
 
 
 def _hooks() -> Dict[str, str]:
+    """Return the text, by path, of the guard and of the files that call it."""
     pythons = ["/usr/libexec/platform-python", "/usr/bin/python3", sys.executable]
     launcher = (
         "for python in {}; do\n"
@@ -141,12 +112,4 @@ def _hooks() -> Dict[str, str]:
     ).format(" ".join(map(quote, pythons)), guard.FOLDER)
     program = channel.program("onhost.system.guard")
     hooks = {guard.FOLDER + "/guard.py": program, _LAUNCHER: launcher}
-    if os.path.exists("/usr/bin/dpkg"):
-        hooks["/etc/dpkg/dpkg.cfg.d/ort-gpu"] = _DPKG_HOOK.format(_LAUNCHER)
-    if os.path.exists("/usr/bin/rpm"):
-        for package in glob.glob("/usr/lib/python3*/*-packages/dnf"):
-            hooks[package + "-plugins/ort_gpu.py"] = _DNF_HOOK.format(_LAUNCHER)
-        if os.path.isdir("/usr/lib/yum-plugins"):
-            hooks["/usr/lib/yum-plugins/ort_gpu.py"] = _YUM_HOOK.format(_LAUNCHER)
-            hooks["/etc/yum/pluginconf.d/ort_gpu.conf"] = "[main]\nenabled=1\n"
-    return hooks
+    return {**hooks, **guard_hooks(_LAUNCHER)}

@@ -1,4 +1,4 @@
-"""Proves that NVIDIA's kernel module is there for each kernel, and loads it."""
+"""Checks that NVIDIA's kernel module was built for each kernel, and loads it."""
 
 import glob
 import os
@@ -9,17 +9,19 @@ from ..agent import files, process
 from ..agent.channel import TaskError, uninterrupted
 from ..checks import smi
 from . import kernels, protocol
-from .guard import PATH
-from .managers.base import Manager, read_text
+from .guard import PATH, read_text
+from .managers.base import Manager
 from .record import opened
 
 _BLACKLIST = "/etc/modprobe.d/ort-gpu-nouveau.conf"
 _AT_BOOT = "/etc/modules-load.d/ort-gpu-fabric.conf"
 _FABRIC = "nvidia-fabricmanager"
-_PATIENCE = 600  # seconds, for a command that builds nothing
+_TIMEOUT = 600  # seconds, for a command that builds nothing
 
 
 class Module(NamedTuple):
+    """A build of NVIDIA's kernel module."""
+
     version: str
     flavour: str  # "open" or "proprietary"
 
@@ -38,14 +40,17 @@ def on_disk(kernel: str) -> Optional[Module]:
     return None
 
 
-def prove(manager: Manager, releases: Sequence[str]) -> str:
-    """Return the built module's version. Packages install without an error even if DKMS fails."""
+def ensure_built(manager: Manager, releases: Sequence[str]) -> str:
+    """Fail unless each of these kernels has the planned module, and return the module's version.
+
+    Packages install without an error even if DKMS fails, so it is given one more try.
+    """
     wanted = manager.job["branch"], manager.job["module"]
     versions = []
     for kernel in releases:
         found = on_disk(kernel)
         if not found or (found.branch, found.flavour) != wanted:
-            manager.ask("dkms", "autoinstall", "-k", kernel)
+            manager.attempt("dkms", "autoinstall", "-k", kernel)
             found = on_disk(kernel)
         if not found or (found.branch, found.flavour) != wanted:
             which = "the running kernel" if kernel == releases[0] else "the next boot's kernel"
@@ -64,14 +69,15 @@ def has_nvlink_bridge() -> bool:
 
 
 @protocol.ACTIVATE_DRIVER.served_by
-def activate(job: protocol.Driver) -> protocol.Activation:
+def activate(job: protocol.DriverRequest) -> protocol.ActivationResult:
     """Load the module, or say why that must wait for a reboot."""
     os.environ["PATH"] += ":" + PATH
+    plan = protocol.decode_driver(job["plan"])
     notes: List[str] = []
     releases = kernels.releases(job["kernel"])
     found = on_disk(job["kernel"])
-    bridged = bool(job["fabric"]) and has_nvlink_bridge()
-    fabric = bridged or job["nvswitch"]
+    bridged = bool(plan.fabric) and has_nvlink_bridge()
+    fabric = bridged or plan.nvswitch
     if bridged:  # Fabric Manager reaches the switches through this module
         os.makedirs(os.path.dirname(_AT_BOOT), exist_ok=True)
         files.write(_AT_BOOT, "ib_umad\n")
@@ -89,19 +95,19 @@ def activate(job: protocol.Driver) -> protocol.Activation:
     if not loaded:
         _run("driver-not-loaded", "sudo dmesg | grep NVRM", "modprobe", "nvidia")
         notes.append("loaded driver " + found.version)
-    if fabric and process.run(["systemctl", "is-active", _FABRIC], _PATIENCE).status != 0:
+    if fabric and process.run(["systemctl", "is-active", _FABRIC], _TIMEOUT).status != 0:
         if bridged:
             _run("fabric-manager", "Install the kernel's extra modules.", "modprobe", "ib_umad")
         _run("fabric-manager", "journalctl -u " + _FABRIC, "systemctl", "enable", "--now", _FABRIC)
         notes.append("started Fabric Manager")
     with opened(job) as record:
-        if "driver" in record.data:
-            proven = {"pending": False, "kernel": job["kernel"], "version": found.version}
-            record.set("driver", dict(record.data["driver"], **proven))
+        if record.driver:
+            record.update_driver(pending=False, kernel=job["kernel"], version=found.version)
     return {"notes": notes, "reboot": None}
 
 
 def _why_reboot(found: Optional[Module], loaded: str) -> Optional[str]:
+    """Say why `found` cannot be loaded now. `loaded` is from /proc/driver/nvidia/version."""
     if loaded:
         return None if found == smi.parse_module(loaded) else "the old module is still loaded"
     return "nouveau holds the GPU" if os.path.isdir("/sys/module/nouveau") else None
@@ -115,11 +121,12 @@ def not_built(message: str) -> TaskError:
 
 
 def _modinfo(field: str, kernel: str, name: str) -> str:
-    result = process.run(["modinfo", "-F", field, "-k", kernel, name], _PATIENCE)
+    result = process.run(["modinfo", "-F", field, "-k", kernel, name], _TIMEOUT)
     return result.output if result.status == 0 else ""
 
 
 def _blacklist_nouveau(releases: Sequence[str]) -> List[str]:
+    """Keep nouveau from loading at the next boot, and return a note if that is a change."""
     if os.path.exists(_BLACKLIST):
         return []
     os.makedirs(os.path.dirname(_BLACKLIST), exist_ok=True)
@@ -138,7 +145,8 @@ def _blacklist_nouveau(releases: Sequence[str]) -> List[str]:
 
 
 def _run(code: str, remedy: str, *command: str) -> None:
+    """Run a command. If it fails, raise a finding with this code and remedy."""
     with uninterrupted():
-        result = process.run(command, _PATIENCE)
+        result = process.run(command, _TIMEOUT)
     if result.status != 0:
         raise TaskError(code, "`{}` failed.".format(" ".join(command)), remedy, result.output)

@@ -2,38 +2,28 @@
 
 import os
 import re
-import shutil
 from fnmatch import fnmatchcase
 from typing import Dict, List, Sequence
 
 from ..agent.channel import TaskError, progress, uninterrupted
 from ..stack.content import unlike_its_package
-from . import loader, protocol
+from . import loader
 from .checks import RefusedError, check, check_branch
-from .managers.apt import Apt
-from .managers.base import Manager, Transaction, numbers, upstream
-from .managers.dnf import Dnf
-from .record import Record
-
-# How apt and dnf say that they cannot find, or cannot satisfy, the package in the braces.
-_LACKING = (
-    r"^.*(?:locate package {0}$|'{0}' has no installation|for argument: {0}$|"
-    r" {0} : Depends.*(?:\n +Depends.*)*)"
-)
+from .managers.base import Manager, Transaction
+from .names import upstream, version_key, without_epoch
+from .protocol import Package
 
 
-def manager_for(job: protocol.System, record: Record) -> Manager:
-    manager = (Apt if job["manager"] == "apt" else Dnf)(job, record)
-    program = "apt-get" if job["manager"] == "apt" else job["manager"]
-    if not shutil.which(program):
-        message = "The host has no {}, though its distribution should.".format(program)
-        raise TaskError("unsupported-os", message, "Use ort_cuda_source=wheels.")
-    return manager
+def finish_interrupted(manager: Manager) -> None:
+    """Complete an installation of ours that was cut off, if there is one."""
+    if manager.record.installing:
+        manager.finish_interrupted()
+        manager.record.set("installing", None)
 
 
-def provide(
+def ensure_installed(
     manager: Manager,
-    packages: Sequence[protocol.Package],
+    packages: Sequence[Package],
     paths: Sequence[str] = (),
     leaving: Sequence[str] = (),
 ) -> List[str]:
@@ -42,27 +32,25 @@ def provide(
     Those in `leaving` are removed first, but only once the installation has passed its checks.
     Returns the names of all that were installed or changed.
     """
-    if manager.record.data.get("installing"):
-        manager.finish_interrupted()
-        manager.record.set("installing", None)
-    have = manager.installed([package["name"] for package in packages])
+    finish_interrupted(manager)
+    have = manager.installed([package.name for package in packages])
     missing = [package for package in packages if not _satisfied(manager, package, have)]
-    harmed = (path for path in paths if not os.path.exists(path) or unlike_its_package(path))
-    owners = set(map(manager.owner, harmed))
-    damaged = manager.installed(sorted(filter(None, owners - {p["name"] for p in missing})))
+    bad_paths = (path for path in paths if not os.path.exists(path) or unlike_its_package(path))
+    owners = set(map(manager.owner, bad_paths))
+    damaged = manager.installed(sorted(filter(None, owners - {p.name for p in missing})))
     if not missing and not damaged:
         return []
     done: List[str] = []
     try:
         concerned = packages if damaged else missing
-        manager.open(not concerned or any(package["nvidia"] for package in concerned))
-        there = {p["name"]: have[p["name"]] for p in packages if p not in missing}
-        chosen = _choose(manager, packages, there)
+        manager.open(not concerned or any(package.nvidia for package in concerned))
+        present = {p.name: have[p.name] for p in packages if p not in missing}
+        chosen = _choose(manager, packages, present)
         if chosen:
-            done += _carry_out(manager, chosen, False, missing, leaving)
+            done += _carry_out(manager, chosen, reinstall=False, wanted=missing, leaving=leaving)
         if damaged:
-            same = [manager.exactly(name, version) for name, version in damaged.items()]
-            done += _carry_out(manager, same, True)
+            same = [manager.pinned(name, version) for name, version in damaged.items()]
+            done += _carry_out(manager, same, reinstall=True)
     finally:
         manager.used |= bool(done)
         with uninterrupted():
@@ -73,122 +61,143 @@ def provide(
     return done
 
 
-def _satisfied(manager: Manager, package: protocol.Package, have: Dict[str, str]) -> bool:
-    name = package["name"]
+def _satisfied(manager: Manager, package: Package, have: Dict[str, str]) -> bool:
+    """Say whether a package is installed in a version that will do.
+
+    Another version is an error if someone else installed it, since it is never replaced.
+    """
+    name = package.name
     if name not in have:
         return False
     if _matches(manager, package, have[name]):
         return True
-    if name in manager.record.names("packages") or manager.job["branch"]:
+    if name in manager.record.packages or manager.job["branch"]:
         return False
     raise TaskError(
         "package-failed",
-        "The host has {} {}, and the stack needs {}.".format(name, have[name], package["version"]),
+        "The host has {} {}, and the stack needs {}.".format(name, have[name], package.version),
         "It may serve something else, so it is left alone. Remove it, or install that version.",
     )
 
 
-def _matches(manager: Manager, package: protocol.Package, version: str) -> bool:
-    return fnmatchcase(version.split(":")[-1], manager.pattern(package["version"]) or "*")
+def _matches(manager: Manager, package: Package, version: str) -> bool:
+    return fnmatchcase(without_epoch(version), manager.pattern(package.version) or "*")
 
 
-def _choose(
-    manager: Manager, packages: Sequence[protocol.Package], there: Dict[str, str]
-) -> List[str]:
-    """Choose a version of each package that is not `there`, and write it as the manager takes it.
+def _choose(manager: Manager, packages: Sequence[Package], present: Dict[str, str]) -> List[str]:
+    """Choose a version of each package that is not `present`, and write it as the manager takes it.
 
     Packages with the same pattern of versions get the same release: the newest that all have.
     """
     options = {
-        p["name"]: [there[p["name"]]] if p["name"] in there else _fitting(manager, p)
+        p.name: [present[p.name]] if p.name in present else _acceptable_versions(manager, p)
         for p in packages
     }
     chosen = []
     for package in packages:
-        name, versions = package["name"], options[package["name"]]
-        if name in there or not versions:
+        name = package.name
+        versions = options[name]
+        if name in present or not versions:
             continue
-        if package["version"] and not (package["locked"] or package["preferred"]):
-            same = [p for p in packages if p["version"] == package["version"]]
-            fellows = [p["name"] for p in same if p is package or not p["optional"]]
-            releases = [set(map(upstream, options[fellow])) for fellow in fellows]
-            versions = [each for each in versions if all(upstream(each) in r for r in releases)]
-            if not versions and package["optional"]:
-                continue
+        if package.version and not (package.locked or package.preferred):
+            versions = _of_common_release(package, packages, options)
             if not versions:
-                has = ["{} {}".format(n, max(options[n], key=numbers)) for n in fellows]
-                message = "These must be of one release, and the repositories have no such set: {}."
-                raise RefusedError(message.format(", ".join(has)), "Complete the mirror.")
-        newest = max(versions, key=numbers)
-        chosen.append(manager.exactly(name, newest) if newest else name)
+                continue
+        newest = max(versions, key=version_key)
+        chosen.append(manager.pinned(name, newest) if newest else name)
     return chosen
 
 
-def _fitting(manager: Manager, package: protocol.Package) -> List[str]:
+def _of_common_release(
+    package: Package, packages: Sequence[Package], options: Dict[str, List[str]]
+) -> List[str]:
+    """Keep the versions of `package` whose release all packages with the same pattern have.
+
+    `options` has each package's acceptable versions. Only an optional package may end with none.
+    """
+    group = [
+        other.name
+        for other in packages
+        if other.version == package.version and (other is package or not other.optional)
+    ]
+    common = set.intersection(*(set(map(upstream, options[name])) for name in group))
+    versions = [version for version in options[package.name] if upstream(version) in common]
+    if versions or package.optional:
+        return versions
+    newest = ["{} {}".format(name, max(options[name], key=version_key)) for name in group]
+    message = "These must be of one release, and the repositories have no such set: {}."
+    raise RefusedError(message.format(", ".join(newest)), "Add the missing versions to the mirror.")
+
+
+def _acceptable_versions(manager: Manager, package: Package) -> List[str]:
     """List the versions of a package that would do. An empty one leaves it to the manager."""
-    package = {**package, "version": package["locked"] or package["version"]}
-    if not (package["version"] or package["preferred"] or package["optional"]):
+    package = package._replace(version=package.locked or package.version)
+    if not (package.version or package.preferred or package.optional):
         return [""]
-    offered = manager.offered(package["name"])
-    if package["preferred"] in offered:
-        return [package["preferred"]]
-    fitting = [version for version in offered if _matches(manager, package, version)]
-    if not fitting and not package["optional"]:
+    offered = manager.offered(package.name)
+    if package.preferred in offered:
+        return [package.preferred]
+    acceptable = [version for version in offered if _matches(manager, package, version)]
+    if not acceptable and not package.optional:
         message = "No repository of the host has {}. They have {}.".format(
-            "{name} {version}".format(**package).strip(),
+            "{} {}".format(package.name, package.version).strip(),
             ", ".join(offered[:6]) or "no version of it",
         )
-        remedy = package["remedy"] or "Add it to the mirror, or choose another."
-        if package["locked"]:
+        remedy = package.remedy or "Add it to the mirror, or choose another."
+        if package.locked:
             remedy = "The lock names that version. Add it to the mirror, or make the lock again."
         raise RefusedError(message, remedy)
-    return fitting if package["version"] or not fitting else [""]
+    return acceptable if package.version or not acceptable else [""]
 
 
 def _simulate(
-    manager: Manager, packages: List[str], again: bool, wanted: Sequence[protocol.Package]
+    manager: Manager, packages: List[str], reinstall: bool, wanted: Sequence[Package]
 ) -> Transaction:
     """Simulate an installation. Where it fails for a reason that is known, name that."""
     try:
-        return manager.simulate(packages, again)
+        return manager.simulate(packages, reinstall)
     except TaskError as failure:
         if failure.finding["code"] != "package-failed":
             raise
-        for package in filter(lambda each: each["remedy"], wanted):
-            said = re.search(_LACKING.format(re.escape(package["name"])), failure.log, re.M)
-            if said:
-                needed = re.findall(r"Depends: (\S*nvidia\S*)", said.group())
+        for package in filter(lambda each: each.remedy, wanted):
+            complaint = re.search(
+                manager.unavailable.format(re.escape(package.name)), failure.log, re.M
+            )
+            if complaint:
+                needed = re.findall(r"Depends: (\S*nvidia\S*)", complaint.group())
                 check_branch(manager.job, dict.fromkeys(needed, ""))
-                message = "Nothing was installed, since the host's repositories cannot give it {}."
-                message = message.format(package["name"]) + "\n" + said.group()
-                raise RefusedError(message, package["remedy"]) from None
+                message = "Nothing was installed, since the host's repositories cannot supply {}."
+                message = message.format(package.name) + "\n" + complaint.group()
+                raise RefusedError(message, package.remedy) from None
         raise RefusedError(str(failure), failure.finding["remedy"], failure.log) from None
 
 
 def _carry_out(
     manager: Manager,
     packages: List[str],
-    again: bool,
-    wanted: Sequence[protocol.Package] = (),
+    reinstall: bool,
+    wanted: Sequence[Package] = (),
     leaving: Sequence[str] = (),
 ) -> List[str]:
-    record, job = manager.record, manager.job
-    # Our own holds give way to our own changes.
+    """Simulate an installation, check it, and make it. Return the names of what it changed."""
+    record = manager.record
+    job = manager.job
+    # Our own holds are lifted for our own changes.
     named = [n for n in record.names("held") if any(p.startswith(n) for p in packages)]
     lifted = manager.hold(named, False)
     try:
-        transaction = _simulate(manager, packages, again, wanted)
+        transaction = _simulate(manager, packages, reinstall, wanted)
         check(manager, transaction)
         progress("installing {}, {} MB".format(" ".join(packages), transaction.download >> 20))
         ours = [] if job["branch"] else transaction.new  # a driver outlasts the stacks
         record.add("packages", ours)
         if not (manager.source and manager.source["jetson"]):
-            loader.expect(record, transaction.new)
+            loader.claim_toolkits(record, transaction.new)
         record.set("installing", "driver" if job["branch"] else True)
         try:
             if leaving:
                 manager.remove_unneeded(leaving)
-            manager.install(packages, again, bool(transaction.removed))
+            manager.install(packages, reinstall, bool(transaction.removed))
             record.set("installing", None)
             if transaction.changed and not job["branch"]:
                 # In a downgrade, rpm runs a package's ldconfig while the newer file is still there.
@@ -200,7 +209,7 @@ def _carry_out(
             raise
         finally:
             with uninterrupted():
-                loader.settle(record)
+                loader.sync(record)
     finally:
         manager.hold(lifted, True)
     return transaction.new + transaction.changed

@@ -4,10 +4,12 @@ import glob
 import re
 from typing import Iterator, List, NamedTuple
 
-from .base import read_text
+from ..guard import read_text
 
 
 class Entry(NamedTuple):
+    """A repository that one of apt's files lists."""
+
     file: str
     url: str
     suite: str  # "" for a flat repository
@@ -24,14 +26,22 @@ def entries() -> List[Entry]:
 
 
 def one_line_entries(path: str, text: str) -> Iterator[Entry]:
+    """Parse a .list file.
+
+    >>> list(one_line_entries("a.list", "deb [arch=arm64] https://example.org/common r36.4 main"))
+    [Entry(file='a.list', url='https://example.org/common', suite='r36.4')]
+    """
     pattern = r"^[ \t]*deb(?:-src)?[ \t]+(?:\[[^\]\n]*\][ \t]*)?(\S+)[ \t]+([^\s#]+)"
     for url, suite in re.findall(pattern, text, re.M):
         yield _entry(path, url, suite)
 
 
 def deb822_entries(path: str, text: str) -> Iterator[Entry]:
-    for stanza in re.split(r"\n\s*\n", re.sub(r"(?m)^#.*\n?", "", text)):
-        pairs = re.findall(r"^([\w-]+):(.*)", re.sub(r"\n[ \t]", " ", stanza), re.M)
+    """Parse a .sources file, in which a stanza may list several addresses and suites."""
+    uncommented = re.sub(r"(?m)^#.*\n?", "", text)
+    for stanza in re.split(r"\n\s*\n", uncommented):
+        unfolded = re.sub(r"\n[ \t]", " ", stanza)
+        pairs = re.findall(r"^([\w-]+):(.*)", unfolded, re.M)
         fields = {name.lower(): value.split() for name, value in pairs}
         if "".join(fields.get("enabled", [])).lower() not in ("no", "false", "off", "0"):
             for url in fields.get("uris", []):

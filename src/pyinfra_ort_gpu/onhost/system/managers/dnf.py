@@ -1,4 +1,4 @@
-"""dnf and rpm. yum, which takes the same commands, is served too."""
+"""dnf and rpm, and yum, which takes nearly the same commands."""
 
 import configparser
 import glob
@@ -8,41 +8,88 @@ from typing import Dict, List, Optional, Sequence
 
 from ...agent import files
 from .. import keys, protocol
+from ..guard import read_text
+from ..names import version_key
 from ..record import Record
-from .base import Manager, Transaction, is_source, numbers, read_text
+from .base import Manager, Transaction, is_source
 
 _ID = "ort-gpu-cuda"
 _REPO = "/etc/yum.repos.d/ort-gpu.repo"
 _KEY = "/etc/pki/rpm-gpg/RPM-GPG-KEY-ort-gpu"
 _UNITS = {"": 0, "k": 10, "M": 20, "G": 30}
 
+_DNF_HOOK = """\
+import subprocess
+
+import dnf
+
+
+class OrtGpu(dnf.Plugin):
+    name = "ort-gpu"
+
+    def pre_transaction(self):
+        subprocess.call(["/bin/sh", "{0}", "before"])
+
+    def transaction(self):
+        subprocess.call(["/bin/sh", "{0}", "after"])
+"""
+_YUM_HOOK = """\
+import subprocess
+
+from yum.plugins import TYPE_CORE
+
+requires_api_version = "2.3"
+plugin_type = (TYPE_CORE,)
+
+
+def pretrans_hook(conduit):
+    subprocess.call(["/bin/sh", "{0}", "before"])
+
+
+def posttrans_hook(conduit):
+    subprocess.call(["/bin/sh", "{0}", "after"])
+"""
+
 
 class Dnf(Manager):
+    """The package manager of RHEL 8 and later, its rebuilds, and Amazon Linux 2023."""
+
+    program = executable = "dnf"
+    unavailable = r"^.*for argument: {0}$"
     busy = r"already locked by|another copy is running|can't create transaction lock|lock; exiting"
     stale = r"Status code: 404 for \S+(?:\.rpm|/repodata/(?!repomd))|checksum doesn't match"
 
-    def __init__(self, job: protocol.System, record: Record) -> None:
+    def __init__(self, job: protocol.SystemRequest, record: Record) -> None:
         super().__init__(job, record)
-        self.program = job["manager"]
         self._command = [self.program, "--setopt=exit_on_lock=1", "--color=never"]
         self.refresh = [*self._command, "--enablerepo=*", "clean", "expire-cache"]
         self._key: Optional[str] = None  # one that this run lets rpm import
 
+    @staticmethod
+    def guard_hooks(launcher: str) -> Dict[str, str]:
+        if not os.path.exists("/usr/bin/rpm"):
+            return {}
+        folders = glob.glob("/usr/lib/python3*/*-packages/dnf")
+        return {folder + "-plugins/ort_gpu.py": _DNF_HOOK.format(launcher) for folder in folders}
+
     def installed(self, names: Sequence[str]) -> Dict[str, str]:
         found = {}
         for name in names:  # one by one, since a name may hold a version, as a kernel's does
-            result = self.ask("rpm", "-q", "--qf", "%{VERSION}-%{RELEASE}\\n", name)
+            result = self.attempt("rpm", "-q", "--qf", "%{VERSION}-%{RELEASE}\\n", name)
             if result.status == 0:
                 found[name] = result.output.split()[-1]
         return found
 
-    def everything(self) -> Dict[str, str]:
+    def all_installed(self) -> Dict[str, str]:
         listing = self.run("rpm", "-qa", "--qf", "%{NAME} %{VERSION}-%{RELEASE}\\n")
         rows = re.findall(r"^(?!gpg-pubkey )(\S+) (\S+)$", listing, re.M)
-        return dict(sorted(rows, key=lambda row: numbers(row[1])))
+        return dict(sorted(rows, key=lambda row: version_key(row[1])))
+
+    def kernel_in_names(self, release: str) -> str:
+        return release.partition("+")[0]  # an rpm's version lacks the variant, such as "+64k"
 
     def owner(self, path: str) -> Optional[str]:
-        result = self.ask("rpm", "-qf", "--qf", "%{NAME}\\n", path)
+        result = self.attempt("rpm", "-qf", "--qf", "%{NAME}\\n", path)
         return result.output.split()[-1] if result.status == 0 else None
 
     def open(self, with_source: bool) -> None:
@@ -55,40 +102,40 @@ class Dnf(Manager):
         self.run(*self._command, "--disablerepo=*", "--enablerepo=" + name, "clean", "expire-cache")
 
     def offered(self, name: str) -> List[str]:
-        # Our own hold would hide every version, though it gives way to our own changes.
+        # Our own hold would hide every version, though we lift it for our own changes.
         options = ["--disableexcludes=main"] if name in self.record.names("held") else []
-        result = self.ask(*self._command, *options, "-y", "--showduplicates", "list", name)
+        result = self.attempt(*self._command, *options, "-y", "--showduplicates", "list", name)
         if result.status != 0 and "No matching Packages" not in result.output:
             raise self.failure(result)
         return re.findall(r"^{}\.\w+\s+(?:\d+:)?(\S+)".format(re.escape(name)), result.output, re.M)
 
-    def exactly(self, name: str, version: str) -> str:
+    def pinned(self, name: str, version: str) -> str:
         return "{}-{}".format(name, version)
 
     def pattern(self, version: str) -> str:
         return version.replace("+", ".")
 
-    def simulate(self, packages: Sequence[str], again: bool) -> Transaction:
-        result = self.ask(*self._install(again), "--assumeno", *packages)
+    def simulate(self, packages: Sequence[str], reinstall: bool) -> Transaction:
+        result = self.attempt(*self._install(reinstall), "--assumeno", *packages)
         # With success, there is nothing to do: a package of another name provides it.
         if "Transaction Summary" not in result.output and result.status != 0:
             raise self.failure(result)
         return read_transaction(result.output)
 
-    def install(self, packages: Sequence[str], again: bool, removing: bool) -> None:
-        self.run(*self._install(again), "-y", *packages)
+    def install(self, packages: Sequence[str], reinstall: bool, removing: bool) -> None:
+        self.run(*self._install(reinstall), "-y", *packages)
 
     def remove_unneeded(self, names: Sequence[str]) -> List[str]:
         chosen = set(names)
-        while chosen:
-            result = self.ask("rpm", "-e", "--test", *chosen)
+        while chosen:  # each round spares those that rpm says another package needs
+            result = self.attempt("rpm", "-e", "--test", *chosen)
             if result.status == 0:
                 alone = ["--disablerepo=*", "--setopt=clean_requirements_on_remove=0"]
                 self.run(*self._command, *alone, "-y", "remove", *sorted(chosen))
                 break
             needs = re.findall(r"^\s+(\S+).* is needed by", result.output, re.M)
             query = ["rpm", "-q", "--qf", "%{NAME}\\n", "--whatprovides", *needs]
-            needed = chosen.intersection(self.ask(*query).output.split())
+            needed = chosen.intersection(self.attempt(*query).output.split())
             chosen = chosen - needed if needed else set()
         return sorted(chosen)
 
@@ -96,9 +143,8 @@ class Dnf(Manager):
         """Hold or release packages through `exclude`, which unlike versionlock needs no plugin."""
         path = "/etc/dnf/dnf.conf" if os.path.exists("/etc/dnf/dnf.conf") else "/etc/yum.conf"
         text = read_text(path) or "[main]\n"
-        line = re.search(
-            r"^exclude(?:pkgs)?[ \t]*=(.*)\n?", re.split(r"\n\[(?!main)", text)[0], re.M
-        )
+        main_section = re.split(r"\n\[(?!main)", text)[0]
+        line = re.search(r"^exclude(?:pkgs)?[ \t]*=(.*)\n?", main_section, re.M)
         excluded = line.group(1).replace(",", " ").split() if line else []
         changing = [name for name in names if (name in excluded) != held]
         if not changing:
@@ -128,19 +174,19 @@ class Dnf(Manager):
 
     def _forget_keys(self, names: List[str]) -> None:
         for name in names:
-            self.ask("rpm", "-e", "--allmatches", name)
+            self.attempt("rpm", "-e", "--allmatches", name)
         self.record.discard("keys", names)
 
-    def _install(self, again: bool) -> List[str]:
-        options = ["--setopt=install_weak_deps=0", "--setopt=strict=1"]
-        if self.program == "yum":
-            options = ["--setopt=skip_missing_names_on_install=0"]
-        elif self.replacing:
-            options.append("--allowerasing")
-        return [*self._command, *options, "reinstall" if again else "install"]
+    def _install(self, reinstall: bool) -> List[str]:
+        return [*self._command, *self._install_options(), "reinstall" if reinstall else "install"]
 
-    def _add_source(self, source: protocol.Source) -> str:
-        self.put(_KEY, keys.armor(keys.fetch_key(source)).encode())
+    def _install_options(self) -> List[str]:
+        options = ["--setopt=install_weak_deps=0", "--setopt=strict=1"]
+        return [*options, "--allowerasing"] if self.replacing else options
+
+    def _add_source(self, source: protocol.RepositoryRequest) -> str:
+        """Write our entry for the repository and its key, and return the entry's id."""
+        self.write_source(_KEY, keys.armor(keys.fetch_key(source)).encode())
         name = "gpg-pubkey-" + source["fingerprint"][-8:].lower()
         if not self.installed([name]):
             self._key = name
@@ -160,8 +206,26 @@ class Dnf(Manager):
             fields += zip(("username", "password"), source["login"])
         lines = ["{}={}\n".format(key, re.sub(r"[\r\n]", "", value)) for key, value in fields]
         text = "[{}]\n{}".format(_ID, "".join(lines))
-        self.put(_REPO, text.encode(), 0o600 if source["login"] else 0o644)
+        self.write_source(_REPO, text.encode(), 0o600 if source["login"] else 0o644)
         return _ID
+
+
+class Yum(Dnf):
+    """The package manager of RHEL 7 and Amazon Linux 2."""
+
+    program = executable = "yum"
+
+    @staticmethod
+    def guard_hooks(launcher: str) -> Dict[str, str]:
+        if not os.path.exists("/usr/bin/rpm") or not os.path.isdir("/usr/lib/yum-plugins"):
+            return {}
+        return {
+            "/usr/lib/yum-plugins/ort_gpu.py": _YUM_HOOK.format(launcher),
+            "/etc/yum/pluginconf.d/ort_gpu.conf": "[main]\nenabled=1\n",
+        }
+
+    def _install_options(self) -> List[str]:
+        return ["--setopt=skip_missing_names_on_install=0"]
 
 
 def read_transaction(output: str) -> Transaction:
@@ -190,7 +254,7 @@ def read_transaction(output: str) -> Transaction:
     )
 
 
-def _existing(source: protocol.Source) -> Optional[str]:
+def _existing(source: protocol.RepositoryRequest) -> Optional[str]:
     """Return the id of an entry for the repository that is not ours, even if it is switched off."""
     for path in sorted(set(glob.glob("/etc/yum.repos.d/*.repo")) - {_REPO}):
         parser = configparser.RawConfigParser(strict=False)
