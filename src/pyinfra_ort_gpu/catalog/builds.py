@@ -16,6 +16,8 @@ _CMAKE_FALSE = ("", "0", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND")
 
 @dataclass(frozen=True)
 class Needs:
+    """The versions of CUDA, Python and the build tools that one release can be built with."""
+
     cuda: Wanted
     cudnn: tuple[int, ...]  # majors, best first
     tensorrt: tuple[int, ...]
@@ -26,6 +28,7 @@ class Needs:
 
 @cache
 def tags() -> tuple[Version, ...]:
+    """List the releases of ONNX Runtime that are known to build from source."""
     return tuple(Version(tag) for row in table("builds")["release"] for tag in row["tags"])
 
 
@@ -46,15 +49,21 @@ def needs_of(version: Version, arch: str) -> Needs | None:
 
 
 def python_range(first: str, last: str) -> tuple[Version, ...]:
+    """List the Python minors from `first` to `last`, both included.
+
+    >>> [str(python) for python in python_range("3.9", "3.11")]
+    ['3.9', '3.10', '3.11']
+    """
     return tuple(Version(f"3.{n}") for n in range(Version(first).minor, Version(last).minor + 1))
 
 
 def repairs(version: Version) -> list[dict[str, str]]:
+    """List the edits that a release's source needs before it builds, as rows of builds.toml."""
     return [row for row in table("builds")["repair"] if Wanted(row["versions"]).allows(version)]
 
 
 def fatal_options(options: Iterable[str]) -> list[str]:
-    """Pick the CMake definitions with which a build would end in a wheel that cannot serve."""
+    """Return those CMake definitions, each NAME=VALUE, that would give an unusable wheel."""
     values = {name: value for name, _, value in (option.partition("=") for option in options)}
     return [
         f"{name}={values[name]}"
@@ -65,6 +74,7 @@ def fatal_options(options: Iterable[str]) -> list[str]:
 
 @cache
 def _nvcc(cuda: Version) -> dict[str, Any]:
+    """Return the row of builds.toml that has the limits of this CUDA's nvcc."""
     rows: dict[str, dict[str, Any]] = table("builds")["nvcc"]
     return rows[max((first for first in rows if Version(first) <= cuda), key=Version)]
 
@@ -76,12 +86,13 @@ def gcc_range(needs: Needs, cuda: Version) -> range:
 
 @cache
 def compiles_against(cuda: Version, glibc: Version) -> bool:
+    """Say whether this CUDA's nvcc can compile against the headers of this glibc."""
     limit = _nvcc(cuda).get("glibc")
     return not limit or glibc < Version(limit)
 
 
 def compilers(platform: Platform | None) -> dict[int, str]:
-    """The distribution's GCC majors and their packages, best first; none if it is not known."""
+    """Map a distribution's GCC majors to their packages, best first. An unknown one has none."""
     return _compilers(f"{platform.id} {platform.version}" if platform else "")
 
 

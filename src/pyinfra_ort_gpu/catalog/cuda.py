@@ -1,4 +1,4 @@
-"""What CUDA releases ask of drivers and GPUs, and the known defects."""
+"""Which driver and GPUs each CUDA release needs, and the known defects of ORT and cuDNN."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -13,21 +13,30 @@ from .tables import table
 
 @dataclass(frozen=True)
 class GpuFamily:
+    """A generation of GPUs, such as Pascal, and the software that supports it."""
+
     name: str
     cuda: Wanted
     cudnn: Wanted
     module: Literal["open", "proprietary", "either"]
-    last_driver: int | None
+    last_driver: int | None  # the last driver branch that supports it, if that has ended
 
 
 @dataclass(frozen=True)
 class Defect:
+    """A known bug in a release of ONNX Runtime."""
+
     reason: str
     constraint: str | None  # the requirement that works around it
 
 
 @cache
 def gpu_family(capability: Version) -> GpuFamily:
+    """Return the generation that a compute capability belongs to.
+
+    >>> gpu_family(Version("6.1")).name
+    'Pascal'
+    """
     rows = table("cuda")["gpu"]
     row = next((row for row in reversed(rows) if Version(row["from"]) <= capability), rows[0])
     return GpuFamily(
@@ -40,6 +49,7 @@ def gpu_family(capability: Version) -> GpuFamily:
 
 
 def pci_capability(device_id: int) -> Version | None:
+    """Return the compute capability of the GPU with this PCI device ID, or None if unknown."""
     for first, last, capability in table("cuda")["pci"]["ranges"]:
         if first <= device_id <= last:
             return Version(capability)
@@ -62,17 +72,23 @@ def ptx_driver(cuda: Version) -> str:
 
 
 def cuda_of_ptx(isa: str) -> str:
-    """Return the CUDA minor that brought a version of PTX. As a rule, x.y came with (x + 4).y."""
+    """Return the CUDA minor that introduced a version of PTX. As a rule, x.y came with (x + 4).y.
+
+    >>> cuda_of_ptx("8.4"), cuda_of_ptx("8.7")
+    ('12.4', '12.8')
+    """
     odd = {"6.3": "10.0", "6.4": "10.1", "6.5": "10.2", "8.7": "12.8", "8.8": "12.9"}
     return odd.get(isa, f"{Version(isa).major + 4}.{Version(isa).minor}")
 
 
 @cache
 def cuda_minors() -> tuple[Version, ...]:
+    """List every known CUDA minor."""
     return tuple(map(Version, table("cuda")["ptx_driver"]))
 
 
 def defects(build: OrtBuild) -> tuple[Defect, ...]:
+    """List the known bugs of a build."""
     return _defects(build.version, build.arch, build.numpy)
 
 
@@ -88,7 +104,7 @@ def _defects(version: Version, arch: str, numpy: int) -> tuple[Defect, ...]:
 
 @cache
 def cudnn_objection(cudnn: Version, capability: Version) -> str | None:
-    """Say why this cuDNN cannot serve this GPU, or return None if it can."""
+    """Say why this cuDNN fails on a GPU of this compute capability, or return None if it runs."""
     for row in table("defects")["cudnn"]:
         if Wanted(row["versions"]).allows(cudnn) and capability < Version(row["below"]):
             return str(row["reason"])

@@ -1,4 +1,4 @@
-"""Builds that nobody has measured yet, described well enough to plan with."""
+"""Describes a wheel that has not been downloaded yet, well enough to plan with it."""
 
 from collections.abc import Iterable
 
@@ -20,6 +20,11 @@ def declared_build(
     sha256: str = "",
     unusual_numpy: int | None = None,
 ) -> OrtBuild:
+    """Describe a build by what its publisher says, with one file for each ABI, such as "cp310".
+
+    What only the binaries can tell, such as the glibc that they need, gets a value that rules out
+    no host.
+    """
     return OrtBuild(
         version=version,
         arch=arch,

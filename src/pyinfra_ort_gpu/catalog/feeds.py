@@ -1,4 +1,4 @@
-"""What is published beside the index's wheels: other feeds, C archives and TensorRT."""
+"""What is published outside the package index: Microsoft's feeds, C archives and TensorRT."""
 
 from dataclasses import replace
 from functools import cache
@@ -18,7 +18,7 @@ FIRST_WITH_C_LIBRARY = Version("1.19")  # in its wheel
 
 @cache
 def feed_wheels(arch: str) -> tuple[Wheel, ...]:
-    """List the feeds' wheels, one for each release and Python, as each is inspected alone."""
+    """List the wheels on Microsoft's feeds, as yet unmeasured: one for each release and Python."""
     return tuple(
         Wheel(
             replace(
@@ -47,6 +47,7 @@ def feed_wheels(arch: str) -> tuple[Wheel, ...]:
 
 
 def feed_index(name: str) -> str:
+    """Return the index URL of one of Microsoft's feeds."""
     return str(table("feeds")["feed_index"].format(feed=name))
 
 
@@ -71,7 +72,13 @@ def packages_tensorrt(repository: Repository, major: int) -> bool:
 
 
 def tensorrt_releases(major: int, capabilities: tuple[Version, ...]) -> str:
-    """Return a pattern for this major's releases that serve the GPUs, or "" if none does."""
+    """Return a pattern for the releases of a TensorRT major that support all these GPUs.
+
+    That is the major itself if every release does, and "" if none does.
+
+    >>> tensorrt_releases(10, (Version("7.0"),))
+    '10.[0-4]'
+    """
     for row in table("feeds")["tensorrt_limit"]:
         if row["major"] == major and any(cc < Version(row["below"]) for cc in capabilities):
             return str(row["releases"])

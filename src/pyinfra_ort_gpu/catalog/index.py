@@ -33,6 +33,8 @@ _LINUX_TAG = re.compile(rf"(?:linux|manylinux\d+|manylinux_\d+_\d+)_({'|'.join(A
 
 @dataclass(frozen=True)
 class IndexFile:
+    """One file as an index lists it."""
+
     filename: str
     url: str  # may hold credentials: redact it before showing it
     sha256: str | None
@@ -42,7 +44,7 @@ class IndexFile:
 
 @dataclass(frozen=True)
 class IndexWheel:
-    """A listed file, with what its name says."""
+    """A listed wheel, with the version and platforms that its file name gives."""
 
     file: IndexFile
     version: Version
@@ -53,12 +55,14 @@ def list_files(project: str, index: str | None) -> list[IndexFile]:
     """List a project's files, if the index has it. An index of None means uv's default."""
     index = index or default_index()
     name = canonicalize_name(project)
-    if folder := local_path(index):
+    folder = local_path(index)
+    if folder:
         return _list_folder(name, folder)
     return retrying(index, lambda: _list_remote(name, index))
 
 
 def list_wheels(project: str, index: str | None) -> list[IndexWheel]:
+    """List a project's wheels on an index. Other files are left out."""
     wheels = []
     for file in list_files(project, index):
         try:
@@ -67,7 +71,8 @@ def list_wheels(project: str, index: str | None) -> list[IndexWheel]:
             continue
         floors: dict[str, Version] = {}
         for match in filter(None, (_LINUX_TAG.fullmatch(tag.platform) for tag in tags)):
-            arch, floor = match[1], platform_glibc(match[0])
+            arch = match[1]
+            floor = platform_glibc(match[0])
             floors[arch] = min(floor, floors.get(arch, floor))
         wheels.append(IndexWheel(file, version, floors))
     return wheels
@@ -85,7 +90,7 @@ def size_of(file: IndexFile) -> int:
 
 
 def default_index() -> str:
-    """The index that uv would use here, so that its settings and variables hold for us too."""
+    """Return the index that uv would use here, given its settings and environment variables."""
     return uv_indexes()[0]
 
 
@@ -96,10 +101,11 @@ def uv_indexes() -> list[str]:
     command += ["--python", sys.executable]  # or it would search for one, which can take a second
     try:
         result = subprocess.run(command, input="", capture_output=True, text=True, timeout=60)
-    except (OSError, subprocess.TimeoutExpired) as fault:
-        reason = str(fault)
+    except (OSError, subprocess.TimeoutExpired) as problem:
+        reason = str(problem)
     else:
-        if urls := re.findall(r"^--(?:extra-)?index-url (\S+)", result.stdout, re.MULTILINE):
+        urls = re.findall(r"^--(?:extra-)?index-url (\S+)", result.stdout, re.MULTILINE)
+        if urls:
             learn(urls)
             return urls
         reason = result.stderr.strip()
@@ -113,9 +119,9 @@ def _list_folder(name: str, folder: Path) -> list[IndexFile]:
             for path in sorted(folder.iterdir())
             if path.suffix == ".whl" and canonicalize_name(path.name.split("-")[0]) == name
         ]
-    except OSError as fault:
+    except OSError as problem:
         raise failure(
-            str(folder), str(fault), "Name a folder of wheels, or an index's URL."
+            str(folder), str(problem), "Name a folder of wheels, or an index's URL."
         ) from None
 
 
@@ -144,6 +150,8 @@ def _rows(response: requests.Response) -> tuple[str, list[dict[str, Any]]]:
 
 
 class _Links(HTMLParser):
+    """Collects the links of a PEP 503 page, in the form of PEP 691's JSON."""
+
     def __init__(self) -> None:
         super().__init__()
         self.base = ""
@@ -152,9 +160,10 @@ class _Links(HTMLParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = dict(attrs)
         href = attributes.get("href") or ""
+        filename = unquote(urlsplit(href).path).rpartition("/")[2] if tag == "a" else ""
         if tag == "base":
             self.base = href
-        elif tag == "a" and (filename := unquote(urlsplit(href).path).rpartition("/")[2]):
+        elif filename:
             hashes = {key: found[0] for key, found in parse_qs(urlsplit(href).fragment).items()}
             yanked = "data-yanked" in attributes
             self.rows.append(
@@ -163,6 +172,7 @@ class _Links(HTMLParser):
 
 
 def _index_file(row: dict[str, Any], base: str, index: SplitResult) -> IndexFile:
+    """Convert one row of a listing. A file on the index's own server gets the index's login."""
     url = urlsplit(urljoin(base, row["url"]))._replace(fragment="")
     if url.scheme not in ("http", "https") or "/" in row["filename"]:
         raise ValueError("a remote index may not name local files")

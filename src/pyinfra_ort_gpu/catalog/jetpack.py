@@ -15,6 +15,8 @@ from .tables import table
 
 @dataclass(frozen=True)
 class Board:
+    """A family of Jetson modules."""
+
     socs: tuple[str, ...]
     name: str
     capability: Version
@@ -23,6 +25,8 @@ class Board:
 
 @dataclass(frozen=True)
 class JetPack:
+    """The versions of the libraries that come with a JetPack release."""
+
     version: Version  # the first JetPack release with these libraries
     cuda: Version
     cudnn: Version
@@ -37,12 +41,14 @@ class JetPack:
 
     @property
     def folder(self) -> str:
+        """The folder of this JetPack's CUDA libraries."""
         target = "sbsa" if self.sbsa else "aarch64"
         return f"/usr/local/cuda-{self.cuda}/targets/{target}-linux/lib"
 
 
 @cache
 def boards() -> tuple[Board, ...]:
+    """List the known Jetson boards."""
     return tuple(
         Board(tuple(row["socs"]), row["name"], Version(row["capability"]), tuple(row["l4t"]))
         for row in table("jetpack")["board"]
@@ -50,11 +56,17 @@ def boards() -> tuple[Board, ...]:
 
 
 def find_board(soc: str | None) -> Board | None:
+    """Return the board that has this system on a chip, or None if it is unknown."""
     return next((board for board in boards() if soc in board.socs), None)
 
 
 @cache
 def find_jetpack(l4t: Version) -> JetPack | None:
+    """Return the JetPack of a Jetson Linux (L4T) release, or None if it is unknown.
+
+    >>> find_jetpack(Version("36.4.3")).cuda
+    <Version('12.6')>
+    """
     for row in reversed(table("jetpack")["release"]):
         start = Version(row["from"])
         if start.major == l4t.major and start <= l4t:
@@ -76,6 +88,7 @@ def jetpack_source(l4t: Version, mirror: str | None = None) -> Source:
 
 @cache
 def jetson_wheels(jetpack: JetPack) -> tuple[Wheel, ...]:
+    """List the wheels that are published for a JetPack, as yet unmeasured."""
     return tuple(
         Wheel(
             declared_build(

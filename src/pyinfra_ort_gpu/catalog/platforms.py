@@ -14,13 +14,15 @@ from .tables import table
 
 @dataclass(frozen=True)
 class DistroPython:
+    """A further Python that a distribution packages."""
+
     version: Version
     package: str
 
 
 @dataclass(frozen=True)
 class Source:
-    """A repository as a package manager is told of it."""
+    """What apt or dnf must be told in order to use a repository."""
 
     url: str
     suite: str  # "" unless it is an apt repository with suites
@@ -40,16 +42,20 @@ class Repository:
     cuda: tuple[Version, ...]  # the minors that it was seen to carry
 
     def url(self, mirror: str | None = None) -> str:
+        """Return the repository's URL, below `mirror` if one is given."""
         base = mirror or table("platforms")["repository"]
         return f"{base.rstrip('/')}/{self.name}/{self.arch}/"
 
     def source(self, mirror: str | None = None) -> Source:
+        """Return the repository's URL and signing key, for a package manager."""
         url = self.url(mirror)
         return Source(url, "", url + self.key_file, self.fingerprint, f"/{self.name}/{self.arch}")
 
 
 @dataclass(frozen=True)
 class Platform:
+    """One release of a distribution, on one architecture."""
+
     id: str  # of the distribution that this one is or derives from
     version: str
     manager: Literal["apt", "dnf", "yum"]
@@ -63,7 +69,11 @@ class Platform:
 def find_platform(
     os_id: str, version: str, like: tuple[str, ...], codename: str, arch: str, release: str = ""
 ) -> Platform | None:
-    """Look up a distribution. Only `wheels` and `existing` serve one that is not found."""
+    """Look up a distribution by the fields of its os-release, or return None if it is unknown.
+
+    On an unknown one, CUDA can come only from `wheels` or `existing`. `release` is the point
+    release, if that is known.
+    """
     data = table("platforms")
     base = next((name for name, ids in data["same_as"].items() if os_id in ids), os_id)
     if base not in {row["id"] for row in data["platform"]} and "rhel" in like:
@@ -104,14 +114,18 @@ def _platform(row: dict[str, Any], release: str, arch: str) -> Platform:
 
 
 def cuda_package(soname: str, cuda: Version) -> str:
-    """Name NVIDIA's deb or rpm that holds this library of a CUDA minor."""
-    # CUDA 10 names its parts differently from one JetPack to the next, and the whole alike.
+    """Name NVIDIA's deb or rpm that holds this library of a CUDA minor.
+
+    >>> cuda_package("libcudart.so.12", Version("12.8"))
+    'cuda-cudart-12-8'
+    """
+    # CUDA 10's single packages differ in name between JetPacks, but its metapackage does not.
     library = nvidia.BY_STEM.get(nvidia.stem(soname)) if cuda.major > 10 else None
     return f"{library.package if library else 'cuda-libraries'}-{cuda.major}-{cuda.minor}"
 
 
 def companion_libraries(cuda: Version) -> tuple[str, ...]:
-    """Return the sonames that cuDNN and cuFFT open at run time, though no wheel need name them."""
+    """Return the sonames that cuDNN and cuFFT open at run time, even if ORT names neither."""
     if cuda.major >= 12:
         return (nvidia.RTC.soname(cuda.major), nvidia.JIT_LINK.soname(cuda.major))
     return (f"{nvidia.RTC.stem}.so.{min(cuda, Version('11.2'))}",)

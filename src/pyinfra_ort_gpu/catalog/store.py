@@ -24,6 +24,7 @@ _DAMAGE = (OSError, ValueError, KeyError, TypeError)
 
 
 def user_data() -> Path:
+    """Return the folder in the cache that holds what this user has measured."""
     return cache_dir() / f"catalog-v{_MEASUREMENTS}"
 
 
@@ -59,14 +60,14 @@ def read_catalog(folder: Path) -> Catalog:
             cuda=tuple(map(_release_from_json, nvidia["cuda"])),
             cudnn=tuple(map(_release_from_json, nvidia["cudnn"])),
         )
-    except _DAMAGE as fault:
-        message = f"The catalogue in {folder} cannot be read: {fault!r}."
+    except _DAMAGE as problem:
+        message = f"The catalogue in {folder} cannot be read: {problem!r}."
         remedy = "Restore its ort.json and nvidia.json, or delete them and refresh."
         raise FindingError(error("broken-install", message, remedy)) from None
 
 
 def save_catalog(catalog: Catalog, folder: Path) -> None:
-    """Write a measurement, a file or an NVIDIA release to a line, so that diffs read well."""
+    """Write the catalogue into a folder, with one value or file on each line for readable diffs."""
     builds = [
         _block("{}", [f'"{key}": {_value(key, value)}' for key, value in row.items()])
         for row in map(build_to_json, catalog.ort)
@@ -81,12 +82,13 @@ def save_catalog(catalog: Catalog, folder: Path) -> None:
 
 
 def remember(catalog: Catalog) -> None:
-    """Add to what `load_catalog` returns for this user."""
+    """Save the catalogue's new releases in the user's cache, so that `load_catalog` has them."""
     saved = EMPTY
     with suppress(FindingError):
         saved = read_catalog(user_data())
     # A copy of the package's rows would bring back any that a later version withdraws.
-    packaged, both = read_catalog(PACKAGE_DATA), merged(catalog, saved)
+    packaged = read_catalog(PACKAGE_DATA)
+    both = merged(catalog, saved)
     additions = Catalog(
         ort=tuple(build for build in both.ort if build not in packaged.ort),
         cuda=tuple(release for release in both.cuda if release not in packaged.cuda),
@@ -101,21 +103,24 @@ def save_inspection(key: str, build: OrtBuild) -> None:
 
 
 def load_inspection(key: str) -> OrtBuild | None:
+    """Return what `save_inspection` kept under this key, or None if it is missing or damaged."""
     with suppress(*_DAMAGE):
         return build_from_json(json.loads(_inspection(key).read_bytes()))
     return None
 
 
 def _inspection(key: str) -> Path:
-    # Those in the folder `wheels` do not say which NumPy a wheel was built against.
+    # The folder `wheels` of older caches is ignored: its records omit the wheel's NumPy major.
     return user_data() / "wheels-2" / f"{key}.json"
 
 
 def save_uses(sha256: str, uses: Uses) -> None:
+    """Keep what the wheel with this hash uses of CUDA."""
     _write(user_data() / "uses" / f"{sha256}.json", json.dumps(asdict(uses)))
 
 
 def load_uses(sha256: str) -> Uses | None:
+    """Return what `save_uses` kept for a wheel, or None if it is missing or damaged."""
     with suppress(*_DAMAGE):
         row = dict(json.loads((user_data() / "uses" / f"{sha256}.json").read_bytes()))
         return Uses(built_with=row.pop("built_with"), **{key: tuple(row[key]) for key in row})
@@ -123,7 +128,7 @@ def load_uses(sha256: str) -> Uses | None:
 
 
 def merged(first: Catalog, second: Catalog) -> Catalog:
-    """Join two catalogues. Where both describe one thing, the first is believed."""
+    """Join two catalogues. Where both describe one file or release, the first wins."""
     return Catalog(
         ort=merged_builds(first.ort + second.ort),
         cuda=merged_releases(first.cuda + second.cuda),
@@ -132,11 +137,12 @@ def merged(first: Catalog, second: Catalog) -> Catalog:
 
 
 def merged_builds(builds: Iterable[OrtBuild]) -> tuple[OrtBuild, ...]:
-    """Sort the builds, drop repeated files, and join files that measure the same."""
+    """Sort the builds, drop repeated files, and join builds that differ only in their files."""
     gathered: dict[OrtBuild, OrtBuild] = {}
     seen: set[str] = set()
     for build in builds:
-        if new := tuple(file for file in build.files if file.sha256 not in seen):
+        new = tuple(file for file in build.files if file.sha256 not in seen)
+        if new:
             seen.update(file.sha256 for file in new)
             so_far = gathered.get(_measurements(build), replace(build, files=()))
             files = tuple(sorted(so_far.files + new, key=lambda file: file.filename))
@@ -145,6 +151,7 @@ def merged_builds(builds: Iterable[OrtBuild]) -> tuple[OrtBuild, ...]:
 
 
 def merged_releases(releases: Iterable[NvidiaRelease]) -> tuple[NvidiaRelease, ...]:
+    """Sort NVIDIA's releases by version, and keep the first of any duplicates."""
     unique: dict[tuple[Version, str, str], NvidiaRelease] = {}
     for release in releases:
         unique.setdefault((release.version, release.project, release.arch), release)
@@ -166,6 +173,7 @@ def _value(key: str, value: Any) -> str:
 
 
 def _block(brackets: str, items: Iterable[str]) -> str:
+    """Write the items between a pair of brackets, such as "[]", one to an indented line."""
     body = ",".join(f"\n{item}" for item in items).replace("\n", "\n  ")
     return f"{brackets[0]}{body}\n{brackets[1]}"
 
@@ -177,7 +185,7 @@ def _read(path: Path, default: Any) -> Any:
 def _write(path: Path, text: str) -> None:
     try:
         write_whole(path, text + "\n")
-    except OSError as fault:
-        message = f"Cannot write {path}: {fault.strerror}."
+    except OSError as problem:
+        message = f"Cannot write {path}: {problem.strerror}."
         remedy = "Check that folder's permissions and free space; ORT_GPU_CACHE moves the cache."
         raise FindingError(error("permission-denied", message, remedy)) from None

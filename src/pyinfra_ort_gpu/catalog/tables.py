@@ -15,4 +15,5 @@ parse_toml = tomllib.loads
 
 @cache
 def table(name: str) -> dict[str, Any]:
+    """Return the content of `data/NAME.toml`. All callers share it, so none may change it."""
     return parse_toml((Path(__file__).parent / "data" / f"{name}.toml").read_text("utf-8"))

@@ -12,29 +12,36 @@ from ..model import nvidia
 from ..model.wheels import Uses
 from ..onhost.doctor.uses import SONAME, Copies, Reading
 from .cuda import cuda_of_ptx
+from .nvidia_wheels import TOOLKIT
 
 
 def uses_of(binaries: Sequence[Reading], copies: Copies, requires: Iterable[Requirement]) -> Uses:
-    """Work out what a package uses, from its binaries, its bundled libraries and its metadata."""
-    copies, optional = dict(copies), declared_libraries(requires)[1]
+    """Work out which CUDA, libraries and GPU code a package uses.
+
+    `copies` maps each NVIDIA library that the package bundles to its major, and `requires` is its
+    Requires-Dist.
+    """
+    copies = dict(copies)
+    _, optional = declared_libraries(requires)
     named = {name for each in binaries for name in each["linked"] + each["opened"]}
     if not named and not copies and not any(each["code_size"] for each in binaries):
         return Uses()
-    # Code that finds a library by a name that it puts together shows it only among its extras.
+    # A library whose name is put together at run time shows only in the package's extras.
     named.update(soname for _, soname in optional)
     if "libcudnn" in copies and not any(stem.startswith("libcudnn_") for stem in copies):
         named.add(f"libcudnn.so.{copies.pop('libcudnn')}")  # it opens its parts from the stack
     named = {name for name in named if SONAME.fullmatch(name) and nvidia.stem(name) not in copies}
     cudnn = {int(name.split(".")[2]) for name in named if name.startswith("libcudnn")}
     stems = {nvidia.stem(name) for name in named} & {*nvidia.BY_STEM}
-    # What is linked settles it. Names that are only opened may be tried in turn, so any will do.
-    majors = _settled(named & {*each["linked"]} for each in binaries)
-    majors = majors or _settled(named & {*each["opened"]} for each in binaries)
+    # Linked libraries decide. Those opened at run time may be tried in turn, so any will do.
+    majors = _cuda_majors(named & {*each["linked"]} for each in binaries)
+    majors = majors or _cuda_majors(named & {*each["opened"]} for each in binaries)
     majors = majors or {major for major, _ in optional}
     code = _main_code(binaries)
-    clues = [cuda_of_ptx(isa) for each in code if (isa := each["ptx_isa"])]
-    if own := copies.get(nvidia.RUNTIME.stem):
-        clues.append(f"{own}.0")
+    clues = [cuda_of_ptx(each["ptx_isa"]) for each in code if each["ptx_isa"]]
+    bundled_runtime = copies.get(nvidia.RUNTIME.stem)
+    if bundled_runtime:
+        clues.append(f"{bundled_runtime}.0")
     return Uses(
         majors=tuple(sorted(majors)),
         cudnn=tuple(sorted(cudnn)),
@@ -46,7 +53,7 @@ def uses_of(binaries: Sequence[Reading], copies: Copies, requires: Iterable[Requ
 
 
 def read_requirements(lines: Iterable[str]) -> Iterator[Requirement]:
-    """Read a package's requirements. Old packages have some that no installer takes today."""
+    """Parse a package's requirements, skipping the invalid ones that old packages have."""
     for line in lines:
         with suppress(InvalidRequirement):
             yield Requirement(line)
@@ -55,7 +62,13 @@ def read_requirements(lines: Iterable[str]) -> Iterator[Requirement]:
 def declared_libraries(
     requires: Iterable[Requirement],
 ) -> tuple[set[tuple[int, str]], set[tuple[int, str]]]:
-    """Return the CUDA major and soname of each library that is required, then of the extras'."""
+    """Return the CUDA libraries that these requirements install: always, and only with an extra.
+
+    Each library is a pair of its CUDA major and its soname.
+
+    >>> declared_libraries([Requirement("nvidia-cufft-cu12")])
+    ({(12, 'libcufft.so.11')}, set())
+    """
     required: set[tuple[int, str]] = set()
     optional: set[tuple[int, str]] = set()
     for requirement in requires:
@@ -68,27 +81,31 @@ def _sonames_in(requirement: Requirement) -> Iterator[tuple[int, str]]:
     name = canonicalize_name(requirement.name)
     pinned = {re.split(r"\D", s.version)[0] for s in requirement.specifier if "<" not in s.operator}
     for major in nvidia.MAJORS[1:]:
-        toolkit = name == "cuda-toolkit" and str(major) in pinned
+        toolkit = name == TOOLKIT and str(major) in pinned
         for library in nvidia.LIBRARIES:
             if name == library.wheel(major) or (toolkit and library.extra in requirement.extras):
                 yield major, library.soname(major)
 
 
-def _settled(binaries: Iterable[Iterable[str]]) -> set[int]:
+def _cuda_majors(binaries: Iterable[Iterable[str]]) -> set[int]:
     """Work out the CUDA majors that a wheel has a build for, from the sonames of each binary.
 
-    Some sonames serve two majors, so a binary counts only if no other says more exactly.
+    Some sonames belong to two majors. A binary that fits both is ignored if another fits only one
+    of them.
     """
-    told = set()
+    candidates = set()
     for sonames in binaries:
         by_stem: defaultdict[str, set[int]] = defaultdict(set)
         for name in sonames:
-            if library := nvidia.BY_STEM.get(nvidia.stem(name)):
+            library = nvidia.BY_STEM.get(nvidia.stem(name))
+            if library:
                 by_stem[library.stem].update(library.majors(name.partition(".so.")[2]))
-        if telling := [majors for majors in by_stem.values() if majors]:
-            told.add(frozenset(set.intersection(*telling)))
-    told.discard(frozenset())
-    return {major for one in told if not any(other < one for other in told) for major in one}
+        known = [majors for majors in by_stem.values() if majors]
+        if known:
+            candidates.add(frozenset(set.intersection(*known)))
+    candidates.discard(frozenset())
+    narrowest = [one for one in candidates if not any(other < one for other in candidates)]
+    return {major for majors in narrowest for major in majors}
 
 
 def _main_code(binaries: Sequence[Reading]) -> list[Reading]:

@@ -30,21 +30,21 @@ _SONAME = re.compile(nvidia.pattern(nvidia.LIBRARIES, nvidia.CUDNN) + r"\.so(\.\
 
 
 class _UnusableError(Exception):
-    """Why a wheel cannot be used, worded to follow its name."""
+    """Why a wheel cannot be used. Its text completes a sentence that starts with the file name."""
 
 
 def inspect_wheel(path: str | Path) -> OrtBuild:
-    """Return the wheel's measurements, with the wheel itself as their one file."""
+    """Read a wheel's binaries, and return its CUDA, GPU code and needs. Refuse an unusable one."""
     path = Path(path)
     try:
         with zipfile.ZipFile(path) as wheel, scratch_dir() as scratch:
             return _measure(path, wheel, _unpack_binaries(wheel, scratch))
-    except _UnusableError as fault:
-        reason = str(fault)
-    except (InvalidWheelFilename, InvalidVersion, InvalidRequirement) as fault:
-        reason = f"is not a valid wheel: {fault}"
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError) as fault:
-        reason = f"cannot be unpacked: {fault}"
+    except _UnusableError as problem:
+        reason = str(problem)
+    except (InvalidWheelFilename, InvalidVersion, InvalidRequirement) as problem:
+        reason = f"is not a valid wheel: {problem}"
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError) as problem:
+        reason = f"cannot be unpacked: {problem}"
     remedy = "Use an intact Linux wheel of ONNX Runtime, built with --use_cuda, under its own name."
     raise FindingError(error("wheel-defect", f"{path.name} {reason}.", remedy))
 
@@ -55,7 +55,8 @@ def _measure(path: Path, wheel: zipfile.ZipFile, binaries: dict[Path, Elf]) -> O
     arch = binaries[provider].machine
     if not any(tag.platform.endswith(arch) for tag in tags):
         raise _UnusableError(f"holds code for {arch}, which its name does not say")
-    sass, ptx = binaries[provider].sass, binaries[provider].ptx
+    sass = binaries[provider].sass
+    ptx = binaries[provider].ptx
     if not sass and not ptx:
         raise _UnusableError("has a CUDA provider with no GPU code in it")
 
@@ -98,6 +99,7 @@ def _measure(path: Path, wheel: zipfile.ZipFile, binaries: dict[Path, Elf]) -> O
 
 
 def _unpack_binaries(wheel: zipfile.ZipFile, folder: Path) -> dict[Path, Elf]:
+    """Unpack the wheel's shared libraries into a folder, and read their ELF headers."""
     binaries = {}
     for member in wheel.infolist():
         target = folder / Path(member.filename).name
@@ -106,8 +108,8 @@ def _unpack_binaries(wheel: zipfile.ZipFile, folder: Path) -> dict[Path, Elf]:
                 shutil.copyfileobj(packed, unpacked, 1 << 20)
             try:
                 binaries[target] = read_elf(str(target))
-            except ValueError as fault:
-                reason = f"is damaged: {target.name} is not a readable ELF file: {fault}"
+            except ValueError as problem:
+                reason = f"is damaged: {target.name} is not a readable ELF file: {problem}"
                 raise _UnusableError(reason) from None
     return binaries
 
@@ -123,11 +125,17 @@ def _cuda_provider(binaries: dict[Path, Elf]) -> Path:
 
 
 def _text(wheel: zipfile.ZipFile, ending: str) -> str:
+    """Return the joined text of the files whose paths end in this regular expression."""
     names = [name for name in wheel.namelist() if re.search(f"{ending}$", name)]
     return "\n".join(wheel.read(name).decode(errors="replace") for name in names)
 
 
 def _version_of(stem: str, sonames: Iterable[str]) -> Version | None:
+    """Return the highest version among one library's sonames, or None if there is none.
+
+    >>> _version_of("cudnn", ["libcudnn.so.9", "libcublas.so.12"])
+    <Version('9')>
+    """
     matches = (re.fullmatch(rf"lib{stem}\.so\.(\d+(?:\.\d+)*)", name) for name in sonames)
     return max((Version(match[1]) for match in matches if match), default=None)
 
@@ -135,7 +143,7 @@ def _version_of(stem: str, sonames: Iterable[str]) -> Version | None:
 def _built_with(
     wheel: zipfile.ZipFile, provider: Elf, loaded: list[Elf], libraries: set[str]
 ) -> Version:
-    """Work out the wheel's CUDA. Sonames settle the major, and the best other clue the minor."""
+    """Work out the wheel's CUDA. Its sonames give the major, and the best other clue the minor."""
     linked = _version_of("cudart", libraries) or _version_of("cublas", libraries)
     info = _text(wheel, r"/(build_and_package_info|version_info)\.py")
     clues = re.findall(r"cuda_version\s*=\s*[\"'](\d+\.\d+)", info)

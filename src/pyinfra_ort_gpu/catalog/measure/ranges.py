@@ -16,7 +16,9 @@ class _Ranges(io.RawIOBase):
     """A file on a server that answers range requests."""
 
     def __init__(self, url: str, size: int) -> None:
-        self.url, self.size, self.position = url, size, 0
+        self.url = url
+        self.size = size
+        self.position = 0
 
     def readable(self) -> bool:
         return True
@@ -36,7 +38,7 @@ class _Ranges(io.RawIOBase):
         return len(data)
 
     def part(self, start: int, end: int) -> bytes:
-        """Fetch these bytes. A server that would send the whole file instead yields none."""
+        """Fetch the bytes from `start` up to `end`. Return none if the server ignores ranges."""
         headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
 
         def attempt() -> bytes:
@@ -50,8 +52,9 @@ class _Ranges(io.RawIOBase):
 
 
 def open_wheel(file: Artifact, url: str) -> zipfile.ZipFile:
-    """Open a wheel. It is downloaded only if it is small, or if its server sends no parts."""
-    if path := local_path(url):
+    """Open a wheel. It is downloaded whole only if it is small, or its server ignores ranges."""
+    path = local_path(url)
+    if path:
         return zipfile.ZipFile(path)
     remote = _Ranges(url, file.size)
     if file.size > _BLOCK and remote.part(file.size - 1, file.size):

@@ -1,4 +1,4 @@
-"""Bring the catalogue into line with an index, measuring only the wheels that it has not seen."""
+"""Updates the catalogue from an index, measuring only the wheels that it has not seen."""
 
 import hashlib
 import zipfile
@@ -27,12 +27,12 @@ from ..index import (
     list_wheels,
     size_of,
 )
+from ..nvidia_wheels import TOOLKIT
 from .inspect import inspect_wheel
 
 ORT = "onnxruntime-gpu"
-TOOLKIT = "cuda-toolkit"
 
-Progress = Callable[[str], None]  # is told the name of each wheel before it is measured
+Progress = Callable[[str], None]  # called with the name of each wheel before it is measured
 _Listing = Callable[[str], list[IndexWheel]]
 
 
@@ -41,7 +41,7 @@ def _silent(filename: str) -> None:
 
 
 def refresh(catalog: Catalog, index: str | None = None, progress: Progress = _silent) -> Catalog:
-    """Return what the index offers today. `catalog` only spares work, and is not changed."""
+    """Return a catalogue of what the index has today, reusing the measurements in `catalog`."""
     index = index or default_index()
 
     @cache
@@ -60,10 +60,10 @@ def refresh(catalog: Catalog, index: str | None = None, progress: Progress = _si
 
 
 def with_release(catalog: Catalog, version: Version, index: str | None) -> Catalog:
-    """Return the catalogue with a pinned release in it, if the index has that release.
+    """Return the catalogue with a pinned release added, if the index has that release.
 
-    What a named index holds may exist nowhere else, so only a release from the default index joins
-    `load_catalog`. Either way its wheel is measured once.
+    A release from the default index is also saved for later runs. One from a named index is not,
+    since it may exist nowhere else. Either way its wheel is measured only once.
     """
     if any(build.version == version for build in catalog.ort):
         return catalog
@@ -78,6 +78,7 @@ def with_release(catalog: Catalog, version: Version, index: str | None) -> Catal
 
 
 def _builds(catalog: Catalog, wheels: list[IndexWheel], progress: Progress) -> tuple[OrtBuild, ...]:
+    """Describe each wheel: from the catalogue if it is known, and otherwise by measuring it."""
     rows = [replace(build, files=(file,)) for build in catalog.ort for file in build.files]
     by_hash = {row.files[0].sha256: row for row in rows}
     by_name = {row.files[0].filename: row for row in rows}
@@ -111,11 +112,12 @@ def _hashed_if_local(file: IndexFile) -> IndexFile:
     path = local_path(file.url)
     try:
         return replace(file, sha256=sha256_file(path)) if path else file
-    except OSError as fault:
-        raise failure(str(path), str(fault), "Make the file readable, or remove it.") from None
+    except OSError as problem:
+        raise failure(str(path), str(problem), "Make the file readable, or remove it.") from None
 
 
 def _key(file: IndexFile) -> str:
+    """Return the key of a file's saved measurements: its hash, or else one of its URL and size."""
     return file.sha256 or hashlib.sha256(f"{redact(file.url)} {file.size}".encode()).hexdigest()
 
 
@@ -124,7 +126,8 @@ def _measured(file: IndexFile, progress: Progress) -> OrtBuild:
     if build and build.files[0].filename == file.filename:
         return build
     progress(file.filename)
-    if path := local_path(file.url):
+    path = local_path(file.url)
+    if path:
         build = inspect_wheel(path)
     else:
         with scratch_dir() as scratch:
@@ -135,6 +138,7 @@ def _measured(file: IndexFile, progress: Progress) -> OrtBuild:
 
 
 def _toolkits(catalog: Catalog, listing: _Listing) -> Iterator[NvidiaRelease]:
+    """Yield each cuda-toolkit release for each architecture on which all its core wheels exist."""
     for toolkit in listing(TOOLKIT):
         if toolkit.version.is_prerelease:
             continue
@@ -161,12 +165,12 @@ def _requirements(file: IndexFile) -> list[Requirement]:
             (name,) = (name for name in wheel.namelist() if name.endswith(".dist-info/METADATA"))
             metadata = BytesHeaderParser().parsebytes(wheel.read(name))
         return [Requirement(line) for line in metadata.get_all("Requires-Dist", [])]
-    except (OSError, zipfile.BadZipFile, InvalidRequirement, ValueError) as fault:
-        raise failure(file.url, f"not a valid wheel: {fault}", "Replace that file.") from None
+    except (OSError, zipfile.BadZipFile, InvalidRequirement, ValueError) as problem:
+        raise failure(file.url, f"not a valid wheel: {problem}", "Replace that file.") from None
 
 
 def _components(requirements: list[Requirement], major: int, arch: str) -> dict[str, SpecifierSet]:
-    """Return the projects that a stack takes from a toolkit; none if one of its extras is empty."""
+    """Map the wheels that every stack needs to a toolkit's pins. Return none if it omits one."""
     components: defaultdict[str, SpecifierSet] = defaultdict(SpecifierSet)
     host = {"sys_platform": "linux", "platform_system": "Linux", "platform_machine": arch}
     for extra in toolkit_extras(major):
@@ -198,7 +202,10 @@ def _release(
     arch: str,
     parts: list[list[IndexWheel]],
 ) -> NvidiaRelease:
-    """Describe a release. Any one of a part's wheels is enough for that part."""
+    """Describe a release of CUDA or cuDNN, with its oldest glibc and its download size.
+
+    `parts` has a list of wheels for each library of the release, any one of which will do.
+    """
     glibc = max(min(wheel.glibc[arch] for wheel in wheels) for wheels in parts)
     newest = [max(wheels, key=lambda w: (w.version, w.glibc[arch])).file for wheels in parts]
     sizes = (r.size for r in known if (r.project, r.version, r.arch) == (project, version, arch))

@@ -28,20 +28,23 @@ from ..uses import declared_libraries, read_requirements, uses_of
 from .ranges import open_wheel
 
 _CONTAINER = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # how each piece of GPU code begins
+_PTX = 1  # the kinds of GPU code, as a container numbers them
+_SASS = 2
 _CHUNK = 8 << 20
-_SAMPLED_FROM = 64 << 20
+_SAMPLED_FROM = 64 << 20  # bytes; of a larger library only a sample may be read
 
 
 @once
 def wheel_uses(file: Artifact, url: str) -> Uses:
-    """Measure a wheel, unless that was done before. `url` is its address with any login."""
-    if uses := store.load_uses(file.sha256):
+    """Return what a wheel uses of CUDA. The result is cached. `url` includes any login."""
+    uses = store.load_uses(file.sha256)
+    if uses:
         return uses
     try:
         with open_wheel(file, url) as wheel:
             uses = _measure(wheel)
-    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError) as fault:
-        message = f"{file.filename} cannot be unpacked: {fault}."
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError) as problem:
+        message = f"{file.filename} cannot be unpacked: {problem}."
         remedy = "Replace that file, or make room in the controller's cache."
         raise FindingError(error("download-failed", message, remedy)) from None
     store.save_uses(file.sha256, uses)
@@ -56,7 +59,7 @@ def _measure(wheel: zipfile.ZipFile) -> Uses:
     required = {soname for _, soname in declared_libraries(requires)[0]}
     largest = max(map(wheel.getinfo, names), key=lambda member: member.file_size)
     if largest.file_size > _SAMPLED_FROM and nvidia.RUNTIME.stem in map(nvidia.stem, required):
-        # Such a wheel, as torch's, brings all its libraries. That leaves the GPU code to learn.
+        # A wheel like torch's declares all its libraries, so only its GPU code must be read.
         with wheel.open(largest) as stream:
             return uses_of([_sampled(stream, required)], copies, requires)
     with scratch_dir() as scratch:
@@ -67,26 +70,34 @@ def _binaries(wheel: zipfile.ZipFile, names: list[str], path: Path) -> Iterator[
     for name in names:
         with wheel.open(name) as packed, open(path, "wb") as unpacked:
             shutil.copyfileobj(packed, unpacked, _CHUNK)
-        if reading := read_binary(name, str(path)):
+        reading = read_binary(name, str(path))
+        if reading:
             yield reading
 
 
 def _sampled(stream: IO[bytes], linked: set[str]) -> Reading:
     """Read a library only as far as the first of its GPU code, which shows the usual targets."""
     data = b""
-    while _CONTAINER not in data and (more := stream.read(_CHUNK)):
+    while _CONTAINER not in data:
+        more = stream.read(_CHUNK)
+        if not more:
+            break
         data = data[-len(_CONTAINER) :] + more
     data += stream.read(2 * _CHUNK)
     targets: defaultdict[int, set[str]] = defaultdict(set)
     versions = []
-    if (start := data.find(_CONTAINER)) >= 0:
-        with mmap.mmap(-1, len(data)) as view, suppress(ValueError, struct.error):  # at the cut
+    start = data.find(_CONTAINER)
+    if start >= 0:
+        # The sample ends in the middle of some code, where parsing fails.
+        with mmap.mmap(-1, len(data)) as view, suppress(ValueError, struct.error):
             view.write(data)
             for kind, target, version in gpu_code(view, start, len(data)):
                 targets[kind].add("{}{}".format(*target))
-                versions += [version] * (kind == 1)
+                if kind == _PTX:
+                    versions.append(version)
     isa = "{}.{}".format(*max(versions)) if versions else None
-    sass, ptx = [*targets[2]], [*targets[1]]
+    sass = list(targets[_SASS])
+    ptx = list(targets[_PTX])
     return Reading(
         name="", linked=[*linked], opened=[], sass=sass, ptx=ptx, ptx_isa=isa, code_size=1
     )

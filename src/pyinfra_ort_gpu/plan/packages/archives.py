@@ -25,8 +25,8 @@ def pack(filename: str, members: Iterable[Member]) -> Path:
             ):
                 for name, content in members:
                     _add(archive, tarfile.TarInfo(name), content)
-        except OSError as fault:
-            message = f"{filename} could not be packed: {fault}."
+        except OSError as problem:
+            message = f"{filename} could not be packed: {problem}."
             raise FindingError(error("download-failed", message, "Check that file.")) from None
         return fetch(scratch / filename, None)
 
@@ -43,7 +43,7 @@ def _add(archive: tarfile.TarFile, entry: tarfile.TarInfo, content: bytes | Path
 
 
 def source_members(top: Path) -> Iterator[Member]:
-    """Yield the files of a source tree, without its history and its earlier builds."""
+    """Yield the files of a source tree as archive members, without .git and earlier builds."""
     for folder, folders, files in os.walk(top):
         skipped = (".git", "__pycache__", *(["build"] if Path(folder) == top else []))
         links = [name for name in folders if Path(folder, name).is_symlink()]

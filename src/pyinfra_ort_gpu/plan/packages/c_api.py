@@ -24,8 +24,14 @@ NAME = "onnxruntime-c-api"
 
 
 def c_api_files(plan: StackPlan, mirror: str | None) -> tuple[Artifact, ...]:
-    spec, given = plan.spec, plan.settings.c_api
-    if not spec or not spec.c_api or spec.c_api.library == "build":  # our wheels hold it all
+    """Return the archive that a stack's C API needs, or nothing if it needs none.
+
+    The installed stack's archive is reused if the wheel is the same. `mirror` is
+    `ort_wheel_mirror`.
+    """
+    spec = plan.spec
+    given = plan.settings.c_api
+    if not spec or not spec.c_api or spec.c_api.library == "build":  # that is in the wheel
         return ()
     old = plan.installed and plan.installed.manifest
     same = old and (old.spec.wheel, old.spec.c_api) == (spec.wheel, spec.c_api)
@@ -45,9 +51,13 @@ def c_api_files(plan: StackPlan, mirror: str | None) -> tuple[Artifact, ...]:
 
 @once
 def fetch_published(url: str, filename: str, mirror: str | None) -> Path:
-    """Fetch a file that has no published hash. The first copy is kept and pinned."""
+    """Fetch a file that has no published hash, from `mirror` if that is given.
+
+    Without a mirror, a copy in the cache is reused, so that the file stays the same between runs.
+    """
     url = f"{mirror.rstrip('/')}/{filename}" if mirror else url
-    if not mirror and (earlier := next(cache_dir().glob(f"files/*/{filename}"), None)):
+    earlier = None if mirror else next(cache_dir().glob(f"files/*/{filename}"), None)
+    if earlier:
         return fetch(url, earlier.parent.name, filename)
     try:
         return fetch(url, None, filename)
@@ -57,6 +67,7 @@ def fetch_published(url: str, filename: str, mirror: str | None) -> Path:
 
 
 def tag_archive(version: Version, mirror: str | None) -> Path:
+    """Fetch the source archive of one of ONNX Runtime's releases."""
     url = table("builds")["tag_archive"].format(version=version)
     return fetch_published(url, f"onnxruntime-{version}.tar.gz", mirror)
 
@@ -69,6 +80,7 @@ def _given_headers(given: Headers) -> Path:
 
 @once
 def _tag_headers(version: Version, mirror: str | None) -> Path:
+    """Pack the public headers from a release's source archive."""
     source = tag_archive(version, mirror)
     try:
         members = dict(_headers_in(source))
@@ -85,5 +97,6 @@ def _headers_in(source: Path) -> Iterator[Member]:
     with tarfile.open(source) as archive:
         for member in archive:
             name = public_header(member.name.partition("/")[2])
-            if name and member.isfile() and (stream := archive.extractfile(member)):
+            stream = archive.extractfile(member) if name and member.isfile() else None
+            if stream:
                 yield f"include/{name}", stream.read()

@@ -13,7 +13,7 @@ from .uv import run_uv
 
 @once
 def standalone_python(version: Version, arch: str) -> Artifact:
-    """Fetch a Python with uv, whose settings apply, and keep it packed in the cache."""
+    """Return a standalone Python as an archive in the cache. uv fetches it, with its settings."""
     key = f"cpython-{version}-linux-{arch}-gnu"
     packed = cache_dir() / "pythons" / f"{key}.tar.gz"
     if not packed.exists():

@@ -1,4 +1,4 @@
-"""Wheels that the index lacks: `ort_wheel`, the feeds' and JetPack's. Inspected before use."""
+"""Fetches and inspects the ORT wheels that are not on the index: `ort_wheel`, feeds, JetPack."""
 
 import re
 import zipfile
@@ -33,25 +33,29 @@ def own_wheel(source: str, installed: Wheel | None) -> Wheel:
 
 @once
 def inspected(declared: Wheel, mirror: str | None) -> Wheel | None:
-    """Fetch and measure a declared wheel. Return None if its feed does not have it after all."""
+    """Fetch and measure a wheel that only a table describes. Return None if its feed omits it."""
     if not declared.feed:
-        with _moving_link(declared):  # a dead one may answer with a web page
+        with _moving_link(declared):  # a dead link may answer with a web page
             return replace(declared, build=measured(_fetch_listed(declared, mirror)), measured=True)
-    if not (file := _on_feed(declared, mirror)):
+    file = _on_feed(declared, mirror)
+    if not file:
         return None
     build = measured(fetch(file.url, file.sha256, file.filename))
     return replace(declared, build=build, origin=redact(file.url), measured=True)
 
 
 def cached_file(wheel: Wheel) -> Path | None:
+    """Return the wheel's file in the controller's cache, if an intact one is there."""
     file = wheel.build.files[0]
     cached = cached_folder(file.sha256) / file.filename
     return cached if cached.is_file() and sha256_file(cached) == file.sha256 else None
 
 
 def wheel_file(wheel: Wheel, own: str | None, mirror: str | None) -> Path:
+    """Return the wheel's file, fetching it if need be. `own` is `ort_wheel`, if that is set."""
     file = wheel.build.files[0]
-    if cached := cached_file(wheel):
+    cached = cached_file(wheel)
+    if cached:
         return cached
     if wheel.feed and not own:
         listed = _on_feed(wheel, mirror)
@@ -63,7 +67,11 @@ def wheel_file(wheel: Wheel, own: str | None, mirror: str | None) -> Path:
 
 
 def _on_feed(wheel: Wheel, mirror: str | None) -> IndexFile | None:
-    """Look a wheel up on its feed. As an extra index, it could lose to a file of that name."""
+    """Find a wheel's file on its feed, or on the feed's mirror.
+
+    The feed is not passed to uv as an extra index, since the main one has other builds with the
+    same file names.
+    """
     build = wheel.build
     offered = list_wheels("onnxruntime-gpu", mirror or feed_index(wheel.feed))
     if mirror and not offered and not local_path(mirror):
@@ -98,7 +106,7 @@ def _fetch_listed(wheel: Wheel, mirror: str | None) -> Path:
 
 @contextmanager
 def _moving_link(wheel: Wheel) -> Iterator[None]:
-    """Give a failure to get a listed wheel the remedy that suits a link which has moved."""
+    """If the download from a listed URL fails, advise a mirror instead of checking the network."""
     try:
         yield
     except FindingError as refusal:
@@ -109,8 +117,10 @@ def _moving_link(wheel: Wheel) -> Iterator[None]:
 
 
 def measured(path: Path) -> OrtBuild:
+    """Return a wheel file's measurements, from the cache if it was measured before."""
     key = sha256_file(path)
     build = load_inspection(key)
     if not build or build.files[0].filename != path.name:
-        save_inspection(key, build := inspect_wheel(path))
+        build = inspect_wheel(path)
+        save_inspection(key, build)
     return build
