@@ -1,4 +1,4 @@
-"""Where a wheel's CUDA libraries come from, and which minor."""
+"""Chooses a stack's CUDA: its minor, and whether wheels, packages or the host supply it."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from ...catalog.cuda import gpu_family
+from ...catalog.nvidia_wheels import cuda_releases
 from ...model.host import Host, Toolkit
 from ...model.nvidia import cuda_libraries
 from ...model.stack import CudaChoice, CudaSource, Spec
@@ -18,23 +19,29 @@ from .model import Blocker, StackRequest
 def choose_cuda(
     request: StackRequest, build: OrtBuild, kept: CudaChoice | None
 ) -> tuple[CudaChoice, list[str]] | Blocker:
-    """Choose a wheel's CUDA, with notes on why any earlier source was passed over."""
-    passed: list[Blocker] = []
-    if (brought := request.inputs.packages.nvidia_wheels) and _sources(request, kept) != ["wheels"]:
-        found = f"{brought.by} brings NVIDIA's wheels, and one process cannot hold both"
+    """Choose the CUDA for a build of ONNX Runtime, or return why there is none.
+
+    The sources are tried in order, and the notes say why any was skipped. `kept` is the installed
+    stack's CUDA, which is preferred.
+    """
+    skipped: list[Blocker] = []
+    required = request.inputs.packages.nvidia_wheels
+    if required and _sources(request, kept) != ["wheels"]:
+        found = f"{required.by} depends on NVIDIA's wheels, and one process cannot load both"
         remedy = "Use ort_cuda_source=wheels, or give it a stack of its own."
         code = "jetpack-mismatch" if request.jetpack else "cuda-unavailable"
         return Blocker(code, "need", f"CUDA from {request.settings.cuda_source}", remedy, found)
     for source in _sources(request, kept):
         choice = _CHOOSERS[source](request, build, kept if kept and kept.source == source else None)
         if isinstance(choice, CudaChoice):
-            notes = [f"CUDA comes from {source}, because {blocker.found}." for blocker in passed]
+            notes = [f"CUDA comes from {source}, because {blocker.found}." for blocker in skipped]
             return replace(choice, libraries=used_libraries(request, build.cuda.major)), notes
-        passed.append(choice)
-    return passed[-1]
+        skipped.append(choice)
+    return skipped[-1]
 
 
 def cuda_sonames(build: OrtBuild) -> set[str]:
+    """Return the CUDA libraries that a build of ONNX Runtime needs, without cuDNN."""
     own = {name for name in build.libraries if not name.startswith("libcudnn")}
     return own | set(cuda_libraries(build.cuda.major))
 
@@ -45,11 +52,13 @@ def toolkit_sonames(spec: Spec) -> set[str]:
 
 
 def package_folder(host: Host, cuda: Version) -> str:
+    """Return the folder into which NVIDIA's packages install the libraries of a CUDA minor."""
     target = "sbsa" if host.arch == "aarch64" else host.arch
     return f"/usr/local/cuda-{cuda}/targets/{target}-linux/lib"
 
 
 def _sources(request: StackRequest, kept: CudaChoice | None) -> list[CudaSource]:
+    """List the sources of CUDA to try, the best first."""
     if request.settings.cuda_source:
         return [request.settings.cuda_source]
     if request.inputs.packages.nvidia_wheels:
@@ -64,8 +73,8 @@ def _sources(request: StackRequest, kept: CudaChoice | None) -> list[CudaSource]
     return list(dict.fromkeys([kept.source, *sources])) if kept else sources
 
 
-def _suits(request: StackRequest, build: OrtBuild, cuda: Version) -> bool:
-    """Say whether a minor would do, leaving aside that it may be older than the wheel's."""
+def _is_allowed(request: StackRequest, build: OrtBuild, cuda: Version) -> bool:
+    """Say whether a CUDA has the build's major, is allowed by `ort_cuda` and supports the GPUs."""
     return (
         cuda.major == build.cuda.major
         and request.settings.cuda.allows(cuda)
@@ -73,10 +82,12 @@ def _suits(request: StackRequest, build: OrtBuild, cuda: Version) -> bool:
     )
 
 
-def _lacking(request: StackRequest, build: OrtBuild, found: str, remedy: str) -> Blocker:
+def _unavailable(request: StackRequest, build: OrtBuild, found: str, remedy: str) -> Blocker:
+    """Return the blocker for a source that has no suitable CUDA. `found` says what it has."""
     what = f"CUDA {build.cuda} or a later {build.cuda.major}.x"
     for capability in request.target.capabilities:
-        if not (family := gpu_family(capability)).cuda.allows(build.cuda):
+        family = gpu_family(capability)
+        if not family.cuda.allows(build.cuda):
             what += f" (and {family.name} GPUs CUDA {family.cuda})"
             break
     if request.settings.cuda:
@@ -87,47 +98,53 @@ def _lacking(request: StackRequest, build: OrtBuild, found: str, remedy: str) ->
 def _wheels(
     request: StackRequest, build: OrtBuild, kept: CudaChoice | None
 ) -> CudaChoice | Blocker:
-    host, wanted = request.host, request.settings.cuda
+    """Take CUDA from NVIDIA's wheels: the application's, the installed ones, or the best others."""
+    host = request.host
+    wanted = request.settings.cuda
+    required = request.inputs.packages.nvidia_wheels
     if request.jetpack and not request.jetpack.sbsa:
         found = f"those are for Arm servers, and do not run on JetPack {request.jetpack.version}"
-        if brought := request.inputs.packages.nvidia_wheels:
-            remedy = f"Use a build of {brought.by} that was made for this JetPack."
+        if required:
+            remedy = f"Use a build of {required.by} that was made for this JetPack."
             return Blocker(
-                "jetpack-mismatch", "need", f"the wheels that {brought.by} brings", remedy, found
+                "jetpack-mismatch",
+                "need",
+                f"the wheels that {required.by} depends on",
+                remedy,
+                found,
             )
         return Blocker(
             "jetpack-mismatch", "need", "NVIDIA's wheels", "Use ort_cuda_source=jetpack.", found
         )
-    if brought := request.inputs.packages.nvidia_wheels:
-        if brought.cuda and _suits(request, build, brought.cuda):
-            return CudaChoice(brought.cuda, "wheels")
-        if brought.cuda or brought.major != build.cuda.major:
-            remedy = f"Pin a build of {brought.by} for another CUDA, or give it a stack of its own."
-            found = f"{brought.by} brings CUDA {brought.cuda or brought.major}"
-            return _lacking(request, build, found, remedy)
+    if required:
+        if required.cuda and _is_allowed(request, build, required.cuda):
+            return CudaChoice(required.cuda, "wheels")
+        if required.cuda or required.major != build.cuda.major:
+            remedy = (
+                f"Pin a build of {required.by} for another CUDA, or give it a stack of its own."
+            )
+            found = f"{required.by} depends on CUDA {required.cuda or required.major}"
+            return _unavailable(request, build, found, remedy)
+    # A setting such as ort_cuda=12.8.1 names one release, and not only a minor.
     named = wanted.named if wanted.named and len(wanted.named.release) > 2 else None
-    if kept and _suits(request, build, kept.version) and named in (None, kept.release):
+    if kept and _is_allowed(request, build, kept.version) and named in (None, kept.release):
         return kept
-    for release in request.inputs.catalog.cuda:
-        version = minor(release.version)
-        if (
-            release.arch == host.arch
-            and version >= build.cuda
-            and host.glibc
-            and release.glibc <= host.glibc
-            and _suits(request, build, release.version if named else version)
-        ):
-            return CudaChoice(version, "wheels", release=named)
+    releases = cuda_releases(request.inputs.catalog, host.arch, host.glibc, build.cuda)
+    for release in releases if host.glibc else ():
+        if _is_allowed(request, build, release if named else minor(release)):
+            return CudaChoice(minor(release), "wheels", release=named)
     found = f"there are no such wheels for {host.arch} and glibc {host.glibc}"
-    return _lacking(request, build, found, "Use another ort_cuda_source, or add them to the index.")
+    return _unavailable(
+        request, build, found, "Use another ort_cuda_source, or add them to the index."
+    )
 
 
 def _toolkits(request: StackRequest, build: OrtBuild, kept: CudaChoice | None) -> list[Toolkit]:
-    """The host's usable toolkits: the one in use, then from the wheel's minor up, then older."""
+    """List the host's usable toolkits: the one in use, those from the build's minor up, older."""
     usable = [
         toolkit
         for toolkit in request.host.toolkits
-        if _suits(request, build, toolkit.version) and cuda_sonames(build) <= toolkit.libraries
+        if _is_allowed(request, build, toolkit.version) and cuda_sonames(build) <= toolkit.libraries
     ]
     return sorted(
         usable,
@@ -142,29 +159,34 @@ def _toolkits(request: StackRequest, build: OrtBuild, kept: CudaChoice | None) -
 def _existing(
     request: StackRequest, build: OrtBuild, kept: CudaChoice | None
 ) -> CudaChoice | Blocker:
+    """Take CUDA from a toolkit that the host already has."""
     home = request.settings.cuda_home
     used = set(used_libraries(request, build.cuda.major))
     for toolkit in _toolkits(request, build, kept):
         if (not home or home in toolkit.asked) and used <= toolkit.libraries:
             return CudaChoice(toolkit.version, "existing", toolkit.folders)
-    described = [
-        f"{toolkit.version} in {toolkit.home}"
-        + (f" without {', '.join(sorted(missing))}" if missing else "")
-        for toolkit in request.host.toolkits
-        for further in [used if toolkit.version.major == build.cuda.major else ()]
-        for missing in [{*cuda_libraries(toolkit.version.major), *further} - toolkit.libraries]
-    ]
+    described = [_describe(toolkit, build, used) for toolkit in request.host.toolkits]
     where = f" in {home}" if home else ""
     found = f"the host has {'; '.join(described) or 'no toolkit'}, and none{where}"
     remedy = "Use ort_cuda_source=wheels or packages, or name the toolkit in ort_cuda_home."
-    return _lacking(
+    return _unavailable(
         request, build, found if described else f"the host has no toolkit{where}", remedy
     )
+
+
+def _describe(toolkit: Toolkit, build: OrtBuild, used: set[str]) -> str:
+    """Describe a toolkit for a refusal: its version, its folder and any missing libraries."""
+    needed = set(cuda_libraries(toolkit.version.major))
+    if toolkit.version.major == build.cuda.major:
+        needed |= used
+    missing = ", ".join(sorted(needed - toolkit.libraries))
+    return f"{toolkit.version} in {toolkit.home}" + (f" without {missing}" if missing else "")
 
 
 def _packages(
     request: StackRequest, build: OrtBuild, kept: CudaChoice | None
 ) -> CudaChoice | Blocker:
+    """Take CUDA from NVIDIA's deb or rpm packages, preferring those that are installed."""
     host = request.host
     if request.jetpack:
         found = "a Jetson takes its packages from JetPack"
@@ -173,42 +195,45 @@ def _packages(
         )
     for toolkit in _toolkits(request, build, kept):
         in_use = kept and kept.folders == toolkit.folders
-        whole = host.root or {*used_libraries(request, build.cuda.major)} <= toolkit.libraries
+        complete = host.root or {*used_libraries(request, build.cuda.major)} <= toolkit.libraries
         recent = toolkit.version >= build.cuda
-        if toolkit.home.startswith("/usr/local/cuda-") and (in_use or recent) and whole:
+        if toolkit.home.startswith("/usr/local/cuda-") and (in_use or recent) and complete:
             return CudaChoice(toolkit.version, "packages", toolkit.folders)
     remedy = "Use ort_cuda_source=wheels."
     repository = request.platform and request.platform.repository
     if not repository:
-        return _lacking(request, build, f"NVIDIA has no repository for {host.os}", remedy)
+        return _unavailable(request, build, f"NVIDIA has no repository for {host.os}", remedy)
     if not host.root:
-        return _lacking(
-            request, build, "only root can install packages", f"{remedy[:-1]}, or --sudo."
+        return _unavailable(
+            request,
+            build,
+            "only root can install packages",
+            "Use ort_cuda_source=wheels, or --sudo.",
         )
-    carried = (
-        repository.cuda
-        if request.inputs.lookups.cuda_minors is None
-        else request.inputs.lookups.cuda_minors
-    )
+    carried = request.inputs.lookups.cuda_minors
+    if carried is None:
+        carried = repository.cuda
     fitting = [
-        cuda for cuda in sorted(carried) if cuda >= build.cuda and _suits(request, build, cuda)
+        cuda for cuda in sorted(carried) if cuda >= build.cuda and _is_allowed(request, build, cuda)
     ]
     if fitting:
         cuda = kept.version if kept and kept.version in fitting else fitting[0]
         return CudaChoice(cuda, "packages", (package_folder(host, cuda),))
     found = f"NVIDIA's repository for {repository.name} has no CUDA {build.cuda}"
-    return _lacking(request, build, found, remedy)
+    return _unavailable(request, build, found, remedy)
 
 
 def _jetpack(
     request: StackRequest, build: OrtBuild, kept: CudaChoice | None
 ) -> CudaChoice | Blocker:
-    if not (jetpack := request.jetpack):
+    """Take CUDA from a Jetson's JetPack."""
+    jetpack = request.jetpack
+    if not jetpack:
         remedy = "Remove ort_cuda_source=jetpack."
         return Blocker(
-            "cuda-unavailable", "need", "JetPack's CUDA", remedy, "the host is no Jetson"
+            "cuda-unavailable", "need", "JetPack's CUDA", remedy, "the host is not a Jetson"
         )
-    if not _suits(request, build, jetpack.cuda):
+    if not _is_allowed(request, build, jetpack.cuda):
         return Blocker(
             "jetpack-mismatch",
             "need",
@@ -216,9 +241,10 @@ def _jetpack(
             f"Use a wheel that was built for JetPack {jetpack.version}.",
             f"JetPack {jetpack.version} has CUDA {jetpack.cuda}",
         )
-    # CUDA 10 keeps cuBLAS with the system's libraries.
-    folders = (jetpack.folder, jetpack.system_folder)[: 2 if jetpack.cuda.major == 10 else 1]
-    return CudaChoice(jetpack.cuda, "jetpack", folders)
+    folders = [jetpack.folder]
+    if jetpack.cuda.major == 10:  # it keeps cuBLAS with the system's libraries
+        folders.append(jetpack.system_folder)
+    return CudaChoice(jetpack.cuda, "jetpack", tuple(folders))
 
 
 _CHOOSERS: dict[

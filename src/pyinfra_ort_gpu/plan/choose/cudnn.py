@@ -1,9 +1,7 @@
 """Which cuDNN a stack gets: JetPack's, one that the host has, or NVIDIA's wheel."""
 
-from packaging.version import Version
-
-from ...catalog.cuda import cudnn_objection
 from ...catalog.jetpack import JetPack
+from ...catalog.nvidia_wheels import best_cudnn, cudnn_releases, why_cudnn_fails
 from ...model.nvidia import cudnn_libraries, cudnn_wheel
 from ...model.stack import CudaSource, CudnnChoice
 from ...model.wheels import OrtBuild
@@ -13,39 +11,58 @@ from .model import Blocker, StackRequest
 def choose_cudnn(
     request: StackRequest, build: OrtBuild, source: CudaSource, kept: CudnnChoice | None
 ) -> CudnnChoice | Blocker:
+    """Choose the cuDNN for a build of ONNX Runtime, or return why there is none.
+
+    `source` is where its CUDA comes from, and `kept` is the installed stack's cuDNN.
+    """
     if request.jetpack and source == "jetpack":
         return _jetpack(request, request.jetpack, build)
-    options = [] if source == "wheels" else _on_host(request, build, source)
-    brought = request.inputs.packages.nvidia_wheels
-    if brought and brought.cudnn:
-        options = [CudnnChoice(brought.cudnn)]
-    else:
-        if not request.jetpack or request.jetpack.sbsa:
-            options += _wheels(request, build)
-        if kept and (kept.folder is None or kept in options):
-            options.insert(0, kept)
-        for name, pin in brought.pins if brought else ():
-            if name == cudnn_wheel(build.cuda.major):
-                options = [option for option in options if pin.allows(option.version)]
-
-    wanted = request.settings.cudnn
     allowed = [
-        o for o in options if o.version.major == build.cudnn_major and wanted.allows(o.version)
+        option
+        for option in _options(request, build, source, kept)
+        if option.version.major == build.cudnn_major
+        and request.settings.cudnn.allows(option.version)
     ]
-    for option in allowed:
-        if not _objection(request, option.version):
-            return option
+    versions = (option.version for option in allowed)
+    best = best_cudnn(versions, build.cudnn_major, request.target.capabilities)
+    if not best:
+        return _unavailable(request, build, allowed)
+    return next(option for option in allowed if option.version == best)
+
+
+def _options(
+    request: StackRequest, build: OrtBuild, source: CudaSource, kept: CudnnChoice | None
+) -> list[CudnnChoice]:
+    """List the cuDNNs that the application allows: the stack's, the host's, then wheels."""
+    required = request.inputs.packages.nvidia_wheels
+    if required and required.cudnn:
+        return [CudnnChoice(required.cudnn)]
+    options = [] if source == "wheels" else _on_host(request, build, source)
+    if not request.jetpack or request.jetpack.sbsa:
+        options += _wheels(request, build)
+    if kept and (kept.folder is None or kept in options):
+        options.insert(0, kept)
+    for name, pin in required.pins if required else ():
+        if name == cudnn_wheel(build.cuda.major):
+            options = [option for option in options if pin.allows(option.version)]
+    return options
+
+
+def _unavailable(request: StackRequest, build: OrtBuild, allowed: list[CudnnChoice]) -> Blocker:
+    """Say why no cuDNN was chosen. `allowed` are those that only the GPUs rule out."""
+    wanted = request.settings.cudnn
+    required = request.inputs.packages.nvidia_wheels
     what = f"cuDNN {build.cudnn_major} for CUDA {build.cuda.major}"
     if allowed:
         remedy = "Remove ort_cudnn, so that the GPU decides." if wanted else "Use a newer release."
-        found = _objection(request, allowed[0].version) or ""
+        found = why_cudnn_fails(allowed[0].version, request.target.capabilities) or ""
         return Blocker("cudnn-unsupported-gpu", "need", what, remedy, found)
-    if brought and brought.cudnn:
-        remedy = f"Pin another build of {brought.by}, or give it a stack of its own."
-        return Blocker(
-            "cuda-unavailable", "need", what, remedy, f"{brought.by} brings {brought.cudnn}"
-        )
-    if brought and (pinned := dict(brought.pins).get(cudnn_wheel(build.cuda.major))):
+    if required and required.cudnn:
+        remedy = f"Pin another build of {required.by}, or give it a stack of its own."
+        found = f"{required.by} depends on cuDNN {required.cudnn}"
+        return Blocker("cuda-unavailable", "need", what, remedy, found)
+    pinned = dict(required.pins).get(cudnn_wheel(build.cuda.major)) if required else None
+    if pinned:
         found = f"ort_requirements asks for cuDNN {pinned}"
         return Blocker("cuda-unavailable", "need", what, "Loosen that pin.", found)
     if wanted:
@@ -54,15 +71,11 @@ def choose_cudnn(
     return Blocker("cuda-unavailable", "need", what, "Install that cuDNN on the host.", found)
 
 
-def _objection(request: StackRequest, cudnn: Version) -> str | None:
-    objections = (cudnn_objection(cudnn, cc) for cc in request.target.capabilities)
-    return next(filter(None, objections), None)
-
-
 def _on_host(request: StackRequest, build: OrtBuild, source: CudaSource) -> list[CudnnChoice]:
-    # One that was unpacked by hand does not say which CUDA it is for. The verification asks it.
+    """List the host's complete cuDNNs for the build's CUDA, the newest first."""
+    # One that was unpacked by hand does not say which CUDA it is for. Verification checks that.
     majors = (build.cuda.major, None) if source == "existing" else (build.cuda.major,)
-    # It is most likely for the toolkit that it lies in, as on AWS's Deep Learning AMI.
+    # It goes last if it lies inside another major's toolkit, as on AWS's Deep Learning AMI.
     others = tuple(f"{t.home}/" for t in request.host.toolkits if t.version.major not in majors)
     newest = sorted(request.host.cudnns, key=lambda cudnn: cudnn.version, reverse=True)
     return [
@@ -73,12 +86,12 @@ def _on_host(request: StackRequest, build: OrtBuild, source: CudaSource) -> list
 
 
 def _wheels(request: StackRequest, build: OrtBuild) -> list[CudnnChoice]:
+    """List the build's cuDNN wheels that install on the host, the newest first."""
     host = request.host
-    return [
-        CudnnChoice(release.version)
-        for release in request.inputs.catalog.cudnn_wheels(build, host.arch)
-        if host.glibc and release.glibc <= host.glibc
-    ]
+    if not host.glibc:
+        return []
+    releases = cudnn_releases(request.inputs.catalog, build.cuda.major, host.arch, host.glibc)
+    return [CudnnChoice(version) for version in releases if version.major == build.cudnn_major]
 
 
 def _jetpack(request: StackRequest, jetpack: JetPack, build: OrtBuild) -> CudnnChoice | Blocker:

@@ -1,4 +1,4 @@
-"""What a stack may hold beside the wheel: the C API, and TensorRT."""
+"""Chooses the optional parts of a stack: the C API, and TensorRT."""
 
 from fnmatch import fnmatch
 
@@ -21,8 +21,11 @@ from .model import Blocker, StackRequest
 
 
 def choose_c_api(request: StackRequest, wheel: Wheel) -> CApiChoice | Blocker | None:
-    given, build = request.settings.c_api, wheel.build
-    if held := request.inputs.held:
+    """Choose where the C library comes from. Return None if `ort_c_api` is off."""
+    given = request.settings.c_api
+    build = wheel.build
+    held = request.inputs.held
+    if held:
         return held.c_api
     if not given:
         return None
@@ -43,8 +46,11 @@ def choose_c_api(request: StackRequest, wheel: Wheel) -> CApiChoice | Blocker | 
 def choose_tensorrt(
     request: StackRequest, build: OrtBuild, kept: Spec | None
 ) -> TensorRtChoice | Blocker | None:
-    wanted, major = request.settings.tensorrt, build.tensorrt_major
-    if held := request.inputs.held:
+    """Choose a TensorRT for the build and the GPUs. Return None if `ort_tensorrt` is off."""
+    wanted = request.settings.tensorrt
+    major = build.tensorrt_major
+    held = request.inputs.held
+    if held:
         return held.tensorrt
     if not wanted:
         return None
@@ -53,13 +59,14 @@ def choose_tensorrt(
     what = f"TensorRT {major}"
     if wanted is not True and Version(wanted).major != major:
         return Blocker("no-wheel", "need", what, found=f"ort_tensorrt is {wanted}")
-    served = tensorrt_releases(major, request.target.capabilities)
-    releases = served if wanted is True or wanted == str(major) else wanted
-    if not served or not _within(releases, served):
+    supported = tensorrt_releases(major, request.target.capabilities)
+    releases = supported if wanted is True or wanted == str(major) else wanted
+    if not supported or not _within(releases, supported):
         found = f"TensorRT {releases or major} does not serve this GPU"
         return Blocker("no-kernel-image", "need", what, "Use an older TensorRT.", found)
 
-    if jetpack := request.jetpack:
+    jetpack = request.jetpack
+    if jetpack:
         if _within(str(jetpack.tensorrt), releases):
             return TensorRtChoice(major, str(major), "jetpack", jetpack.system_folder)
         found = f"JetPack {jetpack.version} has TensorRT {jetpack.tensorrt}"
@@ -68,7 +75,8 @@ def choose_tensorrt(
     choice = _on_server(request, build, releases, kept.tensorrt if kept else None)
     if isinstance(choice, Blocker) or _is_current(request, choice, build.cuda.major):
         return choice
-    if user := displaced(request.host, choice, build.cuda.major):
+    user = displaced(request.host, choice, build.cuda.major)
+    if user:
         what = f"TensorRT {releases} for CUDA {build.cuda.major}"
         found = f"{user} uses another one, and a host can hold only one"
         remedy = (
@@ -80,6 +88,7 @@ def choose_tensorrt(
 
 
 def _is_current(request: StackRequest, choice: TensorRtChoice, cuda_major: int) -> bool:
+    """Say whether the stack's current generation already uses this TensorRT and CUDA major."""
     installed = request.host.prefix.stack(request.settings.name)
     spec = installed.manifest.spec if installed and installed.manifest else None
     return bool(spec and (spec.tensorrt, spec.cuda.version.major) == (choice, cuda_major))
@@ -112,7 +121,7 @@ def displaced(host: Host, choice: TensorRtChoice, cuda_major: int) -> str | None
 
 
 def installed_copy(host: Host, choice: TensorRtChoice) -> TensorRt | None:
-    """Return the TensorRT that lies where this one belongs."""
+    """Return the host's TensorRT of the chosen major in the chosen folder, if there is one."""
     copies = (each for each in host.tensorrts if each.version.major == choice.major)
     return next((each for each in copies if each.folder == choice.folder), None)
 
@@ -121,28 +130,33 @@ def _on_server(
     request: StackRequest, build: OrtBuild, releases: str, kept: TensorRtChoice | None
 ) -> TensorRtChoice | Blocker:
     """Choose a server's TensorRT: one that is installed, or else NVIDIA's packages."""
-    host, settings, major = request.host, request.settings, build.tensorrt_major
+    host = request.host
+    settings = request.settings
+    major = build.tensorrt_major
     assert major
     what = f"TensorRT {releases} for CUDA {build.cuda.major}"
     copies = [each for each in host.tensorrts if each.version.major == major]
-    suited = [each for each in copies if _within(str(each.version), releases)]
-    if not (kept and kept.source == "existing"):  # one that has served may stay, whatever its CUDA
-        suited = [each for each in suited if each.cuda_major in (None, build.cuda.major)]
+    matching = [each for each in copies if _within(str(each.version), releases)]
+    if not (
+        kept and kept.source == "existing"
+    ):  # one in use may stay, whatever its CUDA
+        matching = [each for each in matching if each.cuda_major in (None, build.cuda.major)]
     options = [
         TensorRtChoice(major, releases, "existing", each.folder)
-        for each in suited
+        for each in matching
         if each.libraries >= {*tensorrt_libraries(major)}
     ]
-    if host.root and (platform := request.platform) and platform.repository:
+    platform = request.platform
+    if host.root and platform and platform.repository:
         folder = manager_of(platform).library_folder.format(arch=host.arch)
         packages = TensorRtChoice(major, releases, "packages", folder)
-        rival = next((c for c in copies if c.folder == folder and c not in suited), None)
+        conflicting = next((c for c in copies if c.folder == folder and c not in matching), None)
         if kept == packages or _is_managed(host, major):
             only_existing = settings.cuda_source == "existing" or settings.cuda_home
             options = options if only_existing and options else [packages, *options]
-        elif not options and rival:
-            variant = f" for CUDA {rival.cuda_major}" if rival.cuda_major else ""
-            found = f"the host has {rival.version}{variant}, which packages would replace"
+        elif not options and conflicting:
+            variant = f" for CUDA {conflicting.cuda_major}" if conflicting.cuda_major else ""
+            found = f"the host has {conflicting.version}{variant}, which packages would replace"
             remedy = "Remove that TensorRT, or make ort_tensorrt and ort_cuda suit it."
             return Blocker("cuda-unavailable", "need", what, remedy, found)
         elif _is_carried(request, packages, build.cuda.major):
@@ -159,7 +173,7 @@ def _on_server(
 
 
 def _is_managed(host: Host, major: int) -> bool:
-    """Say whether the host's packages of this TensorRT major are this tool's to change."""
+    """Say whether this tool installed or uses the host's packages of this TensorRT major."""
     chosen = (stack.manifest.spec.tensorrt for stack in host.prefix.stacks if stack.manifest)
     in_use = any(each and (each.major, each.source) == (major, "packages") for each in chosen)
     recorded = set(read_record(host).packages)
@@ -167,19 +181,26 @@ def _is_managed(host: Host, major: int) -> bool:
 
 
 def _is_carried(request: StackRequest, choice: TensorRtChoice, cuda_major: int) -> bool:
-    """Say whether NVIDIA's repository has these packages: by its index, once that is read."""
+    """Say whether NVIDIA's repository has these packages: by its index if read, or by our table."""
     assert request.platform
     assert request.platform.repository
-    if (offered := request.inputs.lookups.tensorrt_versions) is None:
+    offered = request.inputs.lookups.tensorrt_versions
+    if offered is None:
         return packages_tensorrt(request.platform.repository, choice.major)
     return any(fnmatch(version, f"{choice.releases}.*cuda{cuda_major}.*") for version in offered)
 
 
 def _within(version: str, releases: str) -> bool:
+    """Say whether a version matches a pattern of releases.
+
+    >>> _within("10.3.0", "10.[0-4]"), _within("10.13.0", "10.1")
+    (True, False)
+    """
     return version == releases or fnmatch(f"{version}.", f"{releases}.*")
 
 
 def tensorrt_sonames(spec: Spec) -> list[str]:
+    """List the TensorRT libraries that a stack needs, which are none if it has no TensorRT."""
     return list(tensorrt_libraries(spec.tensorrt.major)) if spec.tensorrt else []
 
 

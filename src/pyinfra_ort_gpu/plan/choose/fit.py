@@ -14,7 +14,7 @@ from ...model.wheels import OrtBuild, Wheel, wheel_python
 from ...support.tags import wheel_glibc
 from .cuda import choose_cuda
 from .cudnn import choose_cudnn
-from .demands import unmet
+from .demands import package_conflicts
 from .extras import choose_c_api, choose_tensorrt
 from .kernels import architecture, code_for, kernels_for
 from .model import Blocker, Fit, Kernels, StackRequest
@@ -25,20 +25,26 @@ _NO_EXEC_STACK = Version("2.41")  # from here, dlopen refuses a library that ask
 def fit_wheel(
     request: StackRequest, wheel: Wheel, pythons: list[PythonChoice]
 ) -> Fit | list[Blocker]:
-    """Return the stack that the wheel would make, or everything that stands in its way."""
-    unbuilt = wheel.recipe and not wheel.measured
-    if unbuilt and (unbuildable := list(build_blockers(request, wheel))):
-        return unbuildable
+    """Return the stack that a wheel would give on the host, or every reason why it cannot.
+
+    `pythons` are the interpreters to choose from, the best first.
+    """
+    if wheel.recipe and not wheel.measured:  # it has yet to be built
+        unbuildable = list(build_blockers(request, wheel))
+        if unbuildable:
+            return unbuildable
     offered = wheel.build.by_python
     python = python_for(wheel, pythons)
     build = offered[python.version if python else wheel_python(wheel.build.files[0].filename)]
     kept = request.kept if request.kept and same_release(request.kept.wheel, wheel) else None
 
+    blockers = list(_system_blockers(request, build))
     code = ("code", build.sass, build.ptx, build.cuda)
-    blockers = [*_system(request, build), *request.recall(code, lambda: [*_gpus(request, build)])]
+    blockers += request.recall(code, lambda: list(_gpu_blockers(request, build)))
     if not python:
         blockers.append(_no_python(request, sorted(filter(None, offered))))
-    c_api, tensorrt = choose_c_api(request, wheel), choose_tensorrt(request, build, kept)
+    c_api = choose_c_api(request, wheel)
+    tensorrt = choose_tensorrt(request, build, kept)
     blockers += [extra for extra in (c_api, tensorrt) if isinstance(extra, Blocker)]
     needs = ("libraries", build.cuda, build.cudnn_major, build.libraries, bool(kept))
     libraries = request.recall(needs, lambda: _libraries(request, build, kept))
@@ -63,20 +69,23 @@ def fit_wheel(
 
 
 def python_for(wheel: Wheel, pythons: list[PythonChoice]) -> PythonChoice | None:
+    """Return the first of the Pythons for which the wheel has a file."""
     return next((python for python in pythons if python.version in wheel.build.by_python), None)
 
 
 def _libraries(
     request: StackRequest, build: OrtBuild, kept: Spec | None
 ) -> tuple[CudaChoice, CudnnChoice, tuple[str, ...]] | list[Blocker]:
-    """Choose CUDA and cuDNN, with notes on why any source was passed over."""
+    """Choose CUDA and cuDNN, with notes on why any source was skipped, or return the blockers."""
     if not cuda_allowed(request, build):
         found = f"ort_cuda is {request.settings.cuda}"
         return [Blocker("no-wheel", "need", f"CUDA {build.cuda.major}", found=found)]
-    if unserved := _unserved(request, build):
+    unserved = _unsupported_gpu(request, build)
+    if unserved:
         on_jetson = choose_cuda(request, build, None) if request.jetpack else None
         return [unserved, on_jetson] if isinstance(on_jetson, Blocker) else [unserved]
-    if unshared := unmet(request, build):
+    unshared = package_conflicts(request, build)
+    if unshared:
         return unshared
     chosen = choose_cuda(request, build, kept.cuda if kept else None)
     if isinstance(chosen, Blocker):
@@ -89,6 +98,7 @@ def _libraries(
 
 
 def same_release(one: Wheel, other: Wheel) -> bool:
+    """Say whether two wheels are the same release, for the same CUDA, from the same source."""
     return (one.build.version, one.build.cuda, one.source) == (
         other.build.version,
         other.build.cuda,
@@ -96,7 +106,8 @@ def same_release(one: Wheel, other: Wheel) -> bool:
     )
 
 
-def _system(request: StackRequest, build: OrtBuild) -> Iterator[Blocker]:
+def _system_blockers(request: StackRequest, build: OrtBuild) -> Iterator[Blocker]:
+    """Check the architecture, glibc, libstdc++ and known defects of a build against the host."""
     host = request.host
     glibc = max(build.glibc, wheel_glibc(build.files[0].filename))
     if build.arch != host.arch:
@@ -108,7 +119,11 @@ def _system(request: StackRequest, build: OrtBuild) -> Iterator[Blocker]:
             "glibc-too-old", "need", f"glibc {glibc}", remedy, f"the host has {host.glibc}"
         )
     elif host.glibcxx and host.glibcxx < build.glibcxx:
-        found = f"the host's ends at {host.glibcxx}" if host.glibcxx.major else "the host has none"
+        found = (
+            f"the host's supports only up to {host.glibcxx}"
+            if host.glibcxx.major
+            else "the host has none"
+        )
         what = f"a libstdc++ with GLIBCXX_{build.glibcxx}"
         yield Blocker("libstdcxx-too-old", "need", what, "Install or upgrade libstdc++.", found)
     if build.exec_stack and host.glibc and host.glibc >= _NO_EXEC_STACK:
@@ -124,11 +139,13 @@ def _installed(request: StackRequest, build: OrtBuild) -> bool:
     return bool(request.kept and request.kept.wheel.build.version == build.version)
 
 
-def _gpus(request: StackRequest, build: OrtBuild) -> Iterator[Blocker]:
+def _gpu_blockers(request: StackRequest, build: OrtBuild) -> Iterator[Blocker]:
+    """Check that the build has code for every GPU, and that the driver can run it."""
     target = request.target
     tegra = request.host.jetson is not None
-    if absent := [c for c in target.capabilities if not code_for(build.sass, build.ptx, c, tegra)]:
-        named = ", ".join(f"{cc} (sm_{architecture(cc)})" for cc in absent)
+    unsupported = [c for c in target.capabilities if not code_for(build.sass, build.ptx, c, tegra)]
+    if unsupported:
+        named = ", ".join(f"{cc} (sm_{architecture(cc)})" for cc in unsupported)
         remedy = "Use a release that has it, or leave that GPU out of ort_gpus."
         yield Blocker("no-kernel-image", "lack", f"code for compute capability {named}", remedy)
     if not target.driver:
@@ -140,7 +157,7 @@ def _gpus(request: StackRequest, build: OrtBuild) -> Iterator[Blocker]:
         yield Blocker(
             "driver-too-old", "need", what, f"Upgrade the driver to {floor} or later.", found
         )
-    elif not absent and _kernels(request, build) == "jit":
+    elif not unsupported and _kernels(request, build) == "jit":
         needed = ptx_driver(build.cuda)
         if Version(target.driver) < Version(needed):
             what = f"driver {needed} to compile CUDA {build.cuda} PTX for this GPU"
@@ -159,12 +176,13 @@ def _minors(cuda_major: int) -> list[Version]:
 
 
 def cuda_allowed(request: StackRequest, build: OrtBuild) -> bool:
+    """Say whether `ort_cuda` allows any minor of the build's CUDA major."""
     wanted = request.settings.cuda
     return not wanted or any(map(wanted.allows, _minors(build.cuda.major)))
 
 
-def _unserved(request: StackRequest, build: OrtBuild) -> Blocker | None:
-    """Object if no cuBLAS of the wheel's CUDA major has code for one of the GPUs."""
+def _unsupported_gpu(request: StackRequest, build: OrtBuild) -> Blocker | None:
+    """Return a blocker if no release of the build's CUDA major supports one of the GPUs."""
     for capability in request.target.capabilities:
         family = gpu_family(capability)
         if not family.cuda.allows(build.cuda) and not any(
@@ -181,7 +199,9 @@ def _unserved(request: StackRequest, build: OrtBuild) -> Blocker | None:
 
 
 def _no_python(request: StackRequest, offered: list[Version]) -> Blocker:
-    wanted, host = request.settings.python, request.host
+    """Return the blocker for a wheel that has files only for the `offered` Pythons."""
+    wanted = request.settings.python
+    host = request.host
     have = sorted(
         {p.version for p in host.pythons if not isinstance(wanted, str) or p.asked == wanted}
     )
@@ -194,15 +214,17 @@ def _no_python(request: StackRequest, offered: list[Version]) -> Blocker:
         what = f"Python {offered[-1]} or older"
     else:
         what = f"Python {offered[0]} or newer" if offered else "a free-threaded Python"
-    if required := request.inputs.application.python:
+    required = request.inputs.application.python
+    if required:
         found = f"the project asks for Python {required}"
         found += f", and ort_python is {wanted}" if wanted else ""
         remedy = "Make ort_python, the project's Python and any pin of ONNX Runtime agree."
         return Blocker("python-unavailable", "need", what, remedy, found)
     if wanted:
         return Blocker("no-wheel", "need", what, found=f"ort_python is {wanted}")
-    if chosen := request.inputs.packages.python:
-        return Blocker("no-wheel", "need", what, found=f"the application gets {chosen}")
+    chosen = request.inputs.packages.python
+    if chosen:
+        return Blocker("no-wheel", "need", what, found=f"the application uses Python {chosen}")
     remedy = "Name one in ort_python; a standalone one is fetched if the host lacks it."
     found = f"the host has {', '.join(map(str, have)) or 'none'}"
     return Blocker("python-unavailable", "need", what, remedy, found)
@@ -213,7 +235,8 @@ def _warnings(spec: Spec) -> Iterator[Finding]:
     if spec.cuda.version < build.cuda:
         yield warning(
             "cuda-older",
-            f"ORT {build.version} was built with CUDA {build.cuda}, and gets {spec.cuda.version}.",
+            f"ORT {build.version} was built with CUDA {build.cuda}, "
+            f"but this stack has the older {spec.cuda.version}.",
             f"If it misbehaves, give it CUDA {build.cuda} or later.",
         )
     for defect in defects(build):

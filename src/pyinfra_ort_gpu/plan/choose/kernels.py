@@ -15,8 +15,11 @@ def code_for(
 ) -> Kernels | None:
     """Say whether a binary has native code for a GPU, code that the driver compiles, or none.
 
-    Plain or `f` SASS serves later minors of its major, `a` serves one architecture only, and plain
-    PTX serves all later GPUs. On Tegra, only code for that very GPU counts.
+    Plain or `f` SASS runs on later minors of its major, `a` on one architecture only, and plain PTX
+    on all later GPUs. On Tegra, only code for that very GPU counts.
+
+    >>> code_for(("80",), ("80",), Version("8.6")), code_for(("80",), ("80",), Version("9.0"))
+    ('native', 'jit')
     """
     gpu = (capability.major, capability.minor)
 
@@ -32,7 +35,7 @@ def code_for(
 
 
 def kernels_for(build: OrtBuild, capabilities: Iterable[Version], tegra: bool = False) -> Kernels:
-    """Say whether the driver must compile for any of these GPUs."""
+    """Return "jit" if the driver must compile PTX for any of these GPUs, and otherwise "native"."""
     kinds = {code_for(build.sass, build.ptx, capability, tegra) for capability in capabilities}
     return "jit" if "jit" in kinds else "native"
 

@@ -31,7 +31,8 @@ def admits(required: Wanted, python: Version) -> bool:
 
 
 def _options(request: StackRequest, standalone: bool) -> list[PythonChoice]:
-    host, wanted = request.host, request.settings.python
+    host = request.host
+    wanted = request.settings.python
     if isinstance(wanted, str):
         return [PythonChoice(p.version, p.path) for p in host.pythons if p.asked == wanted]
 
@@ -41,7 +42,8 @@ def _options(request: StackRequest, standalone: bool) -> list[PythonChoice]:
         reverse=True,
     )
     options = [PythonChoice(python.version, python.path) for python in pythons]
-    if host.root and (platform := request.platform):
+    platform = request.platform
+    if host.root and platform:
         packaged = [python.version for python in platform.pythons]
         packaged += [] if pythons else [platform.python]
         options += [PythonChoice(version, f"/usr/bin/python{version}") for version in packaged]
@@ -64,4 +66,5 @@ def _options(request: StackRequest, standalone: bool) -> list[PythonChoice]:
 
 
 def _standalone(host: Host, version: Version) -> PythonChoice:
+    """Return the standalone Python of this version, at its place in the prefix."""
     return PythonChoice(version, f"{host.prefix.path}/.ort-gpu/python/{version}/bin/python3", True)

@@ -1,4 +1,4 @@
-"""The best of the wheels that fit."""
+"""Lists the candidate wheels of ONNX Runtime, and chooses the best that fits a host."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,14 +14,16 @@ from .fit import cuda_allowed, fit_wheel, python_for, same_release
 from .model import Blocker, Fit, StackRequest
 from .pythons import python_options
 
-Lost = tuple[tuple[Wheel, tuple[Blocker, ...]], ...]
+Rejected = tuple[tuple[Wheel, tuple[Blocker, ...]], ...]  # each wheel with the reasons against it
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The stack that was chosen, if any, and why the better wheels were rejected."""
+
     best: Fit | None
-    lost: Lost  # the published wheels that were tried before it, newest first
-    unbuilt: Lost = ()  # the same for builds from source
+    lost: Rejected  # the published wheels that were tried before it, newest first
+    unbuilt: Rejected = ()  # the same for builds from source
 
 
 def choose(request: StackRequest) -> Choice:
@@ -34,7 +36,8 @@ def choose(request: StackRequest) -> Choice:
 
 
 def choose_build(request: StackRequest) -> Choice:
-    return _with_any_python(request, _as_known(request, build_candidates(request)))
+    """Choose the best release to build from source."""
+    return _with_any_python(request, _allowed_wheels(request, build_candidates(request)))
 
 
 def _with_any_python(request: StackRequest, wheels: list[Wheel]) -> Choice:
@@ -43,14 +46,15 @@ def _with_any_python(request: StackRequest, wheels: list[Wheel]) -> Choice:
     choice = _choose(request, wheels, own, {})
     if choice.best:
         return choice
-    # A wheel that lost although it had a Python loses in the same way again.
+    # More Pythons cannot help a wheel that already had one, so its blockers are reused.
     lost = {id(wheel): blockers for wheel, blockers in choice.lost if python_for(wheel, own)}
     return _choose(request, wheels, python_options(request, standalone=True), lost)
 
 
 def candidates(request: StackRequest) -> list[Wheel]:
     """Return the wheels that the settings allow, newest first."""
-    inputs, jetpack = request.inputs, request.jetpack
+    inputs = request.inputs
+    jetpack = request.jetpack
     if inputs.own_wheel:
         wheels = [inputs.own_wheel]
     else:
@@ -58,12 +62,13 @@ def candidates(request: StackRequest) -> list[Wheel]:
         if not jetpack or jetpack.sbsa:
             wheels += [Wheel(b) for b in inputs.catalog.ort if b.arch == request.host.arch]
         pinned = request.settings.cuda or request.settings.cudnn
-        if pinned and not jetpack and not any(_as_pinned(request, wheel) for wheel in wheels):
-            wheels += [w for w in feed_wheels(request.host.arch) if _as_pinned(request, w)]
-    return _as_known(request, wheels)
+        if pinned and not jetpack and not any(_matches_pins(request, wheel) for wheel in wheels):
+            wheels += [w for w in feed_wheels(request.host.arch) if _matches_pins(request, w)]
+    return _allowed_wheels(request, wheels)
 
 
-def _as_known(request: StackRequest, wheels: list[Wheel]) -> list[Wheel]:
+def _allowed_wheels(request: StackRequest, wheels: list[Wheel]) -> list[Wheel]:
+    """Return the wheels that exist and are allowed, newest first, as measured where they were."""
     inputs = request.inputs
     inspected = {_identity(wheel): wheel for wheel in inputs.lookups.inspected_wheels}
     wheels = [w for w in wheels if w not in inputs.lookups.missing_wheels]
@@ -83,16 +88,19 @@ def _identity(wheel: Wheel) -> object:
     return wheel.origin
 
 
-def _as_pinned(request: StackRequest, wheel: Wheel) -> bool:
+def _matches_pins(request: StackRequest, wheel: Wheel) -> bool:
     """Say whether a wheel is for a CUDA and a cuDNN that the settings call for."""
-    cudnn, major = request.settings.cudnn, wheel.build.cudnn_major
+    cudnn = request.settings.cudnn
+    major = wheel.build.cudnn_major
     releases = (r.version for r in request.inputs.catalog.cudnn if r.version.major == major)
     fits_cudnn = cudnn.allows(Version(str(major))) or any(map(cudnn.allows, releases))
     return allowed(request, wheel) and cuda_allowed(request, wheel.build) and fits_cudnn
 
 
 def allowed(request: StackRequest, wheel: Wheel) -> bool:
-    version, inputs = wheel.build.version, request.inputs
+    """Say whether `ort_version` and the application's requirements allow this release."""
+    version = wheel.build.version
+    inputs = request.inputs
     pinned = request.settings.version.allows(version) and inputs.application.ort.allows(version)
     return pinned and not (inputs.packages.newest_ort and version > inputs.packages.newest_ort)
 
@@ -103,8 +111,13 @@ def _choose(
     pythons: list[PythonChoice],
     known: Mapping[int, tuple[Blocker, ...]],
 ) -> Choice:
+    """Keep the installed release if it fits. Otherwise prefer native code, then the newest.
+
+    `known` has the blockers of wheels that are already rejected, by each wheel's `id`.
+    """
     for wheel in _installed_release(request, wheels):
-        if isinstance(fit := fit_wheel(request, wheel, pythons), Fit):
+        fit = fit_wheel(request, wheel, pythons)
+        if isinstance(fit, Fit):
             return Choice(fit, ())
 
     fits: list[Fit] = []
@@ -137,15 +150,17 @@ def _choose(
 
 def _installed_release(request: StackRequest, wheels: list[Wheel]) -> list[Wheel]:
     """List the installed wheel, and then the same release's wheels for other Pythons."""
-    if not request.kept or not allowed(request, kept := request.kept.wheel):
+    if not request.kept or not allowed(request, request.kept.wheel):
         return []
-    if own := request.inputs.own_wheel:
+    kept = request.kept.wheel
+    own = request.inputs.own_wheel
+    if own:
         same_file = own.build.files[0].sha256 == kept.build.files[0].sha256
         return [replace(own, origin=kept.origin)] if same_file else []
     if kept.source == "url" and not kept.origin:
         return []  # `ort_wheel` has been removed
-    twins = [wheel for wheel in wheels if same_release(wheel, kept)]
+    same = [wheel for wheel in wheels if same_release(wheel, kept)]
     usable = (
         recipe_holds(kept, request.settings) and kept not in request.inputs.lookups.missing_wheels
     )
-    return [kept, *twins] if usable else twins
+    return [kept, *same] if usable else same

@@ -1,15 +1,16 @@
-"""Puts a choice, or the lack of one, into words."""
+"""Writes the sentences that explain why a stack was chosen, or why none fits."""
 
 from dataclasses import replace
 
 from packaging.version import Version
 
-from ...catalog.cuda import cudnn_objection, defects
+from ...catalog.cuda import defects
 from ...catalog.feeds import feed_wheels
+from ...catalog.nvidia_wheels import why_cudnn_fails
 from ...model.findings import Finding, error
 from ...support.versions import Wanted
 from .model import Blocker, Fit, StackRequest
-from .rank import Choice, Lost, choose, choose_build
+from .rank import Choice, Rejected, choose, choose_build
 
 _SINGULAR = {"need": "needs", "lack": "lacks", "have": "has"}
 # A release that the settings rule out is furthest from fitting, then one that no upgrade can help.
@@ -21,7 +22,7 @@ def why_others_lost(choice: Choice) -> list[str]:
     return [*_sentences(choice.lost), *(f"From source, {s}" for s in _sentences(choice.unbuilt))]
 
 
-def _sentences(lost: Lost) -> list[str]:
+def _sentences(lost: Rejected) -> list[str]:
     stopped: dict[Blocker, list[Version]] = {}
     for wheel, blockers in lost:
         for blocker in blockers:
@@ -31,7 +32,9 @@ def _sentences(lost: Lost) -> list[str]:
 
 
 def _sentence(versions: list[Version], everything: list[Version], blocker: Blocker) -> str:
-    first, last = versions[0], versions[-1]
+    """Say what blocks these versions, as a range if they are consecutive among `everything`."""
+    first = versions[0]
+    last = versions[-1]
     if first == last:
         return f"{first} {clause(blocker)}."
     if versions != [version for version in everything if first <= version <= last]:
@@ -44,21 +47,29 @@ def _sentence(versions: list[Version], everything: list[Version], blocker: Block
 
 
 def clause(blocker: Blocker, plural: bool = False) -> str:
+    """Word a blocker as the rest of a sentence that starts with a release.
+
+    >>> clause(Blocker("driver-too-old", "need", "driver 580", found="the host has 570"))
+    'needs driver 580 (the host has 570)'
+    """
     verb = blocker.verb if plural else _SINGULAR[blocker.verb]
     return f"{verb} {blocker.what}" + (f" ({blocker.found})" if blocker.found else "")
 
 
 def why_this(request: StackRequest, fit: Fit) -> list[str]:
-    spec, build = fit.spec, fit.spec.wheel.build
+    """List the sentences that explain where the chosen stack's parts come from."""
+    spec = fit.spec
+    build = fit.spec.wheel.build
     reasons = list(fit.notes)
-    if recipe := spec.wheel.recipe:
+    recipe = spec.wheel.recipe
+    if recipe:
         targets = ", ".join(f"sm_{name}" for name in recipe.architectures)
         how = "was" if spec.wheel.measured else "will be"
         reasons.append(f"It {how} built from source for {targets}, with CUDA {recipe.cuda}.")
     elif spec.wheel.feed:
         reasons.append(f"Its CUDA {build.cuda.major} build is on the feed {spec.wheel.feed}.")
-    unserved = request.host.root and not (request.platform and request.platform.repository)
-    if unserved and spec.cuda.source == "wheels" and not request.settings.cuda_source:
+    no_repository = request.host.root and not (request.platform and request.platform.repository)
+    if no_repository and spec.cuda.source == "wheels" and not request.settings.cuda_source:
         reasons.append(f"CUDA comes from wheels: no repository is known for {request.host.os}.")
     if fit.kernels == "jit":
         reasons.append("The driver compiles its kernels on first use, which takes minutes.")
@@ -71,30 +82,34 @@ def why_this(request: StackRequest, fit: Fit) -> list[str]:
         and not request.kept
     ):
         reasons.append(f"Python {spec.python.version} comes from the distribution's packages.")
-    if further := ", ".join(spec.cuda.libraries):
+    further = ", ".join(spec.cuda.libraries)
+    if further:
         reasons.append(f"The application also uses {further}.")
-    if brought := request.inputs.packages.nvidia_wheels:
-        reasons.append(f"CUDA and cuDNN are the ones that {brought.by} brings.")
+    required = request.inputs.packages.nvidia_wheels
+    if required:
+        reasons.append(f"CUDA and cuDNN are the ones that {required.by} depends on.")
     elif spec.cudnn.folder:
         reasons.append(f"cuDNN is the host's, in {spec.cudnn.folder}.")
-    elif newest := max((r.version for r in request.inputs.catalog.cudnn), default=None):
-        objections = (cudnn_objection(newest, cc) for cc in request.target.capabilities)
-        if (
-            objection := next(filter(None, objections), None)
-        ) and build.cudnn_major == newest.major:
-            reasons.append(f"{objection}.")
+    else:
+        newest = max((release.version for release in request.inputs.catalog.cudnn), default=None)
+        if newest and newest.major == build.cudnn_major:
+            why_older = why_cudnn_fails(newest, request.target.capabilities)
+            if why_older:
+                reasons.append(f"{why_older}.")
     reasons += [f"It gets {d.constraint}: {d.reason}." for d in defects(build) if d.constraint]
     return reasons
 
 
 def refusal(request: StackRequest, choice: Choice) -> list[Finding]:
-    """Explain a refusal by every blocker of the nearest release, and say what would work."""
+    """Return the errors for a host that no wheel fits: the closest miss, and what would work."""
     findings = []
-    if lost := choice.unbuilt or choice.lost:
-        brought = (
-            request.inputs.packages.nvidia_wheels
-        )  # of equally near releases, one for its CUDA says most
-        alike = [entry for entry in lost if brought and entry[0].build.cuda.major == brought.major]
+    lost = choice.unbuilt or choice.lost
+    if lost:
+        # Of equally near releases, one for the application's CUDA gives the most useful message.
+        required = request.inputs.packages.nvidia_wheels
+        alike = [
+            entry for entry in lost if required and entry[0].build.cuda.major == required.major
+        ]
         wheel, blockers = min(
             [*alike, *lost],
             key=lambda entry: sum(_DISTANCE.get(b.code, 1) + 5 * b.by_package for b in entry[1]),
@@ -105,7 +120,7 @@ def refusal(request: StackRequest, choice: Choice) -> list[Finding]:
             if blocker.code != "no-wheel"
         ]
         if all(each.code == "cuda-unavailable" and not each.by_package for each in blockers):
-            # The wheel fits; its libraries cannot be had.
+            # The wheel fits; only its libraries are unavailable.
             return [replace(each, remedy=each.remedy + _on_a_feed(request)) for each in findings]
     details = why_others_lost(choice) or [_nothing_allowed(request)]
     source = request.settings.build_source
@@ -117,52 +132,66 @@ def refusal(request: StackRequest, choice: Choice) -> list[Finding]:
         if wheel.feed
     )
     message = "\n".join(["No onnxruntime-gpu wheel fits this host and these settings.", *details])
-    return [*findings, error("no-wheel", message, _ways_out(request) + _on_a_feed(request))]
+    return [*findings, error("no-wheel", message, _remedies(request) + _on_a_feed(request))]
 
 
 def _on_a_feed(request: StackRequest) -> str:
-    """Offer a feed's build for the packages' CUDA and cuDNN, since only settings lead to one."""
-    settings, inputs = request.settings, request.inputs
+    """Suggest the settings with which one of Microsoft's feeds has a wheel that fits, if any."""
+    settings = request.settings
+    inputs = request.inputs
     builds = (wheel.build for wheel in feed_wheels(request.host.arch))
     kinds = {(build.cuda.major, build.cudnn_major) for build in builds}
-    for cuda, cudnn in (
-        sorted(kinds, reverse=True)
-        if inputs.packages.nvidia_wheels or inputs.packages.gpu_packages
-        else ()
-    ):
+    if not inputs.packages.nvidia_wheels and not inputs.packages.gpu_packages:
+        return ""
+    for cuda, cudnn in sorted(kinds, reverse=True):
         pinned = replace(settings, cuda=Wanted(str(cuda)), cudnn=Wanted(str(cudnn)), build=False)
-        if (best := choose(replace(request, settings=pinned)).best) and best.spec.wheel.feed:
+        best = choose(replace(request, settings=pinned)).best
+        if best and best.spec.wheel.feed:
             return f"\nWith ort_cuda={cuda} and ort_cudnn={cudnn}, a feed has this: {best.spec}."
     return ""
 
 
 def _nothing_allowed(request: StackRequest) -> str:
+    """Say which pins left no release to try."""
     pins = [f"ort_version={request.settings.version}"] if request.settings.version else []
-    if pin := request.inputs.application.gpu:  # one of the CPU package would have yielded
+    pin = request.inputs.application.gpu
+    if pin:  # a pin of the CPU package would have been overridden
         pins.append(f"onnxruntime-gpu{pin} in ort_requirements")
-    if ceiling := request.inputs.packages.newest_ort:
-        pins.append(f"onnxruntime-gpu<={ceiling}, which a requirement needs")
-    if own := request.inputs.own_wheel:
-        return f"ort_wheel is release {own.build.version}, against {' and '.join(pins)}."
+    newest = request.inputs.packages.newest_ort
+    if newest:
+        pins.append(f"onnxruntime-gpu<={newest}, which a requirement needs")
+    own = request.inputs.own_wheel
+    if own:
+        return (
+            f"ort_wheel is release {own.build.version}, which conflicts with {' and '.join(pins)}."
+        )
     where = f"JetPack {request.jetpack.version}" if request.jetpack else request.host.arch
     index = " in ort_index_url" if request.settings.index_url else ""
+    if not pins:
+        return f"No release for {where}{index} is known."
+    return f"No release for {where}{index} matches {' and '.join(pins)}."
+
+
+def _remedies(request: StackRequest) -> str:
+    """Say what would give a stack: removing pins, or building from source."""
+    settings = request.settings
+    if settings.build or request.inputs.own_wheel:
+        return _pins_to_remove(request)
+    built = choose_build(replace(request, settings=replace(settings, build=True))).best
+    offer = f"With ort_build=true, this is built from source: {built.spec}." if built else ""
     return (
-        f"No release for {where}{index} {'matches ' + ' and '.join(pins) if pins else 'is known'}."
+        f"{_pins_to_remove(request)}\n{offer or 'ort_build=true builds one, where the host can.'}"
     )
 
 
-def _ways_out(request: StackRequest) -> str:
-    settings = request.settings
-    if settings.build or request.inputs.own_wheel:
-        return _way_out(request)
-    built = choose_build(replace(request, settings=replace(settings, build=True))).best
-    offer = f"With ort_build=true, this is built from source: {built.spec}." if built else ""
-    return f"{_way_out(request)}\n{offer or 'ort_build=true builds one, where the host can.'}"
-
-
-def _way_out(request: StackRequest) -> str:
+def _pins_to_remove(request: StackRequest) -> str:
+    """Name a setting without which a wheel fits, trying each pin alone and then all together."""
     pinned = request.settings.shaping("pin")
-    for pins in [*([pin] for pin in pinned), *([pinned] if len(pinned) > 1 else [])]:
-        if best := choose(replace(request, settings=request.settings.without(*pins))).best:
+    attempts = [[pin] for pin in pinned]
+    if len(pinned) > 1:
+        attempts.append(list(pinned))
+    for pins in attempts:
+        best = choose(replace(request, settings=request.settings.without(*pins))).best
+        if best:
             return f"Without {' and '.join(f'ort_{pin}' for pin in pins)}, this fits: {best.spec}."
     return "Remove the causes above, or give a wheel that fits in ort_wheel."

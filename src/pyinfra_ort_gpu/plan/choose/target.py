@@ -13,7 +13,7 @@ from .model import Target
 
 
 def check_host(host: Host) -> list[Finding]:
-    """Find the faults of a host as a whole. An error among them rules out every stack."""
+    """Check the host as a whole: its system, board and prefix. An error rules out every stack."""
     findings = []
     if host.glibc is None:
         findings.append(
@@ -33,7 +33,8 @@ def check_host(host: Host) -> list[Finding]:
         )
     if host.jetson:
         findings += _check_jetson(host, host.jetson)
-    if other := host.prefix.shared_with:
+    other = host.prefix.shared_with
+    if other:
         claim = shlex.quote(f"{host.prefix.path}/.ort-gpu/owner")
         findings.append(
             error(
@@ -77,14 +78,14 @@ def _check_jetson(host: Host, jetson: Jetson) -> list[Finding]:
 
 
 def find_target(host: Host, settings: StackSettings) -> tuple[Target, list[Finding]]:
-    """Find the GPUs that a stack must serve. After an error finding, the target is of no use."""
+    """Return the GPUs and driver that a stack must run on. Ignore them if a finding is an error."""
     trouble = driver_findings(host)
     blocked = any(finding.severity == "error" for finding in trouble)
     if host.gpus and not blocked:
         gpus, findings = _select(host.gpus, settings)
         driver = None if host.jetson else host.driver.version
         return Target(driver, gpus), trouble + findings
-    # A driver that worked and has stopped is a fault, not a host without a GPU.
+    # A driver that worked and has stopped is an error, and does not count as having no GPU.
     stopped = {f.code for f in trouble} & {"driver-mismatch", "gpu-lost", "gpu-permission"}
     if not settings.require_gpu and settings.assume and not stopped:
         gpus = tuple(Gpu(n, "assumed GPU", cc) for n, cc in enumerate(settings.assume.gpus))
@@ -105,7 +106,8 @@ def driver_findings(host: Host) -> list[Finding]:
     driver = host.driver
     if host.jetson or driver.smi == "ok":
         return []
-    on_disk = {m[1] for path in driver.libcuda if (m := re.search(r"\.so\.(\d+\.[\d.]+)$", path))}
+    matches = (re.search(r"\.so\.(\d+\.[\d.]+)$", path) for path in driver.libcuda)
+    on_disk = {match[1] for match in matches if match}
     if driver.smi == "mismatch" or (driver.version and on_disk and driver.version not in on_disk):
         return [
             error(
@@ -122,7 +124,8 @@ def driver_findings(host: Host) -> list[Finding]:
             else "Give this user access to /dev/nvidia*, usually through the group video."
         )
         return [error("gpu-permission", f"nvidia-smi says: {driver.smi_text}", remedy)]
-    if flavour := _wrong_flavour(host):
+    flavour = _wrong_flavour(host)
+    if flavour:
         return [flavour]
     if driver.smi == "no-devices":
         if not host.pci_gpus:
@@ -138,6 +141,7 @@ def driver_findings(host: Host) -> list[Finding]:
 
 
 def _not_loaded(host: Host) -> list[Finding]:
+    """Return the error for a GPU that is on the PCI bus and has no working driver."""
     if host.container:
         remedy = "Start the container with the GPU, as by `docker run --gpus all`."
     elif host.wsl:
@@ -152,6 +156,7 @@ def _not_loaded(host: Host) -> list[Finding]:
 
 
 def _wrong_flavour(host: Host) -> Finding | None:
+    """Return an error if a GPU needs the other kernel module, the open or the proprietary one."""
     for gpu in host.pci_gpus:
         family = gpu_family(gpu.capability) if gpu.capability else None
         if family and host.driver.flavour and family.module not in ("either", host.driver.flavour):
@@ -167,9 +172,11 @@ def _wrong_flavour(host: Host) -> Finding | None:
 def _select(
     gpus: tuple[Gpu, ...], settings: StackSettings
 ) -> tuple[tuple[Gpu, ...], list[Finding]]:
+    """Return the GPUs that `ort_gpus` selects, and findings for any that cannot be used."""
     findings = []
     known = {name for gpu in gpus for name in (str(gpu.index), gpu.uuid)}
-    if absent := [name for name in settings.gpus if name not in known]:
+    absent = [name for name in settings.gpus if name not in known]
+    if absent:
         listed = ", ".join(f"{gpu.index} ({gpu.name})" for gpu in gpus)
         message = f"ort_gpus names {', '.join(absent)}, and the host has {listed}."
         findings.append(error("bad-setting", message, "Name only GPUs that the host has."))
