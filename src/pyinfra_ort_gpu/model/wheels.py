@@ -123,14 +123,3 @@ class Catalog:
     ort: tuple[OrtBuild, ...]
     cuda: tuple[NvidiaRelease, ...]
     cudnn: tuple[NvidiaRelease, ...]
-
-    def cudnn_wheels(self, build: OrtBuild, arch: str) -> list[NvidiaRelease]:
-        """List the cuDNN wheels for the build's cuDNN and CUDA majors, the newest first."""
-        return self._cudnn_by_kind.get((build.cuda.major, build.cudnn_major, arch), [])
-
-    @cached_property
-    def _cudnn_by_kind(self) -> dict[tuple[int, int, str], list[NvidiaRelease]]:
-        kinds: dict[tuple[int, int, str], list[NvidiaRelease]] = {}
-        for each in reversed(self.cudnn):
-            kinds.setdefault((each.cuda_major, each.version.major, each.arch), []).append(each)
-        return kinds

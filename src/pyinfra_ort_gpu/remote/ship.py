@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from shlex import quote
 
+from ..catalog.logins import with_any_login
 from ..explain.failures import explain_failure
 from ..model.findings import FindingError, error
 from ..model.stack import Artifact
 from ..onhost.agent.protocol import FETCH, FetchRequest
 from ..onhost.stack import protocol
-from ..plan.packages.uv import with_any_login
 from ..support.downloads import fetch
 from ..support.local import local_path
 from ..support.once import once

@@ -137,9 +137,7 @@ def _on_server(
     what = f"TensorRT {releases} for CUDA {build.cuda.major}"
     copies = [each for each in host.tensorrts if each.version.major == major]
     matching = [each for each in copies if _within(str(each.version), releases)]
-    if not (
-        kept and kept.source == "existing"
-    ):  # one in use may stay, whatever its CUDA
+    if not (kept and kept.source == "existing"):  # one in use may stay, whatever its CUDA
         matching = [each for each in matching if each.cuda_major in (None, build.cuda.major)]
     options = [
         TensorRtChoice(major, releases, "existing", each.folder)
