@@ -151,7 +151,7 @@ def _install_python(agent: Agent, plan: StackPlan) -> None:
 
 def _indexes(plan: StackPlan) -> dict[str, str]:
     """Return the variables that give the host's uv its indexes, with their logins."""
-    from ..plan.packages.uv import own_logins
+    from ..catalog.logins import own_logins
     from ..support.downloads import with_login
 
     variables = {}

@@ -17,7 +17,7 @@ from ...model.findings import FindingError, error
 from ...model.stack import Artifact, Lock, Spec
 from ...support.downloads import fetch
 from ...support.local import sha256_file
-from ..choose.model import Application, Brought
+from ..choose.model import Application, NvidiaDependencies
 from ..project.model import ORT_NAMES, bad
 from .compile import Kind, Question, address, pin
 from .hashes import check_file, check_ort_hash, listed_for_ort, needs_content, unhashed
@@ -46,7 +46,7 @@ def application_question(application: Application, kind: Kind, index: str | None
 def stack_question(
     spec: Spec,
     query: Question,
-    brought: Brought | None,
+    dependencies: NvidiaDependencies | None,
     ort_url: str | None,
     by_hand: Mapping[str, str],
 ) -> Question:
@@ -56,8 +56,8 @@ def stack_question(
     has the names and versions of packages that were installed by hand and are to be kept.
     """
     build = spec.wheel.build
-    required = brought.wheels if brought and brought.cuda else None
-    pinned = dict(brought.pins if brought else ())
+    required = dependencies.wheels if dependencies and dependencies.cuda else None
+    pinned = dict(dependencies.pins if dependencies else ())
     nvidia = for_stack(spec.cuda, spec.cudnn, required, pinned)
     own = [f"onnxruntime-gpu @ {ort_url}" if ort_url else f"onnxruntime-gpu=={build.version}"]
     own += nvidia.requirements
