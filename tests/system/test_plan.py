@@ -18,13 +18,14 @@ from pyinfra_ort_gpu.model.host import Loader, Toolkit
 from pyinfra_ort_gpu.model.nvidia import cuda_libraries
 from pyinfra_ort_gpu.model.stack import InstalledStack
 from pyinfra_ort_gpu.onhost.system import record
-from pyinfra_ort_gpu.onhost.system.managers import apt_sources, dnf
+from pyinfra_ort_gpu.onhost.system.managers import apt_sources, dnf, registry
 from pyinfra_ort_gpu.onhost.system.names import is_driver
 from pyinfra_ort_gpu.plan.choose.model import Plan, StackPlan
 from pyinfra_ort_gpu.plan.host import plan_host
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.support import downloads
 from pyinfra_ort_gpu.survey.system import parse_os_release
+from pyinfra_ort_gpu.system import managers
 from pyinfra_ort_gpu.system.plan import plan_restore
 from pyinfra_ort_gpu.system.repository import carried_minors, system_versions, zstd
 from tests.plan.hosts import described, errors, planned
@@ -181,6 +182,11 @@ def test_an_index_out_of_reach_means_wheels_only_where_nothing_was_set(mirror, m
     assert carried(described()) == ((), ["warning"])
     assert carried(described(), cuda_source="packages") == (None, [])
     assert carried(described(), repo_url=f"{mirror.url}/gone") == (None, [])
+
+
+def test_the_controller_and_hosts_know_each_package_manager_that_a_platform_names():
+    named = {row["manager"] for row in table("platforms")["platform"]}
+    assert named == set(managers.MANAGERS) == set(registry.MANAGERS)
 
 
 def test_drivers_are_told_from_toolkits():
