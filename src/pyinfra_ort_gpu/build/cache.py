@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ..catalog.builds import needs_of, repairs
 from ..catalog.cuda import defects
+from ..catalog.nvidia_wheels import cudnn_requirement
 from ..model import nvidia
 from ..model.findings import Finding, FindingError, error
 from ..model.host import Host
@@ -151,7 +152,7 @@ def build_tools(host: Host, spec: Spec, index: str | None) -> Lock:
         *(defect.constraint for defect in defects(spec.wheel.build) if defect.constraint),
     ]
     if not spec.cudnn.folder:
-        requirements.append(f"{nvidia.cudnn_wheel(major)}=={spec.cudnn.version}")
+        requirements.append(cudnn_requirement(major, spec.cudnn.version))
     libraries = (nvidia.BLAS.wheel(major), nvidia.RTC.wheel(major))
     kind = Kind(spec.python.version, host.arch, host.glibc)
     question = Question(kind, index, tuple(requirements), excludes=libraries)
