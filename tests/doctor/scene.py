@@ -6,9 +6,9 @@ from packaging.version import Version
 
 from pyinfra_ort_gpu.apply.checks.job import checks_for
 from pyinfra_ort_gpu.catalog.store import PACKAGE_DATA, read_catalog
-from pyinfra_ort_gpu.doctor.case import Case
 from pyinfra_ort_gpu.doctor.diagnosis import diagnose, subject_of
-from pyinfra_ort_gpu.doctor.environment import Binary, Distribution, Environment, Ort, Search
+from pyinfra_ort_gpu.doctor.environment.case import Case
+from pyinfra_ort_gpu.doctor.environment.model import Binary, Distribution, Environment, Ort, Search
 from pyinfra_ort_gpu.model.nvidia import cudnn_libraries
 from pyinfra_ort_gpu.onhost.checks.judge import ProbeRun, judge
 from pyinfra_ort_gpu.plan.choose.model import Target

@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from lab.wheels import build
-from pyinfra_ort_gpu.doctor.environment import Distribution, Torch
+from pyinfra_ort_gpu.doctor.environment.model import Distribution, Torch
 from pyinfra_ort_gpu.onhost.doctor import packages
 from tests.doctor.scene import SITE, TOOLKIT, WHEEL, Scene
 from tests.plan.shelf import binary

@@ -6,7 +6,7 @@ import pytest
 from packaging.version import Version
 
 from pyinfra_ort_gpu.doctor.diagnosis import diagnose
-from pyinfra_ort_gpu.doctor.environment import Binary, Distribution, Torch
+from pyinfra_ort_gpu.doctor.environment.model import Binary, Distribution, Torch
 from pyinfra_ort_gpu.model.nvidia import cudnn_libraries
 from tests.doctor.scene import CATALOG, SITE, SYSTEM, WHEEL, Scene
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from ..apply.checks.verdict import findings_of
 from ..model.findings import CODES, Finding, causes_first, has_error
 from ..onhost.checks.protocol import Outcome, Subject
-from .case import Case
 from .checks.application import check_application
 from .checks.cudnn import check_cudnn
 from .checks.libraries import check_libraries
 from .checks.packages import check_installation, check_numpy, ort_distributions
 from .checks.remedies import REPAIR, pip
 from .checks.system import check_cxx, check_driver_library, check_fit, check_jetson
+from .environment.case import Case
 from .repair.commands import repair_command
 
 # CUDA also calls the driver too old when its own libraries are the wrong ones.

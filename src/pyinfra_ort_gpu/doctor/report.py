@@ -7,7 +7,7 @@ from ..model.findings import Finding, causes_first, has_error
 from ..model.stack import Spec
 from ..model.statuses import Status, worst
 from ..onhost.checks.protocol import Outcome
-from .case import Case
+from .environment.case import Case
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,10 @@ from ..remote.connection import Remote, survey
 from ..remote.ship import lent
 from ..settings import HostSettings, StackSettings
 from ..support.text import redact
-from .case import Case
 from .checks.packages import check_installation
 from .diagnosis import diagnose, subject_of
-from .environment import read_environment
+from .environment.case import Case
+from .environment.model import read_environment
 from .fix.plan import is_mendable
 from .report import Examined, Proposal, Report
 

@@ -9,10 +9,10 @@ from ...catalog.cuda import driver_floor
 from ...model.findings import Finding, error, warning
 from ...plan.choose.demands import objection
 from ...plan.choose.model import GpuPackage
-from ..case import Case
-from ..hooks import hooked_folders
-from ..loader import look_up
-from ..neighbours import Neighbour
+from ..environment.case import Case
+from ..environment.cuda_packages import Neighbour
+from ..environment.hooks import hooked_folders
+from ..environment.loader import look_up
 from .libraries import listed
 from .remedies import REPAIR, pip
 

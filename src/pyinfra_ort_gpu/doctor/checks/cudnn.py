@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from ...catalog.cuda import cudnn_objection
 from ...model.findings import Finding, error, warning
 from ...model.nvidia import cudnn_libraries
-from ..case import Case
-from ..loader import Found, Resolution, unusable
-from ..sources import cudnn_cuda_major
+from ..environment.case import Case
+from ..environment.loader import Found, Resolution, unusable
+from ..repair.sources import cudnn_cuda_major
 from .remedies import REPAIR, reinstall, take_away
 
 

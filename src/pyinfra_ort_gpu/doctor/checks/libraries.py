@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from ...model.findings import Finding, error, warning
 from ...model.nvidia import stem
 from ...support.versions import minor
-from ..case import Case
-from ..environment import Binary
-from ..loader import resolve, unusable
-from ..sources import cudnn_cuda_major
+from ..environment.case import Case
+from ..environment.loader import resolve, unusable
+from ..environment.model import Binary
+from ..repair.sources import cudnn_cuda_major
 from .remedies import REPAIR, reinstall, system_install
 
 

@@ -8,8 +8,8 @@ from packaging.requirements import Requirement
 
 from ...catalog.cuda import defects
 from ...model.findings import Finding, error, warning
-from ..case import Case
-from ..environment import Distribution, Ort
+from ..environment.case import Case
+from ..environment.model import Distribution, Ort
 from .remedies import REPAIR, pip
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from shlex import join, quote
 
 from ...model import nvidia
-from ..case import Case
-from ..environment import Binary
-from ..loader import Found
+from ..environment.case import Case
+from ..environment.loader import Found
+from ..environment.model import Binary
 
 # Stands for a finding's remedy until `diagnose` has worked out the repair of the whole environment.
 REPAIR = ""

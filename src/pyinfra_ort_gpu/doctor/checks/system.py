@@ -10,9 +10,9 @@ from ...model.findings import Finding, error, warning
 from ...model.loader import CXX
 from ...model.nvidia import DRIVER
 from ...plan.choose.reasons import clause
-from ..build import is_published
-from ..case import COMPAT, Case
-from ..loader import Found
+from ..environment.build import is_published
+from ..environment.case import COMPAT, Case
+from ..environment.loader import Found
 from .remedies import REPAIR, conda_install, pip, put_first, system_install, take_away
 
 

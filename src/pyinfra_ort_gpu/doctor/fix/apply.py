@@ -17,10 +17,10 @@ from ...remote.ship import lent
 from ...settings import HostSettings
 from ...support.downloads import fetch, with_login
 from ...support.local import local_path
-from ..case import Case
 from ..checks.remedies import uv_add
 from ..diagnosis import diagnose, subject_of
-from ..environment import read_environment
+from ..environment.case import Case
+from ..environment.model import read_environment
 from ..report import Examined, Fix, Report
 from ..visit import Question, examine, look_job, trial_of
 from .plan import FixPlan, plan_fix

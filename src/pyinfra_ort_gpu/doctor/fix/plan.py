@@ -17,13 +17,13 @@ from ...plan.packages.compile import Kind, Question, pin
 from ...plan.packages.files import installer
 from ...settings import HostSettings
 from ...support.once import once
-from ..case import Case
 from ..checks.application import obstacles
 from ..diagnosis import diagnose
-from ..environment import Distribution
+from ..environment.case import Case
+from ..environment.model import Distribution
 from ..repair.options import ORT, Repair, repairs
+from ..repair.sources import ConflictError
 from ..report import Change, Examined
-from ..sources import ConflictError
 
 # The findings whose cause may lie in the environment's packages, and that a repair may thus end.
 _WORTH_A_REPAIR = {"cpu-wheel-shadow", "wheel-defect", "library-missing", "cudnn-mixed"}

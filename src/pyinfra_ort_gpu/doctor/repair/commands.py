@@ -2,11 +2,11 @@
 
 from shlex import quote
 
-from ..case import Case
 from ..checks.packages import check_installation
 from ..checks.remedies import conda_install, pip, put_first, uv_add
-from ..sources import ConflictError
+from ..environment.case import Case
 from .options import ORT, Repair, repairs
+from .sources import ConflictError
 
 
 def repair_command(case: Case) -> str:

@@ -12,14 +12,14 @@ from ...catalog.cuda import defects
 from ...model import nvidia
 from ...model.wheels import OrtBuild, Wheel
 from ...plan.choose.kernels import kernels_for
-from ..case import Case
 from ..checks.packages import check_installation, ort_distributions
 from ..checks.remedies import REPAIR
 from ..checks.system import check_cxx, check_fit, check_jetson
-from ..environment import Distribution
-from ..hooks import Hook, pattern
-from ..loader import look_up
-from ..sources import ConflictError, Sources
+from ..environment.case import Case
+from ..environment.hooks import Hook, pattern
+from ..environment.loader import look_up
+from ..environment.model import Distribution
+from .sources import ConflictError, Sources
 
 ORT = "onnxruntime-gpu"
 _NO_RELEASE = "No published release fits this Python on this host. `ort-gpu plan` says what would."

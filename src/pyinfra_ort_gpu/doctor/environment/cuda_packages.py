@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ..catalog.uses import declared_libraries, uses_of
-from ..model import nvidia
-from ..model.wheels import Uses
-from .environment import Distribution, Environment
+from ...catalog.uses import declared_libraries, uses_of
+from ...model import nvidia
+from ...model.wheels import Uses
+from .model import Distribution, Environment
 
 # A package that opens one of these does not compute without it. It may do without the others.
 _ESSENTIAL = {each.stem for each in (nvidia.RUNTIME, nvidia.BLAS, nvidia.BLAS_LT, nvidia.RTC)}

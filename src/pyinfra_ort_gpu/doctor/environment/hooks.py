@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from glob import escape
 
-from .environment import Environment
+from .model import Environment
 
 # The line runs inside the module `site`, which gives it `os`, and its own folder as `sitedir`.
 # dlopen raises nothing, so that it is the package that says what it misses.

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from ..catalog.declared import declared_build
-from ..model import nvidia
-from ..model.wheels import Catalog, OrtBuild
-from ..support.tags import abi
-from ..support.versions import minor
-from .environment import Environment
+from ...catalog.declared import declared_build
+from ...model import nvidia
+from ...model.wheels import Catalog, OrtBuild
+from ...support.tags import abi
+from ...support.versions import minor
+from .model import Environment
 
 _NVIDIA = re.compile(rf"({nvidia.pattern(nvidia.CORE, 'libcudnn')})\.so\.([\d.]*\d)")
 # The releases that open cuDNN at run time, and so do not name it in their headers, all use this.

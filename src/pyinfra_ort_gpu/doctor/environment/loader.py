@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ..model.loader import CXX, WATCHED, search_order
-from ..model.nvidia import DRIVER, cudnn_libraries
-from ..model.wheels import OrtBuild
-from .environment import Binary, Environment
+from ...model.loader import CXX, WATCHED, search_order
+from ...model.nvidia import DRIVER, cudnn_libraries
+from ...model.wheels import OrtBuild
+from .model import Binary, Environment
 
 
 @dataclass(frozen=True)

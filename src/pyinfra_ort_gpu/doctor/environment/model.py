@@ -11,9 +11,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from ..catalog.uses import read_requirements
-from ..onhost.doctor import protocol
-from ..support.versions import find_version
+from ...catalog.uses import read_requirements
+from ...onhost.doctor import protocol
+from ...support.versions import find_version
 
 
 @dataclass(frozen=True)

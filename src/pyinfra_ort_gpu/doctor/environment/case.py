@@ -6,20 +6,20 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from ..catalog.jetpack import JetPack, find_jetpack
-from ..model.host import Host, Python
-from ..model.nvidia import DRIVER, MAJORS
-from ..model.stack import PythonChoice, Spec
-from ..model.wheels import Catalog, OrtBuild, Wheel
-from ..plan.choose.fit import fit_wheel
-from ..plan.choose.model import Application, Blocker, Fit, ResolverInputs, StackRequest, Target
-from ..plan.choose.rank import choose
-from ..settings import StackSettings
-from ..support.versions import Wanted
+from ...catalog.jetpack import JetPack, find_jetpack
+from ...model.host import Host, Python
+from ...model.nvidia import DRIVER, MAJORS
+from ...model.stack import PythonChoice, Spec
+from ...model.wheels import Catalog, OrtBuild, Wheel
+from ...plan.choose.fit import fit_wheel
+from ...plan.choose.model import Application, Blocker, Fit, ResolverInputs, StackRequest, Target
+from ...plan.choose.rank import choose
+from ...settings import StackSettings
+from ...support.versions import Wanted
 from .build import identify
-from .environment import Binary, Environment
+from .cuda_packages import Neighbour, find_neighbours
 from .loader import Resolution, resolve, unusable
-from .neighbours import Neighbour, find_neighbours
+from .model import Binary, Environment
 
 COMPAT = re.compile(r"/compat(/|$)")
 _FATAL = {"glibc-too-old", "exec-stack", "no-kernel-image", "driver-too-old", "ptx-too-new"}

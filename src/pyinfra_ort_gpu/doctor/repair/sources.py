@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from ..catalog import nvidia_wheels
-from ..model import nvidia
-from ..model.wheels import OrtBuild
-from ..support.versions import minor
-from .case import Case
-from .environment import Binary, Distribution
-from .loader import look_up
+from ...catalog import nvidia_wheels
+from ...model import nvidia
+from ...model.wheels import OrtBuild
+from ...support.versions import minor
+from ..environment.case import Case
+from ..environment.loader import look_up
+from ..environment.model import Binary, Distribution
 
 # The libraries that each one links or opens.
 _DEPENDENCIES = {

@@ -1,0 +1,1 @@
+"""Describes one Python environment: its packages, its build, and the libraries that it loads."""
