@@ -1,14 +1,12 @@
 """An environment that is described, not made, so that it can be on any host."""
 
-from dataclasses import replace
-
 from packaging.version import Version
 
 from pyinfra_ort_gpu.apply.checks.job import checks_for
 from pyinfra_ort_gpu.catalog.store import PACKAGE_DATA, read_catalog
 from pyinfra_ort_gpu.doctor.diagnosis import diagnose, subject_of
 from pyinfra_ort_gpu.doctor.environment.case import Case
-from pyinfra_ort_gpu.doctor.environment.model import Binary, Distribution, Environment, Ort, Search
+from pyinfra_ort_gpu.doctor.environment.model import Environment
 from pyinfra_ort_gpu.model.nvidia import cudnn_libraries
 from pyinfra_ort_gpu.onhost.checks.judge import ProbeRun, judge
 from pyinfra_ort_gpu.plan.choose.model import Target
@@ -20,6 +18,14 @@ SITE, SYSTEM, TOOLKIT = "/venv/site", "/usr/lib/x86_64-linux-gnu", "/usr/local/c
 WHEEL = f"{SITE}/nvidia/cudnn/lib"
 
 
+def installed(name, version, **fields):
+    """The record of a package in the scene's site-packages."""
+    record = {"name": name, "version": str(version), "site": SITE, "folder": "", "installer": ""}
+    return (
+        record | {"requires": [], "files": {}, "missing": [], "corrupt": [], "code": None} | fields
+    )
+
+
 class Scene:
     """A healthy venv on a host whose CUDA and cuDNN are in the loader's cache."""
 
@@ -28,21 +34,30 @@ class Scene:
         self.host = describe_host(entry | {"driver": driver, "gpus": [gpu]} | host)
         self.build = next(b for b in CATALOG.ort if (str(b.version), b.arch) == (release, "x86_64"))
         self.folders, self.path, self.more = {}, [], {}
-        self.distributions = [Distribution("onnxruntime-gpu", self.build.version, SITE)]
-        self.distributions.append(Distribution("numpy", Version("1.26.4"), SITE))
+        self.distributions = [installed("onnxruntime-gpu", self.build.version)]
+        self.distributions.append(installed("numpy", "1.26.4"))
         self.add(SYSTEM, "libstdc++.so.6", glibcxx="3.4.33")
         self.add(SYSTEM, "libcuda.so.1")
         for name in self.build.libraries:
             if "cudnn" not in name:
                 self.add(TOOLKIT, name)
         self.add_cudnn(SYSTEM, cudnn)
-        module = Binary("module.so", self.host.arch, exec_stack=self.build.exec_stack)
-        provider = replace(module, needed=self.build.libraries, sass=self.build.sass)
-        folder = f"{SITE}/onnxruntime"
-        self.ort = Ort(folder, self.build.version, self.build.cuda, module, provider, (), True)
+        module = {"real": "module.so", "machine": self.host.arch}
+        module["exec_stack"] = self.build.exec_stack
+        self.ort = {
+            "folder": f"{SITE}/onnxruntime",
+            "version": str(self.build.version),
+            "cuda": str(self.build.cuda),
+            "module": module,
+            "provider": module | {"needed": [*self.build.libraries], "sass": [*self.build.sass]},
+            "opens": [],
+            "preload_dlls": True,
+            "numpy": None,
+        }
 
     def add(self, folder, soname, file=None, **facts):
-        binary = Binary(f"{folder}/{file or soname}", self.host.arch, soname, **facts)
+        binary = {"real": f"{folder}/{file or soname}", "machine": self.host.arch, "soname": soname}
+        binary |= facts
         self.folders.setdefault(folder, {}).update(dict.fromkeys((soname, file or soname), binary))
 
     def add_cudnn(self, folder, version, project=None):
@@ -52,25 +67,39 @@ class Scene:
             self.add(folder, name, file, runpath=(folder,))
         if project:
             files = {f"nvidia/cudnn/lib/{name}": 1 for name in cudnn_libraries(major)}
-            self.distributions.append(Distribution(project, Version(version), SITE, files))
+            self.distributions.append(installed(project, version, files=files))
 
     def empty(self, folder, stem):
         for name, binary in self.folders[folder].items():
             if name.startswith(f"{stem}."):
-                self.folders[folder][name] = Binary(binary.real)
+                self.folders[folder][name] = {"real": binary["real"]}
 
     @property
     def case(self):
         cache = tuple((name, f) for f in (TOOLKIT, SYSTEM) for name in self.folders.get(f, ()))
-        search = Search(self.folders, tuple((f, f) for f in self.path), cache, (SYSTEM,))
+        path = [[folder, folder] for folder in self.path]
+        interpreter = {
+            "version": "3.11",
+            "prefix": "/venv",
+            "site": SITE,
+            "sites": [SITE],
+            "kind": "venv",
+            "writable": True,
+            "hooks": {},
+            "program": {"real": "python", "machine": self.host.arch},
+            "search": {"folders": self.folders, "path": path, "cache": cache, "defaults": [SYSTEM]},
+            "ort": self.ort,
+            "torch": None,
+            "loaded": [],
+            "conda": {},
+            "tools": {"pip": "pip", "apt-get": "apt-get"},
+            "variables": {},
+        }
         environment = Environment(
-            *("/venv/bin/python", Version("3.11"), "/venv", SITE),
-            *(Binary("python", self.host.arch), search, self.ort),
-            distributions=tuple(self.distributions),
-            tools={"pip": "pip", "apt-get": "apt-get"},
+            "/venv/bin/python", interpreter | self.more, [*self.distributions]
         )
         target = Target(self.host.driver.version, self.host.gpus)
-        return Case(self.host, target, replace(environment, **self.more), CATALOG)
+        return Case(self.host, target, environment, CATALOG)
 
     def codes(self, *runs):
         """Each run is the probe's events and its log, which the real judge reads."""

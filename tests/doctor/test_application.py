@@ -1,15 +1,10 @@
 """The application's other CUDA packages: what doctor says of them, and how a repair serves them."""
 
 import zipfile
-from dataclasses import replace
-
-from packaging.requirements import Requirement
-from packaging.version import Version
 
 from lab.wheels import build
-from pyinfra_ort_gpu.doctor.environment.model import Distribution, Torch
 from pyinfra_ort_gpu.onhost.doctor import packages
-from tests.doctor.scene import SITE, TOOLKIT, WHEEL, Scene
+from tests.doctor.scene import SITE, TOOLKIT, WHEEL, Scene, installed
 from tests.plan.shelf import binary
 
 
@@ -17,9 +12,8 @@ def add(scene, name, version="1.0", linked=(), opened=(), sass=(), requires=(), 
     reading = {"name": "core.so", "linked": [*linked], "opened": [*linked, *opened]}
     reading |= {"sass": sass, "ptx": [], "ptx_isa": None, "code_size": len(sass)}
     code = {"modules": [name], "copies": {}, "folders": [], "extends_torch": False} | code
-    requires = tuple(map(Requirement, requires))
     code["binaries"] = [reading]
-    package = Distribution(name, Version(version), SITE, requires=requires, code=code)
+    package = installed(name, version, requires=requires, code=code)
     scene.distributions.append(package)
 
 
@@ -27,7 +21,7 @@ def add_torch(scene, cuda="13.0", version="2.11.0", sass=("80", "90")):
     project = f"nvidia-cudnn-cu{cuda[:2]}"
     add(scene, "torch", version, ["libcudnn.so.9"], sass=sass, requires=[f"{project}==9.19.0.56"])
     scene.add_cudnn(WHEEL, "9.19.0.56", project)
-    scene.more["torch"] = Torch(f"{SITE}/torch", version, Version(cuda))
+    scene.more["torch"] = {"folder": f"{SITE}/torch", "version": version, "cuda": cuda}
 
 
 def test_installed_binaries_are_read_as_a_wheels_are(tmp_path):
@@ -52,8 +46,8 @@ def test_a_package_for_another_cuda_gets_its_libraries_and_onnx_runtime_stays():
 def test_a_new_release_is_for_the_cuda_that_the_package_needs_anyway():
     scene = Scene()
     del scene.folders[TOOLKIT]
-    scene.ort = replace(scene.ort, provider=None, cuda=None)
-    scene.distributions[0] = Distribution("onnxruntime", Version("1.32.0"), SITE)
+    scene.ort |= {"provider": None, "cuda": ""}
+    scene.distributions[0] = installed("onnxruntime", "1.32.0")
     add(scene, "ctranslate2", opened=["libcublas.so.12"], sass=["90"])
     assert scene.codes() == ["cpu-wheel-shadow", "library-missing"]
     assert "install onnxruntime-gpu==1.26.0 " in scene.remedy
@@ -105,9 +99,9 @@ def test_an_extension_for_another_cuda_than_torchs():
 
 def test_numpy_is_not_lowered_under_a_package_that_needs_numpy_2():
     scene = Scene("1.18.1", "8.0", cudnn="8.9.7")
-    scene.distributions[1] = Distribution("numpy", Version("2.1"), SITE)
-    requires = (Requirement("numpy>=2"), Requirement("onnxruntime-gpu<1.25"))
-    scene.distributions.append(Distribution("app", Version("1"), SITE, requires=requires))
+    scene.distributions[1] = installed("numpy", "2.1")
+    requires = ["numpy>=2", "onnxruntime-gpu<1.25"]
+    scene.distributions.append(installed("app", "1", requires=requires))
     assert scene.codes() == ["numpy-abi"]
     assert "install onnxruntime-gpu==1.24." in scene.remedy
     assert "numpy" not in scene.remedy

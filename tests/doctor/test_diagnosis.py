@@ -1,14 +1,10 @@
 """Diagnoses of what the lab cannot set up: real GPUs' answers, conda, Jetsons, other glibcs."""
 
-from dataclasses import replace
-
 import pytest
-from packaging.version import Version
 
 from pyinfra_ort_gpu.doctor.diagnosis import diagnose
-from pyinfra_ort_gpu.doctor.environment.model import Binary, Distribution, Torch
 from pyinfra_ort_gpu.model.nvidia import cudnn_libraries
-from tests.doctor.scene import CATALOG, SITE, SYSTEM, WHEEL, Scene
+from tests.doctor.scene import CATALOG, SITE, SYSTEM, WHEEL, Scene, installed
 
 CONV_IS_WRONG = [{"step": "Conv", "seen": {"error": 0.18}}, {"result": None}]
 
@@ -86,7 +82,7 @@ def test_a_cudnn_for_another_cuda():
 
 def test_a_torch_for_another_cuda_is_a_warning_while_all_is_found():
     scene = Scene()
-    scene.more["torch"] = Torch(f"{SITE}/torch", "2.5.0", Version("12.4"))
+    scene.more["torch"] = {"folder": f"{SITE}/torch", "version": "2.5.0", "cuda": "12.4"}
     assert (scene.codes(), scene.findings[0].severity) == (["cudnn-mixed"], "warning")
 
 
@@ -134,7 +130,7 @@ def test_condas_rpath_outranks_the_path():
     scene = Scene()
     scene.add("/venv/lib", "libstdc++.so.6", glibcxx="3.4.19")
     scene.path = [SYSTEM]
-    program = Binary("python", "x86_64", rpath=("/venv/lib",))
+    program = {"real": "python", "machine": "x86_64", "rpath": ["/venv/lib"]}
     scene.more = {"program": program, "kind": "conda"}
     assert scene.codes() == ["libstdcxx-too-old"]
     assert scene.remedy == "conda install -y -p /venv -c conda-forge 'libstdcxx-ng>=12'"
@@ -144,8 +140,8 @@ def test_a_jetson_wheel_is_not_taken_for_the_published_one_of_its_version():
     jetson = {"arch": "aarch64", "os_version": "22.04", "l4t": "36.4.0", "pythons": ["3.10"]}
     scene = Scene("1.19.0", "8.7", None, "9.3.0", **jetson)
     needs = ("libcudart.so.12", "libcudnn.so.8")
-    scene.ort = replace(scene.ort, provider=replace(scene.ort.provider, needed=needs, sass=("87",)))
-    scene.more["version"] = Version("3.10")
+    scene.ort["provider"] |= {"needed": needs, "sass": ["87"]}
+    scene.more["version"] = "3.10"
     assert scene.codes() == ["jetpack-mismatch"]
     assert "cuDNN 8, and JetPack 6.1" in scene.findings[0].message
     assert "install https://" in scene.remedy
@@ -163,7 +159,7 @@ def test_a_jetson_wheel_is_not_taken_for_the_published_one_of_its_version():
 )
 def test_the_remedy_uses_the_installer_that_is_there(tools, start):
     scene = Scene("1.18.1", "8.0", cudnn="8.9.7")
-    scene.distributions[1] = Distribution("numpy", Version("2.1"), SITE)
+    scene.distributions[1] = installed("numpy", "2.1")
     scene.more["tools"] = tools
     assert scene.codes() == ["numpy-abi"]
     assert scene.remedy.startswith(start)
@@ -180,14 +176,13 @@ def test_conda_reinstalls_the_package_that_owns_the_file():
 
 def test_packages_that_were_copied_from_another_python():
     scene = Scene()
-    module = replace(scene.ort.module, real="state.cpython-312-x86_64-linux-gnu.so")
-    scene.ort = replace(scene.ort, module=module)
+    scene.ort["module"]["real"] = "state.cpython-312-x86_64-linux-gnu.so"
     assert [finding.code for finding in diagnose(scene.case)] == ["broken-install"]
 
 
 def test_a_cpu_package_earlier_on_the_path_hides_the_gpu_one():
     scene = Scene()
-    scene.ort = replace(scene.ort, folder="/app/vendor/onnxruntime", provider=None)
+    scene.ort |= {"folder": "/app/vendor/onnxruntime", "provider": None}
     scene.more["variables"] = {"PYTHONPATH": "/app/vendor"}
     assert (scene.codes(), scene.remedy) == (["cpu-wheel-shadow"], "unset PYTHONPATH")
 
@@ -210,17 +205,17 @@ def test_a_system_package_comes_from_the_manager_that_is_there(tools, remedy):
 def test_conda_forges_gpu_build_is_listed_under_both_names():
     scene = Scene()
     module = {"onnxruntime/capi/onnxruntime_pybind11_state.so": 0}
-    scene.distributions[0] = replace(scene.distributions[0], files=module, installer="conda")
-    scene.distributions.append(Distribution("onnxruntime", scene.build.version, SITE))
+    scene.distributions[0] |= {"files": module, "installer": "conda"}
+    scene.distributions.append(installed("onnxruntime", scene.build.version))
     assert scene.codes() == []
-    scene.distributions[-1] = replace(scene.distributions[-1], files=dict.fromkeys(module, 1))
+    scene.distributions[-1]["files"] = dict.fromkeys(module, 1)
     assert scene.codes() == ["cpu-wheel-shadow"]
 
 
 def test_conda_replaces_its_own_cpu_build_with_one_that_the_driver_runs():
     scene = Scene(driver="550.54.15")
-    scene.ort = replace(scene.ort, provider=None, cuda=None)
-    scene.distributions[0] = Distribution("onnxruntime", Version("1.30"), SITE, installer="conda")
+    scene.ort |= {"provider": None, "cuda": ""}
+    scene.distributions[0] = installed("onnxruntime", "1.30", installer="conda")
     scene.more = {"kind": "conda", "tools": {"conda": "mamba"}}
     assert scene.codes() == ["cpu-wheel-shadow"]
     assert scene.remedy.endswith("-c conda-forge 'onnxruntime=*=*cuda*' 'cuda-version<13'")

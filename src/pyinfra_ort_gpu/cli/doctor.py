@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..doctor.report import Change, Examined, Fix, Report
+from ..doctor.report import Examined, Fix, PackageChange, Report
 from ..model.findings import FindingError, has_error
 from ..support.secrets import is_secret
 from ..support.text import printable, shown
@@ -20,7 +20,7 @@ from .output import print_findings, print_json
 
 if TYPE_CHECKING:
     from ..doctor.fix.apply import Step
-    from ..doctor.visit import Question
+    from ..doctor.visit import DoctorOptions
     from ..fleet.engine import Connection
 
 _MEANINGS = {
@@ -74,17 +74,18 @@ def doctor(
     if yes and not fix:
         raise click.UsageError("-y only confirms the changes of --fix. Add --fix, or drop -y.")
     plans: dict[str, Step] = {}
-    questions: dict[str, Question] = {}
+    questions: dict[str, DoctorOptions] = {}
 
     def visit(connection: Connection) -> Report:
-        from ..doctor.visit import Question, examine  # it imports `ssl`, which gevent patches first
+        # It is imported late, because it imports `ssl`, which gevent must patch first.
+        from ..doctor.visit import DoctorOptions, examine
 
         path = python
         if path and connection.is_local and not path.startswith("~"):
             path = os.path.abspath(path) if "/" in path or os.path.isdir(path) else path
         limit = ("--limit", connection.name) if inventory and not connection.is_local else ()
         data = {key: value for key, value in fleet.data.items() if not is_secret(key)}
-        question = Question(path, inventory, (*limit, *fleet.options), data)
+        question = DoctorOptions(path, inventory, (*limit, *fleet.options), data)
         if not fix:
             return examine(connection, connection.settings(), question)
         from ..doctor.fix.apply import propose
@@ -190,7 +191,7 @@ def _print_fix(fix: Fix, err: bool) -> None:
     print_findings(fix.findings, "    ", err)
 
 
-def _described(change: Change) -> str:
+def _described(change: PackageChange) -> str:
     """Describe a change to one package, as in "replace numpy 1.26.4 with 2.1.0 (15 MB)"."""
     if not change.new:
         return f"remove {change.name} {change.old}"

@@ -1,4 +1,4 @@
-"""Joins what the files say with what the verification saw, and keeps one finding for one cause."""
+"""Combines the checks of an environment's files with its verification: one finding per cause."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,6 +13,7 @@ from .checks.packages import check_installation, check_numpy, ort_distributions
 from .checks.remedies import REPAIR, pip
 from .checks.system import check_cxx, check_driver_library, check_fit, check_jetson
 from .environment.case import Case
+from .environment.model import folder_of
 from .repair.commands import repair_command
 
 # CUDA also calls the driver too old when its own libraries are the wrong ones.
@@ -21,24 +22,30 @@ _RESULTS = ("library-corrupt", "wrong-result", "cpu-fallback", "inference-failed
 
 
 def subject_of(case: Case) -> Subject:
-    """Describe an environment that is no stack of ours, as a manifest would."""
+    """Tell the verification what to expect of an environment that has no manifest."""
     needs = []
     for name in case.build.libraries if case.build else ():
         found = case.libraries.get(name)
         # The probe asks as Python, and so without the search path that is in ORT's own files.
-        needs.append(found.file.real if found and found.route in ("rpath", "runpath") else name)
+        needs.append(found.file["real"] if found and found.route in ("rpath", "runpath") else name)
     return {
         "needs": needs,
         "libraries": {},
         "cuda_major": case.build.cuda.major if case.build else None,
         "c_api": False,
         "tensorrt": False,
-        "torch": any(n.package.name == "torch" and n.package.code for n in case.neighbours),
+        "torch": any(
+            n.distribution.name == "torch" and n.distribution.record["code"]
+            for n in case.cuda_packages
+        ),
     }
 
 
 def diagnose(case: Case, answer: Outcome | None = None) -> tuple[Finding, ...]:
-    """Name the causes that the files show, and whatever the verification's answer adds to them."""
+    """Return an environment's findings, the root cause first, each with its remedy.
+
+    `answer` is the outcome of the verification, if that has run.
+    """
     observed = findings_of(answer, bool(case.redeploy)) if answer else []
     causes = list(_from_files(case, any(f.code == "driver-stub" for f in observed)))
     some_gpu_ran = bool(answer and any(run["errors"] for run in answer["runs"]))
@@ -55,6 +62,7 @@ def diagnose(case: Case, answer: Outcome | None = None) -> tuple[Finding, ...]:
 
 
 def _from_files(case: Case, said_stub: bool) -> Iterator[Finding]:
+    """Run every check that needs only the environment's files."""
     installation = list(check_installation(case))
     yield from installation
     yield from check_application(case)
@@ -68,7 +76,7 @@ def _from_files(case: Case, said_stub: bool) -> Iterator[Finding]:
 
 
 def _adds_to(causes: list[Finding], finding: Finding) -> bool:
-    """Say whether a finding is worth showing. Beside a known cause, guesses would mislead."""
+    """Return whether a finding of the verification says more than these known causes do."""
     errors = {cause.code for cause in causes if cause.severity == "error"}
     if finding.kind == "compat" and any(c.code == "compat-unsupported" for c in causes):
         return False
@@ -79,12 +87,13 @@ def _harmless_mixture(case: Case, finding: Finding, answer: Outcome | None) -> b
     """Say whether cuDNN came from several folders that all hold the same release."""
     if case.redeploy or not answer or finding.kind != "scattered":
         return False
-    foreseen = {f.file.folder for name, f in case.libraries.items() if f and "libcudnn" in name}
+    foreseen = {folder_of(f.file) for name, f in case.libraries.items() if f and "libcudnn" in name}
     loaded = (path for run in answer["runs"] for path in run["loaded"] if "/libcudnn" in path)
     return {path.rpartition("/")[0] for path in loaded} <= foreseen
 
 
 def _reworded(case: Case, finding: Finding, causes: list[Finding], some_gpu_ran: bool) -> Finding:
+    """Replace the remedy of a finding of the verification by one that suits this environment."""
     if finding.kind == "hidden":
         # To hide some of the GPUs is what the variable is for.
         severity = "info" if some_gpu_ran and not case.redeploy else finding.severity
@@ -95,12 +104,14 @@ def _reworded(case: Case, finding: Finding, causes: list[Finding], some_gpu_ran:
     if finding.kind not in ("stack", "scattered", "no-module"):
         return finding
     if has_error(causes) or finding.code == "cpu-fallback":
-        return replace(finding, remedy="Mend the causes above, then run this again.")
+        return replace(finding, remedy="Fix the causes above, then run this again.")
     if case.redeploy:
-        stray = finding.code == "library-stray" and case.environment.variables.get("LD_PRELOAD")
+        stray = finding.code == "library-stray" and case.environment.record["variables"].get(
+            "LD_PRELOAD"
+        )
         return replace(finding, remedy="unset LD_PRELOAD" if stray else case.redeploy)
     installed = ort_distributions(case)
     if finding.kind == "no-module" and installed:  # installing it again brings what it requires
         pin = f"{installed[0].name}=={installed[0].version}"
         return replace(finding, remedy=pip(case, (), [pin]))
-    return replace(finding, remedy="No smaller repair is known. Deploy a stack that fits.")
+    return replace(finding, remedy="No repair in place is known. Deploy a stack instead.")

@@ -12,21 +12,23 @@ from .environment.case import Case
 
 @dataclass(frozen=True)
 class Examined:
+    """The result for one Python environment."""
+
     python: str
     stack: str | None  # its name, if it is one of ours
     hardware: tuple[Finding, ...] = ()  # about the driver and the GPUs that it must serve
-    own: tuple[Finding, ...] = ()
+    own: tuple[Finding, ...] = ()  # about the environment itself
     case: Case | None = None  # None: the interpreter was not run
     answer: Outcome | None = None  # from the verification
 
     @property
     def status(self) -> Status:
+        """The overall result, such as "verified" or "failed"."""
         if not self.answer or not self.case:
             return "failed"
         if has_error(self.own):
-            return (
-                "busy" if {f.code for f in self.own if has_error([f])} == {"gpu-busy"} else "failed"
-            )
+            errors = {finding.code for finding in self.own if has_error([finding])}
+            return "busy" if errors == {"gpu-busy"} else "failed"
         if self.case.prelude:
             return "needs-preload"
         return "verified" if self.case.target.real else "staged"
@@ -42,7 +44,7 @@ class Examined:
             "cuda": str(build.cuda) if build else None,
             "cudnn": build.cudnn_major if build else None,
             "libraries": {
-                name: found.file.real if found else None
+                name: found.file["real"] if found else None
                 for name, found in (case.libraries if case else {}).items()
             },
             "runs": self.answer["runs"] if self.answer else [],
@@ -60,7 +62,9 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Change:
+class PackageChange:
+    """A package that `--fix` installs (no `old`), removes (no `new`) or replaces."""
+
     name: str
     old: str | None
     new: str | None
@@ -69,13 +73,13 @@ class Change:
 
 @dataclass(frozen=True)
 class Fix:
-    """What became of `--fix`. With "unfinished", the change may be partly in place."""
+    """The outcome of `--fix`. With the status "unfinished", the change may be partly in place."""
 
     status: Literal["needless", "refused", "planned", "mended", "undone", "unfinished"]
-    changes: tuple[Change, ...] = ()
+    changes: tuple[PackageChange, ...] = ()
     hooks: tuple[str, ...] = ()  # the packages that are told where their libraries are
     findings: tuple[Finding, ...] = ()  # why it was refused or undone, or why it may not last
-    # What is to be done with the change of an earlier run that was cut off, or what was done.
+    # What will be done, or was done, with the change of an earlier run that was interrupted.
     earlier: Literal["keep", "undo", "kept", "undone", "left"] | None = None
 
     def to_json(self) -> dict[str, Any]:
@@ -84,18 +88,22 @@ class Fix:
 
 @dataclass(frozen=True)
 class Report:
+    """The result for one host."""
+
     environments: tuple[Examined, ...] = ()
-    trouble: tuple[Finding, ...] = ()  # what concerns no one environment
+    trouble: tuple[Finding, ...] = ()  # findings that belong to no single environment
     proposal: Proposal | None = None
     offer: str | None = None  # a command with `--fix`, where that may help
     fix: Fix | None = None
 
     @property
     def host_findings(self) -> tuple[Finding, ...]:
+        """The findings about the host, its driver and its GPUs, the root cause first."""
         return causes_first([*self.trouble, *(f for e in self.environments for f in e.hardware)])
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """All findings, about the host and its environments, the root cause first."""
         return causes_first([*self.host_findings, *(f for e in self.environments for f in e.own)])
 
     @property

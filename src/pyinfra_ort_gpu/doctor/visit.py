@@ -1,4 +1,4 @@
-"""Examines one host: a survey, a look at each environment, and their verification."""
+"""Examines one host: surveys it, inspects each environment, and runs their verification."""
 
 import json
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ from .checks.packages import check_installation
 from .diagnosis import diagnose, subject_of
 from .environment.case import Case
 from .environment.model import read_environment
-from .fix.plan import is_mendable
+from .fix.plan import is_repairable
 from .report import Examined, Proposal, Report
 
 _DEPLOY = "pyinfra_ort_gpu.deploys.ort_gpu"
@@ -38,75 +38,83 @@ _ITS_OWN = "Run deploys/ort_gpu.py with the inventory that made this stack. That
 
 
 @dataclass(frozen=True)
-class Question:
+class DoctorOptions:
+    """What the user asked doctor to examine. It is also used to write the commands to run next."""
+
     python: str | None
     inventory: str | None
-    # What reaches this host again, for pyinfra and for us.
+    # The flags and the data with which pyinfra or ort-gpu can connect to this host again.
     options: tuple[str, ...] = ()
     data: Mapping[str, object] = field(default_factory=dict)
 
     def command(self, program: str, *arguments: str, **data: object) -> str:
+        """Write a command line that runs `program` on this host, with `data` as `--data` flags."""
         words = [*program.split(), self.inventory or "@local", *arguments, *self.options]
         for key, value in {**self.data, **data}.items():
             words += ["--data", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
         return redact(join(words))
 
     def fix_command(self, python: str, **data: object) -> str:
+        """Write the `ort-gpu doctor --fix` command for this interpreter."""
         return self.command("ort-gpu doctor", "--python", python, "--fix", **data)
 
 
-def examine(remote: Remote, settings: HostSettings, question: Question) -> Report:
-    # Naming the interpreter lets it carry our code on a host that has no other.
-    named = (StackSettings("examined", python=question.python),) if question.python else ()
+def examine(remote: Remote, settings: HostSettings, options: DoctorOptions) -> Report:
+    """Diagnose the requested environment, or else the host's stacks. Nothing is changed."""
+    # With the interpreter in the survey, it can run the tasks on a host that has no other Python.
+    named = (StackSettings("examined", python=options.python),) if options.python else ()
     host = survey(remote, replace(settings, stacks=(*settings.stacks, *named)))
     findings = [f for f in check_host(host) if f.code != "permission-denied"]
-    if not question.python:
+    if not options.python:
         findings += open_attempts(host, settings)
     else:  # an environment of the user's own does not depend on the prefix
         findings = [finding for finding in findings if finding.code != "shared-prefix"]
     try:
-        examined = _examine(Agent(remote, host, settings), question)
-    except FindingError as fault:
+        examined = _examine(Agent(remote, host, settings), options)
+    except FindingError as failure:
         examined = []
-        findings += fault.findings
+        findings += failure.findings
     if not examined:
         findings += _target(host, settings.chosen[0])[1]
     broken = any(each.case and not each.stack and has_error(each.own) for each in examined)
-    proposal = _proposal(host, settings, question) if broken else None
+    proposal = _proposal(host, settings, options) if broken else None
     data = {"ort_require_gpu": False} if not (host.gpus or host.pci_gpus) else {}
-    offers = (question.fix_command(each.python, **data) for each in examined if is_mendable(each))
+    offers = (options.fix_command(each.python, **data) for each in examined if is_repairable(each))
     return Report(tuple(examined), tuple(findings), proposal, next(offers, None))
 
 
-def _examine(agent: Agent, question: Question) -> list[Examined]:
-    pythons = [question.python] if question.python else _default_pythons(agent.host, agent.settings)
-    looks = agent.call(protocol.LOOK, look_job(agent, pythons))
-    return [_examine_one(agent, question, seen) for seen in looks]
+def _examine(agent: Agent, options: DoctorOptions) -> list[Examined]:
+    pythons = [options.python] if options.python else _default_pythons(agent.host, agent.settings)
+    results = agent.call(protocol.INSPECT, inspect_request(agent, pythons))
+    return [_examine_one(agent, options, seen) for seen in results]
 
 
-def look_job(agent: Agent, pythons: list[str]) -> protocol.Look:
+def inspect_request(agent: Agent, pythons: list[str]) -> protocol.InspectRequest:
+    """Build the request that inspects these interpreters on the agent's host."""
     folders = [folder for toolkit in agent.host.toolkits for folder in toolkit.folders]
-    return {"pythons": pythons, "folders": folders, "patience": agent.settings.response_timeout}
+    return {"pythons": pythons, "folders": folders, "timeout": agent.settings.response_timeout}
 
 
-def _examine_one(agent: Agent, question: Question, seen: protocol.Seen) -> Examined:
-    host, settings, python = agent.host, agent.settings, seen["python"]
+def _examine_one(agent: Agent, options: DoctorOptions, seen: protocol.InspectResult) -> Examined:
+    host = agent.host
+    settings = agent.settings
+    python = seen["python"]
     name = seen["manifest"]["stack"] if "manifest" in seen else None
     own = next((stack for stack in settings.stacks if stack.name == name), settings.chosen[0])
     target, hardware = _target(host, own)
     installed = _installed(host, python)
-    findings = _obstacles(seen, question) + (drift_findings(installed) if installed else [])
+    findings = _obstacles(seen, options) + (drift_findings(installed) if installed else [])
     examined = Examined(python, name, tuple(hardware))
     if not has_error(findings):
         # A deploy with this inventory would make the stack without its keyword arguments.
-        redeploy = _ITS_OWN if lacks_settings(installed, settings) else _redeploy(question)
+        redeploy = _ITS_OWN if lacks_settings(installed, settings) else _redeploy(options)
         environment = read_environment(seen)
         case = Case(host, target, environment, load_catalog(), name and redeploy, own.version)
         answer = None if has_error(check_installation(case)) else _verify(agent, case, own)
         findings += diagnose(case, answer)
         if seen["unfinished"]:
-            message = "A --fix is at work here, or was cut off before it could put things back."
-            findings.append(error("unfinished", message, question.fix_command(python)))
+            message = "A --fix is running here, or was interrupted before it could undo its change."
+            findings.append(error("unfinished", message, options.fix_command(python)))
         examined = replace(examined, case=case, answer=answer)
     told = with_origin_note(installed, settings, findings) if installed else findings
     return replace(examined, own=causes_first(told))
@@ -120,7 +128,8 @@ def _verify(agent: Agent, case: Case, settings: StackSettings) -> Outcome:
 
 def trial_of(
     case: Case, settings: StackSettings, paths: Mapping[str, str], build: OrtBuild | None
-) -> protocol.Trial:
+) -> protocol.TrialRequest:
+    """Build the request that verifies an environment. `paths` locates the models on the host."""
     settings = settings if case.redeploy else settings.without("model", "check")
     return {
         "python": case.environment.python,
@@ -131,6 +140,7 @@ def trial_of(
 
 
 def _default_pythons(host: Host, settings: HostSettings) -> list[str]:
+    """List the interpreters to examine without `--python`: the stacks', or else `python3`."""
     folders = [stack.folder for stack in host.prefix.stacks if stack.current]
     folders = folders or list(host.prefix.elsewhere)
     if settings.stack:
@@ -152,11 +162,12 @@ def _target(host: Host, settings: StackSettings) -> tuple[Target, list[Finding]]
     return Target(driver, target.gpus or host.gpus or host.pci_gpus, real=False), findings
 
 
-def _obstacles(seen: protocol.Seen, question: Question) -> list[Finding]:
+def _obstacles(seen: protocol.InspectResult, options: DoctorOptions) -> list[Finding]:
+    """Return the reason why an interpreter could not be inspected, if there is one."""
     python = seen["python"]
     if seen.get("absent"):
-        if python.endswith("/current/bin/python") and not question.python:
-            return [error("not-installed", f"{python} is not there.", _redeploy(question))]
+        if python.endswith("/current/bin/python") and not options.python:
+            return [error("not-installed", f"{python} is not there.", _redeploy(options))]
         message = (
             f"{python} is not there, is not executable, or is a link to a Python that is gone."
         )
@@ -165,15 +176,16 @@ def _obstacles(seen: protocol.Seen, question: Question) -> list[Finding]:
         message = (
             f"A user other than root can change {seen['unsafe']}, so root does not run {python}."
         )
-        options = ("--python", python, "--sudo", "--data", f"_sudo_user={seen['owner']}")
-        return [error("permission-denied", message, question.command("ort-gpu doctor", *options))]
-    if (manifest := seen.get("manifest")) and manifest["format"] > FORMAT:
+        flags = ("--python", python, "--sudo", "--data", f"_sudo_user={seen['owner']}")
+        return [error("permission-denied", message, options.command("ort-gpu doctor", *flags))]
+    manifest = seen.get("manifest")
+    if manifest and manifest["format"] > FORMAT:
         return [newer_manifest(manifest["stack"], manifest["format"])]
     if "inside" in seen:
         return []
     if seen.get("hung"):
         return [error("timeout", f"{python} did not start in time.", "Raise ort_response_timeout.")]
-    remedy = _redeploy(question) if manifest else "Name a working one with --python."
+    remedy = _redeploy(options) if manifest else "Name a working one with --python."
     fallback = error("python-unavailable", f"{python} does not run as Python 3.6 or later.", remedy)
     return explain_failure(fallback, seen["log"], trust=("glibc-too-old", "library-missing"))
 
@@ -187,24 +199,25 @@ def _installed(host: Host, python: str) -> InstalledStack | None:
     return None
 
 
-def _redeploy(question: Question) -> str:
+def _redeploy(options: DoctorOptions) -> str:
     """Advise a deploy, with a command only if the inventory that made the stack may be known."""
-    if (question.inventory or "").endswith(".py"):
-        return question.command("pyinfra -y", _DEPLOY)
+    if (options.inventory or "").endswith(".py"):
+        return options.command("pyinfra -y", _DEPLOY)
     return _ITS_OWN
 
 
-def _proposal(host: Host, settings: HostSettings, question: Question) -> Proposal | None:
+def _proposal(host: Host, settings: HostSettings, options: DoctorOptions) -> Proposal | None:
     """Propose a stack from the catalogue alone, leaving out settings that need an index."""
     has_gpu = bool(host.gpus or host.pci_gpus)
     stack = replace(settings.chosen[0], index_url=None, requirements=(), wheel=None)
     stack = replace(stack, require_gpu=stack.require_gpu and has_gpu)
     plan = plan_host(host, replace(settings, stacks=(stack,), stack=()), thorough=False)
-    if not plan.ok or not (spec := plan.stacks[0].spec):
+    spec = plan.stacks[0].spec if plan.ok else None
+    if not spec:
         return None
     data: dict[str, object] = {
         "ort_version": str(spec.wheel.build.version),
         "ort_cuda_source": spec.cuda.source,
         **({} if stack.require_gpu else {"ort_require_gpu": False}),
     }
-    return Proposal(spec, data, question.command("pyinfra -y", _DEPLOY, **data))
+    return Proposal(spec, data, options.command("pyinfra -y", _DEPLOY, **data))

@@ -10,9 +10,10 @@ from ...model.findings import Finding, error, warning
 from ...plan.choose.demands import objection
 from ...plan.choose.model import GpuPackage
 from ..environment.case import Case
-from ..environment.cuda_packages import Neighbour
+from ..environment.cuda_packages import CudaPackage
 from ..environment.hooks import hooked_folders
 from ..environment.loader import look_up
+from ..environment.model import is_intact
 from .libraries import listed
 from .remedies import REPAIR, pip
 
@@ -20,73 +21,89 @@ _PYTORCH = "https://download.pytorch.org/whl"  # has the builds with a version s
 
 
 def check_application(case: Case) -> Iterator[Finding]:
-    for neighbour in case.neighbours:
-        for finding in _unfit(case, neighbour) or _libraries(case, neighbour):
-            yield replace(finding, severity="warning") if neighbour.optional else finding
+    """Check that each of these packages suits torch and the host, and finds its libraries."""
+    for cuda_package in case.cuda_packages:
+        for finding in _unfit(case, cuda_package) or _libraries(case, cuda_package):
+            yield replace(finding, severity="warning") if cuda_package.optional else finding
 
 
 def obstacles(case: Case) -> Iterator[Finding]:
-    """Find the errors that only another build of one of these packages would end."""
-    for neighbour in (each for each in case.neighbours if not each.optional):
-        findings = _unfit(case, neighbour)
+    """Yield the errors that only a different build of one of these packages would fix."""
+    for cuda_package in (each for each in case.cuda_packages if not each.optional):
+        findings = _unfit(case, cuda_package)
         yield from (finding for finding in findings if finding.severity == "error")
 
 
-def _unfit(case: Case, neighbour: Neighbour) -> list[Finding]:
-    major = neighbour.major(case.usual_cuda)
-    return [*_against_torch(case, neighbour), *_against_host(case, neighbour, major)]
+def _unfit(case: Case, cuda_package: CudaPackage) -> list[Finding]:
+    major = cuda_package.major(case.usual_cuda)
+    return [*_against_torch(case, cuda_package), *_against_host(case, cuda_package, major)]
 
 
-def _against_torch(case: Case, neighbour: Neighbour) -> Iterator[Finding]:
-    torch, majors = case.environment.torch, neighbour.uses.majors
-    if not (neighbour.follows_torch and majors and torch and torch.cuda):
+def _against_torch(case: Case, cuda_package: CudaPackage) -> Iterator[Finding]:
+    """Report a torch extension that was built for another CUDA major than torch."""
+    environment = case.environment
+    torch_cuda = environment.torch_cuda
+    majors = cuda_package.uses.majors
+    if not (cuda_package.follows_torch and majors and torch_cuda):
         return
-    if torch.cuda.major not in majors:
+    if torch_cuda.major not in majors:
         message = (
-            f"{neighbour} is built for CUDA {majors[-1]}, and torch {torch.version} for CUDA "
-            f"{torch.cuda}. Its extension does not load into that torch."
+            f"{cuda_package} is built for CUDA {majors[-1]}, and torch {environment.torch_version} "
+            f"for CUDA {torch_cuda}. Its extension does not load into that torch."
         )
-        name, held = neighbour.package.name, case.environment.distribution("torch")
-        # With torch held, the installer takes the release that requires it.
-        wanted = [name, f"torch=={held.version if held else torch.version}"]
+        name = cuda_package.distribution.name
+        held = environment.distribution("torch")
+        # With torch pinned, the installer picks the release that belongs to it.
+        wanted = [name, f"torch=={held.version if held else environment.torch_version}"]
         if held and held.version.local:
             wanted += ["--index-url", f"{_PYTORCH}/{held.version.local}"]
         yield error("cuda-unavailable", message, pip(case, [name], wanted))
 
 
-def _against_host(case: Case, neighbour: Neighbour, major: int) -> Iterator[Finding]:
-    name, driver, floor = neighbour.package.name, case.target.driver, driver_floor(major)
-    demand = GpuPackage(name, str(neighbour.package.version), neighbour.uses)
-    if neighbour.uses.majors and driver and floor and Version(driver) < Version(floor):
-        message = f"{neighbour} needs driver {floor} for CUDA {major}, and the host has {driver}."
+def _against_host(case: Case, cuda_package: CudaPackage, major: int) -> Iterator[Finding]:
+    """Report a package that needs a newer driver, or that has no code for the GPU."""
+    name = cuda_package.distribution.name
+    driver = case.target.driver
+    floor = driver_floor(major)
+    gpu_package = GpuPackage(name, str(cuda_package.distribution.version), cuda_package.uses)
+    if cuda_package.uses.majors and driver and floor and Version(driver) < Version(floor):
+        message = (
+            f"{cuda_package} needs driver {floor} for CUDA {major}, and the host has {driver}."
+        )
         remedy = f"Install a build of {name} for CUDA {major - 1}, or upgrade the driver."
         yield error("driver-too-old", message, remedy)
-    elif finding := objection(demand, case.target):
+        return
+    finding = objection(gpu_package, case.target)
+    if finding:
         yield replace(finding, remedy=f"Install a release of {name} that has code for this GPU.")
 
 
-def _libraries(case: Case, neighbour: Neighbour) -> Iterator[Finding]:
-    major = neighbour.major(case.usual_cuda)
-    environment, package = case.environment, neighbour.package
+def _libraries(case: Case, cuda_package: CudaPackage) -> Iterator[Finding]:
+    """Report the libraries that a package needs and that the loader would not find."""
+    major = cuda_package.major(case.usual_cuda)
+    environment = case.environment
+    package = cuda_package.distribution
     first = hooked_folders(environment, package.name)
-    own = package.code["folders"] if package.code else []
+    own = package.record["code"]["folders"] if package.record["code"] else []
 
-    def lacking(first: list[str]) -> list[str]:
-        found = {name: look_up(environment, name, first, own) for name in neighbour.needs(major)}
-        return [name for name, each in found.items() if not (each and each.file.machine)]
+    def not_found(first: list[str]) -> list[str]:
+        found = {name: look_up(environment, name, first, own) for name in cuda_package.needs(major)}
+        return [name for name, each in found.items() if not (each and is_intact(each.file))]
 
-    absent = lacking(first + environment.bundled_folders)
-    hidden = [] if neighbour.finds_wheels else [n for n in lacking(first) if n not in absent]
+    absent = not_found(first + environment.bundled_folders)
+    hidden = [] if cuda_package.finds_wheels else [n for n in not_found(first) if n not in absent]
     if not absent and not hidden:
         return
-    lines = [f"{neighbour} uses CUDA {major}."]
-    lines += [f"{listed(absent)} not installed where the loader looks."] if absent else []
-    lines += [f"{listed(hidden)} in a Python package, where it does not look."] if hidden else []
+    lines = [f"{cuda_package} uses CUDA {major}."]
+    if absent:
+        lines.append(f"{listed(absent)} not installed where the loader looks.")
+    if hidden:
+        lines.append(f"{listed(hidden)} inside a Python package, where the loader does not look.")
     remedy = REPAIR
-    if neighbour.optional:
+    if cuda_package.optional:
         remedy = f"If it should use the GPU, install {package.name} with its extra for CUDA."
-    torch = environment.torch
-    if not absent and torch and torch.cuda and torch.cuda.major == major:
+    torch_cuda = environment.torch_cuda
+    if not absent and torch_cuda and torch_cuda.major == major:
         lines.append("It works only in a program that has imported torch.")
         yield warning("library-missing", " ".join(lines), remedy)
     else:

@@ -1,30 +1,36 @@
-"""CUDA's and cuDNN's libraries that the build does not get, and why not."""
+"""Checks that the loader finds the CUDA and cuDNN libraries that ONNX Runtime needs."""
 
 from collections.abc import Iterator
+from posixpath import basename, dirname
 
 from ...model.findings import Finding, error, warning
 from ...model.nvidia import stem
 from ...support.versions import minor
 from ..environment.case import Case
 from ..environment.loader import resolve, unusable
-from ..environment.model import Binary
+from ..environment.model import Binary, folder_of
 from ..repair.sources import cudnn_cuda_major
 from .remedies import REPAIR, reinstall, system_install
 
 
 def check_libraries(case: Case) -> Iterator[Finding]:
+    """Report the libraries that are missing, damaged, corrupt or older than ORT was built with."""
     assert case.build
     for name in unusable(case.libraries):
-        if found := case.libraries[name]:
+        found = case.libraries[name]
+        if found:
             message = (
-                f"{name} cannot be loaded: {found.file.real} is empty, cut short or unreadable."
+                f"{name} cannot be loaded: {found.file['real']} is empty, cut short or unreadable."
             )
             yield error("library-missing", message, reinstall(case, found.file))
     for wheel in (each for each in case.environment.distributions if each.is_nvidias):
-        paths = {f"{wheel.site}/{path}" for path in wheel.corrupt}
-        used = {found.file.folder for found in case.libraries.values() if found}
-        if names := sorted(p.rpartition("/")[2] for p in paths if p.rpartition("/")[0] in used):
-            message = f"In {wheel}, the content of {', '.join(names)} differs from its hash."
+        paths = {f"{wheel.record['site']}/{path}" for path in wheel.record["corrupt"]}
+        used = {folder_of(found.file) for found in case.libraries.values() if found}
+        names = sorted(basename(path) for path in paths if dirname(path) in used)
+        if names:
+            message = (
+                f"In {wheel}, the content of {', '.join(names)} does not match its recorded hash."
+            )
             yield error("library-corrupt", message, REPAIR)
     if case.prelude:
         lines = " or ".join(f"`{line}`" for line in case.preludes if not unusable(case.after(line)))
@@ -45,21 +51,27 @@ def check_libraries(case: Case) -> Iterator[Finding]:
 
 
 def _missing(case: Case) -> Finding:
-    build, torch = case.build, case.environment.torch
+    """Describe the libraries that are not found: absent, of another major, or off the path."""
+    build = case.build
+    environment = case.environment
     assert build
-    folders, absent = _within_reach(case)
+    folders, absent = _search_everywhere(case)
     lines = [f"ORT {build.version} needs CUDA {build.cuda.major} and cuDNN {build.cudnn_major}."]
-    others = {name: other for name in absent if (other := _other_major(case, name))}
-    if plain := [name for name in absent if name not in others]:
-        lines.append(f"{listed(plain)} not installed.")
+    copies = {name: _other_major(case, name) for name in absent}
+    others = {name: copy for name, copy in copies.items() if copy}
+    not_installed = [name for name in absent if name not in others]
+    if not_installed:
+        lines.append(f"{listed(not_installed)} not installed.")
     for name, (soname, folder) in others.items():
         kind = "one for another CUDA" if soname == name else "another major"
         lines.append(f"In place of {name}, {kind} is installed: {folder}/{soname}.")
-    if hidden := [n for n in unusable(case.plain) if n not in absent and not case.plain[n]]:
+    hidden = [name for name in unusable(case.plain) if name not in absent and not case.plain[name]]
+    if hidden:
         where = ", ".join(folders)
         lines.append(f"{listed(hidden)} installed where the loader does not look: {where}.")
-    if torch and torch.cuda and others:
-        lines.append(f"torch {torch.version} brings its own, for CUDA {torch.cuda}.")
+    if environment.torch_cuda and others:
+        torch = f"torch {environment.torch_version}"
+        lines.append(f"{torch} installs its own libraries, for CUDA {environment.torch_cuda}.")
 
     remedy = REPAIR
     if "libz" in map(stem, absent):
@@ -70,6 +82,11 @@ def _missing(case: Case) -> Finding:
 
 
 def listed(names: list[str]) -> str:
+    """Start a sentence about these names.
+
+    >>> listed(["libcublas.so.12", "libcufft.so.11"])
+    'libcublas.so.12, libcufft.so.11 are'
+    """
     return f"{', '.join(names)} {'is' if len(names) == 1 else 'are'}"
 
 
@@ -79,14 +96,17 @@ def _runtime(case: Case) -> Binary | None:
 
 def _copies(case: Case) -> Iterator[tuple[str, str, Binary]]:
     """Yield the folder, name and file of each library that could be put to use."""
-    for folder, listing in case.environment.search.folders.items():
+    for folder, listing in case.environment.folders.items():
         for name, file in listing.items():
-            fits = file.machine == case.environment.program.machine and "/stubs/" not in file.real
+            fits = (
+                file.get("machine", "") == case.environment.machine
+                and "/stubs/" not in file["real"]
+            )
             if fits and not (case.tegra and case.is_sbsa(file)):
                 yield folder, name, file
 
 
-def _within_reach(case: Case) -> tuple[list[str], list[str]]:
+def _search_everywhere(case: Case) -> tuple[list[str], list[str]]:
     """Return the folders to put on the path, and the libraries that would still be missing then."""
     assert case.build
     majors = (None, case.build.cuda.major)
@@ -101,11 +121,15 @@ def _within_reach(case: Case) -> tuple[list[str], list[str]]:
             and folder not in folders
             and (stem(name) != "libcudnn" or cudnn_cuda_major(case, file) in majors)
         )
-        if not (folder := next(holding, None)):
+        folder = next(holding, None)
+        if not folder:
             return folders, absent
         folders.append(folder)
 
 
 def _other_major(case: Case, name: str) -> tuple[str, str] | None:
-    copies = ((other, folder) for folder, other, file in _copies(case) if other == file.soname)
+    """Return the soname and folder of an installed copy of this library, of whatever major."""
+    copies = (
+        (other, folder) for folder, other, file in _copies(case) if other == file.get("soname", "")
+    )
     return next((copy for copy in copies if stem(copy[0]) == stem(name)), None)

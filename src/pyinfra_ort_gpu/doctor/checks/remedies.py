@@ -6,9 +6,9 @@ from shlex import join, quote
 from ...model import nvidia
 from ..environment.case import Case
 from ..environment.loader import Found
-from ..environment.model import Binary
+from ..environment.model import Binary, folder_of
 
-# Stands for a finding's remedy until `diagnose` has worked out the repair of the whole environment.
+# A placeholder for a finding's remedy. `diagnose` replaces it by one command that repairs them all.
 REPAIR = ""
 # How each package manager installs, and which of a package's names it takes.
 _MANAGERS = {
@@ -19,19 +19,28 @@ _MANAGERS = {
 
 
 def sudo(case: Case) -> str:
+    """Return the prefix that runs a command as root on this host."""
     return "" if case.host.user == "root" else "sudo "
 
 
 def pip(case: Case, remove: Sequence[str] = (), *installs: Sequence[str]) -> str:
-    """Write a command for the environment's installer. Each install has its own arguments."""
+    """Write a shell command for the environment's pip or uv.
+
+    It uninstalls the packages in `remove`, and then runs one install for each list of arguments.
+    """
     if not remove and not any(installs):
         return ""
     if case.redeploy:
         return case.redeploy
-    tools, python = case.environment.tools, case.environment.python
-    steps, options, yes = [], [], ["-y"]
-    if "uv" in tools and ("pip" not in tools or case.environment.kind == "uv"):
-        tool, options, yes = [tools["uv"], "pip"], ["--python", python], []
+    tools = case.environment.record["tools"]
+    python = case.environment.python
+    steps = []
+    options = []
+    yes = ["-y"]
+    if "uv" in tools and ("pip" not in tools or case.environment.record["kind"] == "uv"):
+        tool = [tools["uv"], "pip"]
+        options = ["--python", python]
+        yes = []
     elif not {"pip", "ensurepip"} & {*tools} and "pip3" in tools:
         tool = [tools["pip3"], "--python", python]
     else:
@@ -50,62 +59,74 @@ def pip(case: Case, remove: Sequence[str] = (), *installs: Sequence[str]) -> str
 
 
 def uv_add(case: Case, requirements: Sequence[str]) -> str | None:
-    """Write a command that adds to the project, if the environment is that of a uv project."""
-    tools = case.environment.tools
+    """Write a `uv add` command, or return None if the environment belongs to no uv project."""
+    tools = case.environment.record["tools"]
     if "project" not in tools or "uv" not in tools:
         return None
     return join([tools["uv"], "add", "--project", tools["project"], *requirements])
 
 
 def system_install(case: Case, **names: str) -> str:
-    """Write a command for the host's package manager. `names` has the name for each kind."""
+    """Write a command that installs a system package, named by `deb=`, `rpm=` and `arch=`."""
     for program, (verb, kind) in _MANAGERS.items():
-        if program in case.environment.tools:
+        if program in case.environment.record["tools"]:
             name = names.get(kind) or names.get("rpm") or names["deb"]
             return f"{sudo(case)}{program} {verb} {name}"
     return f"Install {names['deb']} with the host's package manager."
 
 
 def conda_install(case: Case, *arguments: str) -> str:
+    """Write a `conda install` command for this environment, with the conda that made it."""
     environment = case.environment
-    program = environment.tools.get("conda", "conda")
+    program = environment.record["tools"].get("conda", "conda")
     # conda offers its CUDA builds only where it sees a driver.
     blind = "" if case.host.driver.version else f"CONDA_OVERRIDE_CUDA={nvidia.MAJORS[-1]}.0 "
-    return blind + join([program, "install", "-y", "-p", environment.prefix, *arguments])
+    return blind + join([program, "install", "-y", "-p", environment.record["prefix"], *arguments])
 
 
 def reinstall(case: Case, file: Binary) -> str:
-    """Write a command that reinstalls the package of a library. A wheel can replace any other."""
+    """Write a command that reinstalls a library's conda or system package, or return REPAIR."""
     environment = case.environment
     if case.redeploy:
         return case.redeploy
-    if name := environment.conda.get(file.real):
+    name = environment.record["conda"].get(file["real"])
+    if name:
         return conda_install(case, "--force-reinstall", name)
-    if file.folder in environment.search.defaults or file.real.startswith("/usr/local/cuda"):
-        path = quote(file.real)
-        if "apt-get" in environment.tools:
+    if folder_of(file) in environment.record["search"]["defaults"] or file["real"].startswith(
+        "/usr/local/cuda"
+    ):
+        path = quote(file["real"])
+        if "apt-get" in environment.record["tools"]:
             return f'{sudo(case)}apt-get install -y --reinstall "$(dpkg -S {path} | cut -d: -f1)"'
-        if program := next((name for name in ("dnf", "yum") if name in environment.tools), None):
+        program = next(
+            (name for name in ("dnf", "yum") if name in environment.record["tools"]), None
+        )
+        if program:
             return f'{sudo(case)}{program} reinstall -y "$(rpm -qf {path})"'
     return REPAIR
 
 
 def put_first(folders: Sequence[str]) -> str:
+    """Write a command that puts these folders at the start of LD_LIBRARY_PATH."""
     path = quote(":".join(dict.fromkeys(folders)))
     return f'export LD_LIBRARY_PATH={path}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
 
 
-def take_away(case: Case, found: Found) -> str:
+def hide_from_loader(case: Case, found: Found) -> str:
     """Write a command that stops the loader from finding this file."""
     if found.route == "path":
-        rest = [entry for entry, folder in case.environment.search.path if folder != found.folder]
+        rest = [
+            entry
+            for entry, folder in case.environment.record["search"]["path"]
+            if folder != found.folder
+        ]
         return (
             f"export LD_LIBRARY_PATH={quote(':'.join(rest))}" if rest else "unset LD_LIBRARY_PATH"
         )
     if found.route == "preloaded":
-        if case.environment.variables.get("LD_PRELOAD"):
+        if case.environment.record["variables"].get("LD_PRELOAD"):
             return "unset LD_PRELOAD"
-        return f"Stop the code that loads {found.file.real} as Python starts."
+        return f"Stop the code that loads {found.file['real']} as Python starts."
     for file, folders in case.host.loader.files if found.route == "system" else ():
         # The file may reach the folder through a link, such as /usr/local/cuda.
         for folder in folders:
@@ -114,6 +135,5 @@ def take_away(case: Case, found: Found) -> str:
                 pattern = "".join(c if c.isalnum() or c == "/" else f"[{c}]" for c in folder)
                 script = quote(f"\\|^\\s*{pattern}\\s*$|d")
                 return f"{sudo(case)}sed -i {script} {quote(file)} && {sudo(case)}ldconfig"
-    return (
-        f"Move {found.folder}/{found.file.soname or 'that file'} away, then run ldconfig as root."
-    )
+    name = found.file.get("soname", "") or "that file"
+    return f"Move {found.folder}/{name} away, then run ldconfig as root."

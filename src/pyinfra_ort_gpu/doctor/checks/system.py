@@ -13,45 +13,53 @@ from ...plan.choose.reasons import clause
 from ..environment.build import is_published
 from ..environment.case import COMPAT, Case
 from ..environment.loader import Found
-from .remedies import REPAIR, conda_install, pip, put_first, system_install, take_away
+from ..environment.model import is_intact, version_in_name
+from .remedies import REPAIR, conda_install, hide_from_loader, pip, put_first, system_install
 
 
 def check_driver_library(case: Case, said_stub: bool) -> Iterator[Finding]:
-    """Check the libcuda that is found. `said_stub` means that it answered as the stub does."""
+    """Check that the loader finds the driver's real libcuda.
+
+    `said_stub` is true if, in the verification, libcuda answered as the toolkit's stub does.
+    """
     found = case.libraries.get(DRIVER)
-    if found and (said_stub or "/stubs/" in found.file.real):
+    if found and (said_stub or "/stubs/" in found.file["real"]):
         message = (
             f"{found.folder}/{DRIVER} is the CUDA toolkit's stub, which is only for linking. "
             "It hides the driver's library, so ONNX Runtime falls back to the CPU."
         )
-        yield error("driver-stub", message, take_away(case, found))
-    elif found and not found.file.machine:
-        message = f"{found.file.real} is empty or damaged, and hides the driver's library."
-        yield error("driver-not-loaded", message, take_away(case, found))
-    elif found and COMPAT.search(found.file.real) and not case.host.jetson:
+        yield error("driver-stub", message, hide_from_loader(case, found))
+    elif found and not is_intact(found.file):
+        message = f"{found.file['real']} is empty or damaged, and hides the driver's library."
+        yield error("driver-not-loaded", message, hide_from_loader(case, found))
+    elif found and COMPAT.search(found.file["real"]) and not case.host.jetson:
         yield _compat(case, found)
     elif not found and case.target.real:
-        folders = case.environment.search.folders
-        if holding := [f for f in folders if DRIVER in folders[f] and "/stubs" not in f]:
+        folders = case.environment.folders
+        holding = [each for each in folders if DRIVER in folders[each] and "/stubs" not in each]
+        if holding:
             message = f"The driver's {DRIVER} is in {holding[0]}, where the loader does not look."
             yield error("driver-not-loaded", message, put_first(holding[:1]))
 
 
 def _compat(case: Case, found: Found) -> Finding:
-    own, driver = found.file.version, case.host.driver.version
+    """Describe a libcuda from the forward-compatibility package, and whether it can work here."""
+    own = version_in_name(found.file)
+    driver = case.host.driver.version
     start = f"{DRIVER} comes from the forward-compatibility package in {found.folder}"
-    remedy = take_away(case, found)
+    remedy = hide_from_loader(case, found)
     if own and driver and own < Version(driver):
         message = f"{start}, and is older ({own}) than the driver ({driver}), which refuses it."
         return error("compat-unsupported", message, remedy)
-    if consumer := [gpu.name for gpu in case.target.gpus if re.search("GeForce|TITAN", gpu.name)]:
+    consumer = [gpu.name for gpu in case.target.gpus if re.search("GeForce|TITAN", gpu.name)]
+    if consumer:
         return error("compat-unsupported", f"{start}, which refuses a {consumer[0]}.", remedy)
-    message = f"{start}. That works only on data-centre GPUs, and until the driver overtakes it."
+    message = f"{start}. That works only on data-centre GPUs, and only while the driver is older."
     return warning("compat-unsupported", message, "Prefer a driver that runs this CUDA itself.")
 
 
 def check_fit(case: Case) -> Iterator[Finding]:
-    """Report the resolver's objections to this build on this host."""
+    """Report why this build cannot run on this host, and any defect that it is known to have."""
     build = case.build
     assert build
     for blocker in case.blockers:
@@ -65,9 +73,10 @@ def check_fit(case: Case) -> Iterator[Finding]:
 
 def check_cxx(case: Case) -> Iterator[Finding]:
     """Check the libstdc++ that this interpreter gets, which need not be the system's."""
-    build, found = case.build, case.libraries.get(CXX)
+    build = case.build
+    found = case.libraries.get(CXX)
     assert build
-    if found and Version(found.file.glibcxx) >= build.glibcxx:
+    if found and Version(found.file.get("glibcxx", "0")) >= build.glibcxx:
         return
     need = f"ORT {build.version} needs a libstdc++ with GLIBCXX_{build.glibcxx}"
     if not found:
@@ -75,18 +84,24 @@ def check_cxx(case: Case) -> Iterator[Finding]:
         yield error("libstdcxx-too-old", f"{need}, and the loader finds none.", remedy)
         return
     environment = case.environment
-    if environment.kind == "conda" and found.file.real.startswith(f"{environment.prefix}/"):
+    if environment.record["kind"] == "conda" and found.file["real"].startswith(
+        f"{environment.record['prefix']}/"
+    ):
         remedy = conda_install(case, "-c", "conda-forge", "libstdcxx-ng>=12")
-    elif found.folder in environment.search.defaults:
+    elif found.folder in environment.record["search"]["defaults"]:
         remedy = REPAIR
     else:
-        remedy = take_away(case, found)
-    message = f"{need}, and gets {found.file.real}, which ends at {found.file.glibcxx}."
+        remedy = hide_from_loader(case, found)
+    message = (
+        f"{need}, and gets {found.file['real']}, which ends at {found.file.get('glibcxx', '0')}."
+    )
     yield error("libstdcxx-too-old", message, remedy)
 
 
 def check_jetson(case: Case) -> Iterator[Finding]:
-    build, jetpack = case.build, case.tegra
+    """On a Jetson, check that ORT and its libraries were built for its JetPack."""
+    build = case.build
+    jetpack = case.tegra
     assert build
     if not jetpack:
         return
@@ -98,7 +113,7 @@ def check_jetson(case: Case) -> Iterator[Finding]:
             f"{', '.join(sorted({f.folder for f in foreign}))} holds libraries for Arm servers "
             f"(SBSA), which cannot drive the GPU under {name}."
         )
-        remedy = pip(case, wheels) if wheels else take_away(case, foreign[0])
+        remedy = pip(case, wheels) if wheels else hide_from_loader(case, foreign[0])
         yield error("jetpack-mismatch", message, remedy)
     if is_published(build):
         message = f"This ORT {build.version} is built for servers, and cannot run under {name}."

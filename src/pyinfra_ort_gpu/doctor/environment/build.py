@@ -1,4 +1,4 @@
-"""Which build of ONNX Runtime is installed. A version does not say: Jetson's wheels share them."""
+"""Identifies the installed build of ONNX Runtime. Builds for Jetson reuse the same versions."""
 
 import re
 from dataclasses import replace
@@ -10,7 +10,7 @@ from ...model import nvidia
 from ...model.wheels import Catalog, OrtBuild
 from ...support.tags import abi
 from ...support.versions import minor
-from .model import Environment
+from .model import Environment, is_intact, parse_version
 
 _NVIDIA = re.compile(rf"({nvidia.pattern(nvidia.CORE, 'libcudnn')})\.so\.([\d.]*\d)")
 # The releases that open cuDNN at run time, and so do not name it in their headers, all use this.
@@ -18,32 +18,45 @@ _UNLINKED_CUDNN = 9
 
 
 def identify(environment: Environment, catalog: Catalog) -> OrtBuild | None:
-    """Return the catalogue's entry if the binaries agree with it, or else what the binaries say."""
-    ort = environment.ort
-    if not ort or not ort.version or not ort.module or not ort.module.machine:
+    """Describe the installed GPU build, or return None if there is no intact one.
+
+    The result is the catalogue's entry if the binaries match it, or else is read from the binaries.
+    """
+    ort = environment.record["ort"]
+    if not ort:
         return None
-    kernels = ort.provider or ort.module  # before 1.8 the provider was a part of the module
-    names = (*ort.opens, *ort.module.needed, *kernels.needed)
-    linked = {match[1]: match for name in names if (match := _NVIDIA.fullmatch(name))}
+    module = ort["module"]
+    version = parse_version(ort["version"])
+    if not version or not module or not is_intact(module):
+        return None
+    kernels = ort["provider"] or module  # before 1.8 the provider was a part of the module
+    names = (*ort["opens"], *module.get("needed", []), *kernels.get("needed", []))
+    matches = filter(None, map(_NVIDIA.fullmatch, names))
+    linked = {match[1]: match for match in matches}
     numbered = linked.get(nvidia.RUNTIME.stem) or linked.get(nvidia.BLAS.stem)
-    cuda = Version(numbered[2]) if numbered else ort.cuda
-    if not cuda or not (kernels.sass or kernels.ptx):
+    stated_cuda = parse_version(ort["cuda"])
+    cuda = Version(numbered[2]) if numbered else stated_cuda
+    sass = tuple(kernels.get("sass", []))
+    ptx = tuple(kernels.get("ptx", []))
+    if not cuda or not (sass or ptx):
         return None
     cudnn = Version(linked["libcudnn"][2]).major if "libcudnn" in linked else _UNLINKED_CUDNN
+    arch = kernels.get("machine", "")
+    exec_stack = module.get("exec_stack", False)  # read from the file, since people clear it
     for build in catalog.ort:
         known = (build.version, build.arch, build.cuda.major, build.cudnn_major, build.sass)
-        if known == (ort.version, kernels.machine, cuda.major, cudnn, kernels.sass):
-            return replace(build, exec_stack=ort.module.exec_stack)  # people clear that flag
+        if known == (version, arch, cuda.major, cudnn, sass):
+            return replace(build, exec_stack=exec_stack)
 
     declared = declared_build(
-        Version(ort.version.base_version),
-        kernels.machine,
+        Version(version.base_version),
+        arch,
         [abi(environment.version)],
-        cuda=minor(ort.cuda if ort.cuda and ort.cuda.major == cuda.major else cuda),
+        cuda=minor(stated_cuda if stated_cuda and stated_cuda.major == cuda.major else cuda),
         cudnn_major=cudnn,
         tensorrt_major=None,
-        sass=kernels.sass,
-        unusual_numpy=ort.numpy,
+        sass=sass,
+        unusual_numpy=ort["numpy"],
     )
     libraries = {match[0] for match in linked.values()}
     if "libcudnn" not in linked:
@@ -51,12 +64,13 @@ def identify(environment: Environment, catalog: Catalog) -> OrtBuild | None:
     return replace(
         declared,
         libraries=tuple(sorted(libraries)),
-        ptx=kernels.ptx,
-        glibc=max(Version(binary.glibc) for binary in (ort.module, kernels)),
-        glibcxx=max(Version(binary.glibcxx) for binary in (ort.module, kernels)),
-        exec_stack=ort.module.exec_stack,
+        ptx=ptx,
+        glibc=max(Version(binary.get("glibc", "0")) for binary in (module, kernels)),
+        glibcxx=max(Version(binary.get("glibcxx", "0")) for binary in (module, kernels)),
+        exec_stack=exec_stack,
     )
 
 
 def is_published(build: OrtBuild) -> bool:
+    """Return whether a build is one of the catalogue's, and not a private or a Jetson build."""
     return bool(build.files[0].sha256)

@@ -1,4 +1,4 @@
-"""One environment on one host, and what follows from the two."""
+"""Combines an environment with its host: which build it has, and which libraries that gets."""
 
 import re
 from dataclasses import dataclass, replace
@@ -17,9 +17,9 @@ from ...plan.choose.rank import choose
 from ...settings import StackSettings
 from ...support.versions import Wanted
 from .build import identify
-from .cuda_packages import Neighbour, find_neighbours
+from .cuda_packages import CudaPackage, find_cuda_packages
 from .loader import Resolution, resolve, unusable
-from .model import Binary, Environment
+from .model import Binary, Environment, version_in_name
 
 COMPAT = re.compile(r"/compat(/|$)")
 _FATAL = {"glibc-too-old", "exec-stack", "no-kernel-image", "driver-too-old", "ptx-too-new"}
@@ -27,32 +27,34 @@ _FATAL = {"glibc-too-old", "exec-stack", "no-kernel-image", "driver-too-old", "p
 
 @dataclass(frozen=True)
 class Case:
+    """One environment on one host. The checks and the repairs all work from this."""
+
     host: Host
     target: Target
     environment: Environment
     catalog: Catalog
-    redeploy: str | None = None  # for one of our stacks: the remedy for whatever is in it
+    redeploy: str | None = None  # set only for a stack: the remedy for every problem in it
     version: Wanted = Wanted()  # the releases that a repair may choose
 
     @cached_property
     def build(self) -> OrtBuild | None:
+        """The installed GPU build of ONNX Runtime, or None if there is no intact one."""
         return identify(self.environment, self.catalog)
 
     @cached_property
-    def neighbours(self) -> tuple[Neighbour, ...]:
-        """The other packages that use CUDA. A stack's were fitted when it was planned."""
-        return () if self.redeploy else tuple(find_neighbours(self.environment))
+    def cuda_packages(self) -> tuple[CudaPackage, ...]:
+        """The other packages that use CUDA. For a stack there are none: its plan checked them."""
+        return () if self.redeploy else tuple(find_cuda_packages(self.environment))
 
     @property
     def usual_cuda(self) -> int:
-        """The CUDA major on which a package runs that has builds for several."""
-        torch = self.environment.torch
-        cuda = (torch and torch.cuda) or (self.build and self.build.cuda)
+        """The CUDA major to assume for a package that supports several: torch's, or else ORT's."""
+        cuda = self.environment.torch_cuda or (self.build and self.build.cuda)
         return cuda.major if cuda else MAJORS[-1]
 
     @cached_property
     def tegra(self) -> JetPack | None:
-        """The JetPack, where it cannot run the libraries that are made for Arm servers."""
+        """The host's JetPack, if it is one that cannot run libraries made for Arm servers."""
         jetpack = find_jetpack(self.host.jetson.l4t) if self.host.jetson else None
         return jetpack if jetpack and not jetpack.sbsa else None
 
@@ -63,57 +65,67 @@ class Case:
 
     @cached_property
     def preludes(self) -> list[str]:
-        """The lines by which a program can load NVIDIA's wheels that the loader does not find."""
-        ort, torch = self.environment.ort, self.environment.torch
-        if self.redeploy or not self.build or not ort or not ort.module:
+        """Lines of Python that would load NVIDIA's wheels for ORT, such as `import torch`."""
+        ort = self.environment.record["ort"]
+        torch_cuda = self.environment.torch_cuda
+        if self.redeploy or not self.build or not ort or not ort["module"]:
             return []
         lines = []
         # A module that links the runtime cannot be imported, so its helper cannot be called.
-        if ort.preload_dlls and not any("libcudart" in name for name in ort.module.needed):
+        if ort["preload_dlls"] and not any(
+            "libcudart" in name for name in ort["module"].get("needed", [])
+        ):
             lines.append("import onnxruntime; onnxruntime.preload_dlls()")
-        if torch and torch.cuda and torch.cuda.major == self.build.cuda.major:
+        if torch_cuda and torch_cuda.major == self.build.cuda.major:
             lines.append("import torch")
         return lines
 
     def after(self, prelude: str) -> Resolution:
+        """Return the libraries that ORT gets in a program that first runs one of `preludes`."""
         assert self.build
         environment = self.environment
-        bundled = f"{environment.torch.folder}/lib" if environment.torch else None
+        torch = environment.record["torch"]
+        torch_folder = f"{torch['folder']}/lib" if torch else None
         preloaded = [
             file
-            for folder, listing in environment.search.folders.items()
+            for folder, listing in environment.folders.items()
             for name, file in listing.items()
             if name in self.build.libraries
             and not name.startswith("libcudnn_")
-            and (environment.owners(file) or (folder == bundled and "torch" in prelude))
+            and (environment.owners(file) or (folder == torch_folder and "torch" in prelude))
         ]
         return resolve(environment, self.build, preloaded=preloaded)
 
     @cached_property
     def prelude(self) -> str | None:
-        """The line without which this environment lacks libraries, and with which it has all."""
+        """The line of `preludes` that makes the missing libraries load, if there is one."""
         helpful = (line for line in self.preludes if not unusable(self.after(line)))
         return next(helpful, None) if unusable(self.plain) else None
 
     @cached_property
     def libraries(self) -> Resolution:
+        """The libraries that ORT gets, after `prelude` if that is needed."""
         return self.after(self.prelude) if self.prelude else self.plain
 
     def is_sbsa(self, file: Binary) -> bool:
-        return "/sbsa-linux/" in file.real or bool(self.environment.owners(file))
+        """Return whether a library is for Arm servers (SBSA), as all of NVIDIA's Arm wheels are."""
+        return "/sbsa-linux/" in file["real"] or bool(self.environment.owners(file))
 
     @cached_property
     def blockers(self) -> list[Blocker]:
-        """The resolver's objections to the installed build, as far as they keep it from running."""
+        """The resolver's reasons why the installed build cannot run on this host."""
         assert self.build
-        request, environment = self.request(), self.environment
+        request = self.request()
+        environment = self.environment
         driver = self.libraries.get(DRIVER)
-        if driver and COMPAT.search(driver.file.real) and request.target.driver:
-            newest = max(Version(request.target.driver), driver.file.version or Version("0"))
+        if driver and COMPAT.search(driver.file["real"]) and request.target.driver:
+            newest = max(
+                Version(request.target.driver), version_in_name(driver.file) or Version("0")
+            )
             request = replace(request, target=replace(request.target, driver=str(newest)))
         python = PythonChoice(environment.version, environment.python)
         fit = fit_wheel(request, Wheel(self.build), [python])
-        allowed = "execstack=2" in environment.variables.get("GLIBC_TUNABLES", "")
+        allowed = "execstack=2" in environment.record["variables"].get("GLIBC_TUNABLES", "")
         fatal = _FATAL - {"exec-stack"} if allowed else _FATAL
         return [] if isinstance(fit, Fit) else [each for each in fit if each.code in fatal]
 
@@ -132,6 +144,6 @@ class Case:
         return StackRequest(host, settings, inputs, self.target, None)
 
     def best(self, cuda: str = "", cudnn: str = "", version: str = "") -> Spec | None:
-        """The release that this environment should have, for these majors if they are given."""
+        """Return the release that the resolver would choose, within any versions that are given."""
         fit = choose(self.request(cuda, cudnn, version)).best
         return fit.spec if fit else None

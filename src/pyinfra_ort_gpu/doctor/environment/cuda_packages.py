@@ -1,4 +1,4 @@
-"""The application's other packages that use CUDA, read as the planner reads their wheels."""
+"""Finds the installed packages other than ONNX Runtime that use CUDA, and what each needs."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,8 +13,10 @@ _ESSENTIAL = {each.stem for each in (nvidia.RUNTIME, nvidia.BLAS, nvidia.BLAS_LT
 
 
 @dataclass(frozen=True)
-class Neighbour:
-    package: Distribution
+class CudaPackage:
+    """An installed package that uses CUDA, such as torch, CuPy or CTranslate2."""
+
+    distribution: Distribution
     uses: Uses  # its `cudnn` includes one that it bundles
     stems: frozenset[str]  # of the libraries that it must get from outside
     finds_wheels: bool  # it loads NVIDIA's wheels by itself, or torch does so for it
@@ -22,34 +24,40 @@ class Neighbour:
     optional: bool  # it is made to work without CUDA too
 
     def __str__(self) -> str:
-        return str(self.package)
+        return str(self.distribution)
 
     def major(self, preferred: int) -> int:
-        """Return the CUDA that it runs on. It may have builds for several."""
+        """Return the CUDA major that it runs on: `preferred` if it supports that, or its newest."""
         majors = self.uses.majors or (preferred,)
         return preferred if preferred in majors else max(majors)
 
     def needs(self, major: int) -> list[str]:
+        """List the sonames that it must get from outside itself, under this CUDA major."""
         names = [each.soname(major) for each in nvidia.LIBRARIES if each.stem in self.stems]
         cudnn = self.uses.cudnn[-1:] if "libcudnn" in self.stems else ()
         return [*names, *(f"libcudnn.so.{number}" for number in cudnn)]
 
 
-def find_neighbours(environment: Environment) -> Iterator[Neighbour]:
+def find_cuda_packages(environment: Environment) -> Iterator[CudaPackage]:
+    """Yield each of the application's packages that uses CUDA."""
     packages = environment.application
-    complete = [each for each in packages if declared_libraries(each.requires)[0]]
-    # What such a package requires, as torch does Triton, is served as far as it needs to be.
-    helpers = {name for each in complete for name in each.required} - {e.name for e in complete}
+    with_wheels = [each for each in packages if declared_libraries(each.requires)[0]]
+    # A package that requires NVIDIA's wheels covers its own dependencies, as torch does Triton.
+    dependencies = {name for each in with_wheels for name in each.required}
+    covered = dependencies - {each.name for each in with_wheels}
     for package in packages:
-        if package.name not in helpers and (package.code or package in complete):
-            neighbour = _read(environment, package)
-            if neighbour and neighbour.uses != Uses():
-                yield neighbour
+        if package.name not in covered and (package.record["code"] or package in with_wheels):
+            cuda_package = _read(environment, package)
+            if cuda_package and cuda_package.uses != Uses():
+                yield cuda_package
 
 
-def _read(environment: Environment, package: Distribution) -> Neighbour | None:
-    code, torch = package.code, environment.torch
-    binaries, copies = (code["binaries"], code["copies"]) if code else ([], {})
+def _read(environment: Environment, package: Distribution) -> CudaPackage | None:
+    """Work out what a package needs from its binaries and metadata. None: it runs on the CPU."""
+    code = package.record["code"]
+    torch_cuda = environment.torch_cuda
+    binaries = code["binaries"] if code else []
+    copies = code["copies"] if code else {}
     required, extras = declared_libraries(package.requires)
     uses = uses_of(binaries, copies, package.requires)
     linked = {nvidia.stem(name) for each in binaries for name in each["linked"]}
@@ -64,19 +72,19 @@ def _read(environment: Environment, package: Distribution) -> Neighbour | None:
     stems |= {"libcudnn"} if cudnn else set()
     cudnn = cudnn or tuple(int(n) for stem, n in copies.items() if stem == "libcudnn" and n)
 
-    own = copies.get(nvidia.RUNTIME.stem)
+    bundled_runtime = copies.get(nvidia.RUNTIME.stem)
     majors = uses.majors or tuple(sorted({major for major, _ in required}))
-    if package.name == "torch" and torch and torch.cuda:
-        majors = (torch.cuda.major,)
+    if package.name == "torch" and torch_cuda:
+        majors = (torch_cuda.major,)
     follows_torch = bool(code and code["extends_torch"]) and package.name != "torch"
-    if follows_torch and not majors and own:
-        majors = (int(own),)
+    if follows_torch and not majors and bundled_runtime:
+        majors = (int(bundled_runtime),)
     on_torch = follows_torch or "torch" in package.required
-    if on_torch and not (torch and torch.cuda):  # it computes where torch does
+    if on_torch and not torch_cuda:  # it computes on the CPU, as that torch does
         return None
     by_itself = bool(required or extras) or "cuda-pathfinder" in package.required
     only_as_extra = bool(extras) and not required and not linked
-    return Neighbour(
+    return CudaPackage(
         package,
         replace(uses, majors=majors, cudnn=cudnn),
         frozenset(stems),

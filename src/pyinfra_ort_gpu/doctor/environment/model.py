@@ -1,143 +1,156 @@
-"""What `onhost.doctor` saw of one Python environment."""
+"""Answers questions about one Python environment, from the records that its host sent.
+
+The records and their fields are declared once, in `onhost.doctor.protocol`.
+"""
 
 import posixpath
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from ...catalog.uses import read_requirements
-from ...onhost.doctor import protocol
+from ...onhost.doctor.protocol import Binary as Binary
+from ...onhost.doctor.protocol import (
+    DistributionRecord,
+    InspectResult,
+    InterpreterRecord,
+    OrtRecord,
+)
 from ...support.versions import find_version
 
 
-@dataclass(frozen=True)
-class Binary:
-    real: str  # its path, with links followed
-    machine: str = ""  # empty: the file is damaged
-    soname: str = ""
-    needed: tuple[str, ...] = ()
-    rpath: tuple[str, ...] = ()
-    runpath: tuple[str, ...] = ()
-    # The rest is read only from ONNX Runtime's own files and from libstdc++.
-    glibc: str = "0"
-    glibcxx: str = "0"
-    exec_stack: bool = False
-    sass: tuple[str, ...] = ()
-    ptx: tuple[str, ...] = ()
-    size: int = 0
+def is_intact(file: Binary) -> bool:
+    """Return whether a library could be read. The record of a damaged one has only its path."""
+    return bool(file.get("machine"))
 
-    @property
-    def folder(self) -> str:
-        return posixpath.dirname(self.real)
 
-    @property
-    def version(self) -> Version | None:
-        """The version in its file's name."""
-        return find_version(self.real.rpartition(".so.")[2])
+def folder_of(file: Binary) -> str:
+    """Return the folder that holds a library, with links followed."""
+    return posixpath.dirname(file["real"])
+
+
+def version_in_name(file: Binary) -> Version | None:
+    """Return the version at the end of a library's file name.
+
+    >>> version_in_name({"real": "/usr/lib/libcudnn.so.9.14.0"})
+    <Version('9.14.0')>
+    """
+    return find_version(file["real"].rpartition(".so.")[2])
+
+
+def site_of(ort: OrtRecord) -> str:
+    """Return the folder on sys.path from which ONNX Runtime is imported."""
+    return posixpath.dirname(ort["folder"])
+
+
+def parse_version(text: str) -> Version | None:
+    """Parse a version, or return None if the text is empty or invalid."""
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
 
 
 @dataclass(frozen=True)
 class Distribution:
-    name: str
-    version: Version
-    site: str
-    files: Mapping[str, int] = field(default_factory=dict)  # the vital ones, with their sizes
-    missing: tuple[str, ...] = ()
-    corrupt: tuple[str, ...] = ()  # those whose content differs from their hashes
-    folder: str = ""  # of its metadata
-    installer: str = ""
-    requires: tuple[Requirement, ...] = ()  # those of its extras too
-    code: protocol.Code | None = None
-    markers: Mapping[str, str] = field(default_factory=dict)  # its Python and its architecture
+    """An installed package, with its version and its requirements parsed."""
+
+    record: DistributionRecord
+    markers: Mapping[str, str]  # its Python and architecture, for evaluating requirements
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
     @property
+    def name(self) -> str:
+        return self.record["name"]
+
+    @cached_property
+    def version(self) -> Version:
+        return Version(self.record["version"])
+
+    @property
     def is_ort(self) -> bool:
+        """Whether it is a build of ONNX Runtime, under any name."""
         named = self.name in ("onnxruntime", "onnxruntime-gpu")
-        return named or any(path.startswith("onnxruntime/") for path in self.files)
+        return named or any(path.startswith("onnxruntime/") for path in self.record["files"])
 
     @property
     def is_nvidias(self) -> bool:
+        """Whether it is one of NVIDIA's wheels."""
         return self.name == "cuda-toolkit" or self.name.startswith("nvidia-")
 
     @cached_property
+    def requires(self) -> tuple[Requirement, ...]:
+        """All its requirements, including those of its extras and of other systems."""
+        return tuple(read_requirements(self.record["requires"]))
+
+    @cached_property
     def required(self) -> dict[str, Requirement]:
-        """Its requirements by name, but for those of its extras and of other systems."""
-        here = {"sys_platform": "linux", "platform_system": "Linux", "extra": ""}
+        """The requirements that apply on this host without any extra, by name."""
+        here = {"sys_platform": "linux", "platform_system": "Linux", "extra": "", **self.markers}
         return {
             canonicalize_name(each.name): each
             for each in self.requires
-            if not each.marker or each.marker.evaluate({**here, **self.markers})
+            if not each.marker or each.marker.evaluate(here)
         }
 
 
 @dataclass(frozen=True)
-class Ort:
-    """The package that `import onnxruntime` finds, whichever distribution wrote it."""
-
-    folder: str
-    version: Version | None
-    cuda: Version | None
-    module: Binary | None
-    provider: Binary | None
-    opens: tuple[str, ...] = ()  # libraries that it opens from Python
-    preload_dlls: bool = False
-    numpy: int | None = None  # the major that it was built against
-
-    @property
-    def site(self) -> str:
-        return posixpath.dirname(self.folder)
-
-    @property
-    def search_path(self) -> tuple[str, ...]:
-        return (*self.provider.rpath, *self.provider.runpath) if self.provider else ()
-
-
-@dataclass(frozen=True)
-class Torch:
-    folder: str
-    version: str
-    cuda: Version | None  # None: a CPU build
-
-
-@dataclass(frozen=True)
-class Search:
-    """Where the loader looks. Every folder is a real path."""
-
-    folders: Mapping[str, Mapping[str, Binary]]  # also those where it does not, the nearest first
-    path: tuple[tuple[str, str], ...] = ()  # LD_LIBRARY_PATH: each entry, and its folder
-    cache: tuple[tuple[str, str], ...] = ()  # a soname and its folder
-    defaults: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class Environment:
-    python: str
-    version: Version
-    prefix: str
-    site: str  # where packages get installed
-    program: Binary
-    search: Search
-    ort: Ort | None = None
-    torch: Torch | None = None
-    distributions: tuple[Distribution, ...] = ()  # in the order of sys.path
-    loaded: tuple[Binary, ...] = ()  # once onnxruntime is imported
-    conda: Mapping[str, str] = field(default_factory=dict)  # a library's path, and its package
-    tools: Mapping[str, str] = field(default_factory=dict)
-    variables: Mapping[str, str] = field(default_factory=dict)
-    kind: str = "venv"  # or "uv", "conda" or "system"
-    sites: tuple[str, ...] = ()  # sys.path
-    metadata: tuple[str, ...] = ()  # the folder of each package in `site`
-    writable: bool = True
-    hooks: Mapping[str, str] = field(default_factory=dict)  # the text of each, by its file's name
+    """A Python interpreter with its packages, and the libraries that it can reach."""
+
+    python: str  # the interpreter's path
+    record: InterpreterRecord
+    installed: Sequence[DistributionRecord]  # in the order of sys.path
+
+    @property
+    def version(self) -> Version:
+        """Python's major and minor version."""
+        return Version(self.record["version"])
+
+    @property
+    def machine(self) -> str:
+        """The interpreter's architecture, such as "x86_64"."""
+        return self.record["program"].get("machine", "")
+
+    @property
+    def folders(self) -> Mapping[str, Mapping[str, Binary]]:
+        """The libraries by folder and file name, whether the loader looks there or not."""
+        return self.record["search"]["folders"]
+
+    @property
+    def torch_cuda(self) -> Version | None:
+        """The CUDA that torch was built for. None if there is no torch, or it is a CPU build."""
+        torch = self.record["torch"]
+        return parse_version(torch["cuda"]) if torch else None
+
+    @property
+    def torch_version(self) -> str:
+        """The version that torch gives itself, such as "2.9.0+cu126", or "" without torch."""
+        torch = self.record["torch"]
+        return torch["version"] if torch else ""
+
+    @cached_property
+    def distributions(self) -> tuple[Distribution, ...]:
+        """The installed packages that have a valid version, in the order of sys.path."""
+        markers = {
+            "python_version": str(self.version),
+            "python_full_version": f"{self.version}.0",
+            "platform_machine": self.machine,
+        }
+        valid = (record for record in self.installed if parse_version(record["version"]))
+        return tuple(Distribution(record, markers) for record in valid)
+
+    @property
+    def metadata(self) -> list[str]:
+        """The names of the .dist-info folders in the environment's own site-packages."""
+        return [each["folder"] for each in self.installed if each["site"] == self.record["site"]]
 
     @cached_property
     def application(self) -> list[Distribution]:
@@ -147,105 +160,49 @@ class Environment:
 
     @property
     def bundled_folders(self) -> list[str]:
-        """The folders of libraries in NVIDIA's wheels, and torch's own."""
-        torch = self.torch and f"{self.torch.folder}/lib"
-        return [f for f in self.search.folders if re.search(r"/nvidia/\w+/lib$", f) or f == torch]
+        """The library folders of NVIDIA's wheels, and that of torch."""
+        torch = self.record["torch"]
+        torch_folder = f"{torch['folder']}/lib" if torch else None
+        return [
+            folder
+            for folder in self.folders
+            if re.search(r"/nvidia/\w+/lib$", folder) or folder == torch_folder
+        ]
 
     @property
     def without_exports(self) -> "Environment":
-        """The same for a program that gets no LD_LIBRARY_PATH, such as a service."""
-        on_path = {folder for _, folder in self.search.path}
-        loaded = tuple(file for file in self.loaded if self.hooks or file.folder not in on_path)
-        return replace(self, search=replace(self.search, path=()), loaded=loaded)
+        """This environment as it is for a program without LD_LIBRARY_PATH, such as a service."""
+        record = self.record.copy()
+        on_path = {folder for _, folder in record["search"]["path"]}
+        record["search"] = {**record["search"], "path": []}
+        if not record["hooks"]:  # a hook loads its libraries whatever the path is
+            record["loaded"] = [file for file in record["loaded"] if folder_of(file) not in on_path]
+        return replace(self, record=record)
 
     def limits(self, name: str) -> list[Requirement]:
-        """List what the application's packages require of a package."""
+        """List what the application's packages require of the package with this name."""
         return [each.required[name] for each in self.application if name in each.required]
 
     def distribution(self, name: str) -> Distribution | None:
+        """Return the first installed package with this normalized name, if there is one."""
         return next((each for each in self.distributions if each.name == name), None)
 
     def owners(self, library: Binary) -> list[Distribution]:
+        """List the packages that installed a library. With several, one overwrote another."""
         return [
             each
             for each in self.distributions
-            if library.real.removeprefix(f"{each.site}/") in each.files
+            if library["real"].removeprefix(f"{each.record['site']}/") in each.record["files"]
         ]
 
     def version_of(self, library: Binary) -> Version | None:
-        """Return a library's version. A wheel's metadata says more than its file names."""
-        if owners := self.owners(library):
+        """Return a library's version: that of its wheel, or else the one in its file's name."""
+        owners = self.owners(library)
+        if owners:
             return owners[0].version if len(owners) == 1 else None
-        return library.version
+        return version_in_name(library)
 
 
-def read_environment(look: protocol.Seen) -> Environment:
-    seen = look["inside"]
-    markers = {
-        "python_version": seen["version"],
-        "python_full_version": f"{seen['version']}.0",
-        "platform_machine": seen["program"].get("machine", ""),
-    }
-    search, ort, torch = seen["search"], seen["ort"], seen["torch"]
-    return Environment(
-        python=look["python"],
-        version=Version(seen["version"]),
-        prefix=seen["prefix"],
-        site=seen["site"],
-        program=_binary(seen["program"]),
-        search=Search(
-            {
-                folder: {name: _binary(facts) for name, facts in listing.items()}
-                for folder, listing in search["folders"].items()
-            },
-            tuple((entry, folder) for entry, folder in search["path"]),
-            tuple((name, folder) for name, folder in search["cache"]),
-            tuple(search["defaults"]),
-        ),
-        ort=_ort(ort) if ort else None,
-        torch=Torch(torch["folder"], torch["version"], _version(torch["cuda"])) if torch else None,
-        distributions=tuple(
-            Distribution(
-                *(row["name"], version, row["site"], row["files"]),
-                *(tuple(row["missing"]), tuple(row["corrupt"]), row["folder"], row["installer"]),
-                *(tuple(read_requirements(row["requires"])), row["code"], markers),
-            )
-            for row in look["distributions"]
-            if (version := _version(row["version"]))
-        ),
-        loaded=tuple(map(_binary, seen["loaded"])),
-        conda=seen["conda"],
-        tools=seen["tools"],
-        variables=seen["variables"],
-        kind=seen["kind"],
-        sites=tuple(seen["sites"]),
-        metadata=tuple(d["folder"] for d in look["distributions"] if d["site"] == seen["site"]),
-        writable=seen["writable"],
-        hooks=seen["hooks"],
-    )
-
-
-def _ort(seen: protocol.Ort) -> Ort:
-    binaries = {role: _binary(facts) for role, facts in seen["binaries"].items()}
-    return Ort(
-        seen["folder"],
-        _version(seen["version"]),
-        _version(seen["cuda"]),
-        binaries.get("module"),
-        binaries.get("provider"),
-        tuple(seen["opens"]),
-        seen["preload_dlls"],
-        seen["numpy"],
-    )
-
-
-def _binary(facts: protocol.Binary) -> Binary:
-    values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in facts.items()}
-    return Binary(**values)
-
-
-def _version(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
+def read_environment(result: InspectResult) -> Environment:
+    """Return the environment of an interpreter that was inspected, and that ran."""
+    return Environment(result["python"], result["inside"], result["distributions"])

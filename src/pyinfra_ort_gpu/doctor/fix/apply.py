@@ -1,4 +1,4 @@
-"""`--fix` has a host make a change, judges the result as doctor does, and keeps or undoes it."""
+"""Runs `--fix`: the host makes a change, doctor judges the result, and it is kept or undone."""
 
 import secrets
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from ..diagnosis import diagnose, subject_of
 from ..environment.case import Case
 from ..environment.model import read_environment
 from ..report import Examined, Fix, Report
-from ..visit import Question, examine, look_job, trial_of
+from ..visit import DoctorOptions, examine, inspect_request, trial_of
 from .plan import FixPlan, plan_fix
 
 # The host's own remedies for these speak of a prefix for stacks.
@@ -39,7 +39,7 @@ _UNFINISHED = error(
 
 @dataclass(frozen=True)
 class Recovery:
-    """The plan for the change of an earlier run that was cut off. It comes before any repair."""
+    """The plan to keep or undo the change of an interrupted run. It comes before any repair."""
 
     case: Case
     keep: bool  # the environment passes as it is
@@ -49,11 +49,12 @@ Step = FixPlan | Recovery
 
 
 def propose(
-    remote: Remote, settings: HostSettings, question: Question
+    remote: Remote, settings: HostSettings, options: DoctorOptions
 ) -> tuple[Report, Step | None]:
     """Examine the environment and plan the next step of its repair. Nothing is changed."""
-    report = examine(remote, settings, question)
-    if not (examined := next((each for each in report.environments if each.case), None)):
+    report = examine(remote, settings, options)
+    examined = next((each for each in report.environments if each.case), None)
+    if not examined:
         return replace(report, fix=Fix("refused")), None
     others = tuple(finding for finding in examined.own if finding.code != "unfinished")
     if examined.case and others != examined.own:
@@ -68,71 +69,77 @@ def propose(
         return replace(report, fix=Fix("needless")), None
     fix = Fix("planned", plan.changes, tuple(hook.package for hook in plan.repair.hooks))
     if has_error(report.host_findings):
-        fix = replace(fix, status="refused", findings=(_unprovable(report, question),))
+        fix = replace(fix, status="refused", findings=(_unprovable(report, options),))
         return replace(report, fix=fix), None
     return replace(report, fix=fix, proposal=None), plan
 
 
-def _unprovable(report: Report, question: Question) -> Finding:
+def _unprovable(report: Report, options: DoctorOptions) -> Finding:
+    """Explain that `--fix` refuses because the host could not verify its result."""
     message = "The result could not be verified on this host as it is."
     if {f.code for f in report.host_findings if has_error([f])} != {"no-gpu"}:
-        return error("unverified", message, "Mend the host first, as above. Then run this again.")
+        return error("unverified", message, "Fix the host first, as above. Then run this again.")
     python = report.environments[0].python
     message += " Without a GPU, it can be checked on the CPU alone."
-    return error("unverified", message, question.fix_command(python, ort_require_gpu=False))
+    return error("unverified", message, options.fix_command(python, ort_require_gpu=False))
 
 
 def apply(
-    remote: Remote, settings: HostSettings, question: Question, report: Report, step: Step
+    remote: Remote, settings: HostSettings, options: DoctorOptions, report: Report, step: Step
 ) -> tuple[Report, Step | None]:
     """Take a step that the user has agreed to. Return the new report, and any further step."""
     assert report.fix
     agent = Agent(remote, step.case.host, settings)
     backup = f".ort-gpu-saved-{secrets.token_hex(4)}"
-    prefix = step.case.environment.prefix
+    prefix = step.case.environment.record["prefix"]
     if isinstance(step, Recovery):
         return _recover(
-            agent, question, protocol.Settle(prefix=prefix, backup=backup, keep=step.keep)
+            agent, options, protocol.FinishRequest(prefix=prefix, backup=backup, keep=step.keep)
         )
     try:
-        after = _mend(agent, report.environments[0], step, backup)
+        after = _make_change(agent, report.environments[0], step, backup)
     except FindingError as failure:
         return replace(report, fix=_failed(report.fix, failure)), None
     passed = after.status in PASSED
     try:
-        verdict = protocol.Settle(prefix=prefix, backup=backup, keep=passed)
-        settled = agent.call(protocol.SETTLE, verdict)
+        verdict = protocol.FinishRequest(prefix=prefix, backup=backup, keep=passed)
+        finished = agent.call(protocol.FINISH, verdict)
     except FindingError as failure:
         fix = _ended(report.fix, "unfinished", *failure.findings, _UNFINISHED)
         return replace(report, fix=fix), None
-    if settled["kept"]:
+    if finished["kept"]:
         fix = _ended(report.fix, "mended", *_against_the_lock(step))
         return replace(report, environments=(after,), fix=fix), None
-    late = error("timeout", "The verdict reached the host too late.", "Run again.")
+    late = error(
+        "timeout", "The host timed out waiting to be told to keep the change.", "Run again."
+    )
     # Their remedies are for an environment that is no longer there.
-    failures = [replace(f, remedy="Mend its cause, and run this again.") for f in after.own]
+    failures = [replace(f, remedy="Fix its cause, and run this again.") for f in after.own]
     findings = [late] if passed else failures
-    if settled["left"]:
-        return replace(
-            report, fix=_ended(report.fix, "unfinished", *findings, _left(settled))
-        ), None
+    if finished["left"]:
+        fix = _ended(report.fix, "unfinished", *findings, _left(finished))
+        return replace(report, fix=fix), None
     return replace(report, fix=_ended(report.fix, "undone", *findings)), None
 
 
-def _recover(agent: Agent, question: Question, job: protocol.Settle) -> tuple[Report, Step | None]:
-    settled = agent.call(protocol.RESTORE, job)
-    report, step = propose(agent.remote, agent.settings, question)
+def _recover(
+    agent: Agent, options: DoctorOptions, job: protocol.FinishRequest
+) -> tuple[Report, Step | None]:
+    """Keep or undo an interrupted run's change, then examine the environment again."""
+    finished = agent.call(protocol.RESTORE, job)
+    report, step = propose(agent.remote, agent.settings, options)
     assert report.fix
     if isinstance(step, Recovery):  # another run has begun a change meanwhile
         return replace(report, fix=Fix("unfinished", findings=(_UNFINISHED,))), None
-    if settled["left"]:
-        fix = replace(report.fix, earlier="left", findings=(*report.fix.findings, _left(settled)))
+    if finished["left"]:
+        fix = replace(report.fix, earlier="left", findings=(*report.fix.findings, _left(finished)))
     else:
-        fix = replace(report.fix, earlier="kept" if settled["kept"] else "undone")
+        fix = replace(report.fix, earlier="kept" if finished["kept"] else "undone")
     return replace(report, fix=fix), step
 
 
 def _failed(fix: Fix, failure: FindingError) -> Fix:
+    """Return the outcome of a change that raised an error: undone, unfinished or refused."""
     codes = {finding.code for finding in failure.findings}
     findings = [
         replace(finding, remedy=_REMEDIES.get(finding.code, finding.remedy))
@@ -150,17 +157,20 @@ def _ended(
     return replace(fix, status=status, findings=(*fix.findings, *findings))
 
 
-def _left(settled: protocol.Settled) -> Finding:
+def _left(finished: protocol.FinishResult) -> Finding:
+    """Warn that a change could not be undone, and say where the old files are."""
     message = "Somebody has changed the files that --fix had moved, so they were left as they are."
-    if not settled["saved"]:
+    if not finished["saved"]:
         return warning("drift", message, "None needed.")
-    message += f" The files that it had replaced are in {settled['saved']}."
-    remedy = f"rm -r {quote(settled['saved'])}  # once you need none of them"
+    message += f" The files that it had replaced are in {finished['saved']}."
+    remedy = f"rm -r {quote(finished['saved'])}  # once you need none of them"
     return warning("drift", message, remedy)
 
 
 def _against_the_lock(plan: FixPlan) -> Iterator[Finding]:
-    if (project := plan.case.environment.tools.get("project")) and plan.changes:
+    """Warn if the environment belongs to a uv project, whose next sync would undo the change."""
+    project = plan.case.environment.record["tools"].get("project")
+    if project and plan.changes:
         pins = [f"{file.name}=={file.version}" for file in plan.packages]
         gone = [change.name for change in plan.changes if not change.new]
         remedy = uv_add(plan.case, pins) if pins and not gone else None
@@ -168,9 +178,13 @@ def _against_the_lock(plan: FixPlan) -> Iterator[Finding]:
         yield warning("lock-stale", f"`uv sync` in {project} would undo these changes.", remedy)
 
 
-def _mend(agent: Agent, before: Examined, plan: FixPlan, backup: str) -> Examined:
-    case, repair, settings = plan.case, plan.repair, agent.settings.chosen[0]
-    environment, index = case.environment, settings.index_url
+def _make_change(agent: Agent, before: Examined, plan: FixPlan, backup: str) -> Examined:
+    """Have the host make the change, and diagnose the result. The change is not yet kept."""
+    case = plan.case
+    repair = plan.repair
+    environment = case.environment
+    settings = agent.settings.chosen[0]
+    index = settings.index_url
     trial = trial_of(case, settings, {}, repair.build)
     trial["prelude"] = None
     trial["subject"] = {
@@ -183,12 +197,12 @@ def _mend(agent: Agent, before: Examined, plan: FixPlan, backup: str) -> Examine
     needs_alias = repair.wheel and environment.limits("onnxruntime")
     with ExitStack() as sending:
         paths = sending.enter_context(lent(agent, sent))
-        job = protocol.Mend(
-            prefix=environment.prefix,
+        job = protocol.FixRequest(
+            prefix=environment.record["prefix"],
             backup=backup,
-            site=environment.site,
+            site=environment.record["site"],
             installed=list(environment.metadata),
-            remove=[each.folder for each in plan.outgoing],
+            remove=[each.record["folder"] for each in plan.outgoing],
             packages=[cast(FileRecord, asdict(file)) for file in plan.packages],
             installer=cast(FileRecord, asdict(plan.uv)) if plan.uv else None,
             files=paths,
@@ -196,18 +210,19 @@ def _mend(agent: Agent, before: Examined, plan: FixPlan, backup: str) -> Examine
             proxy=agent.settings.proxy,
             alias=str(repair.build.version) if needs_alias else None,
             hooks={hook.name: hook.line for hook in repair.hooks},
-            look=look_job(agent, [environment.python]),
+            inspect=inspect_request(agent, [environment.python]),
             trial=trial,
         )
         try:
             with sending.pop_all():
-                mended = agent.call(protocol.MEND, job)
-        except FindingError as fault:
-            raise _with_outcome(fault) from None
-    if "inside" not in mended["seen"]:
-        failure = error("python-unavailable", "Its Python no longer starts.", "Please report it.")
-        return replace(before, own=(failure,), answer=None)
-    case, answer = replace(case, environment=read_environment(mended["seen"])), mended["outcome"]
+                result = agent.call(protocol.FIX, job)
+        except FindingError as failure:
+            raise _with_outcome(failure) from None
+    if "inside" not in result["seen"]:
+        broken = error("python-unavailable", "Its Python no longer starts.", "Please report it.")
+        return replace(before, own=(broken,), answer=None)
+    case = replace(case, environment=read_environment(result["seen"]))
+    answer = result["outcome"]
     return replace(before, case=case, answer=answer, own=diagnose(case, answer))
 
 
@@ -219,6 +234,7 @@ def _with_outcome(failure: FindingError) -> FindingError:
 
 
 def _on_controller(file: Artifact, index: str | None) -> Artifact:
+    """Download a file to this machine, and return it with its local URL."""
     if file.local:
         return file
     path = fetch(with_login(file.url, [index] if index else []), file.sha256, file.filename)

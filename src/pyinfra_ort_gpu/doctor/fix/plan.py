@@ -20,14 +20,14 @@ from ...support.once import once
 from ..checks.application import obstacles
 from ..diagnosis import diagnose
 from ..environment.case import Case
-from ..environment.model import Distribution
+from ..environment.model import Distribution, site_of
 from ..repair.options import ORT, Repair, repairs
 from ..repair.sources import ConflictError
-from ..report import Change, Examined
+from ..report import Examined, PackageChange
 
-# The findings whose cause may lie in the environment's packages, and that a repair may thus end.
+# The findings whose cause may lie in the environment's packages, so that a repair may fix them.
 _WORTH_A_REPAIR = {"cpu-wheel-shadow", "wheel-defect", "library-missing", "cudnn-mixed"}
-_MENDABLE = _WORTH_A_REPAIR | {
+_REPAIRABLE = _WORTH_A_REPAIR | {
     *("not-installed", "broken-install", "numpy-abi", "jetpack-mismatch", "exec-stack"),
     *("glibc-too-old", "libstdcxx-too-old", "driver-too-old", "no-kernel-image", "ptx-too-new"),
     *("library-corrupt", "cudnn-incomplete", "cudnn-unsupported-gpu"),
@@ -37,6 +37,8 @@ _MENDABLE = _WORTH_A_REPAIR | {
 
 @dataclass(frozen=True)
 class FixPlan:
+    """A repair, with the files that it installs and the uv that installs them."""
+
     case: Case
     repair: Repair
     packages: tuple[Artifact, ...]
@@ -44,28 +46,33 @@ class FixPlan:
 
     @property
     def outgoing(self) -> list[Distribution]:
-        """The packages that go, or give way to another copy. None lies outside the environment."""
-        environment, coming = self.case.environment, {file.name for file in self.packages}
+        """The packages to remove or replace. Only those in the environment's own site-packages."""
+        environment = self.case.environment
+        coming = {file.name for file in self.packages}
         return [
             each
             for each in environment.distributions
-            if each.site == environment.site and (each in self.repair.remove or each.name in coming)
+            if each.record["site"] == environment.record["site"]
+            and (each in self.repair.remove or each.name in coming)
         ]
 
     @property
-    def changes(self) -> tuple[Change, ...]:
+    def changes(self) -> tuple[PackageChange, ...]:
+        """The changes to show the user, by package name."""
         old = {each.name: str(each.version) for each in self.outgoing}
         new = {file.name: file for file in self.packages}
-        return tuple(
-            Change(name, old.get(name), file.version if file else None, file.size if file else 0)
-            for name in sorted({*old, *new})
-            for file in [new.get(name)]
-        )
+        changes = []
+        for name in sorted({*old, *new}):
+            file = new.get(name)
+            version = file.version if file else None
+            changes.append(PackageChange(name, old.get(name), version, file.size if file else 0))
+        return tuple(changes)
 
 
-def is_mendable(examined: Examined) -> bool:
+def is_repairable(examined: Examined) -> bool:
+    """Return whether `--fix` may help, and would agree to change this environment."""
     case = examined.case
-    found = any(finding.code in _MENDABLE for finding in examined.own)
+    found = any(finding.code in _REPAIRABLE for finding in examined.own)
     return bool(case and found and not any(_refusals(examined, case)))
 
 
@@ -75,13 +82,14 @@ def plan_fix(examined: Examined, settings: HostSettings) -> FixPlan | None:
     assert case
     if not _needs_repair(examined, case):
         return None
-    if refusals := list(_refusals(examined, case)):
+    refusals = list(_refusals(examined, case))
+    if refusals:
         raise FindingError(*refusals)
     index = settings.chosen[0].index_url
     try:
         options = repairs(replace(case, catalog=_offered(index)) if index else case)
     except ConflictError as conflict:
-        raise FindingError(_refusal("No set of packages mends it.", str(conflict))) from None
+        raise FindingError(_refusal("No set of packages can repair it.", str(conflict))) from None
     failures = []
     for repair in options:
         try:
@@ -94,13 +102,15 @@ def plan_fix(examined: Examined, settings: HostSettings) -> FixPlan | None:
         if plan.changes or repair.hooks:
             return plan
         if has_error(examined.own):
-            raise FindingError(_refusal("Its packages are not at fault.", "See its findings."))
+            raise FindingError(
+                _refusal("Its packages are not the cause.", "See the findings above.")
+            )
         return None
     raise failures[0]
 
 
 def _needs_repair(examined: Examined, case: Case) -> bool:
-    """An environment that works only while LD_LIBRARY_PATH is set needs one too."""
+    """Return whether it has an error, or a problem that shows once LD_LIBRARY_PATH is unset."""
     findings = examined.own
     if not case.redeploy:
         findings += diagnose(replace(case, environment=case.environment.without_exports))
@@ -108,27 +118,35 @@ def _needs_repair(examined: Examined, case: Case) -> bool:
 
 
 def _refusals(examined: Examined, case: Case) -> Iterator[Finding]:
-    environment, ort = case.environment, case.environment.ort
+    """Yield the reasons why `--fix` must not change this environment."""
+    environment = case.environment
+    ort = environment.record["ort"]
     if case.redeploy:
         yield _refusal("It is a stack, which is never changed in place.", case.redeploy)
-    elif environment.kind == "system" or not environment.site.startswith(f"{environment.prefix}/"):
+    elif environment.record["kind"] == "system" or not environment.record["site"].startswith(
+        f"{environment.record['prefix']}/"
+    ):
         remedy = "Name a virtual or conda environment with --python, or deploy a stack."
         yield _refusal("It is a system Python, which --fix never changes.", remedy)
-    elif not environment.writable:
-        message = f"{case.host.user} cannot write to {environment.site}."
+    elif not environment.record["writable"]:
+        message = f"{case.host.user} cannot write to {environment.record['site']}."
         yield error("permission-denied", message, "Run this as the environment's owner.")
     else:
-        ahead = environment.sites[: environment.sites.index(environment.site)]
+        ahead = environment.record["sites"][
+            : environment.record["sites"].index(environment.record["site"])
+        ]
         outside = [f.code for f in examined.own if has_error([f]) and _is_outside(f)]
         outside += [finding.code for finding in obstacles(case)]
-        outside += ["cpu-wheel-shadow"] if ort and ort.site in ahead else []
+        outside += ["cpu-wheel-shadow"] if ort and site_of(ort) in ahead else []
         if outside:
-            message = f"No change to its ONNX Runtime or CUDA ends {', '.join(sorted({*outside}))}."
+            codes = ", ".join(sorted(set(outside)))
+            message = f"Changing its ONNX Runtime or CUDA packages would not fix {codes}."
             yield _refusal(message, "Apply the fix for that, above. Then run this again.")
 
 
 def _is_outside(finding: Finding) -> bool:
-    return finding.code not in _MENDABLE or finding.kind == "hidden"
+    """Return whether a finding's cause lies outside the environment's packages."""
+    return finding.code not in _REPAIRABLE or finding.kind == "hidden"
 
 
 def _refusal(message: str, remedy: str) -> Finding:
@@ -137,7 +155,10 @@ def _refusal(message: str, remedy: str) -> Finding:
 
 @once
 def _offered(index: str) -> Catalog:
-    """List an index's releases. It need not have the CUDA that an environment already holds."""
+    """Return the catalogue of an index, plus the CUDA and cuDNN releases that it lacks.
+
+    Those are kept because the environment may have them installed already.
+    """
     known = load_catalog()
     offered = refresh(known, index)
     there = {(each.project, each.version.major) for each in offered.cuda + offered.cudnn}
@@ -149,19 +170,21 @@ def _offered(index: str) -> Catalog:
 
 
 def _pinned(case: Case, repair: Repair, settings: HostSettings) -> FixPlan:
-    """Ask only for what the repair adds. Whatever is installed and still serves is left out."""
-    environment, wheel = case.environment, repair.wheel
-    lines = [*repair.add, *(f"{each.name}=={each.version}" for each in repair.again)]
+    """Resolve a repair to files with hashes. Installed packages that still fit are left out."""
+    environment = case.environment
+    wheel = repair.wheel
+    lines = [*repair.add, *(f"{each.name}=={each.version}" for each in repair.reinstall)]
     if wheel and wheel.source == "index":
         lines.append(f"{ORT}=={wheel.build.version}")
     elif wheel:
-        if not (wheel := wheels.inspected(wheel, settings.wheel_mirror)):
+        wheel = wheels.inspected(wheel, settings.wheel_mirror)
+        if not wheel:
             raise FindingError(_refusal("Its feed lacks the release that fits.", "Deploy a stack."))
         lines.append(f"{ORT} @ {wheels.wheel_file(wheel, None, settings.wheel_mirror).as_uri()}")
     if not lines:
         return FixPlan(case, repair, (), None)
 
-    forced = {ORT, *(each.name for each in repair.again)}
+    forced = {ORT, *(each.name for each in repair.reinstall)}
     free = {canonicalize_name(Requirement(line).name) for line in lines}
     limits = [each.constraint for each in defects(wheel.build) if each.constraint] if wheel else []
     for needed in map(Requirement, (*wheel.build.requires, *limits) if wheel else ()):

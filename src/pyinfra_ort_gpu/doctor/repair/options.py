@@ -1,4 +1,4 @@
-"""The least change that makes an environment whole. Remedies print it, and `--fix` makes it."""
+"""Lists the ways to repair an environment. Doctor prints the best one, and `--fix` makes it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from ..environment.case import Case
 from ..environment.hooks import Hook, pattern
 from ..environment.loader import look_up
 from ..environment.model import Distribution
-from .sources import ConflictError, Sources
+from .sources import ConflictError, LibrarySources
 
 ORT = "onnxruntime-gpu"
 _NO_RELEASE = "No published release fits this Python on this host. `ort-gpu plan` says what would."
@@ -27,19 +27,22 @@ _NO_RELEASE = "No published release fits this Python on this host. `ort-gpu plan
 
 @dataclass(frozen=True)
 class Repair:
+    """One way to repair an environment: the packages to change, and the hooks to write."""
+
     build: OrtBuild  # the one that the environment ends up with
     wheel: Wheel | None  # None: it is installed already
     remove: tuple[Distribution, ...]
     add: tuple[str, ...]  # requirements, other than the wheel
-    again: tuple[Distribution, ...]  # these are damaged
+    reinstall: tuple[Distribution, ...]  # damaged packages
     hooks: tuple[Hook, ...]
     folders: dict[str, str]  # of each library that ONNX Runtime will get
-    cost: tuple[int, ...] = ()
+    cost: tuple[int, ...] = ()  # repairs are sorted by this
 
 
 def repairs(case: Case) -> list[Repair]:
-    """List the ways to mend an environment, the best first. Raises ConflictError if it has none."""
-    found, conflicts = [], []
+    """List the possible repairs, the best first. Raises ConflictError if there is none."""
+    found = []
+    conflicts = []
     for build, wheel in _releases(case):
         try:
             found.append(_repair(case, build, wheel))
@@ -59,18 +62,20 @@ def _releases(case: Case) -> Iterator[tuple[OrtBuild, Wheel | None]]:
     seen = set()
     for version, cuda, cudnn in product(dict.fromkeys([*same, *pins]), nvidia.MAJORS[::-1], "98"):
         spec = case.best(str(cuda), cudnn, version)
-        # A release with a defect is chosen only by name, and an installed one does not count so.
+        # Skip a release with a defect that no pin works around, even if it is the installed one.
         if spec and spec.wheel not in seen and all(d.constraint for d in defects(spec.wheel.build)):
             seen.add(spec.wheel)
             yield spec.wheel.build, spec.wheel
 
 
 def _pins(case: Case, *names: str) -> str:
+    """Join the version specifiers that the application's packages have for these names."""
     limits = (limit for name in names for limit in case.environment.limits(name))
     return ",".join(str(limit.specifier) for limit in limits if limit.specifier)
 
 
 def _can_stay(case: Case, build: OrtBuild) -> bool:
+    """Return whether the installed build is intact and suits the host, so that it can be kept."""
     if any(check_installation(case)) or case.blockers or not case.version.allows(build.version):
         return False
     objections = (*check_cxx(case), *check_fit(case), *check_jetson(case))
@@ -78,47 +83,67 @@ def _can_stay(case: Case, build: OrtBuild) -> bool:
 
 
 def _repair(case: Case, build: OrtBuild, wheel: Wheel | None) -> Repair:
-    environment, sources = case.environment, Sources(case, build)
+    """Work out the repair that ends with this build. `wheel` is None if it is installed already."""
+    environment = case.environment
+    sources = LibrarySources(case, build)
     needs = [n for n in build.libraries if not n.startswith("libcudnn_") and n != nvidia.DRIVER]
-    folders = sources.provide(needs, build.cuda.major)
-    own = () if wheel or not environment.ort else environment.ort.search_path
+    folders = sources.locate_all(needs, build.cuda.major)
+    provider = (
+        environment.record["ort"]["provider"] if environment.record["ort"] and not wheel else None
+    )
+    own = (*provider.get("rpath", []), *provider.get("runpath", [])) if provider else ()
     hooks = [_hook(case, "onnxruntime", ["onnxruntime"], folders, own)]
     fetches = bool(sources.requirements)
-    hooks += _serve_neighbours(case, build, sources)
+    hooks += _supply_cuda_packages(case, build, sources)
 
     remove = [*(ort_distributions(case) if wheel else ()), *sources.remove.values()]
     if case.tegra:  # NVIDIA's wheels for Arm are for servers
-        remove += [each for each in environment.distributions if each.is_nvidias and each.files]
+        remove += [
+            each for each in environment.distributions if each.is_nvidias and each.record["files"]
+        ]
     add = (*_limits(case, build, bool(wheel)), *sources.requirements)
-    cost = (*_cost(case, build, wheel, fetches), -len(sources.at_hand))
-    again = tuple(sources.again.values())
-    return Repair(build, wheel, (*remove,), add, again, (*filter(None, hooks),), folders, cost)
+    cost = (*_cost(case, build, wheel, fetches), -len(sources.available))
+    reinstall = tuple(sources.reinstall.values())
+    return Repair(build, wheel, (*remove,), add, reinstall, (*filter(None, hooks),), folders, cost)
 
 
-def _serve_neighbours(case: Case, build: OrtBuild, sources: Sources) -> Iterator[Hook | None]:
-    """Provide the other packages' libraries. Two CUDAs can share a process, but not two cuDNNs."""
-    torch = case.environment.torch
-    for neighbour in (each for each in case.neighbours if not each.optional):
-        major = neighbour.major((torch.cuda if torch and torch.cuda else build.cuda).major)
-        if build.cudnn_major in neighbour.uses.cudnn and major != build.cuda.major:
+def _supply_cuda_packages(
+    case: Case, build: OrtBuild, sources: LibrarySources
+) -> Iterator[Hook | None]:
+    """Add the other CUDA packages' libraries to `sources`, and yield the hooks that they need.
+
+    Two CUDA majors can share a process, but two builds of one cuDNN cannot: it is a conflict.
+    """
+    preferred = case.environment.torch_cuda or build.cuda
+    for cuda_package in (each for each in case.cuda_packages if not each.optional):
+        major = cuda_package.major(preferred.major)
+        if build.cudnn_major in cuda_package.uses.cudnn and major != build.cuda.major:
             raise ConflictError(
-                f"{neighbour} uses cuDNN {build.cudnn_major} for CUDA {major}, and no release of "
-                "ONNX Runtime that fits can share it with every package. Install builds for one "
-                "CUDA, or give each an environment of its own."
+                f"{cuda_package} uses cuDNN {build.cudnn_major} for CUDA {major}, and no release "
+                "of ONNX Runtime that fits can share it with every package. Install builds for "
+                "one CUDA, or give each an environment of its own."
             )
-        provided, code = sources.provide(neighbour.needs(major), major), neighbour.package.code
-        if code and not neighbour.finds_wheels:
+        folders = sources.locate_all(cuda_package.needs(major), major)
+        code = cuda_package.distribution.record["code"]
+        if code and not cuda_package.finds_wheels:
             yield _hook(
-                case, neighbour.package.name, code["modules"], provided, (*code["folders"],)
+                case,
+                cuda_package.distribution.name,
+                code["modules"],
+                folders,
+                tuple(code["folders"]),
             )
 
 
 def _cost(case: Case, build: OrtBuild, wheel: Wheel | None, fetches: bool) -> tuple[bool, ...]:
-    """Say what speaks against a release, the worst first. `fetches`: it lacks libraries here."""
+    """Return a sort key with one flag for each drawback of a release, the worst first.
+
+    `fetches` is true if libraries must be downloaded for it.
+    """
     installed = {(each.name, each.version.base_version) for each in ort_distributions(case)}
     is_other = bool(wheel) and (ORT, str(build.version)) not in installed
     is_slow = kernels_for(build, case.target.capabilities, bool(case.host.jetson)) == "jit"
-    needed = {n.major(build.cuda.major) for n in case.neighbours if not n.optional}
+    needed = {n.major(build.cuda.major) for n in case.cuda_packages if not n.optional}
     return (
         build.version not in SpecifierSet(_pins(case, ORT)),
         bool(wheel and wheel.feed),
@@ -149,7 +174,9 @@ def _limits(case: Case, build: OrtBuild, is_new: bool) -> list[str]:
         for other in case.environment.limits(limit.name):
             floors = (s.version for s in other.specifier if s.operator in (">", ">=", "==", "~="))
             if any(Version(v.removesuffix(".*")) not in limit.specifier for v in floors):
-                raise ConflictError(f"ORT {build.version} needs {limit}, and a package {other}.")
+                raise ConflictError(
+                    f"ORT {build.version} needs {limit}, but an installed package needs {other}."
+                )
         limits.append(str(limit))
     return limits or ([] if is_new or case.environment.distribution("numpy") else ["numpy"])
 
@@ -157,8 +184,12 @@ def _limits(case: Case, build: OrtBuild, is_new: bool) -> list[str]:
 def _hook(
     case: Case, package: str, modules: list[str], folders: dict[str, str], own: tuple[str, ...]
 ) -> Hook | None:
-    """Write a hook for the libraries that the loader does not give by itself, if that is news."""
-    environment, paths = case.environment, []
+    """Return the hook that loads the libraries which the loader would not find by itself.
+
+    Returns None if no hook is needed, or if the same one is installed already.
+    """
+    environment = case.environment
+    paths = []
     logins = (environment, environment.without_exports)
     for name, folder in folders.items():
         stem, _, number = name.partition(".so.")
@@ -172,5 +203,5 @@ def _hook(
             names.insert(0, f"{stem}-builtins.so.{number.partition('.')[0]}.*")
         paths += [pattern(environment, folder, each) for each in names]
     hook = Hook(package, modules, paths)
-    present = environment.hooks.get(hook.name)
+    present = environment.record["hooks"].get(hook.name)
     return hook if (paths or present) and (present or "").strip() != hook.line else None

@@ -11,7 +11,7 @@ from ...model.wheels import OrtBuild
 from ...support.versions import minor
 from ..environment.case import Case
 from ..environment.loader import look_up
-from ..environment.model import Binary, Distribution
+from ..environment.model import Binary, Distribution, folder_of, is_intact, version_in_name
 
 # The libraries that each one links or opens.
 _DEPENDENCIES = {
@@ -29,7 +29,7 @@ class ConflictError(Exception):
     """The libraries cannot be installed without breaking one of the application's packages."""
 
 
-class Sources:
+class LibrarySources:
     """Finds a folder for each library, and collects the packages to add, remove and reinstall.
 
     The environment's own wheels come first, since torch loads those whatever else there is.
@@ -40,8 +40,8 @@ class Sources:
         self.environment = case.environment
         self.build = build
         self.remove: dict[str, Distribution] = {}
-        self.again: dict[str, Distribution] = {}  # damaged wheels, to reinstall
-        self.at_hand: set[str] = set()  # the sonames that need no download
+        self.reinstall: dict[str, Distribution] = {}  # damaged wheels, to reinstall
+        self.available: set[str] = set()  # the sonames that need no download
         self._toolkit: dict[tuple[int, str], nvidia.Library] = {}  # by CUDA major and extra
         self._cudnn: dict[str, tuple[int, str | None]] = {}  # each wheel's major, and what to add
 
@@ -53,17 +53,21 @@ class Sources:
             lines += self._toolkit_wheels(major)
         return lines + [line for _, line in self._cudnn.values() if line]
 
-    def provide(self, sonames: list[str], major: int) -> dict[str, str]:
+    def locate_all(self, sonames: list[str], major: int) -> dict[str, str]:
         """Return the folder of each library and of those it depends on, in the order of loading."""
         folders: dict[str, str] = {}
         for name in sonames:
             folder = self._locate(name, major)
-            copy = self.environment.search.folders.get(folder, {}).get(name)
+            copy = self.environment.folders.get(folder, {}).get(name)
             for library in _DEPENDENCIES.get(nvidia.stem(name), ()):
                 if major < _FIRST_CUDA.get(library.stem, 0):
                     continue
                 dependency = library.soname(major)
-                if not copy or dependency in copy.needed or any(self._copies(dependency)):
+                if (
+                    not copy
+                    or dependency in copy.get("needed", [])
+                    or any(self._copies(dependency))
+                ):
                     folders.setdefault(dependency, self._locate(dependency, major))
             folders.setdefault(name, folder)
         return folders
@@ -75,13 +79,13 @@ class Sources:
         project = library.wheel(major) if library else nvidia.cudnn_wheel(major)
         place = library.folder(major) if library else "cudnn"
         wheel = None if self.case.tegra else self.environment.distribution(project)
-        has_library = wheel and f"nvidia/{place}/lib/{name}" in wheel.files
+        has_library = wheel and f"nvidia/{place}/lib/{name}" in wheel.record["files"]
         if wheel and has_library and (not is_cudnn or self._runs_on_gpus(wheel.version)):
             self._use_installed(wheel, name)
-            return f"{wheel.site}/nvidia/{place}/lib"
+            return f"{wheel.record['site']}/nvidia/{place}/lib"
         for folder, copy in self._copies(name):
             if not is_cudnn or self._is_usable_cudnn(folder, copy, major):
-                self.at_hand.add(name)
+                self.available.add(name)
                 return folder
         if self.case.tegra or major < 11:
             raise ConflictError(f"No wheel has {name} for this host. Install its system package.")
@@ -89,28 +93,32 @@ class Sources:
             self._toolkit[major, library.extra] = library
         else:
             self._add_cudnn(project, int(name.rpartition(".")[2]), major)
-        return f"{self.environment.site}/nvidia/{place}/lib"
+        return f"{self.environment.record['site']}/nvidia/{place}/lib"
 
     def _use_installed(self, wheel: Distribution, name: str) -> None:
         """Take a library from an installed wheel, and reinstall the wheel if it is damaged."""
-        self.at_hand.add(name)
+        self.available.add(name)
         overwritten = "cudnn" in wheel.name and self._use_cudnn(wheel.name, wheel.version.major)
-        listings = self.environment.search.folders.values()
-        unreadable = (file for each in listings for file in each.values() if not file.machine)
+        listings = self.environment.folders.values()
+        unreadable = (file for each in listings for file in each.values() if not is_intact(file))
         broken = any(wheel in self.environment.owners(file) for file in unreadable)
-        if overwritten or broken or wheel.missing or wheel.corrupt:
-            self.again[wheel.name] = wheel
+        if overwritten or broken or wheel.record["missing"] or wheel.record["corrupt"]:
+            self.reinstall[wheel.name] = wheel
 
     def _copies(self, name: str) -> Iterator[tuple[str, Binary]]:
         """Yield the usable copies outside NVIDIA's wheels: torch's, the loader's, then any."""
         environment = self.environment
         usual = look_up(environment, name)
-        folders = environment.search.folders
+        folders = environment.folders
         for folder in (*environment.bundled_folders, *([usual.folder] if usual else []), *folders):
             file = folders[folder].get(name)
-            if not file or file.machine != environment.program.machine or "/stubs/" in file.real:
+            if (
+                not file
+                or file.get("machine", "") != environment.machine
+                or "/stubs/" in file["real"]
+            ):
                 continue
-            corrupt = any(owner.corrupt for owner in environment.owners(file))
+            corrupt = any(owner.record["corrupt"] for owner in environment.owners(file))
             for_servers = self.case.tegra and self.case.is_sbsa(file)
             if not corrupt and not for_servers:
                 yield folder, file
@@ -127,15 +135,18 @@ class Sources:
         """Say whether a cuDNN outside any wheel is complete, and right for the CUDA and GPUs."""
         environment = self.environment
         in_use = self.case.build
-        beside = environment.search.folders[folder]
-        parts = nvidia.cudnn_libraries(int(main.soname.rpartition(".")[2] or 0))
-        complete = all(part in beside and beside[part].machine for part in parts)
+        beside = environment.folders[folder]
+        parts = nvidia.cudnn_libraries(int(main.get("soname", "").rpartition(".")[2] or 0))
+        complete = all(part in beside and is_intact(beside[part]) for part in parts)
         built_for = cudnn_cuda_major(self.case, main)
         # If that is unknown, assume the CUDA in the same folder, or the installed ONNX Runtime's.
         likely = nvidia.BLAS.soname(major) in beside or (in_use and in_use.cuda.major == major)
         fits = built_for == major if built_for else bool(likely or self.case.tegra)
         return (
-            complete and fits and not environment.owners(main) and self._runs_on_gpus(main.version)
+            complete
+            and fits
+            and not environment.owners(main)
+            and self._runs_on_gpus(version_in_name(main))
         )
 
     def _use_cudnn(self, project: str, number: int, requirement: str | None = None) -> bool:
@@ -148,7 +159,8 @@ class Sources:
         rivals = [
             each
             for each in self.environment.distributions
-            if each.name != project and f"nvidia/cudnn/lib/libcudnn.so.{number}" in each.files
+            if each.name != project
+            and f"nvidia/cudnn/lib/libcudnn.so.{number}" in each.record["files"]
         ]
         for rival in rivals:
             if self.environment.limits(rival.name):
@@ -208,4 +220,4 @@ def cudnn_cuda_major(case: Case, file: Binary) -> int | None:
     if owners:
         named = re.search(r"-cu(\d+)$", owners[0].name)
         return int(named[1]) if named and len(owners) == 1 else None
-    return next((c.cuda_major for c in case.host.cudnns if c.folder == file.folder), None)
+    return next((c.cuda_major for c in case.host.cudnns if c.folder == folder_of(file)), None)

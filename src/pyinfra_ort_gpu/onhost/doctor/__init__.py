@@ -1,1 +1,1 @@
-"""Looks at a Python environment for `ort-gpu doctor`."""
+"""The host's side of `ort-gpu doctor`: inspects a Python environment, and applies `--fix`."""

@@ -1,4 +1,4 @@
-"""Runs inside the Python under test. It reads files first, since an import may end the process."""
+"""Describes the Python that runs this module. Files are read first, since an import may crash."""
 
 import glob
 import importlib
@@ -24,11 +24,16 @@ _PROGRAMS = "uv pip3 apt-get dnf yum microdnf tdnf zypper pacman"
 _CONDAS = ("conda", "mamba", "micromamba")
 
 
-@protocol.LOOK_INSIDE.served_by
+@protocol.INSPECT_INSIDE.served_by
 def observe(more_folders: List[str]) -> None:
+    """Send a description of this Python: once before it imports onnxruntime, and once after.
+
+    `more_folders` are searched for NVIDIA's libraries as well as the usual places.
+    """
     sites = [os.path.realpath(path) for path in sys.path if path and os.path.isdir(path)]
     sites = sorted(set(sites), key=sites.index)
-    ort, torch = _onnxruntime(), _torch()
+    ort = _onnxruntime()
+    torch = _torch()
     program = elf.read(os.path.realpath("/proc/self/exe"))
     folders = [
         folder
@@ -36,14 +41,15 @@ def observe(more_folders: List[str]) -> None:
         for folder in sorted(glob.glob(os.path.join(glob.escape(site), "nvidia", "*", "lib")))
     ]
     folders += [os.path.join(torch["folder"], "lib")] if torch else []
-    for binary in (program, *(ort["binaries"].values() if ort else ())):
+    binaries = [program, ort["module"], ort["provider"]] if ort else [program]
+    for binary in filter(None, binaries):
         folders += binary.get("rpath", []) + binary.get("runpath", [])
     folders += [os.path.join(sys.prefix, "lib"), *more_folders]
     loaded = libraries.loaded()
     folders += [os.path.dirname(binary["real"]) for binary in loaded]
     site = os.path.realpath(sysconfig.get_path("platlib"))
     hooks = glob.glob(os.path.join(glob.escape(site), "_ort_gpu_*.pth"))
-    seen: protocol.Inside = {
+    seen: protocol.InterpreterRecord = {
         "version": "{}.{}".format(*sys.version_info),
         "prefix": os.path.realpath(sys.prefix),
         "site": site,
@@ -69,13 +75,17 @@ def observe(more_folders: List[str]) -> None:
 
 
 def _package(name: str) -> Optional[str]:
+    """Return the real path from which a package would be imported, without importing it."""
     # The path is asked first, as a hook among the other finders would load libraries.
     spec = importlib.machinery.PathFinder.find_spec(name) or importlib.util.find_spec(name)
-    place = next(iter(spec.submodule_search_locations or ()), spec.origin) if spec else None
+    if not spec:
+        return None
+    place = next(iter(spec.submodule_search_locations or ()), spec.origin)
     return os.path.realpath(place) if place else None
 
 
 def _kind() -> str:
+    """Name the type of this environment: "conda", "system", "uv" or "venv"."""
     if os.path.isdir(os.path.join(sys.prefix, "conda-meta")):
         return "conda"
     if sys.prefix == sys.base_prefix and not hasattr(sys, "real_prefix"):  # old virtualenvs set it
@@ -84,11 +94,17 @@ def _kind() -> str:
 
 
 def _assigned(name: str, source: str) -> str:
+    """Return the version that Python source code assigns to a variable, or "".
+
+    >>> _assigned("cuda", "cuda: Optional[str] = '12.4'")
+    '12.4'
+    """
     match = re.search(r"^{}(?::[^=\n]*)? *= *[\"'](\d[\w.+]*)".format(name), source, re.M)
     return match.group(1) if match else ""
 
 
-def _onnxruntime() -> Optional[protocol.Ort]:
+def _onnxruntime() -> Optional[protocol.OrtRecord]:
+    """Describe the package that `import onnxruntime` would find, from its files alone."""
     folder = _package("onnxruntime")
     if not folder:
         return None
@@ -106,7 +122,8 @@ def _onnxruntime() -> Optional[protocol.Ort]:
         "folder": folder,
         "version": _assigned("__version__", start),
         "cuda": _assigned("cuda_version", about),
-        "binaries": binaries,
+        "module": binaries.get("module"),
+        "provider": binaries.get("provider"),
         "opens": re.findall(r"CDLL\(\s*[\"']([^\"']+)", text(capi, "_ld_preload.py")),
         "preload_dlls": "def preload_dlls" in start,
         "numpy": _numpy_major(binaries["module"]) if "module" in binaries else None,
@@ -120,7 +137,7 @@ def _numpy_major(module: protocol.Binary) -> Optional[int]:
         return numpy_major(stream.read())
 
 
-def _torch() -> Optional[protocol.Imported]:
+def _torch() -> Optional[protocol.PackageRecord]:
     folder = _package("torch")
     if not folder:
         return None

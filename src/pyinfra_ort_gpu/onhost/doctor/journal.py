@@ -1,11 +1,11 @@
-"""Changes an environment's files so that the change can be taken back, whenever it is cut off.
+"""Changes an environment's files so that the change can be undone, even after an interruption.
 
-All happens in one folder inside the environment. The journal there lists every rename before the
-first is made, and the files that give way are kept there. Whoever first writes the verdict decides
-whether the change stays.
+The work is done in one folder inside the environment. The journal there lists every rename before
+the first is made, and the replaced files are kept there. Whoever first writes the verdict ("keep"
+or "undo") decides whether the change stays.
 
-A change is taken back whole or not at all. If somebody has touched its files since, the environment
-stays as it is, and the files that gave way are saved in a folder for its owner.
+A change is undone completely or not at all. If somebody has modified its files since, the
+environment stays as it is, and the replaced files are saved in a backup folder for its owner.
 """
 
 import contextlib
@@ -24,8 +24,10 @@ _CLOCK_TICK = 0.01  # seconds by which the times that one rename sets may differ
 
 
 class Journal:
+    """One change to the environment at `prefix`: `begin`, `swap`, `decide`, then `conclude`."""
+
     def __init__(self, prefix: str, backup: str = _WORK + ".saved") -> None:
-        """`backup` names the folder for the old files of a change that cannot be taken back."""
+        """`backup` names the folder for the old files of a change that cannot be undone."""
         self.prefix = prefix
         self.backup = os.path.join(prefix, backup)
         self.work = os.path.join(prefix, _WORK)
@@ -60,10 +62,11 @@ class Journal:
                     return descriptor
             os.close(descriptor)  # its last holder has deleted it
 
-    def begin(self, patience: int) -> int:
-        """Make the folder, and start a guard that concludes the change when this process ends.
+    def begin(self, timeout: int) -> int:
+        """Make the work folder, and fork a guard that concludes the change if this process ends.
 
-        After a byte on the returned pipe, the guard first waits `patience` seconds for a verdict.
+        Returns a pipe to the guard. If a byte is written to it, the guard first waits up to
+        `timeout` seconds for a verdict. Without a verdict, it undoes the change.
         """
         try:
             os.mkdir(self.work)
@@ -79,7 +82,8 @@ class Journal:
             os.close(writer)
             for stream in range(3):  # the login ends when these are closed
                 os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-            deadline = (patience if os.read(reader, 1) else 0) + time.monotonic()
+            is_awaiting_verdict = bool(os.read(reader, 1))
+            deadline = time.monotonic() + (timeout if is_awaiting_verdict else 0)
             while time.monotonic() < deadline and not os.path.lexists(self._verdict):
                 time.sleep(0.05)
         finally:
@@ -113,7 +117,7 @@ class Journal:
             os.rename(source, target)
 
     def decide(self, keep: bool) -> bool:
-        """Write the verdict, and say whether it came first."""
+        """Write the verdict. Returns False if there is one already, or if the change is over."""
         try:
             os.symlink("keep" if keep else "undo", self._verdict)
         except (FileExistsError, FileNotFoundError):
@@ -121,15 +125,15 @@ class Journal:
         return True
 
     def conclude(self, keep: bool = False) -> bool:
-        """Take the change back, unless `keep` or the verdict says otherwise. Then clear up.
+        """Undo the change, unless `keep` or the verdict says to keep it. Then clean up.
 
-        Returns whether this call took it back.
+        Returns whether this call undid it.
         """
         with uninterrupted():
             files.remove(self.work + ".done")
             if not os.path.isdir(self.work):
                 return False
-            with contextlib.suppress(OSError):  # on a full disk, no verdict is as good
+            with contextlib.suppress(OSError):  # on a full disk, go on without a verdict
                 self.decide(keep)
             if os.path.lexists(self._verdict) and os.readlink(self._verdict) == "keep":
                 keep = True
@@ -156,6 +160,7 @@ class Journal:
         return left
 
     def _is_complete(self, journal: Json) -> bool:
+        """Return whether every rename in the journal has been made."""
         for source, target in journal.get("moves", []):
             incoming = source.startswith(self.staged + "/")
             if os.path.lexists(source) if incoming else not os.path.lexists(target):
@@ -167,7 +172,9 @@ class Journal:
 
         The work folder tells which renames were made, since nobody else writes there.
         """
-        arrived, vacant, outgoing = {}, set(), set()
+        arrived = {}  # the staged path of each new file that is now in the environment
+        vacant = set()  # the paths at which the change left no file
+        outgoing = set()
         for source, target in journal.get("moves", []):
             if not any(path.startswith(self.work + "/") for path in (source, target)):
                 return False  # this environment is a copy, and the journal names the original
@@ -207,7 +214,7 @@ class Journal:
         _remove_if_empty(journal.get("made", []))
 
     def _save_old_files(self, journal: Json) -> None:
-        """End the change where it stands, and lay its old files out as they were, in the backup."""
+        """Leave the environment as it is, and move the replaced files to the backup folder."""
         os.mkdir(self.backup)
         work = os.path.join(self.backup, _WORK)
         os.rename(self.work, work)
@@ -221,11 +228,11 @@ class Journal:
         files.remove(work)
 
     def _taken(self) -> TaskError:
-        message = "Another run is mending {}.".format(self.prefix)
-        return TaskError("host-locked", message, "Let it end, and run again.")
+        message = "Another run is repairing {}.".format(self.prefix)
+        return TaskError("host-locked", message, "Wait for it to finish, and run this again.")
 
     def _above(self, paths: Iterable[str]) -> Iterable[str]:
-        """Return the folders between the environment's and these files."""
+        """Return every folder below the environment's root that contains one of these files."""
         folders = set()
         for path in paths:
             while os.path.dirname(path).startswith(self.prefix + "/"):
@@ -241,11 +248,12 @@ def _remove_if_empty(folders: List[str]) -> None:
 
 
 def _place(path: str) -> str:
+    """Resolve the links in a path's folders, but not a link in its last part."""
     return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
 
 
 def _stamp(path: str) -> Optional[List[int]]:
-    """Return what a rename keeps of a file, and an edit or a new installation changes."""
+    """Return a file's inode, size and time. A rename keeps them, and an edit does not."""
     if not os.path.lexists(path):
         return None
     status = os.lstat(path)
@@ -253,4 +261,5 @@ def _stamp(path: str) -> Optional[List[int]]:
 
 
 def files_in(folder: str) -> Iterator[str]:
+    """Yield the path of every file below a folder."""
     return (os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)

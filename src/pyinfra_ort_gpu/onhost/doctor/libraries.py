@@ -1,4 +1,4 @@
-"""Every copy of the libraries that matter, and the places where the loader looks."""
+"""Lists each copy of NVIDIA's libraries and of libstdc++, and the folders the loader searches."""
 
 import glob
 import os
@@ -8,7 +8,7 @@ from typing import Dict, Iterable, List
 from ...model.loader import WATCHED, default_folders
 from ..agent import process
 from ..checks import elf
-from .protocol import Binary, Search
+from .protocol import Binary, SearchRecord
 
 _NAME = re.compile(WATCHED + r"[.\d]+$")
 _USUAL = (
@@ -22,20 +22,22 @@ _USUAL = (
 
 
 def started_with(name: str) -> str:
-    """Read a variable as the loader saw it. A stack's Python has reset it since."""
+    """Return an environment variable as it was at start-up. A stack's Python resets some later."""
     with open("/proc/self/environ", "rb") as stream:
         pairs = (os.fsdecode(pair).partition("=") for pair in stream.read().split(b"\0"))
         return next((value for key, _, value in pairs if key == name), "")
 
 
 def loaded() -> List[Binary]:
+    """Describe NVIDIA's libraries and the libstdc++ that this process has loaded."""
     with open("/proc/self/maps", "rb") as maps:
         paths = set(re.findall(r" (/.*)$", os.fsdecode(maps.read()), re.M))
     watched = (path for path in sorted(paths) if re.match(WATCHED, os.path.basename(path)))
     return list(map(_read, watched))
 
 
-def search_paths(more: Iterable[str]) -> Search:
+def search_paths(more: Iterable[str]) -> SearchRecord:
+    """Return the loader's search folders, and the libraries in them and in the folders `more`."""
     entries = [entry for entry in re.split("[:;]", started_with("LD_LIBRARY_PATH")) if entry]
     path = [[entry, os.path.realpath(entry)] for entry in entries]
     defaults = default_folders(os.uname().machine)
@@ -53,7 +55,7 @@ def search_paths(more: Iterable[str]) -> Search:
 
 
 def add_folders(folders: Dict[str, Dict[str, Binary]], more: Iterable[str]) -> None:
-    """List the libraries in more folders, and in those to which they lead."""
+    """Add the libraries in `more` to `folders`, following their links and their search paths."""
     waiting = list(more)
     while waiting:
         folder = os.path.realpath(waiting.pop(0))
@@ -78,5 +80,6 @@ def _listing(folder: str) -> Dict[str, Binary]:
 
 
 def _cache() -> List[List[str]]:
+    """List the soname and the real folder of each relevant library in ld.so.cache."""
     listed = process.loader_cache()
     return [[name, os.path.realpath(os.path.dirname(p))] for name, p in listed if _NAME.match(name)]

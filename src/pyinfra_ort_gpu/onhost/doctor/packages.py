@@ -14,7 +14,7 @@ from .journal import files_in
 from .uses import read_binary, sort_files
 
 _FOLDER = re.compile(r"([\w.]+)-(\d[\w.+!]*)(?:-.*)?\.(?:dist|egg)-info$")
-# Images are often slimmed of the rest, and work.
+# The files that must be present. Container images often drop the others, and still work.
 _VITAL = re.compile(
     r"onnxruntime/(__init__\.py|capi/(\w+\.py|.*(pybind11_state|_cuda|_shared).*\.so))$"
     r"|nvidia/.*\.so"
@@ -25,6 +25,7 @@ _MODULE = re.compile(r"([A-Za-z]\w*)(/.*|(\.[\w-]+)?)\.(py|so)$")
 
 
 def text(*parts: str) -> str:
+    """Return the text of the file at the joined path, or "" if it cannot be read."""
     try:
         return files.read_text(os.path.join(*parts)) or ""
     except OSError:
@@ -37,14 +38,14 @@ def record(site: str, folder: str) -> List[List[str]]:
 
 
 def installed(site: str) -> List[str]:
-    """List the folders of metadata. An empty one is what remains of a package that is gone."""
+    """List the .dist-info and .egg-info names in `site`, except empty leftovers of an uninstall."""
     names = filter(_FOLDER.match, os.listdir(site) if os.access(site, os.R_OK) else ())
     paths = (os.path.join(site, name) for name in names)
     return sorted(os.path.basename(p) for p in paths if os.path.isfile(p) or any(files_in(p)))
 
 
-def distributions(sites: Sequence[str], fully: bool) -> List[protocol.Distribution]:
-    """Describe every package. `fully` also reads their binaries, and compares hashes."""
+def distributions(sites: Sequence[str], fully: bool) -> List[protocol.DistributionRecord]:
+    """Describe every package in `sites`. `fully` also reads binaries and compares hashes."""
     found = []
     for site in sites:
         records = {folder: record(site, folder) for folder in installed(site)}
@@ -53,7 +54,7 @@ def distributions(sites: Sequence[str], fully: bool) -> List[protocol.Distributi
             name, version = _FOLDER.findall(folder)[0]
             vital = {path: size for path, _, size in rows if _VITAL.match(path)}
             header = text(site, folder, "METADATA").partition("\n\n")[0]
-            each: protocol.Distribution = {
+            each: protocol.DistributionRecord = {
                 "name": normal(name),
                 "version": version,
                 "site": site,
@@ -69,7 +70,7 @@ def distributions(sites: Sequence[str], fully: bool) -> List[protocol.Distributi
     return found
 
 
-def _code(site: str, paths: List[str]) -> Optional[protocol.Code]:
+def _code(site: str, paths: List[str]) -> Optional[protocol.CudaCode]:
     """Read a package's binaries, and keep those that have to do with CUDA."""
     names, copies = sort_files(paths)
     readings = filter(None, (read_binary(name, os.path.join(site, name)) for name in names))
@@ -88,9 +89,9 @@ def _code(site: str, paths: List[str]) -> Optional[protocol.Code]:
 
 
 def _corrupt(site: str, records: Dict[str, List[List[str]]]) -> Set[str]:
-    """Find the libraries that have their recorded size, and another content.
+    """Find the libraries whose size matches their RECORD entry, but whose hash does not.
 
-    One of another size was stripped or patched on purpose, or else does not load at all.
+    A library of another size was stripped or patched on purpose, or else does not load at all.
     """
     digests: Digests = {}
     for folder, rows in records.items():

@@ -1,4 +1,4 @@
-"""Doctor's requests and answers. The classes of `doctor.environment` explain the fields."""
+"""The requests and results of doctor's tasks. The controller uses these records as they are."""
 
 from typing import Dict, List, Optional
 
@@ -9,134 +9,154 @@ from ..checks.protocol import Checks, Outcome, Subject
 from .uses import Copies, Reading
 
 
-class Code(TypedDict):
-    """Those of a package's binaries that have to do with CUDA."""
+class CudaCode(TypedDict):
+    """The binaries of a package that use CUDA."""
 
-    modules: List[str]  # the names by which it is imported
+    modules: List[str]  # the names by which the package is imported
     binaries: List[Reading]
     copies: Copies
     folders: List[str]  # the search paths in the binaries
-    extends_torch: bool
+    extends_torch: bool  # they link to torch's own libraries
 
 
-class Distribution(TypedDict):
+class DistributionRecord(TypedDict):
+    """An installed package, as its metadata and its files describe it."""
+
     name: str
     version: str
-    site: str
-    folder: str
+    site: str  # the folder on sys.path that holds it
+    folder: str  # the name of its .dist-info or .egg-info
     installer: str
-    requires: List[str]
-    files: Dict[str, int]
-    missing: List[str]
-    corrupt: List[str]
-    code: Optional[Code]
+    requires: List[str]  # with the requirements of its extras
+    files: Dict[str, int]  # the size of each essential file of ONNX Runtime's or NVIDIA's
+    missing: List[str]  # those of `files` that are gone
+    corrupt: List[str]  # those of `files` whose content differs from their hashes
+    code: Optional[CudaCode]
 
 
-class Imported(TypedDict):
+class PackageRecord(TypedDict):
+    """The package that an import finds, whichever distribution wrote its files."""
+
     folder: str
-    version: str
-    cuda: str
+    version: str  # "" if it does not say
+    cuda: str  # the CUDA version that it was built for; "" for a CPU build
 
 
-class Ort(Imported):
-    binaries: Dict[str, Binary]
-    opens: List[str]
-    preload_dlls: bool
-    numpy: Optional[int]
+class OrtRecord(PackageRecord):
+    module: Optional[Binary]  # its Python extension module
+    provider: Optional[Binary]  # its CUDA provider
+    opens: List[str]  # the libraries that its Python code opens
+    preload_dlls: bool  # it has the function of that name
+    numpy: Optional[int]  # the NumPy major version that it was built against
 
 
-class Search(TypedDict):
+class SearchRecord(TypedDict):
+    """Where the loader looks. Every folder is a real path."""
+
+    # The libraries in each folder, by file name. This includes folders where it does not look.
     folders: Dict[str, Dict[str, Binary]]
-    path: List[List[str]]
-    cache: List[List[str]]
+    path: List[List[str]]  # each entry of LD_LIBRARY_PATH, and its folder
+    cache: List[List[str]]  # each soname in ld.so.cache, and its folder
     defaults: List[str]
 
 
-class Inside(TypedDict):
+class InterpreterRecord(TypedDict):
+    """What a running Python says about itself."""
+
     version: str
     prefix: str
-    site: str
-    sites: List[str]
-    kind: str
-    writable: bool
-    hooks: Dict[str, str]
+    site: str  # where packages get installed
+    sites: List[str]  # sys.path
+    kind: str  # "venv", "uv", "conda" or "system"
+    writable: bool  # this user can write to `site`
+    hooks: Dict[str, str]  # the text of each .pth file that `--fix` wrote, by its name
     program: Binary
-    search: Search
-    ort: Optional[Ort]
-    torch: Optional[Imported]
-    loaded: List[Binary]
-    conda: Dict[str, str]
+    search: SearchRecord
+    ort: Optional[OrtRecord]
+    torch: Optional[PackageRecord]
+    loaded: List[Binary]  # the libraries in the process once onnxruntime is imported
+    conda: Dict[str, str]  # the conda package of each of NVIDIA's libraries, by its path
+    # The path of each installer. "project" is the folder of its uv project, and "managed" is its
+    # EXTERNALLY-MANAGED file.
     tools: Dict[str, str]
-    variables: Dict[str, str]
+    variables: Dict[str, str]  # the environment variables that affect imports and the loader
 
 
-class Look(TypedDict):
+class InspectRequest(TypedDict):
     pythons: List[str]
-    folders: List[str]  # further places in which libraries may lie
-    patience: int
+    folders: List[str]  # further folders that may hold NVIDIA's libraries
+    timeout: int  # seconds
 
 
-class Seen(TypedDict, total=False):
-    """What became of the look at one interpreter. Only one that ran has `inside`."""
+class InspectResult(TypedDict, total=False):
+    """What was found for one interpreter. It has `inside` only if the interpreter ran."""
 
     python: str
     absent: bool
-    manifest: ManifestRecord
+    manifest: ManifestRecord  # if it belongs to a stack
     unsafe: str  # a file that root would run, and that `owner` can change
     owner: str
-    inside: Inside
-    distributions: List[Distribution]
-    unfinished: bool  # `--fix` is at work, or was cut off
+    inside: InterpreterRecord
+    distributions: List[DistributionRecord]
+    unfinished: bool  # `--fix` is running, or was interrupted
     hung: bool
     log: str
 
 
-class Trial(TypedDict):
+class TrialRequest(TypedDict):
+    """Asks for the verification of one interpreter."""
+
     python: str
-    prelude: Optional[str]  # what the application runs before it makes a session
+    prelude: Optional[str]  # code that the application runs before it makes a session
     verify: Checks
-    subject: Optional[Subject]  # None for one of our generations, whose manifest says it
+    subject: Optional[Subject]  # None for a stack, since its manifest describes it
 
 
-class Mend(TypedDict):
+class FixRequest(TypedDict):
+    """Asks for a change to the environment at `prefix`, and for a check of the result."""
+
     prefix: str
-    backup: str  # the folder in it for the old files, if the change cannot be taken back
+    backup: str  # the folder in `prefix` for the old files, if the change cannot be undone
     site: str
-    installed: List[str]  # the folders of metadata that the controller saw
-    remove: List[str]  # some of those
+    installed: List[str]  # the .dist-info folders that the controller saw
+    remove: List[str]  # those of them whose packages are removed
     packages: List[FileRecord]
     installer: Optional[FileRecord]
-    files: Dict[str, str]  # these three are as for a stack
+    files: Dict[str, str]  # this and the next two are as in the request that installs a stack
     indexes: Dict[str, str]
     proxy: Optional[str]
-    alias: Optional[str]  # the release that installers must take for the CPU `onnxruntime`
-    hooks: Dict[str, str]  # the text of each file, by its name
-    look: Look
-    trial: Trial
+    alias: Optional[str]  # the version at which the CPU `onnxruntime` is recorded as installed
+    hooks: Dict[str, str]  # the text of each .pth file to write, by its name
+    inspect: InspectRequest
+    trial: TrialRequest
 
 
-class Mended(TypedDict):
-    seen: Seen
+class FixResult(TypedDict):
+    """The changed environment, and the outcome of its verification."""
+
+    seen: InspectResult
     outcome: Outcome
 
 
-class Settle(TypedDict):
+class FinishRequest(TypedDict):
+    """Asks to keep or to undo a change."""
+
     prefix: str
     backup: str
     keep: bool
 
 
-class Settled(TypedDict):
-    """What became of a change. With neither `kept` nor `left`, it was taken back."""
+class FinishResult(TypedDict):
+    """What happened to a change. With neither `kept` nor `left`, it was undone."""
 
     kept: bool
-    left: bool  # it stays where it stood, since somebody has changed its files
+    left: bool  # it was left as it is, because somebody has modified its files
     saved: Optional[str]  # the folder that then holds the old files, if there were any
 
 
-LOOK: Task[Look, List[Seen]] = Task("doctor.tasks.look")
-LOOK_INSIDE: Task[List[str], None] = Task("doctor.inside.observe")
-TRY: Task[Trial, Outcome] = Task("doctor.tasks.verify")
-MEND: Task[Mend, Mended] = Task("doctor.mend.mend")
-SETTLE: Task[Settle, Settled] = Task("doctor.mend.settle")
-RESTORE: Task[Settle, Settled] = Task("doctor.mend.restore")
+INSPECT: Task[InspectRequest, List[InspectResult]] = Task("doctor.tasks.inspect")
+INSPECT_INSIDE: Task[List[str], None] = Task("doctor.inside.observe")
+TRY: Task[TrialRequest, Outcome] = Task("doctor.tasks.verify")
+FIX: Task[FixRequest, FixResult] = Task("doctor.fix.fix")
+FINISH: Task[FinishRequest, FinishResult] = Task("doctor.fix.finish")
+RESTORE: Task[FinishRequest, FinishResult] = Task("doctor.fix.restore")

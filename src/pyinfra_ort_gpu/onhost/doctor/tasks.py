@@ -1,4 +1,4 @@
-"""What `ort-gpu doctor` asks of a host. It observes and changes nothing; the controller judges."""
+"""The read-only tasks of `ort-gpu doctor`. They collect facts, and the controller judges them."""
 
 import os
 import pwd
@@ -23,14 +23,16 @@ NO_TRACE = {
 _AFTER_PRELUDE = "import sys\ntry: {}\nexcept Exception as e: print(repr(e))\nexec(sys.argv[-1])"
 
 
-@protocol.LOOK.served_by
-def look(job: protocol.Look) -> List[protocol.Seen]:
+@protocol.INSPECT.served_by
+def inspect(job: protocol.InspectRequest) -> List[protocol.InspectResult]:
+    """Describe each of the requested interpreters, with its packages and its libraries."""
     os.environ.update(NO_TRACE)
-    return [_look(name, job) for name in job["pythons"]]
+    return [_inspect(name, job) for name in job["pythons"]]
 
 
 @protocol.TRY.served_by
-def verify(trial: protocol.Trial) -> Outcome:
+def verify(trial: protocol.TrialRequest) -> Outcome:
+    """Run the verification with one interpreter. No verdict is recorded on the host."""
     os.environ.update(NO_TRACE)
     if not trial["subject"]:
         return verify_generation(_generation(trial["python"]), trial["verify"])
@@ -42,30 +44,35 @@ def _generation(python: str) -> str:
     return os.path.realpath(os.path.join(os.path.dirname(python), ".."))
 
 
-def _look(name: str, job: protocol.Look) -> protocol.Seen:
+def _inspect(name: str, job: protocol.InspectRequest) -> protocol.InspectResult:
     python = _find(name)
     if not python:
         return {"python": name, "absent": True}
-    seen, named = protocol.Seen(python=python), {}
+    seen = protocol.InspectResult(python=python)
+    stack_libraries = {}
     manifest = files.read_json(os.path.join(_generation(python), "manifest.json"))
     if isinstance(manifest, dict) and {"format", "stack"} <= set(manifest):
-        seen["manifest"], named = cast(ManifestRecord, manifest), manifest.get("libraries", {})
-    unsafe = unsafe_part(python, list(named.values()))
+        seen["manifest"] = cast(ManifestRecord, manifest)
+        stack_libraries = manifest.get("libraries", {})
+    unsafe = unsafe_part(python, list(stack_libraries.values()))
     if unsafe:
         return {**seen, "unsafe": unsafe, "owner": _owner(unsafe)}
     events, result = process.run_task(
-        [python, "-B"], protocol.LOOK_INSIDE, job["folders"], job["patience"]
+        [python, "-B"], protocol.INSPECT_INSIDE, job["folders"], job["timeout"]
     )
     for event in events:
         if "seen" in event:
-            seen["inside"] = cast(protocol.Inside, event["seen"])
+            seen["inside"] = cast(protocol.InterpreterRecord, event["seen"])
     if "inside" in seen:
         _add_packages(seen)
     return {**seen, "log": result.output[-20000:], "hung": result.status is None}
 
 
-def _add_packages(seen: protocol.Seen) -> None:
-    """Read the packages. A stack's binaries were read by its plan, and its hashes are verified."""
+def _add_packages(seen: protocol.InspectResult) -> None:
+    """Add the installed packages to an interpreter's description.
+
+    For a stack, binaries and hashes are skipped, since its plan and its verification cover them.
+    """
     inside = seen["inside"]
     seen["distributions"] = packages.distributions(inside["sites"], "manifest" not in seen)
     seen["unfinished"] = os.path.exists(Journal(inside["prefix"]).work)
@@ -84,6 +91,7 @@ def _find(name: str) -> Optional[str]:
 
 
 def _owner(path: str) -> str:
+    """Name a user to run as in place of root: the file's owner, or "nobody" if that is root."""
     uid = os.lstat(path).st_uid
     try:
         return pwd.getpwuid(uid).pw_name if uid else "nobody"

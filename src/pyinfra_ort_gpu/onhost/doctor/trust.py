@@ -11,7 +11,10 @@ _MOST_LINKS = 40
 
 
 def unsafe_part(python: str, libraries: Sequence[str]) -> Optional[str]:
-    """As root, find something that the interpreter would run and that another user can change."""
+    """Return a path that this interpreter would run code from, and that another user can change.
+
+    Returns None if there is none, or if this process is not root's.
+    """
     if os.geteuid() != 0:
         return None
     programs = list(_chain(python))
@@ -52,6 +55,7 @@ def _is_sticky(path: str) -> bool:
 
 
 def _chain(path: str) -> Iterator[str]:
+    """Yield a path, and each path that its chain of symbolic links leads through."""
     for _ in range(_MOST_LINKS):
         if os.path.lexists(path):
             yield path
@@ -62,6 +66,7 @@ def _chain(path: str) -> Iterator[str]:
 
 
 def _code_folders(program: str) -> Iterator[str]:
+    """Yield the folders from which the interpreter at this path imports code."""
     root = os.path.dirname(os.path.dirname(program))
     if any(os.path.exists(os.path.join(root, mark)) for mark in ("pyvenv.cfg", "conda-meta")):
         yield root

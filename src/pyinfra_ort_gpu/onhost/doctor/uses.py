@@ -1,4 +1,4 @@
-"""Reads what a package's binaries name of CUDA, whether they lie in a wheel or are installed."""
+"""Reads which CUDA libraries and GPU code a package's binaries use, in a wheel or installed."""
 
 import mmap
 import os
@@ -20,9 +20,11 @@ Copies = Dict[str, Optional[str]]  # the stem of each library that a package bun
 
 
 class Reading(TypedDict):
+    """The CUDA libraries that one binary uses, and the GPU code that it contains."""
+
     name: str
     linked: List[str]
-    opened: List[str]  # the sonames that it holds as text
+    opened: List[str]  # the sonames among its strings, which it may open at run time
     sass: List[str]
     ptx: List[str]
     ptx_isa: Optional[str]
@@ -30,9 +32,16 @@ class Reading(TypedDict):
 
 
 def sort_files(paths: Iterable[str]) -> Tuple[List[str], Copies]:
-    """Pick out a package's own binaries, and its copies of NVIDIA's libraries."""
-    own, copies = [], {}
-    for path in (path for path in paths if ".so" in path and not _NVIDIAS.match(path)):
+    """Split a package's files into its own binaries and its bundled copies of NVIDIA's libraries.
+
+    >>> sort_files(["app/core.so", "app/util.py", "app.libs/libcudart-0123abcd.so.12"])
+    (['app/core.so'], {'libcudart': '12'})
+    """
+    own = []
+    copies = {}
+    for path in paths:
+        if ".so" not in path or _NVIDIAS.match(path):
+            continue
         copy = _COPY.fullmatch(os.path.basename(path))
         if copy:
             copies[copy.group(1)] = copy.group(2)
@@ -42,7 +51,7 @@ def sort_files(paths: Iterable[str]) -> Tuple[List[str], Copies]:
 
 
 def read_binary(name: str, path: str) -> Optional[Reading]:
-    """Read a binary. Nothing loads a linker script or a test's data, so those give None."""
+    """Read what the file at `path` uses of CUDA. Returns None if it is not an ELF binary."""
     try:
         elf = read_elf(path)
     except ValueError:

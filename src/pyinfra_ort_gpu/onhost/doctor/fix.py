@@ -1,4 +1,4 @@
-"""What `ort-gpu doctor --fix` asks of a host: to make a change, and then to keep it or undo it."""
+"""The tasks of `ort-gpu doctor --fix`: make a change, and then keep it or undo it."""
 
 import glob
 import os
@@ -14,19 +14,20 @@ from . import packages, protocol, tasks
 from .journal import Journal, files_in
 
 
-@protocol.MEND.served_by
-def mend(job: protocol.Mend) -> protocol.Mended:
-    """Make the change and examine the result. Unless `settle` keeps it in time, it is undone.
+@protocol.FIX.served_by
+def fix(job: protocol.FixRequest) -> protocol.FixResult:
+    """Make the change, then inspect and verify the result. It is undone unless `finish` keeps it.
 
-    A failure has the finding `rolled-back` in its aftermath only if the old files are back.
+    An error carries the further finding `rolled-back` only if the old files are back.
     """
     os.environ.update(tasks.NO_TRACE)
-    journal, site = Journal(job["prefix"], job["backup"]), job["site"]
+    journal = Journal(job["prefix"], job["backup"])
+    site = job["site"]
     with journal.locked(wait=False) as lock:
         if packages.installed(site) != job["installed"]:
             message = "The packages in {} have changed since they were examined.".format(site)
             raise TaskError("drift", message, "Run again.")
-        guard = journal.begin(job["look"]["patience"])
+        guard = journal.begin(job["inspect"]["timeout"])
         try:
             staged = os.path.join(journal.staged, os.path.relpath(site, job["prefix"]))
             os.makedirs(staged)
@@ -38,54 +39,54 @@ def mend(job: protocol.Mend) -> protocol.Mended:
                 files.write(os.path.join(staged, name), text)
             journal.swap(_outgoing(job))
             progress("verifying the result")
-            (seen,) = tasks.look(job["look"])
+            (seen,) = tasks.inspect(job["inspect"])
             outcome = tasks.verify(job["trial"])
             progress("judging the result", verbosity=1)
             os.write(guard, b".")
-        except Exception as fault:
-            raise _after_undoing(journal, fault) from None
+        except Exception as failure:
+            raise _after_undoing(journal, failure) from None
     return {"seen": seen, "outcome": outcome}
 
 
-def _after_undoing(journal: Journal, fault: Exception) -> TaskError:
-    """Take a failed change back, and return its failure with word of whether that worked."""
-    described = describe(fault)
+def _after_undoing(journal: Journal, failure: Exception) -> TaskError:
+    """Undo a failed change. Return its error, with the finding `rolled-back` if undoing worked."""
+    described = describe(failure)
     cause = described["finding"]
-    failure = TaskError(cause["code"], cause["message"], cause["remedy"], described["log"])
+    error = TaskError(cause["code"], cause["message"], cause["remedy"], described["log"])
     if journal.conclude():
-        failure.aftermath.append(finding("rolled-back", "It was undone.", "None needed.", "info"))
-    return failure
+        error.aftermath.append(finding("rolled-back", "It was undone.", "None needed.", "info"))
+    return error
 
 
-@protocol.SETTLE.served_by
-def settle(job: protocol.Settle) -> protocol.Settled:
-    """Keep a change or undo it. A verdict that comes after the guard's does not count."""
+@protocol.FINISH.served_by
+def finish(job: protocol.FinishRequest) -> protocol.FinishResult:
+    """Keep or undo the change that `fix` made. After the timeout, it has been undone already."""
     journal = Journal(job["prefix"], job["backup"])
     in_time = journal.decide(job["keep"])
     with journal.locked(wait=True):
         journal.conclude()
-    return _settled(journal, in_time and job["keep"])
+    return _finished(journal, in_time and job["keep"])
 
 
 @protocol.RESTORE.served_by
-def restore(job: protocol.Settle) -> protocol.Settled:
-    """Conclude a change that nobody watches over any more, as after a power cut."""
+def restore(job: protocol.FinishRequest) -> protocol.FinishResult:
+    """Keep or undo a change whose own processes are gone, as after a power cut."""
     journal = Journal(job["prefix"], job["backup"])
     with journal.locked(wait=False):
         undone = journal.conclude(job["keep"])
-    return _settled(journal, not undone)
+    return _finished(journal, not undone)
 
 
-def _settled(journal: Journal, kept: bool) -> protocol.Settled:
+def _finished(journal: Journal, kept: bool) -> protocol.FinishResult:
     left = journal.was_left()
     saved = journal.backup if os.path.isdir(journal.backup) else None
     return {"kept": kept and not left, "left": left, "saved": saved}
 
 
 class _Stager(Installer):
-    """Installs beside an environment, with a uv and a cache that go when the change is over."""
+    """Installs packages into the journal's work folder, which also holds uv and its cache."""
 
-    def __init__(self, job: protocol.Mend, work: str, lock: int) -> None:
+    def __init__(self, job: protocol.FixRequest, work: str, lock: int) -> None:
         os.makedirs(tools(work))
         self.packages = job["packages"]
         install = {**job, "prefix": work, "manifest": {"installer": job["installer"]}}
@@ -100,8 +101,8 @@ class _Stager(Installer):
         files.remove(os.path.join(folder, ".lock"))
 
 
-def _outgoing(job: protocol.Mend) -> Set[str]:
-    """List the files of the packages that go, but for those that another package has too."""
+def _outgoing(job: protocol.FixRequest) -> Set[str]:
+    """List the files of the packages to remove, except those that a remaining package also owns."""
     site, inside = job["site"], job["prefix"] + "/"
     going: Set[str] = set()
     staying: Set[str] = set()
@@ -122,7 +123,7 @@ def _outgoing(job: protocol.Mend) -> Set[str]:
 
 
 def _conda_records(prefix: str, going: Set[str]) -> Iterator[str]:
-    """Find conda's records of the packages that go.
+    """Find the files in conda-meta that describe the packages to remove.
 
     The record of one that another depends on stays, or conda would install it over ours.
     """
