@@ -24,8 +24,8 @@ from pyinfra_ort_gpu.onhost.agent import channel, files
 from pyinfra_ort_gpu.onhost.checks import verify
 from pyinfra_ort_gpu.onhost.stack import installer
 from pyinfra_ort_gpu.onhost.stack.generations import Stack
+from pyinfra_ort_gpu.plan import generation as pinning
 from pyinfra_ort_gpu.plan.host import plan_host
-from pyinfra_ort_gpu.plan.stack import StackPlanner
 from pyinfra_ort_gpu.plan.upkeep import plan_removal, plan_rollback, plan_upkeep
 from pyinfra_ort_gpu.remote.agent import Agent
 from pyinfra_ort_gpu.remote.connection import Output, survey
@@ -57,7 +57,7 @@ class Bench:
         self.patches = ExitStack()
         for owner, name, stand_in in (
             (Agent, "call", lambda _, task, request, limit=0: self._call(task, request)),
-            (StackPlanner, "_lock", _lock),
+            (pinning, "_lock", _lock),
             (installer, "Installer", _Installer),
             (verify, "verify_python", _verify),
             (files, "flush", lambda folder: None),
@@ -174,7 +174,8 @@ def _keys(settings):
     return {f"ort_{key}": value for key, value in settings.items()}
 
 
-def _lock(planner, plan, *_):
+def _lock(trial, *_):
+    plan = trial.plan
     file = plan.spec.wheel.build.files[0]
     version = str(plan.spec.wheel.build.version)
     wheel = Artifact("onnxruntime-gpu", version, file.filename, file.sha256, 1, "https://x.invalid")

@@ -16,7 +16,8 @@ from uv import find_uv_bin
 from lab.wheels import build
 from pyinfra_ort_gpu.model.manifest import manifest_to_json
 from pyinfra_ort_gpu.plan.choose.drift import settings_digest
-from pyinfra_ort_gpu.plan.host import local_supply, plan_repair
+from pyinfra_ort_gpu.plan.host import plan_repair
+from pyinfra_ort_gpu.plan.inputs import local_inputs
 from pyinfra_ort_gpu.remote.connection import Output, survey
 from pyinfra_ort_gpu.settings import parse_settings
 from tests.plan.hosts import errors
@@ -175,7 +176,7 @@ def test_a_repair_does_not_go_back_to_what_was_carried_before(shelf, stack, priv
 def test_the_repair_of_a_stack_that_was_rolled_back_drops_nothing(shelf, stack, private):
     stack.add(private)
     (settings,) = shelf.settings(["app"], version="1.32").stacks
-    held = settings_digest(settings, local_supply(linux(), settings))
+    held = settings_digest(settings, local_inputs(linux(), settings))
     host = changed(stack.host(), held=held, damaged=("bin/python",))
     assert_refused(shelf.plan(["app"], host, version="1.32"))
 

@@ -3,7 +3,7 @@
 import pytest
 
 from pyinfra_ort_gpu.model.findings import FindingError
-from pyinfra_ort_gpu.plan.host import local_supply
+from pyinfra_ort_gpu.plan.inputs import local_inputs
 from pyinfra_ort_gpu.plan.locks.locked import lock_folder
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.settings.folder import fleet_folder
@@ -64,7 +64,7 @@ def test_the_paths_in_a_list_of_requirements_start_there_too(tmp_path, monkeypat
 
     def lines(*sources):
         (stack,) = parse_settings(*sources, inventory="fleet/inventory.py").stacks
-        return local_supply(described(), stack).application.lines
+        return local_inputs(described(), stack).application.lines
 
     assert (lines(given), lines({}, given)) == (("ours",), ("theirs",))
 

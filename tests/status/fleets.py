@@ -14,7 +14,7 @@ from pyinfra_ort_gpu.model.host import Driver
 from pyinfra_ort_gpu.model.stack import Artifact, InstalledStack, Lock, Manifest, Verdict
 from pyinfra_ort_gpu.plan.choose.drift import settings_digest
 from pyinfra_ort_gpu.plan.choose.stack import resolve_stack
-from pyinfra_ort_gpu.plan.host import local_supply
+from pyinfra_ort_gpu.plan.inputs import local_inputs
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.status import FleetStatus, HostStatus, assess_host
 from pyinfra_ort_gpu.status.page import render_page
@@ -42,7 +42,7 @@ def deployed(host, verdict="verified", **data):
     """The host as a deploy with these settings leaves it."""
     stacks = list(host.prefix.stacks)
     for settings in parse_settings(data).stacks:
-        plan = resolve_stack(host, settings, local_supply(host, settings))
+        plan = resolve_stack(host, settings, local_inputs(host, settings))
         assert plan.spec, plan.findings
         numpy = Artifact("numpy", "2.3.0", "numpy.whl", "0" * 64, 1, "file:///numpy.whl")
         stack = InstalledStack(
@@ -84,7 +84,7 @@ def with_history(host, at="2026-11-27T14:00:00Z", **more):
 
 def rolled_back(host, **data):
     settings = parse_settings(data).stacks[0]
-    return altered(host, held=settings_digest(settings, local_supply(host, settings)))
+    return altered(host, held=settings_digest(settings, local_inputs(host, settings)))
 
 
 def assessed(host, **data):

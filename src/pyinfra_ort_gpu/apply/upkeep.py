@@ -7,7 +7,7 @@ from ..model.records import PASSED
 from ..onhost.stack import protocol
 from ..plan.choose.drift import settings_digest
 from ..plan.choose.model import Plan, StackPlan
-from ..plan.host import local_supply
+from ..plan.inputs import local_inputs
 from ..plan.origin import lacks_settings, unseen_settings
 from ..remote.agent import Agent
 from ..remote.connection import Remote
@@ -46,7 +46,7 @@ def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
         return replace(finish(agent, stack, outcome), note="already rolled back")
     assert stack.spec
     assert stack.installed
-    digests = [settings_digest(stack.settings, local_supply(agent.host, stack.settings))]
+    digests = [settings_digest(stack.settings, local_inputs(agent.host, stack.settings))]
     checks = recorded_checks(agent, stack, stack.spec, content=True)
     unseen = unseen_settings(stack.installed, agent.settings)
     if unseen.keys:

@@ -126,6 +126,7 @@ class Finding:
     message: str
     remedy: str  # either sentences, or a command that can be pasted
     kind: Kind = field(default="", compare=False)
+    unbuildable: str = field(default="", compare=False)  # an index's package that does not build
 
     def __post_init__(self) -> None:
         if self.code not in CODES:

@@ -1,269 +1,243 @@
-"""Plans a stack that needs a new generation: the part of planning that uses the network."""
+"""Plans one stack. Deploys, `plan`, `lock`, `status` and `doctor` all go through `plan_stack`.
 
-from dataclasses import replace
-from functools import partial
+A stack that stays as it is, or follows a lock file, costs no request to any index. The modules
+that need a network are imported late, since most runs never reach them.
+"""
 
-from packaging.version import Version
+import shlex
+from dataclasses import dataclass, replace
+from typing import Literal
 
-from ..build import cache as builds
-from ..catalog.measure.refresh import refresh, with_release
-from ..catalog.store import load_catalog
-from ..model.findings import Finding, FindingError, causes_first, warning
+from ..model.findings import Finding, FindingError, causes_first, error
 from ..model.host import Host
-from ..model.stack import Lock
-from ..model.wheels import Catalog, Wheel
+from ..model.stack import InstalledStack, Lock
 from ..settings import HostSettings, StackSettings
-from ..support.once import once
-from ..system.repository import carried_minors, carried_tensorrts
-from .application import as_answered
-from .by_hand import displaced, not_reproduced
-from .choose.drift import added_by_hand, would_be_lost
-from .choose.model import ResolverInputs, StackPlan, StackRequest
-from .choose.pythons import python_options
+from .choose.drift import added_by_hand, changed_by_hand, refuse_blind_upgrade, would_be_lost
+from .choose.model import ResolverInputs, StackPlan
 from .choose.stack import resolve_stack
-from .packages import wheels
-from .packages.c_api import c_api_files
-from .packages.compile import Kind, Question, solve
-from .packages.files import application_question, lock_stack, stack_question
-from .project.requirements import read_application
-from .steering import Steering
+from .inputs import local_inputs, needs_download
+from .locks.locked import follow_locks, is_locked, lock_files
+from .locks.lockfiles import LockFile
+from .origin import refuse_dropping
 
 
-class StackPlanner:
-    """Plans a new generation. Unless `thorough`, it fetches little and locks nothing."""
+@dataclass(frozen=True)
+class PlanOptions:
+    """How far planning goes.
 
-    def __init__(
-        self,
-        host: Host,
-        shared: HostSettings,
-        settings: StackSettings,
-        thorough: bool,
-        broken: bool = False,
-    ) -> None:
-        self.host = host
-        self.shared = shared
-        self.settings = settings
-        self.thorough = thorough
-        self.broken = broken  # the installed stack will be made again, even if it still fits
-        self.dead_links: dict[Wheel, Finding] = {}
+    "offline" uses no network. "preview" asks an index only where the answer depends on it. "full"
+    also fetches and measures ONNX Runtime's wheel, and pins every file of the new generation.
+    """
 
-    def plan(self, inputs: ResolverInputs) -> StackPlan:
-        application = inputs.application
-        named = self.settings.version.named or application.ort.named or application.gpu.named
-        inputs = replace(inputs, catalog=_catalog(self.settings.index_url, named))
-        findings: list[Finding] = []
-        if self.thorough:
-            first = resolve_stack(self.host, self.settings, inputs)
-            carried, findings = carried_minors(self.host, self.shared, first)
-            inputs = inputs.with_lookups(cuda_minors=carried)
-            tensorrt = first.spec and first.spec.tensorrt
-            if self.settings.tensorrt and not (tensorrt and tensorrt.source == "existing"):
-                inputs = inputs.with_lookups(
-                    tensorrt_versions=carried_tensorrts(self.host, self.shared)
-                )
-        plan = self._with_application(inputs)
-        findings += self._passed_over(plan)
-        return replace(plan, findings=causes_first([*plan.findings, *findings]))
+    depth: Literal["offline", "preview", "full"] = "full"
+    use_locks: bool = True
+    broken: bool = False  # the installed stack needs a repair, whatever the survey says
 
-    def _passed_over(self, plan: StackPlan) -> list[Finding]:
-        """Warn of the dead links that led to this plan. They are errors if it has no good wheel."""
-        dead, spec = self.dead_links, plan.spec
-        manifest = plan.installed and plan.installed.manifest
-        in_use = manifest and manifest.spec.wheel.origin
-        # A dead link must not take a host back from the wheel that it has.
-        if dead and (not spec or any(wheel.origin == in_use for wheel in dead)):
-            raise FindingError(*dead.values())
-        return [
-            warning(
-                fault.code,
-                f"ORT {wheel.build.version} was passed over. {fault.message}",
-                f"{fault.remedy} Then deploy with ort_upgrade=true.",
-            )
-            for wheel, fault in dead.items()
-        ]
 
-    def _with_application(self, inputs: ResolverInputs) -> StackPlan:
-        plan = self._resolve(inputs)
-        if not plan.spec or plan.action == "refuse":
-            return plan
-        question = self._question(plan, inputs)
-        if inputs.application.lines:
-            asked = partial(self._asked, inputs, plan.spec.python.version)
-            fitted = Steering(self._resolve, asked, self._pythons(plan, inputs)).fit()
-            plan, inputs = fitted.plan, fitted.inputs
-            if not fitted.usable or not plan.spec:
-                return plan
-            question = as_answered(fitted)
-            if not self.thorough and plan.spec.wheel.source == "index":
-                solve(stack_question(plan.spec, question, inputs.packages.nvidia_wheels, None, {}))
-        if not self.thorough or not plan.spec:
-            return plan
-        if plan.spec.wheel.recipe and not (
-            plan.spec.wheel.measured and wheels.cached_file(plan.spec.wheel)
-        ):
-            builds.shared_build(builds.build_key(self.host, plan)).expected.add(self.host.name)
-            return plan  # it is locked once the controller has the wheel
-        return self._locked(plan, inputs, question)
+@dataclass(frozen=True)
+class PlanResult:
+    """A stack's plan, and the local inputs from which it was made."""
 
-    def _pythons(self, plan: StackPlan, inputs: ResolverInputs) -> list[Version]:
-        """List the Pythons to try: the plan's, the host's others, then the nearest standalone."""
-        assert plan.spec
-        first = plan.spec.python.version
-        request = StackRequest(self.host, self.settings, inputs, plan.target, None)
-        options = sorted(
-            python_options(request, standalone=True),
-            key=lambda p: (p.standalone, abs(p.version.minor - first.minor), p.version < first),
-        )
-        return list(dict.fromkeys([first, *(option.version for option in options)]))
+    plan: StackPlan
+    inputs: ResolverInputs | None = None  # None: it was refused before a stack could be chosen
+    needs_network: bool = False  # an offline plan cannot tell what a deploy would do
 
-    def _asked(
-        self, inputs: ResolverInputs, first: Version, python: Version
-    ) -> tuple[ResolverInputs, Question] | None:
-        """Pose the application's question for one Python, if a stack can have that Python."""
-        # The pins of ONNX Runtime may have markers, which were read for a guess of the Python.
-        settings = self.settings
-        own = read_application(
-            settings.requirements,
-            self.host.arch,
-            python,
-            settings.extras,
-            settings.requirements_folder,
-        )
-        application = replace(inputs.application, ort=own.ort, cpu=own.cpu, gpu=own.gpu)
-        for each in (application, *([inputs.application] if python == first else [])):
-            inputs = replace(inputs, application=each).with_packages(python=python)
-            plan = self._resolve(inputs)
-            if plan.spec and plan.spec.python.version == python:
-                question = self._question(plan, inputs)
-                if plan.spec.wheel.source != "index":
-                    question = replace(question, excludes=(*question.excludes, "onnxruntime-gpu"))
-                return inputs, question
-        return None
 
-    def _resolve(self, inputs: ResolverInputs) -> StackPlan:
-        """Resolve, and again whenever the choice rests on a wheel that has yet to be inspected."""
-        while True:
-            plan = resolve_stack(self.host, self.settings, inputs)
-            if not plan.spec or not self.thorough:
-                return plan
-            wheel = plan.spec.wheel
-            if wheel.measured and not self._gone(wheel):
-                return plan
-            if wheel.measured:
-                found = None
-            elif not wheel.recipe:
-                found = self._inspected(wheel)
-            elif not (found := builds.cached_build(self.host, plan)):
-                return plan
-            if found:
-                inputs = inputs.with_lookups(
-                    inspected_wheels=(*inputs.lookups.inspected_wheels, found)
-                )
-            else:
-                inputs = inputs.with_lookups(missing_wheels=(*inputs.lookups.missing_wheels, wheel))
+def plan_stack(
+    host: Host, shared: HostSettings, settings: StackSettings, options: PlanOptions
+) -> PlanResult:
+    """Decide whether to keep, install or repair a stack. A failure becomes a plan to refuse."""
+    try:
+        result = _plan(host, shared, settings, options)
+    except FindingError as refusal:
+        installed = host.prefix.stack(settings.name)
+        findings = causes_first(refusal.findings)
+        result = PlanResult(StackPlan(settings, "refuse", findings=findings, installed=installed))
+    if options.broken:  # the plan that preceded this one has passed the two guards below
+        return result
+    plan = refuse_blind_upgrade(result.plan)
+    plan = refuse_dropping(host, plan, shared)
+    return replace(result, plan=plan)
 
-    def _inspected(self, wheel: Wheel) -> Wheel | None:
-        """Inspect a declared wheel. Return None if it cannot be had, so that the next is tried."""
-        try:
-            return wheels.inspected(wheel, self.shared.wheel_mirror)
-        except FindingError as refusal:
-            fault = refusal.findings[0]
-            # The other wheels of a feed are on the same server, and a full disk has room for none.
-            if wheel.feed or fault.code not in wheels.DEAD_LINK:
-                raise
-            self.dead_links[wheel] = fault
-            return None
 
-    def _gone(self, wheel: Wheel) -> bool:
-        """Say whether this is a build of ours that the controller and the host have lost."""
-        on_host = wheel.build.files[0].sha256 in self.host.prefix.shipped
-        return bool(wheel.recipe) and not on_host and not wheels.cached_file(wheel)
+def _plan(
+    host: Host, shared: HostSettings, settings: StackSettings, options: PlanOptions
+) -> PlanResult:
+    offline = options.depth == "offline"
 
-    def _question(self, plan: StackPlan, inputs: ResolverInputs) -> Question:
-        assert plan.spec
-        assert self.host.glibc
-        kind = Kind(plan.spec.python.version, self.host.arch, self.host.glibc)
-        question = application_question(inputs.application, kind, self.settings.index_url)
-        manifest = plan.installed and plan.installed.manifest
-        if manifest and not self.settings.upgrade:
-            # ONNX Runtime is left to move, so that the answer shows the newest that is allowed.
-            kept = (p for p in manifest.lock.packages if p.name != "onnxruntime-gpu")
-            return replace(question, preferred=tuple((p.name, p.version) for p in kept))
-        return question
+    # 1. Read the lock files, the catalogue and the application.
+    locks: list[LockFile] = []
+    ignored_locks: list[Finding] = []
+    if options.use_locks:
+        locks, ignored_locks = lock_files(shared)
+    if offline and needs_download(host, settings, locks):
+        undecided = StackPlan(settings, "keep", findings=tuple(ignored_locks))
+        return PlanResult(undecided, needs_network=True)
+    inputs = local_inputs(host, settings, locks)
 
-    def _locked(self, plan: StackPlan, inputs: ResolverInputs, question: Question) -> StackPlan:
-        """Add the lock to a plan. Packages that were added by hand come along."""
-        lock = self._lock(plan, inputs, question, {})
-        installed = plan.installed
-        if not installed or not installed.manifest:
+    # 2. Choose a stack from those alone. What is installed stays, if it still fits.
+    plan = _repair_if_broken(resolve_stack(host, settings, inputs), options)
+
+    # 3. A lock file overrides that choice. Without one, a new generation is looked up online.
+    locked = follow_locks(host, shared, plan, inputs, locks) if options.use_locks else None
+    if locked:
+        plan = _repair_if_broken(locked, options)
+        inputs = replace(inputs, locked=locked.spec)
+        if not shared.locking:
+            _check_lock_keeps_added_packages(plan)
+    elif _needs_new_files(plan):
+        plan = _new_generation(host, shared, plan, inputs, options, is_locked(shared, locks))
+
+    # 4. Check the plan against the disk, the application's hashes and any ignored lock files.
+    plan = _refuse_without_room(host, shared, plan)
+    if plan.spec and plan.application.hashes and not plan.held and not offline:
+        from .packages.hashes import check_ort_hash
+
+        check_ort_hash(plan.application, plan.spec.wheel)
+    if ignored_locks and plan.action != "keep" and not shared.locking:
+        errors = [replace(finding, severity="error") for finding in ignored_locks]
+        raise FindingError(*errors, *plan.findings)
+    plan = replace(plan, findings=(*plan.findings, *ignored_locks))
+    return PlanResult(plan, inputs, needs_network=offline and _release_is_unlisted(plan, inputs))
+
+
+def _repair_if_broken(plan: StackPlan, options: PlanOptions) -> StackPlan:
+    return replace(plan, action="repair") if options.broken and plan.action == "keep" else plan
+
+
+def _is_upgrade(plan: StackPlan) -> bool:
+    return plan.settings.upgrade and not plan.held
+
+
+def _needs_new_files(plan: StackPlan) -> bool:
+    """Say whether there is more to do than to keep the stack, or to refuse it for good."""
+    return not plan.settled and (plan.action != "keep" or _is_upgrade(plan))
+
+
+def _new_generation(
+    host: Host,
+    shared: HostSettings,
+    plan: StackPlan,
+    inputs: ResolverInputs,
+    options: PlanOptions,
+    only_locked_files: bool,
+) -> StackPlan:
+    """Find the files for a generation that no lock file describes: the same again, or new ones."""
+    installed = plan.installed
+    if plan.held and installed and changed_by_hand(installed):
+        cause = "It was rolled back, so it is made again only from the files that it had."
+        raise FindingError(would_be_lost(installed, changed_by_hand(installed), cause))
+    if plan.action == "repair" and not _is_upgrade(plan):
+        lock = _reusable_lock(host, plan)
+        if lock:
             return replace(plan, lock=lock)
-        if plan.action == "keep" and _versions(installed.manifest.lock) != _versions(lock):
-            plan = replace(plan, action="install", reasons=("Newer packages are available.",))
-        try:
-            lock = self._with_added_by_hand(plan, inputs, question, lock)
-        except FindingError:
-            if plan.action != "keep" or self.broken:
-                raise
-            return replace(plan, lock=lock)  # no generation is made, so nothing is lost
-        findings = [f for f in plan.findings if lock.by_hand or f.code != "added-by-hand"]
-        return replace(plan, lock=lock, findings=tuple(findings))
-
-    def _with_added_by_hand(
-        self, plan: StackPlan, inputs: ResolverInputs, question: Question, lock: Lock
-    ) -> Lock:
-        """Lock the packages that were added by hand too. Refuse unless the index has the same."""
-        installed = plan.installed
+    if only_locked_files:  # only a stack that was rolled back comes here without following its lock
         assert installed
-        if lost := displaced(installed, lock, question):
-            cause = "A requirement depends on that name, and the index has other files for it."
-            raise FindingError(would_be_lost(installed, lost, cause))
-        asked_for = {package.name for package in lock.packages}
-        by_hand = {n: v for n, v in added_by_hand(installed).items() if n not in asked_for}
-        if not by_hand:
-            return lock
-        # A namesake's source package must not be built: that would run its code here.
-        question = replace(question, binary=(*question.binary, *by_hand))
+        raise FindingError(_held_outside_locks(installed), *plan.findings)
+    if options.depth == "offline":
+        return plan
+
+    notes = inputs.application.notes
+    if options.depth == "full" or _preview_needs_index(plan, inputs):
         try:
-            lock = self._lock(plan, inputs, question, by_hand)
+            plan = _repair_if_broken(_search_online(host, shared, plan, inputs, options), options)
         except FindingError as refusal:
-            cause = "The index does not give wheels of them all that suit the stack."
-            raise FindingError(
-                would_be_lost(installed, by_hand, cause), *refusal.findings
-            ) from None
-        if lost := not_reproduced(installed, by_hand, lock, question):
-            cause = "The index has other files under that name and version."
-            raise FindingError(would_be_lost(installed, lost, cause))
-        return lock
-
-    def _lock(
-        self, plan: StackPlan, inputs: ResolverInputs, question: Question, by_hand: dict[str, str]
-    ) -> Lock:
-        assert plan.spec
-        url = None
-        if plan.spec.wheel.source != "index":
-            url = wheels.wheel_file(
-                plan.spec.wheel, self.settings.wheel, self.shared.wheel_mirror
-            ).as_uri()
-        question = stack_question(plan.spec, question, inputs.packages.nvidia_wheels, url, by_hand)
-        lock = lock_stack(plan.spec, question, inputs.application, by_hand)
-        return replace(lock, extras=c_api_files(plan, self.shared.wheel_mirror))
+            raise FindingError(*refusal.findings, *notes) from None
+    return replace(plan, findings=causes_first([*plan.findings, *notes]))
 
 
-def _versions(lock: Lock) -> dict[str, str]:
-    """Return the versions of the packages that the settings ask for."""
-    return {p.name: p.version for p in lock.packages if p.name not in lock.by_hand}
+def _search_online(
+    host: Host, shared: HostSettings, plan: StackPlan, inputs: ResolverInputs, options: PlanOptions
+) -> StackPlan:
+    """Choose the stack again with what the indexes offer, and pin its files."""
+    from .generation import check_resolvable, pin_generation
+    from .online import OnlineResolver
+    from .search import search
+
+    full = options.depth == "full"
+    resolver = OnlineResolver(host, shared, plan.settings, fetch_wheels=full)
+    inputs, repository_findings = resolver.read_indexes(inputs)
+    plan = resolver.resolve(inputs)
+    if plan.action != "refuse":
+        trial = search(resolver, inputs, plan)
+        plan = trial.plan
+        if trial.usable and full:
+            plan = pin_generation(host, trial, shared.wheel_mirror, options.broken)
+        elif trial.usable and inputs.application.lines:
+            check_resolvable(trial)
+    findings = [*plan.findings, *repository_findings, *resolver.dead_link_warnings(plan)]
+    return replace(plan, findings=causes_first(findings))
 
 
-@once
-def _catalog(index: str | None, named: Version | None) -> Catalog:
-    catalog = _offered(index) if index else load_catalog()
-    if named and len(named.release) > 1:
-        depth = len(named.release)
-        if all(build.version.release[:depth] != named.release for build in catalog.ort):
-            return with_release(catalog, named, index)
-    return catalog
+def _preview_needs_index(plan: StackPlan, inputs: ResolverInputs) -> bool:
+    """Say whether an index could give another answer than the catalogue did."""
+    application = inputs.application
+    if plan.settings.index_url or application.lines:
+        return True
+    pin = plan.settings.version or application.gpu or application.ort
+    pin_overridden = any(finding.code == "requirement-adapted" for finding in plan.findings)
+    return bool(pin.named) and (plan.action == "refuse" or pin_overridden)
 
 
-@once
-def _offered(index: str) -> Catalog:
-    return refresh(load_catalog(), index)
+def _release_is_unlisted(plan: StackPlan, inputs: ResolverInputs) -> bool:
+    """Say whether a refusal is for a release that the catalogue lacks, and an index may have."""
+    wanted = plan.settings.version or inputs.application.ort
+    if plan.action != "refuse" or plan.settled or inputs.own_wheel or not wanted.named:
+        return False
+    return not any(wanted.allows(build.version) for build in inputs.catalog.ort)
+
+
+def _check_lock_keeps_added_packages(plan: StackPlan) -> None:
+    """Refuse a new generation whose lock file lacks packages that were added by hand."""
+    if plan.action not in ("install", "repair") or not plan.installed or not plan.lock:
+        return
+    lost = set(added_by_hand(plan.installed)) - {package.name for package in plan.lock.packages}
+    if lost:
+        refusal = would_be_lost(plan.installed, lost, f"{plan.lock_file} does not have them.")
+        raise FindingError(refusal, *(f for f in plan.findings if f.code != refusal.code))
+
+
+def _held_outside_locks(installed: InstalledStack) -> Finding:
+    held = shlex.quote(f"{installed.folder}/held")
+    return error(
+        "lock-stale",
+        f"Stack {installed.name} was rolled back, and cannot be made again from the same files. "
+        "Any others would be outside its locks.",
+        f"Lock other versions with `ort-gpu lock`, or return to the present lock: rm {held}",
+    )
+
+
+def _reusable_lock(host: Host, plan: StackPlan) -> Lock | None:
+    """Return the installed generation's lock, if a repair can install the same files again."""
+    if not plan.installed or not plan.installed.manifest:
+        return None
+    lock = plan.installed.manifest.lock
+    available = all(
+        file.sha256 in host.prefix.shipped or file.path.is_file()
+        for file in (*lock.packages, *lock.extras, lock.uv)
+        if file.local
+    )
+    removed = set(lock.by_hand) - set(added_by_hand(plan.installed))
+    same_packages = plan.held or not (removed or changed_by_hand(plan.installed))
+    return lock if available and same_packages else None
+
+
+def _refuse_without_room(host: Host, shared: HostSettings, plan: StackPlan) -> StackPlan:
+    """Refuse a plan that the disk has no room for. Wheels unpack to about twice their size."""
+    prefix = host.prefix
+    if plan.action not in ("install", "repair") or not plan.lock or prefix.free is None:
+        return plan
+    needed = 20 << 20
+    for file in (*plan.lock.packages, *plan.lock.extras, plan.lock.uv):
+        if file.sha256 not in prefix.unpacked and (file != plan.lock.uv or not prefix.unpacked):
+            uploaded = shared.sends(file) and file.sha256 not in prefix.shipped
+            needed += file.size * (3 if uploaded else 2)
+    if needed <= prefix.free:
+        return plan
+    finding = error(
+        "disk-full",
+        f"Stack {plan.name} needs about {needed >> 20} MB in {prefix.path}, "
+        f"which has {prefix.free >> 20} MB.",
+        "Free some space, or move ort_prefix.",
+    )
+    return replace(plan, action="refuse", findings=causes_first([*plan.findings, finding]))

@@ -1,6 +1,7 @@
 """Plans for the jobs on installed stacks: verify, roll back, remove."""
 
 import hashlib
+from collections.abc import Container
 from dataclasses import replace
 
 from ..model.findings import Finding, FindingError, causes_first, error, has_error, info, warning
@@ -134,18 +135,26 @@ def _require_one_named(settings: HostSettings, verb: str) -> None:
         raise FindingError(error("bad-setting", f"It is not clear which stack to {verb}.", remedy))
 
 
-def open_attempts(host: Host, settings: HostSettings) -> list[Finding]:
-    """Report each stack's last change if it failed, or has not ended."""
+def open_attempts(
+    host: Host, settings: HostSettings, already_reported: Container[tuple[str, str]] = ()
+) -> list[Finding]:
+    """Report each stack's last change if it failed, or has not ended.
+
+    A failure is left out if its stack's name and its code are in `already_reported`.
+    """
     findings = []
     attempts = dict(host.prefix.attempts)
     for name in {*attempts, *(stack.name for stack in host.prefix.stacks if stack.unfinished)}:
         known = host.prefix.stack(name) or any(stack.name == name for stack in settings.stacks)
         clear = f"If that stack is not wanted, run deploys/remove.py with --data ort_stack={name}."
-        for fault in attempts.get(name, ()):
-            told = replace(
-                fault, message=f"The last change to stack {name} failed. {fault.message}"
-            )
-            findings.append(told if known else replace(told, severity="warning", remedy=clear))
+        for failure in attempts.get(name, ()):
+            if (name, failure.code) in already_reported:
+                continue
+            message = f"The last change to stack {name} failed. {failure.message}"
+            finding = replace(failure, message=message)
+            if not known:
+                finding = replace(finding, severity="warning", remedy=clear)
+            findings.append(finding)
         if not attempts.get(name):
             message = f"A change to stack {name} is under way, or was cut off."
             findings.append(warning("unfinished", message, "If no run is at work, repeat it."))

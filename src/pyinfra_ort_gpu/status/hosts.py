@@ -52,9 +52,8 @@ def assess_host(host: Host, settings: HostSettings) -> HostStatus:
         if stack.name not in named and (stack.current is not None or stack.orphaned)
     ]
     # A refusal that still applies has just been found again, and is said once.
-    errors = (f for stack in stacks for f in stack.findings if f.severity == "error")
-    found = tuple(f.message.partition("\n")[0] for f in errors)
-    attempts = (each for each in open_attempts(host, settings) if not each.message.endswith(found))
+    current = {(s.name, f.code) for s in stacks for f in s.findings if f.severity == "error"}
+    attempts = open_attempts(host, settings, already_reported=current)
     return HostStatus(
         host.name,
         host,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..apply.checks.job import circumstances, with_unseen_checks
 from ..fleet.report import model_figures
-from ..model.findings import Finding, FindingError, causes_first, error, has_error, info, warning
+from ..model.findings import Finding, causes_first, error, has_error, info, warning
 from ..model.host import Host
 from ..model.records import PASSED, ModelReport
 from ..model.stack import InstalledStack
@@ -13,22 +13,20 @@ from ..plan.choose.drift import (
     added_by_hand,
     changes,
     damage,
-    guarded,
     held_to,
     is_held,
     lost_gpu_wheel,
 )
 from ..plan.choose.model import ResolverInputs, StackPlan
 from ..plan.choose.stack import resolve_stack
-from ..plan.host import local_supply
-from ..plan.locks.locked import follow_locks, lock_files
-from ..plan.origin import lacks_settings, refuse_dropping, with_origin_note
+from ..plan.inputs import local_inputs
+from ..plan.origin import lacks_settings, with_origin_note
+from ..plan.stack import PlanOptions, plan_stack
 from ..plan.upkeep import as_installed
 from ..plan.watch import unwatched
 from ..settings import HostSettings, StackSettings
 from ..support.wording import some
 from .model import StackStatus
-from .supply import needs_index, offline_supply
 from .upgrades import find_upgrade
 
 _VERIFY = "Run deploys/verify.py."
@@ -43,23 +41,13 @@ def managed_stack(
     status = _with(status, *unwatched(host, settings))
     if not usable:
         return status
-    try:
-        locks, warnings = lock_files(shared)
-        status = _with(status, *warnings)
-        inputs = offline_supply(host, settings, locks)
-    except FindingError as refusal:
-        return _with(status, *refusal.findings)
+    result = plan_stack(host, shared, settings, PlanOptions("offline"))
+    plan, inputs = result.plan, result.inputs
+    if result.needs_network and not plan.settled:
+        warnings = [finding for finding in plan.findings if finding.code == "lock-stale"]
+        return replace(_with(status, *warnings), pending=_UNKNOWN)
     if not inputs:
-        return replace(status, pending=_UNKNOWN)
-    plan = resolve_stack(host, settings, inputs)
-    locked = follow_locks(host, shared, plan, inputs, locks)
-    if isinstance(locked, Finding):  # a deploy would be refused
-        return _with(status, locked)
-    if locked:
-        plan, inputs = locked, replace(inputs, locked=locked.spec)
-    plan = refuse_dropping(host, guarded(plan), shared)
-    if needs_index(plan, inputs):
-        return replace(status, pending=_UNKNOWN)
+        return _with(status, *plan.findings)
     held = plan.installed and is_held(plan.installed, settings, inputs)
     status = replace(status, rolled_back=bool(held), pending=_pending(status, plan))
     if any(finding.code == "other-prefix" for finding in plan.findings):
@@ -79,7 +67,7 @@ def unmanaged_stack(
     settings = replace(given.without(*given.shaping()), require_gpu=not staged)
     status = replace(_as_found(host, settings, shared), managed=bool(named))
     if usable and status.spec:
-        inputs = local_supply(host, settings)
+        inputs = local_inputs(host, settings)
         plan = resolve_stack(host, *held_to(status.spec, settings, inputs))
         findings = tuple(finding for finding in plan.findings if finding.code != "rolled-back")
         status = _planned(status, host, replace(plan, findings=findings), inputs)

@@ -9,7 +9,8 @@ import pytest
 from lab.wheels import build
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.plan.choose.drift import settings_digest
-from pyinfra_ort_gpu.plan.host import local_supply, plan_host, plan_repair
+from pyinfra_ort_gpu.plan.host import plan_host, plan_repair
+from pyinfra_ort_gpu.plan.inputs import local_inputs
 from pyinfra_ort_gpu.plan.locks.lockfiles import read_folder, write
 from pyinfra_ort_gpu.plan.locks.locking import locks_for
 from pyinfra_ort_gpu.settings import parse_settings
@@ -181,7 +182,7 @@ def test_a_stack_that_was_rolled_back_is_repaired_only_from_its_own_files(shelf)
     shelf.add("app", "2.0")
     left = lock_for(shelf, linux(), ["app"])
     (settings,) = shelf.settings(["app"]).stacks
-    held = settings_digest(settings, local_supply(linux(), settings))
+    held = settings_digest(settings, local_inputs(linux(), settings))
     host = changed(deployed(linux(), first), held=held, previous_hashes=left.hashes)
     host = changed(host, damaged=("bin/python",))
     assert shelf.plan(["app"], host).lock == first.lock

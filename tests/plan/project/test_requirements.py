@@ -12,7 +12,7 @@ from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.model.stack import Lock
 from pyinfra_ort_gpu.plan.choose.model import NvidiaDependencies, PackageLimits, ResolverInputs
 from pyinfra_ort_gpu.plan.choose.stack import resolve_stack
-from pyinfra_ort_gpu.plan.host import local_supply
+from pyinfra_ort_gpu.plan.inputs import local_inputs
 from pyinfra_ort_gpu.plan.packages.sources import local_artifact
 from pyinfra_ort_gpu.plan.project.requirements import read_application
 from pyinfra_ort_gpu.settings import StackSettings
@@ -166,7 +166,7 @@ def project(tmp_path):
 
 def digest_on(host, project):
     with Memo().active():
-        return local_supply(host, StackSettings(requirements=(str(project),))).application.digest
+        return local_inputs(host, StackSettings(requirements=(str(project),))).application.digest
 
 
 def test_an_edit_in_a_hidden_folder_is_an_edit(project):

@@ -59,7 +59,7 @@ def lost_gpu_wheel(installed: InstalledStack) -> Finding | None:
     return error("cpu-wheel-shadow", message, "deploys/ort_gpu.py repairs it, in a new generation.")
 
 
-def guarded(plan: StackPlan) -> StackPlan:
+def refuse_blind_upgrade(plan: StackPlan) -> StackPlan:
     """Refuse to replace a stack that damage has made unknown, if that could be an upgrade."""
     installed, settings = plan.installed, plan.settings
     if plan.action != "install" or not plan.spec or not installed or installed.manifest:

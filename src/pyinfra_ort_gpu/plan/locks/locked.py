@@ -14,7 +14,7 @@ from ...settings import HostSettings, StackSettings
 from ...support.once import once
 from ...support.tags import supported_tags
 from ...system.managers import manager_of
-from ..choose.drift import added_by_hand, changes, would_be_lost
+from ..choose.drift import changes
 from ..choose.model import ResolverInputs, StackPlan, platform_of
 from ..choose.stack import resolve_stack
 from ..choose.target import find_target
@@ -85,32 +85,25 @@ def is_locked(shared: HostSettings, files: list[LockFile]) -> bool:
 
 def follow_locks(
     host: Host, shared: HostSettings, plan: StackPlan, inputs: ResolverInputs, files: list[LockFile]
-) -> StackPlan | Finding | None:
-    """Return the plan that a lock gives in place of `plan`, or an error that says why none fits.
+) -> StackPlan | None:
+    """Return the plan that a lock file gives in place of `plan`, or None if locks do not apply.
 
-    Returns None where locks have no say.
+    Raises FindingError if the stack must follow a lock, and none fits.
     """
     if plan.held:
         return plan_by_new_lock(host, plan.settings, inputs, files)
     if plan.settled or not (files or shared.bundle):
         return None
-    if not shared.locking:
-        return plan_by_lock(host, plan.settings, inputs, files)
-    if plan.installed and plan.installed.manifest:
+    if shared.locking and plan.installed and plan.installed.manifest:
         # An installed stack is locked as it is, and not moved to another distribution's lock.
         in_use = plan.installed.manifest.lock.hashes
         files = [f for f in files if f.system == system_of(host) or f.lock.hashes == in_use]
     locked = plan_by_lock(host, plan.settings, inputs, files)
-    return locked if isinstance(locked, StackPlan) else None
-
-
-def lost_to_lock(plan: StackPlan) -> Finding | None:
-    """Object to a new generation whose lock file lacks packages that were added by hand."""
-    if plan.action not in ("install", "repair") or not plan.installed or not plan.lock:
+    if isinstance(locked, StackPlan):
+        return locked
+    if shared.locking:  # a new lock is about to be made
         return None
-    lost = set(added_by_hand(plan.installed)) - {package.name for package in plan.lock.packages}
-    cause = f"{plan.lock_file} does not have them."
-    return would_be_lost(plan.installed, lost, cause) if lost else None
+    raise FindingError(locked)
 
 
 def plan_by_lock(

@@ -56,9 +56,10 @@ def _build_failure(output: str) -> Finding | None:
     name = canonicalize_name(failed[1])
     message = f"{name} comes as a source package, and it does not build."
     remedy = f"Pin a release of {name} that has a wheel, or name a wheel of it in ort_requirements."
+    from_index = name if "==" in failed[0] else ""
     hint = re.search(r'extra-build-dependencies]\s*\S+ = \["(\S+)"]', output)
     if not hint:
-        return error("unresolvable", message, remedy)
+        return Finding("unresolvable", "error", message, remedy, unbuildable=from_index)
     # No package has the name of this module, and setuptools has since dropped it.
     tool = "setuptools<81" if hint[1] == "pkg_resources" else hint[1]
     remedy = (
@@ -66,7 +67,7 @@ def _build_failure(output: str) -> Finding | None:
         "that you run in). Make that file, or extend its table and list if it has them.\n"
         f'[tool.uv.extra-build-dependencies]\n{name} = ["{tool}"]'
     )
-    return Finding("unresolvable", "error", message, remedy, "no-module")
+    return Finding("unresolvable", "error", message, remedy, "no-module", from_index)
 
 
 def run_uv(
