@@ -10,7 +10,9 @@ DEPLOY = "pyinfra_ort_gpu.deploys.ort_gpu"
 def test_a_deploy_follows_its_own_inventorys_locks_and_a_failed_write_loses_none(
     lab, serving, index, tmp_path
 ):
-    ours, theirs = (lab.inventory(serving, settings(index)) for _ in range(2))
+    ours, theirs = tmp_path / "ours.py", tmp_path / "theirs.py"
+    for inventory in (ours, theirs):
+        inventory.write_text(lab.inventory(serving, settings(index)).read_text())
     succeeded(lab.ort_gpu("lock", ours, cwd=tmp_path))
     (path,) = (tmp_path / "locks").iterdir()
     for inventory, followed in ((ours, True), (theirs, False)):

@@ -72,7 +72,7 @@ def test_a_verbose_run_shows_what_runs_on_the_host(run):
     assert "bin/python -I" not in succeeded(run("verify()")).output
     said = succeeded(run("verify()", "-vvv")).output
     assert ">>> the survey" in said
-    assert ">>> tasks.check" in said
+    assert ">>> stack.check.check" in said
     assert "$ /opt/ort-gpu/default/generations/1/bin/python -I" in said
     assert '"step": "Conv"' in said
 

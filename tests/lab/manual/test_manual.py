@@ -61,6 +61,7 @@ def test_a_fleet_from_init_to_an_air_gap(lab, index, shell, tmp_path):
     (fleet / "own.py").write_text(example("own-deploy"))
     shell("pyinfra -y inventories/fleet.py own.py", fleet)
     assert serves(host) == "1.26.0"
+    shell("pyinfra -y inventories/fleet.py deploys/ort_gpu.py --data ort_version=null", fleet)
 
     name(sealed, "sealed.py")
     commands = example("lock") + example("bundle")
@@ -92,8 +93,8 @@ def test_a_newcomers_mistakes(lab, serving, tmp_path):
         result = finish(lab.process("pyinfra", *arguments, cwd=tmp_path))
         assert (result.returncode, "no host to run on" in result.stderr) == (1, True)
 
-    elsewhere = lab.ort_gpu("plan", tmp_path / "inventories/fleet.py")
-    assert (elsewhere.returncode, f"Run this in {tmp_path}" in elsewhere.stderr) == (2, True)
+    empty = lab.ort_gpu("plan", tmp_path / "inventories/fleet.py")
+    assert (empty.returncode, "fleet.py has no host" in empty.stderr) == (2, True)
 
     no_terminal = {"user": "plain", "sudo": True, "start_new_session": True}
     assert findings(deploy(lab, serving, options=no_terminal)) == ["permission-denied"]

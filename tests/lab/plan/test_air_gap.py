@@ -125,7 +125,10 @@ def python_mirror(lab, host, tmp_path):
         "sha256": hashlib.sha256(archive.read_bytes()).hexdigest(),
     }
     (tmp_path / "pythons.json").write_text(json.dumps({"cpython-3.11.2-linux-x86_64-gnu": entry}))
-    return {"UV_PYTHON_DOWNLOADS_JSON_URL": str(tmp_path / "pythons.json")}
+    return {
+        "UV_PYTHON_DOWNLOADS_JSON_URL": str(tmp_path / "pythons.json"),
+        "UV_PYTHON_DOWNLOADS": "manual",
+    }
 
 
 def test_a_bare_host_with_no_route_out_is_provisioned_from_a_bundle(
