@@ -15,6 +15,7 @@ from ..model.stack import Artifact, CudaSource, Origin
 from ..support.versions import Wanted
 from . import sources, values
 from .models import UserModel, models
+from .service import account, units
 from .sources import BuildSource, Headers
 from .values import Assumed, count, flag, one_of
 
@@ -118,6 +119,8 @@ class StackSettings:
     system_site_packages: bool = setting(
         flag, False, "Expose the distribution's modules", "content"
     )
+    user: str | None = setting(account, None, "The account that runs the checks")
+    service: tuple[str, ...] = setting(units, (), "The systemd unit that runs from the stack")
     on_switch: str | None = setting(values.text, None, "A shell command to run after a switch")
     keep: int = setting(count, 2, "How many generations to keep")
 
