@@ -18,6 +18,7 @@ Kind = Literal[
     "compat",  # the forward-compatibility libcuda may be at fault
     "system",  # a library of the host's own is missing or corrupt
     "passing",  # a server answered with a temporary error
+    "check",  # it was seen in `ort_check`, and is no fault of the stack's own
     "memory",  # the compiler ran out of memory
 ]
 

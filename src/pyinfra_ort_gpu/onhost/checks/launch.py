@@ -20,6 +20,7 @@ def run_probes(python: Sequence[str], job: protocol.Verification) -> List[ProbeR
 
     def probe(gpu: Optional[protocol.GpuRecord]) -> None:
         environment = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+        environment["ORT_GPU_STRICT"] = "0"  # a probe reports a fallback itself, with its cause
         # A value that is already set stays, since it would hide the GPU from the application too.
         if gpu and gpu["instance"] and "CUDA_VISIBLE_DEVICES" not in os.environ:
             environment["CUDA_VISIBLE_DEVICES"] = gpu["instance"]

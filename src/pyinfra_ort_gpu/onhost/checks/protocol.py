@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Dict, List, Optional
 
-from ...model.records import Fault, ModelReport, TypedDict
+from ...model.records import CheckReport, Fault, ModelReport, RunningProcess, TypedDict
 from ..agent.protocol import Task
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ class RepeatOptions(TypedDict):
 
 class _OptionalChecks(TypedDict, total=False):
     standing: RepeatOptions  # only a request that has it gives the generation an `ort-verify`
+    cpu_allowed: bool  # `command` is meant to compute on the CPU
     visible_only: bool  # a GPU that CUDA_VISIBLE_DEVICES hides is no failure, if another is seen
 
 
@@ -108,6 +109,8 @@ class GpuRun(TypedDict):
 class _OptionalOutcome(TypedDict, total=False):
     generation: Optional[int]  # the one that is current now
     seconds: float  # how long the verification took
+    check: CheckReport  # where `ort_check` computed, if it ran
+    processes: List[RunningProcess]  # those that run from the stack
     partial: bool  # some of the GPUs were skipped
     shared: bool  # other processes hold memory on one of the GPUs
     stragglers: Dict[str, List[str]]  # the processes that still run on each older generation

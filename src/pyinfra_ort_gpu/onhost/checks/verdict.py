@@ -27,6 +27,7 @@ def as_verdict(outcome: Outcome, fingerprint: str, corrupt: List[str]) -> Verdic
         seconds=outcome["seconds"],
         findings=[brief(found) for found in outcome["findings"]],
         models=outcome["runs"][0]["models"] if outcome["runs"] else [],
+        check=outcome.get("check"),
         corrupt=corrupt,
     )
 
@@ -64,7 +65,13 @@ def codes_of(verdict: Mapping[str, Any]) -> List[str]:
 
 def check_has_failed(verdict: Json) -> bool:
     """Say whether `ort_check` has failed, with no passing verification since."""
-    return "check-failed" in codes_of(verdict) or bool(verdict.get("check_failed"))
+    errors = [found for found in verdict.get("findings", []) if found["severity"] == "error"]
+    return any(map(is_of_check, errors)) or bool(verdict.get("check_failed"))
+
+
+def is_of_check(found: Fault) -> bool:
+    """Say whether a finding is about `ort_check`: how it ended, or where it computed."""
+    return found["code"] == "check-failed" or found.get("kind") == "check"
 
 
 def brief(found: Fault) -> Fault:
@@ -80,5 +87,8 @@ def now() -> str:
 def _comparable(verdict: Mapping[str, Any]) -> Json:
     """Reduce a verdict to what counts as a change: no timings, and only the findings' codes."""
     fields = {**verdict, "findings": codes_of(verdict)}
+    if verdict.get("check"):  # its models may be temporary files, and may load in any order
+        places = {str((each["asked"], each["got"])) for each in verdict["check"]["sessions"]}
+        fields["check"] = (verdict["check"]["gpu"], places)
     fields.pop("check_failed", None)  # it only carries over what the last verdict said
     return {key: value for key, value in fields.items() if value and key not in _MEASUREMENTS}

@@ -10,7 +10,7 @@ from ..agent import files
 from ..agent.channel import TaskError, describe
 from ..agent.protocol import Fault
 from ..stack.generations import site_packages
-from . import integrity, verdict
+from . import integrity, startup, verdict
 from .judge import check_files, judge
 from .launch import run_probes
 from .protocol import Checks, Outcome, Subject, Verification
@@ -135,15 +135,31 @@ def _run_checks(generation: str, manifest: ManifestRecord, checks: Checks) -> Ou
     if outcome["status"] not in PASSED:
         return outcome
 
-    failure = run_user_check(generation, manifest["stack"], checks, outcome.get("shared", False))
+    _add_missing_hooks(generation, checks)
+    of_check: List[Fault] = []
+    if checks["command"]:
+        shared = outcome.get("shared", False)
+        outcome["check"], of_check = run_user_check(generation, manifest["stack"], checks, shared)
+    crashed = any(found["code"] == "check-failed" for found in of_check)
     # A check that passes knows better than we do which packages the application imports.
-    if manifest["application"] and (failure or not checks["command"]):
+    if manifest["application"] and (crashed or not checks["command"]):
         from .linkage import check_linkage
 
         libs = os.path.join(generation, "libs")
         outcome["findings"] += check_linkage(python, site_packages(generation), libs, checks)
-    outcome["findings"] += failure
+    outcome["findings"] += of_check
     return outcome
+
+
+def _add_missing_hooks(generation: str, checks: Checks) -> None:
+    """Let the sessions of a generation of release 0.1 be observed, also under `python -I`.
+
+    Only a deploy adds the files. They do nothing in a program that has not asked for them.
+    """
+    site = site_packages(generation)
+    if "standing" in checks and not startup.has_hooks(site):
+        with contextlib.suppress(OSError):  # anyone may verify; only the owner can write
+            startup.add_hooks(site, strict=False)
 
 
 def _status(findings: List[Fault], checks: Checks) -> "Status":

@@ -15,6 +15,7 @@ from ...model import nvidia
 from ...model.records import ManifestRecord, PlannedManifest
 from ..agent import channel, files
 from ..agent.channel import TaskError
+from ..checks import startup
 from . import c_api, content, protocol
 from .generations import site_packages
 
@@ -60,6 +61,7 @@ def isolate(generation: str, job: protocol.GenerationRequest) -> Dict[str, str]:
     _write_launchers(generation, manifest)
     preload = [name for name in job["needs"] if not re.match(nvidia.TENSORRT, name)]
     _write_hook(generation, preload if manifest["ort"]["build"]["rpath"] else [])
+    startup.add_hooks(site_packages(generation), strict=False)
     return libraries
 
 
@@ -160,6 +162,7 @@ def write_watch(generation: str, manifest: ManifestRecord) -> None:
     """Write the file `watch`: the sizes and times by which the survey notices changed files."""
     site = site_packages(generation)
     own = [os.path.join(site, name) for name in ("_ort_gpu.py", "_ort_gpu.pth")]
+    own += [os.path.join(site, name) for name in startup.HOOK_FILES]
     own += [os.path.join(generation, name) for name in ("bin/python", "bin/ort-run", "env.sh")]
     own += [os.path.join(generation, name) for name in ("systemd.env", "pyvenv.cfg")]
     own += [os.path.join(generation, name) for name in ("manifest.json", content.INSTALLED)]

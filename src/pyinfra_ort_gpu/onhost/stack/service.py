@@ -9,12 +9,12 @@ from ..agent import files, process
 from ..agent.channel import finding, progress
 from ..agent.protocol import Fault
 from ..checks.protocol import Outcome
-from ..checks.verdict import last_verdict
+from ..checks.verdict import is_of_check, last_verdict
 from . import history, protocol
 from .generations import Stack
 
 _HOOK_LIMIT = 600  # seconds
-_USER_CHECK_CODES = {"check-failed", "bad-setting", "no-speedup"}
+_MODEL_CODES = {"bad-setting", "no-speedup"}
 
 
 def follow_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -> None:
@@ -73,8 +73,9 @@ def _had_passed(stack: Stack, number: int) -> bool:
     verdict = last_verdict(stack.generation(number))
     if not verdict:
         return os.path.isdir(stack.generation(number))
-    codes = {found["code"] for found in verdict.get("findings", []) if found["severity"] == "error"}
-    return verdict.get("status") in PASSED or (bool(codes) and codes <= _USER_CHECK_CODES)
+    errors = [found for found in verdict.get("findings", []) if found["severity"] == "error"]
+    own = [each for each in errors if not is_of_check(each) and each["code"] not in _MODEL_CODES]
+    return verdict.get("status") in PASSED or (bool(errors) and not own)
 
 
 def _run(stack: Stack, command: str, limit: float) -> process.Result:

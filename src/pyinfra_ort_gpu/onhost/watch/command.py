@@ -12,10 +12,11 @@ from ...model.records import PASSED, Json, VerdictRecord
 from ..agent import channel, files
 from ..agent.channel import TaskError, describe, finding
 from ..agent.protocol import Fault
+from ..checks.account import report_lines
 from ..checks.protocol import Checks, GpuRecord, Outcome
 from ..checks.sections import host_digest
 from ..checks.user_check import CHECKING
-from ..checks.verdict import as_verdict, check_has_failed, last_verdict, now
+from ..checks.verdict import as_verdict, check_has_failed, is_of_check, last_verdict, now
 from ..checks.verify import failed, verify_generation
 from ..stack import model_files
 from ..stack.generations import Stack, tools
@@ -115,6 +116,7 @@ def _run(program: str, home: str, options: argparse.Namespace) -> Json:
     errors = [found for found in outcome["findings"] if found["severity"] == "error"]
     return {
         **outcome,
+        "check": outcome.get("check"),
         "stack": stack.name,
         "generation": number,
         "versions": metrics.versions(manifest),
@@ -173,9 +175,11 @@ def _add_private_results(outcome: Outcome, last: Json, check: bool, models: List
         message = "ort_check failed when the stack's owner last ran it."
         failures.append(finding("check-failed", message, remedy))
     for found in errors:
-        if models and found["code"] in _MODEL_FAILURES:
+        if models and found["code"] in _MODEL_FAILURES and not is_of_check(found):
             message = "When the stack's owner last verified it: " + found["message"]
             failures.append(finding(found["code"], message, remedy))
+    if check and last.get("check"):
+        outcome["check"] = last["check"]
     if failures:
         outcome["status"] = "failed"
         outcome["findings"] += failures
@@ -215,6 +219,8 @@ def _lines(report: Json) -> Iterator[str]:
             places = (("gpu_ms", run["on"]), ("cpu_ms", "the CPU alone"))
             times = ("{:g} ms on {}".format(model[key], on) for key, on in places if key in model)
             yield "{}: {}".format(model["name"], "; ".join(times) or "not timed")
+    if report["check"]:
+        yield from report_lines(report["check"], "ort_check")
     made_of = "ORT {ort}, Python {python}, CUDA {cuda}, cuDNN {cudnn}".format(**report["versions"])
     tried = ", ".join(sorted({run["on"] for run in report["runs"]})) or "nothing"
     yield "{stack}  {status}  {0}; generation {generation}; ran on {1}".format(
