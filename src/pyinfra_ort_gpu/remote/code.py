@@ -21,7 +21,12 @@ from ..onhost.agent.protocol import Task
 
 _PACKAGE = Path(__file__).parent.parent
 # The code that decides a verdict. A change to any other file leaves verdicts valid.
-_CHECKS = ("onhost/checks/*.py", "onhost/stack/content.py", "onhost/watch/procfs.py", "model/nvidia.py")
+_CHECKS = (
+    "onhost/checks/*.py",
+    "onhost/stack/content.py",
+    "onhost/watch/procfs.py",
+    "model/nvidia.py",
+)
 
 
 @cache

@@ -15,6 +15,18 @@ tests:
     promql_expr_test:
       - {expr: 'max_over_time(ALERTS[5h])', eval_time: 4h, exp_samples: []}
 
+  - name: a process falls back on one host
+    interval: 5m
+    input_series:
+      - {series: 'ort_gpu_processes{instance="a",stack="web",device="cpu-fallback"}', values: 0x3 1x9}
+      - {series: 'ort_gpu_processes{instance="b",stack="web",device="cpu-fallback"}', values: 0x12}
+      - {series: 'ort_gpu_processes{instance="b",stack="web",device="unknown"}', values: 2x12}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="OrtGpuProcessOnCpu",instance="a"}', value: 1}
+
   - name: a stack fails, and then its checks stop
     interval: 5m
     input_series:

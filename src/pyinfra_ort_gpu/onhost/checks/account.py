@@ -7,7 +7,8 @@ import os
 import re
 from typing import Dict, Iterator, List, Optional, Tuple
 
-from ...model.records import CheckReport, Fault, SessionReport, TypedDict
+from ...model.observed import CheckReport, SessionReport
+from ...model.records import Fault, TypedDict
 from ..agent.channel import finding
 from .session_hook import GPU_PROVIDERS, prefers_gpu
 

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Dict, List, Optional
 
-from ...model.records import CheckReport, Fault, ModelReport, RunningProcess, TypedDict
+from ...model.observed import CheckReport, RunningProcess
+from ...model.records import Fault, ModelReport, TypedDict
 from ..agent.protocol import Task
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import os
 from typing import List, Tuple
 
-from ...model.records import CheckReport
+from ...model.observed import CheckReport
 from ..agent import process
 from ..agent.channel import finding
 from ..agent.protocol import Fault

@@ -5,6 +5,7 @@ from typing import List, Optional
 
 from ..checks.protocol import Checks, Outcome
 from ..checks.verify import verify_generation
+from ..watch.processes import processes_in_time
 from ..watch.program import save_for_ort_verify
 from . import protocol
 from .generations import Stack
@@ -27,11 +28,14 @@ def verify_and_save(stack: Stack, number: int, checks: Checks) -> Outcome:
 
 
 def answer(stack: Stack, outcome: Outcome, current: Optional[int]) -> Outcome:
-    """Refresh the metrics, and add the current generation and the processes on older ones."""
+    """Refresh the metrics, and add the current generation and the stack's processes."""
+    running = processes_in_time(stack.prefix)
+    if running is not None:
+        outcome["processes"] = running.get(stack.name, [])
     if os.path.exists(stack.path("watch.json")):
         from ..watch.metrics import refresh
 
-        outcome["findings"] += refresh(stack)
+        outcome["findings"] += refresh(stack, running=running)
     old = stack.users(number for number in stack.numbers() if number != current)
     stragglers = {str(number): users for number, users in old.items()}
     return {**outcome, "generation": current, "stragglers": stragglers}

@@ -8,6 +8,7 @@ import sys
 from typing import Iterator, List, Optional, Tuple, cast
 
 from ...model.fingerprint import Fingerprint
+from ...model.observed import RunningProcess
 from ...model.records import PASSED, Json, VerdictRecord
 from ..agent import channel, files
 from ..agent.channel import TaskError, describe, finding
@@ -20,7 +21,7 @@ from ..checks.verdict import as_verdict, check_has_failed, is_of_check, last_ver
 from ..checks.verify import failed, verify_generation
 from ..stack import model_files
 from ..stack.generations import Stack, tools
-from . import look, metrics
+from . import look, metrics, processes, procfs
 from .program import expect_gpus, saved_checks
 from .timer import note_run
 
@@ -108,21 +109,37 @@ def _run(program: str, home: str, options: argparse.Namespace) -> Json:
     manifest = stack.manifest(number)
     if outcome["status"] == "busy":
         verdict = _despite_busy(outcome, verdict, last_verdict(generation))
+    running = processes.processes_in_time(stack.prefix)
+    own = None if running is None else running.get(stack.name, [])
+    outcome["findings"] += _fallbacks(own or [], options.scheduled)
     if recording:  # a failure is published even if a full disk has kept it from being recorded
         failure = (manifest, verdict) if verdict["status"] == "failed" else None
-        outcome["findings"] += metrics.refresh(stack, failure)
+        outcome["findings"] += metrics.refresh(stack, failure, running)
     if options.prometheus:
-        outcome["findings"] += metrics.publish(stack, options.prometheus, (manifest, verdict))
+        state = (manifest, verdict)
+        outcome["findings"] += metrics.publish(stack, options.prometheus, state, running)
     errors = [found for found in outcome["findings"] if found["severity"] == "error"]
     return {
         **outcome,
         "check": outcome.get("check"),
+        "processes": own,
         "stack": stack.name,
         "generation": number,
         "versions": metrics.versions(manifest),
         "at": now(),
         "ok": outcome["status"] != "failed" and not errors,
     }
+
+
+def _fallbacks(running: List[RunningProcess], scheduled: bool) -> List[Fault]:
+    """Return an error for each running program that fell back to the CPU.
+
+    As a unit's `ExecStartPre=` these only warn, or one program could keep another from starting.
+    """
+    findings = processes.fallback_findings(running)
+    if not scheduled and procfs.read(os.getppid(), "comm") == "systemd\n":
+        return [{**found, "severity": "warning"} for found in findings]
+    return findings
 
 
 def _locate(program: str, home: str) -> Tuple[str, Optional[Checks]]:
@@ -221,6 +238,7 @@ def _lines(report: Json) -> Iterator[str]:
             yield "{}: {}".format(model["name"], "; ".join(times) or "not timed")
     if report["check"]:
         yield from report_lines(report["check"], "ort_check")
+    yield from processes.process_lines(report["processes"] or [])
     made_of = "ORT {ort}, Python {python}, CUDA {cuda}, cuDNN {cudnn}".format(**report["versions"])
     tried = ", ".join(sorted({run["on"] for run in report["runs"]})) or "nothing"
     yield "{stack}  {status}  {0}; generation {generation}; ran on {1}".format(

@@ -7,6 +7,7 @@ import re
 import time
 from typing import Any, Dict, Iterator, List, Mapping, Optional, Tuple
 
+from ...model.observed import RunningProcess
 from ...model.records import Json, Watch
 from ..agent import files
 from ..agent.channel import finding
@@ -14,8 +15,10 @@ from ..agent.protocol import Fault
 from ..checks import smi
 from ..checks.verdict import last_verdict
 from ..stack.generations import Stack, stacks_in
+from . import processes
 
 State = Tuple[Json, Mapping[str, Any]]  # a generation's manifest and its verdict
+Running = Optional[Dict[str, List[RunningProcess]]]  # by stack; None if they are not known
 Sample = Tuple[str, Dict[str, object], float]
 
 _SIGNATURE = "# Written for the prefix "
@@ -28,6 +31,7 @@ _HELP = {
     "verdict_timestamp_seconds": "When a check last came to a verdict. On a busy GPU none does.",
     "watch_period_seconds": "How often the host verifies the stack by itself.",
     "finding": "1 for each code among the findings of the last verdict.",
+    "processes": "The processes that run from the stack, by where they compute.",
     "model_latency_seconds": "How long one run of an ort_model takes.",
     "model_gpu_nodes_ratio": "The share of an ort_model's nodes that run on the GPU.",
 }
@@ -38,22 +42,26 @@ def watch_of(stack: Stack) -> Watch:
     return Watch.from_json(files.read_record(stack.path("watch.json")))
 
 
-def refresh(stack: Stack, state: Optional[State] = None) -> List[Fault]:
+def refresh(stack: Stack, state: Optional[State] = None, running: Running = None) -> List[Fault]:
     """Bring a stack's `ort_metrics` up to date, if it has one.
 
     A failure is only a warning, so that it neither stops a service nor undoes a switch.
     """
     path = watch_of(stack).metrics
-    faults = publish(stack, os.path.expanduser(path), state) if path else []
+    faults = publish(stack, os.path.expanduser(path), state, running) if path else []
     return [{**fault, "severity": "warning"} for fault in faults]
 
 
-def publish(stack: Stack, path: str, state: Optional[State] = None) -> List[Fault]:
+def publish(
+    stack: Stack, path: str, state: Optional[State] = None, running: Running = None
+) -> List[Fault]:
     """Write the metrics of all stacks whose `ort_metrics` is this file, or delete it if none is.
 
     `state` gives this stack's manifest and verdict in place of the stored ones. The stack is then
-    included whatever its `ort_metrics` is.
+    included whatever its `ort_metrics` is. `running` saves looking at the processes again.
     """
+    if running is None:
+        running = processes.processes_in_time(stack.prefix)
     try:
         if os.path.exists(path) and not _is_ours(path):
             message = "{} holds something other than these metrics, and is left alone.".format(path)
@@ -64,7 +72,7 @@ def publish(stack: Stack, path: str, state: Optional[State] = None) -> List[Faul
             if other:
                 message = "{} holds the metrics of the stacks in {}, and is left alone."
                 return [finding("bad-setting", message.format(path, other), "Name another file.")]
-            samples = _gather(stack, path, state)
+            samples = _gather(stack, path, state, running)
             if samples:
                 files.update(path, _text(samples) + _SIGNATURE + json.dumps(stack.prefix) + "\n")
             else:
@@ -95,7 +103,7 @@ def _other_prefix(own: Stack, path: str) -> Optional[str]:
     return prefix if path in map(os.path.expanduser, named) else None
 
 
-def _gather(own: Stack, path: str, state: Optional[State]) -> List[Sample]:
+def _gather(own: Stack, path: str, state: Optional[State], running: Running) -> List[Sample]:
     """Collect the samples of each stack that writes to `path`. `state` replaces that of `own`."""
     samples = []
     for stack in sorted(stacks_in(own.prefix), key=lambda each: each.name):
@@ -109,6 +117,11 @@ def _gather(own: Stack, path: str, state: Optional[State]) -> List[Sample]:
             continue
         for name, labels, value in _samples(manifest, verdict, watch.period):
             samples.append((name, {"stack": stack.name, **labels}, value))
+        if running is not None:
+            devices = [each["gpu"] for each in running.get(stack.name, [])]
+            for device in (processes.GPU, processes.CPU_FALLBACK, processes.UNKNOWN):
+                labels = {"stack": stack.name, "device": device}
+                samples.append(("processes", labels, devices.count(device)))
     return samples
 
 

@@ -7,20 +7,27 @@ nvidia-smi, which lists no processes in many containers.
         findings = fallback_findings(processes)
 """
 
+import json
 import os
 import re
+import sys
+import threading
 import time
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
-from ...model.records import Fault, RunningProcess
+from ...model.observed import RunningProcess
+from ...model.records import Fault
+from ..agent import channel
 from ..agent.channel import finding
 from ..checks.startup import OBSERVING
 from . import causes, procfs
 
 GPU, CPU_FALLBACK, UNKNOWN = "gpu", "cpu-fallback", "unknown"
+_PLACES = {CPU_FALLBACK: "fell back to the CPU", GPU: "on the GPU", UNKNOWN: "device unknown"}
 # Seconds that a process which has asked for CUDA is given to get its context. On an H100 that took
 # 0.3 s, 0.9 s with cold caches, and 1.3 s when eight processes started at once.
 _SETTLING = 3.0
+_TIMEOUT = 15  # seconds
 _NO_CAUSE = causes.Cause(
     "Its variables and its access to the devices show no cause. It may have asked for a GPU that "
     "is not there, or started while the GPU was full or the driver was not ready.",
@@ -40,6 +47,24 @@ class _Suspect(NamedTuple):
     peak_memory: int
 
 
+def main() -> None:
+    """Print the processes of the prefix in the first argument, as JSON. The survey runs this."""
+    channel.stand_alone()
+    print(json.dumps(processes_in_time(sys.argv[1])))
+
+
+def processes_in_time(prefix: str) -> Optional[Dict[str, List[RunningProcess]]]:
+    """Return `running_processes`, or None if they cannot be listed in time.
+
+    Reading /proc blocks while a process is stuck in the driver, and must not hold up a verdict.
+    """
+    found: List[Dict[str, List[RunningProcess]]] = []
+    thread = threading.Thread(target=lambda: found.append(running_processes(prefix)), daemon=True)
+    thread.start()
+    thread.join(_TIMEOUT)
+    return found[0] if found else None
+
+
 def running_processes(prefix: str, settling: float = _SETTLING) -> Dict[str, List[RunningProcess]]:
     """Return the processes of each stack under `prefix` that has any, by the stack's name.
 
@@ -49,6 +74,9 @@ def running_processes(prefix: str, settling: float = _SETTLING) -> Dict[str, Lis
     stacks: Dict[str, List[RunningProcess]] = {}
     suspects = []
     for pid in procfs.pids():
+        traces = (procfs.read(pid, name) or "" for name in ("cmdline", "environ", "maps"))
+        if not any("/generations/" in text for text in traces):
+            continue  # parsing the maps of every process would take long
         stat, maps = procfs.stat(pid), procfs.maps(pid)
         if not stat or stat.state == "Z" or pid == os.getpid():
             continue
@@ -84,6 +112,26 @@ def fallback_findings(processes: List[RunningProcess]) -> List[Fault]:
         finding("cpu-fallback", message.format(command, ", ".join(pids), number, reason), remedy)
         for (command, number, reason, remedy), pids in alike.items()
     ]
+
+
+def process_line(process: RunningProcess) -> str:
+    """Describe a process in one line.
+
+    >>> process_line({"pid": 7, "command": "serve", "generation": 2, "gpu": "gpu"})
+    'serve (pid 7, generation 2): on the GPU'
+    """
+    return "{command} (pid {pid}, generation {generation}): {0}".format(
+        _PLACES[process["gpu"]], **process
+    )
+
+
+def process_lines(processes: List[RunningProcess], most: int = 8) -> List[str]:
+    """Describe the first few processes, with those that fell back first, and count the others."""
+    ordered = sorted(processes, key=lambda each: list(_PLACES).index(each["gpu"]))
+    lines = [process_line(each) for each in ordered[:most]]
+    if len(ordered) > most:
+        lines.append("and {} more processes".format(len(ordered) - most))
+    return lines
 
 
 def _owner(
