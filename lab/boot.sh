@@ -59,8 +59,20 @@ while [ $# -gt 0 ]; do
 done
 
 [ -z "${OFFLINE:-}" ] || ip link set lo up
+[ ! -e var/lib/lab/control-group ] || echo 0 >"$(cat var/lib/lab/control-group)/cgroup.procs"
 # Stacks the old root on the new one, to be dropped at once.
 pivot_root . .
 umount -n -l .
 cd /
-exec env -i /run/lab/init /usr/sbin/sshd -i -e -f /run/lab/sshd_config
+set -- env -i /run/lab/init /usr/sbin/sshd -i -e -f /run/lab/sshd_config
+[ -e /var/lib/lab/control-group ] || exec "$@"
+
+# For systemd.py. systemd would mount the real /sys if nothing were mounted there.
+mkdir -p /sys/fs/cgroup
+mount -n --bind /sys /sys
+exec 3<&0
+{ "$@" <&3; kill -s RTMIN+14 1; } & # the signal powers the host off
+exec 3<&- </dev/null >/dev/null
+without=-sys_module,-sys_time,-sys_boot,-sys_rawio,-net_admin,-mknod,-audit_control,-syslog
+exec unshare --cgroup sh -ec "mount -n -t cgroup2 cgroup2 /sys/fs/cgroup
+    exec setpriv --bounding-set=$without env -i container=lab /lib/systemd/systemd"
