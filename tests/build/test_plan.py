@@ -285,7 +285,7 @@ def test_the_extras_are_part_of_the_stack():
     extras = {"c_api": True, "tensorrt": True}
     host = installed(described(), planned(described(), **extras))
     assert planned(host, **extras).action == "keep"
-    assert "TensorRT 10 to none, the C API to none" in planned(host).reasons[0]
+    assert "TensorRT 10 to none, the C API from on to off" in planned(host).reasons[0]
 
 
 def test_a_manifest_from_before_these_parts_still_opens():

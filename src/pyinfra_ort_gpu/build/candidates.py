@@ -21,19 +21,19 @@ from ..catalog.declared import declared_build
 from ..model.host import Host, Toolkit
 from ..model.wheels import Recipe, Wheel
 from ..plan.choose.kernels import architecture
-from ..plan.choose.model import Blocker, Request
+from ..plan.choose.model import Blocker, StackRequest
 from ..settings import StackSettings
 from ..support.tags import abi
 from ..support.text import redact
 
 
-def build_candidates(request: Request) -> list[Wheel]:
+def build_candidates(request: StackRequest) -> list[Wheel]:
     """List possible builds, newest first: one for each release, CUDA major and cuDNN major."""
     wheels = []
     jetpack = request.jetpack
     # The minor that a published wheel was built with is known to compile its release.
     built_with: defaultdict[Version, frozenset[Version]] = defaultdict(frozenset)
-    for build in request.supply.catalog.ort:
+    for build in request.inputs.catalog.ort:
         built_with[build.version] |= {build.cuda}
     for version in _releases(request):
         needs = needs_of(version, request.host.arch)
@@ -55,7 +55,7 @@ def recipe_holds(wheel: Wheel, settings: StackSettings) -> bool:
     return (recipe.source, recipe.options) == (_source_name(settings), settings.build_options)
 
 
-def build_blockers(request: Request, wheel: Wheel) -> Iterator[Blocker]:
+def build_blockers(request: StackRequest, wheel: Wheel) -> Iterator[Blocker]:
     """Yield what keeps a host from compiling a wheel that is yet to be built."""
     host = request.host
     cuda = wheel.build.cuda
@@ -98,17 +98,17 @@ def _toolkits(host: Host, settings: StackSettings) -> list[Toolkit]:
     return [t for t in host.toolkits if t.nvcc and (not home or home in t.asked)]
 
 
-def _releases(request: Request) -> list[Version]:
+def _releases(request: StackRequest) -> list[Version]:
     """List the releases that could be built, newest first. A local source tree is only one."""
     source = request.settings.build_source
     if source and source.version:
         return [source.version]
     named = request.settings.version.named
-    known = {*tags(), *(build.version for build in request.supply.catalog.ort)}
+    known = {*tags(), *(build.version for build in request.inputs.catalog.ort)}
     return sorted(known | ({named} if named and len(named.release) == 3 else set()), reverse=True)
 
 
-def _available_minors(request: Request) -> list[Version]:
+def _available_minors(request: StackRequest) -> list[Version]:
     """List the CUDA minors whose nvcc the host has, and then those that it can install."""
     if request.jetpack:
         return [request.jetpack.cuda]
@@ -117,12 +117,12 @@ def _available_minors(request: Request) -> list[Version]:
     minors = sorted(toolkit.version for toolkit in _toolkits(host, settings))
     repository = request.platform and request.platform.repository
     if host.root and repository and not settings.cuda_home and settings.cuda_source != "existing":
-        carried = request.supply.repository
+        carried = request.inputs.lookups.cuda_minors
         minors += sorted(repository.cuda if carried is None else carried)
     return list(dict.fromkeys(minors))
 
 
-def _minors(request: Request, needs: Needs, proven: frozenset[Version]) -> list[Version]:
+def _minors(request: StackRequest, needs: Needs, proven: frozenset[Version]) -> list[Version]:
     """Pick the best CUDA minor of each major, for a release that was published with `proven`.
 
     If the host can have none that suits the release, pick one anyway, so that the refusal names it.
@@ -135,7 +135,7 @@ def _minors(request: Request, needs: Needs, proven: frozenset[Version]) -> list[
     return sorted(best.values(), reverse=True) or [next(filter(needs.cuda.allows, cuda_minors()))]
 
 
-def _drawbacks(request: Request, needs: Needs) -> dict[Version, tuple[bool, ...]]:
+def _drawbacks(request: StackRequest, needs: Needs) -> dict[Version, tuple[bool, ...]]:
     """Map each available CUDA minor to its drawbacks, the worst first. Sorting finds the best."""
     return {
         cuda: (
@@ -148,7 +148,7 @@ def _drawbacks(request: Request, needs: Needs) -> dict[Version, tuple[bool, ...]
     }
 
 
-def _has_compiler(request: Request, needs: Needs, cuda: Version) -> bool:
+def _has_compiler(request: StackRequest, needs: Needs, cuda: Version) -> bool:
     """Say whether the distribution has a GCC for the build. True for an unknown one."""
     known = compilers(request.platform)
     return not known or any(major in known for major in gcc_range(needs, cuda))
@@ -168,7 +168,7 @@ def _source_name(settings: StackSettings) -> str:
 
 
 def _candidate(
-    request: Request, version: Version, needs: Needs, cuda: Version, cudnn: int
+    request: StackRequest, version: Version, needs: Needs, cuda: Version, cudnn: int
 ) -> Wheel:
     settings = request.settings
     jetpack = request.jetpack
@@ -179,7 +179,7 @@ def _candidate(
     )
 
 
-def _recipe(request: Request, cuda: Version) -> Recipe:
+def _recipe(request: StackRequest, cuda: Version) -> Recipe:
     architectures = tuple(map(architecture, request.target.capabilities))
     return Recipe(
         architectures, cuda, _source_name(request.settings), request.settings.build_options

@@ -25,38 +25,40 @@ _INSTALLERS_OWN = re.compile(
 
 
 def not_reproduced(
-    installed: InstalledStack, names: Iterable[str], lock: Lock, question: Question
+    installed: InstalledStack, names: Iterable[str], lock: Lock, query: Question
 ) -> list[str]:
-    """List those of `names` that `lock` lacks, or holds in other files than are installed."""
+    """List those of `names` that `lock` lacks, or would install with other contents."""
     files = {package.name: package for package in lock.packages}
     return [
         name
         for name in names
-        if name not in files or not _is_installed(files[name], installed, question)
+        if name not in files or not _is_installed(files[name], installed, query)
     ]
 
 
-def displaced(installed: InstalledStack, lock: Lock, question: Question) -> list[str]:
-    """List the packages added by hand whose place an unrelated namesake in `lock` would take.
+def displaced(installed: InstalledStack, lock: Lock, query: Question) -> list[str]:
+    """List the packages added by hand that `lock` would replace with unrelated ones of that name.
 
-    That happens when a new requirement depends on their name. If the requirements themselves name
-    the package or its source, they decide. So they do about a release that came from an index.
+    That happens when a new requirement depends on the name. A package is not listed if the
+    requirements name it themselves, or if it came from an index and only changes its version.
     """
     added, records = added_by_hand(installed), dict(installed.records)
-    if not (suspects := [p for p in lock.packages if p.name in added and p.name in records]):
+    suspects = [p for p in lock.packages if p.name in added and p.name in records]
+    if not suspects:
         return []
-    chosen: set[str] = {canonicalize_name(r.name) for r in read_requirements(question.requirements)}
-    chosen |= {p["name"] for p in solve(question) if {"archive", "directory", "vcs"} & p.keys()}
+    chosen: set[str] = {canonicalize_name(r.name) for r in read_requirements(query.requirements)}
+    chosen |= {p["name"] for p in solve(query) if {"archive", "directory", "vcs"} & p.keys()}
     names = []
     for package in suspects:
         from_url = any(".dist-info/direct_url.json," in row for row in records[package.name])
         same = canonicalize_version(package.version) == canonicalize_version(added[package.name])
         if package.name not in chosen and (from_url or same):
             names.append(package.name)
-    return not_reproduced(installed, names, lock, question)
+    return not_reproduced(installed, names, lock, query)
 
 
-def _is_installed(file: Artifact, installed: InstalledStack, question: Question) -> bool:
+def _is_installed(file: Artifact, installed: InstalledStack, query: Question) -> bool:
+    """Say whether a wheel has the same contents as the installed package of its name."""
     record = dict(installed.records).get(file.name)
     if record is None:  # it was carried over before, and the manifest has its file
         assert installed.manifest
@@ -64,7 +66,7 @@ def _is_installed(file: Artifact, installed: InstalledStack, question: Question)
     if not file.filename.endswith(".whl"):
         return False
     found = _hashes(record)
-    with open_wheel(file, address(file, question)) as wheel:
+    with open_wheel(file, address(file, query)) as wheel:
         offered = _wheel_hashes(wheel)
     from_wheel = {found[path] for path in found if not _INSTALLERS_OWN.fullmatch(path)}
     return bool(offered) and from_wheel <= offered <= set(found.values())

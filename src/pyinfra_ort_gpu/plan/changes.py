@@ -18,18 +18,29 @@ def planned_changes(plan: StackPlan) -> tuple[list[Change], list[Change]] | None
     if not lock or not plan.spec:
         return None
     manifest = installed.manifest if installed else None
-    old, new = _record(manifest.spec, manifest.lock) if manifest else {}, _record(plan.spec, lock)
-    # What is there now counts, and someone may have changed it since it was built.
-    built, found = packages_of(old), {}
-    for name, version in installed.distributions if installed else ():
-        same = name in built and len({*map(canonicalize_version, (built[name][0], version))}) == 1
-        found[name] = built[name] if same else (version, "")
+    old = _record(manifest.spec, manifest.lock) if manifest else {}
+    new = _record(plan.spec, lock)
+    built = packages_of(old)
     wanted = packages_of(new)
-    found |= {name: wanted[name] for name in wanted if found.get(name) == (wanted[name][0], "")}
+    # Compare with what is there now, since someone may have changed it after it was built.
+    found = {}
+    for name, version in installed.distributions if installed else ():
+        if name in built and canonicalize_version(built[name][0]) == canonicalize_version(version):
+            found[name] = built[name]
+        else:
+            found[name] = (version, "")  # its file is not known
+    for name, (version, _) in wanted.items():
+        if found.get(name) == (version, ""):
+            found[name] = wanted[name]
     return between(parts_of(old), parts_of(new)), between(found, wanted)
 
 
 def change_line(change: Change) -> str:
+    """Show one change as a line: "+" for added, "-" for removed and "~" for replaced.
+
+    >>> change_line({"name": "numpy", "old": "1.26.4", "new": "2.2.6"})
+    '~ numpy 1.26.4 -> 2.2.6'
+    """
     name, old, new = change["name"], change["old"], change["new"]
     if old and new:
         return f"~ {name} {old}" + (", from another file" if old == new else f" -> {new}")

@@ -21,7 +21,7 @@ _SHAPING = {key for key, setting in STACK_KEYS.items() if setting.shapes}
 
 
 def unseen_settings(installed: InstalledStack | None, settings: HostSettings) -> Origin:
-    """Return the part of a stack's origin that this run neither gives nor drops on purpose."""
+    """Return the remembered settings that this run neither gives nor drops on purpose."""
     if not installed or not installed.origin:
         return Origin()
     origin, sources = installed.origin, settings.sources
@@ -48,13 +48,13 @@ def unseen_settings(installed: InstalledStack | None, settings: HostSettings) ->
 
 
 def lacks_settings(installed: InstalledStack | None, settings: HostSettings) -> bool:
-    """Say whether so much of a stack's settings is unseen that this run cannot judge it by them."""
+    """Say whether this run lacks settings that the stack was made with, other than version pins."""
     unseen = unseen_settings(installed, settings)
     return bool(unseen.keywords or set(unseen.keys) - _PINS)
 
 
 def origin_after(plan: StackPlan, settings: HostSettings) -> Origin | None:
-    """Return what a stack should remember after this run. An unseen setting stays on its record."""
+    """Return the sources of settings to store after this run. Unseen ones stay on record."""
     given, unseen = settings.origin, unseen_settings(plan.installed, settings)
     origin = Origin(
         deploy=unseen.deploy if unseen.keywords else given.deploy,
@@ -85,6 +85,7 @@ def refuse_dropping(host: Host, plan: StackPlan, settings: HostSettings) -> Stac
 
 
 def _forgotten_setting(plan: StackPlan, settings: HostSettings) -> Finding | None:
+    """Return an error if this run would drop a setting that the stack remembers."""
     unseen = unseen_settings(plan.installed, settings)
     # Other settings would end a hold, even if they leave the stack as it is.
     stays = plan.action == "keep" and plan.installed and not plan.installed.held
@@ -95,10 +96,11 @@ def _forgotten_setting(plan: StackPlan, settings: HostSettings) -> Finding | Non
 
 
 def _forgotten_for_host(host: Host, settings: HostSettings) -> Finding | None:
-    """A setting such as `ort_locks` holds for every stack, also one that has no record of it."""
+    """Return an error if this run would drop a host-wide setting that any stack remembers."""
     for stack in host.prefix.stacks:
         options = unseen_settings(stack, settings).options
-        if lost := tuple(pair for pair in options if pair[0] in HOST_KEYS):
+        lost = tuple(pair for pair in options if pair[0] in HOST_KEYS)
+        if lost:
             unseen = Origin(options=lost)
             message = f"The host got {_describe(unseen)}. This run would drop that."
             return error("other-settings", message, _how_to_keep_or_drop(unseen, settings))
@@ -106,7 +108,7 @@ def _forgotten_for_host(host: Host, settings: HostSettings) -> Finding | None:
 
 
 def _forgotten_stacks(host: Host, plan: StackPlan, settings: HostSettings) -> Finding | None:
-    """Without `ort_stacks`, a run would add a stack "default" that nobody has asked for."""
+    """Return an error if `ort_stacks` was forgotten, so that a stack "default" would be added."""
     if plan.installed or "ort_stacks" in dict(settings.sources.inventory):
         return None
     for stack in host.prefix.stacks:
@@ -122,7 +124,7 @@ def _forgotten_stacks(host: Host, plan: StackPlan, settings: HostSettings) -> Fi
 
 
 def _forgotten_inventory(plan: StackPlan, settings: HostSettings) -> Finding | None:
-    """A host that is named on the command line lacks the settings of its inventory's groups."""
+    """Return an error if a host is named without its inventory, and so would lose settings."""
     installed, wanted = plan.installed, plan.settings
     if not settings.sources.bare_hosts or not installed or not installed.manifest:
         return None
@@ -160,12 +162,15 @@ def _describe(origin: Origin) -> str:
 
 
 def _how_to_keep_or_drop(unseen: Origin, settings: HostSettings) -> str:
+    """Return the remedy for forgotten settings."""
     keep = f"Deploy it with {unseen.deploy}" if unseen.keywords else "Give it again"
     remedy = f"{keep}, or move it into the inventory."
     inventory = dict(settings.sources.inventory)
-    if absent := [key for key in unseen.keys if key not in inventory]:
+    absent = [key for key in unseen.keys if key not in inventory]
+    if absent:
         remedy += f" To drop it on purpose, run once with {_as_null(absent)}."
-    if overruled := [key for key in unseen.keys if key in inventory]:
+    overruled = [key for key in unseen.keys if key in inventory]
+    if overruled:
         names = ", ".join(overruled)
         remedy += f" To return to the inventory's {names}, give that value once with --data."
     return remedy

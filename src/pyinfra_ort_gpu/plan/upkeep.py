@@ -40,11 +40,13 @@ def as_installed(host: Host, settings: StackSettings) -> StackPlan:
 
 
 def _present(host: Host) -> str:
+    """Return a clause that lists the stacks in the prefix, or "" if it has none."""
     names = [stack.name for stack in host.prefix.stacks if stack.manifest]
     return f", which holds {', '.join(names)}" if names else ""
 
 
 def plan_upkeep(host: Host, settings: HostSettings) -> Plan:
+    """Plan to leave each chosen stack as it is. Verifying and rolling back start from this."""
     findings = tuple(check_host(host))
     stacks = () if has_error(findings) else tuple(as_installed(host, s) for s in settings.chosen)
     return Plan(host, settings, stacks, findings)
@@ -61,7 +63,10 @@ def plan_rollback(host: Host, settings: HostSettings) -> Plan:
 
 
 def switch_mark(installed: InstalledStack | None) -> str | None:
-    """Name a stack's last switch. Numbers alone would not do: they start again after a removal."""
+    """Return an id for a stack's last switch, such as "3-to-4-1a2b3c4d", or None if it had none.
+
+    It includes a digest, since the numbers of generations start again after a removal.
+    """
     if not installed or not installed.manifest or not installed.previous_spec:
         return None
     files = [*sorted(installed.previous_hashes), "", *sorted(installed.manifest.lock.hashes)]
@@ -119,16 +124,15 @@ def plan_removal(host: Host, settings: HostSettings) -> Plan:
             findings=tuple(findings),
         )
         stacks.append(replace(stack, action="refuse") if findings else stack)
-    barring = ("permission-denied", "shared-prefix")
-    unsafe = causes_first(f for f in check_host(host) if f.code in barring and has_error([f]))
-    return (
-        Plan(host, settings, (), unsafe)
-        if unsafe
-        else plan_restore(Plan(host, settings, tuple(stacks)))
-    )
+    blocking = ("permission-denied", "shared-prefix")
+    errors = causes_first(f for f in check_host(host) if f.code in blocking and has_error([f]))
+    if errors:
+        return Plan(host, settings, (), errors)
+    return plan_restore(Plan(host, settings, tuple(stacks)))
 
 
 def _require_one_named(settings: HostSettings, verb: str) -> None:
+    """Raise if there are several stacks, and `ort_stack` does not say which are meant."""
     if len(settings.stacks) > 1 and not settings.stack:
         names = ",".join(stack.name for stack in settings.stacks)
         remedy = f"Name one or more: --data ort_stack={names}"

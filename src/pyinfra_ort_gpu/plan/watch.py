@@ -1,4 +1,4 @@
-"""What `ort_watch` and `ort_metrics` ask of a host, in words, and what it lacks of that."""
+"""Compares a stack's timer and metrics file with `ort_watch` and `ort_metrics`."""
 
 import shlex
 import time
@@ -44,7 +44,7 @@ def unwatched(host: Host, settings: StackSettings) -> list[Finding]:
 
 
 def without_systemd(host: Host, settings: StackSettings, watch: Watch) -> list[Finding]:
-    """Fail with the lines for cron, unless something has been running the watch."""
+    """Return an error with crontab lines, if the host has no systemd and nothing runs the watch."""
     due = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 2 * settings.watch))
     if host.systemd or not settings.watch or watch.ran > due:
         return []
@@ -60,7 +60,11 @@ def without_systemd(host: Host, settings: StackSettings, watch: Watch) -> list[F
 
 
 def _schedule(period: int) -> str:
-    """Return a time for cron that comes round at least this often."""
+    """Return a cron schedule that fires at least every `period` seconds.
+
+    >>> _schedule(6 * 3600)
+    '17 */6 * * *'
+    """
     if period < _HOUR:
         return f"*/{period // 60} * * * *"
     if period < _DAY:

@@ -18,7 +18,7 @@ _NEEDED = ("ort_prefix", "ort_stack", "ort_response_timeout")
 
 @dataclass(frozen=True)
 class Past:
-    """One event. `onhost.history.Event` describes the fields."""
+    """One event in the history of a stack. `onhost/stack/history.py` describes the fields."""
 
     at: str
     event: str
@@ -32,14 +32,17 @@ class Past:
 
     @property
     def moved(self) -> bool:
+        """Whether another generation became current."""
         return self.event in ("switch", "rollback")
 
     @property
     def slowed(self) -> bool:
+        """Whether a model was found to have become slower."""
         return any(finding.code == "model-slower" for finding in self.findings)
 
     @property
     def headline(self) -> str:
+        """The event in one line, such as "switch from generation 1 to 2"."""
         if self.moved:
             origin = f" from generation {self.old} to" if self.old else " to generation"
             return f"{self.event}{origin} {self.new}"
@@ -48,6 +51,7 @@ class Past:
 
     @property
     def details(self) -> list[str]:
+        """The lines under the headline: the reason, the findings and the changes."""
         changes = [change_line(change) for change in (*self.parts, *self.packages)]
         return [
             *([f"why: {self.why}"] if self.why else []),

@@ -26,8 +26,8 @@ def visit_host(
         except FindingError as refusal:
             return _misconfigured(remote, data, refusal.findings)
         return assess_host(survey(remote, settings), settings)
-    except Exception as fault:
-        return HostStatus(remote.name, host_findings=findings_in(fault))
+    except Exception as failure:
+        return HostStatus(remote.name, host_findings=findings_in(failure))
 
 
 def assess_host(host: Host, settings: HostSettings) -> HostStatus:
@@ -37,13 +37,13 @@ def assess_host(host: Host, settings: HostSettings) -> HostStatus:
     # A login that may only read the prefix still learns what a deploy would do.
     seen = replace(host, prefix=replace(host.prefix, writable=True))
     installed = host.prefix.stacks
-    lacking = {stack.name: lacks_settings(stack, settings) for stack in installed}
+    settings_missing = {stack.name: lacks_settings(stack, settings) for stack in installed}
     # Where a deploy file names the stacks, the inventory's stack "default" was never asked for.
     named_there = any("ort_stacks" in unseen_settings(each, settings).keys for each in installed)
     stacks = [
         managed_stack(seen, stack, settings, usable)
         for stack in settings.stacks
-        if not lacking.get(stack.name, named_there and stack.name == "default")
+        if not settings_missing.get(stack.name, named_there and stack.name == "default")
     ]
     named = {stack.name for stack in stacks}
     stacks += [
@@ -82,6 +82,7 @@ def _misconfigured(
 
 
 def _elsewhere(host: Host, stacks: list[StackStatus]) -> Iterator[Finding]:
+    """Yield a note for each stack under another prefix that no finding mentions yet."""
     reported = {s.name for s in stacks if any(f.code == "other-prefix" for f in s.findings)}
     for folder in host.prefix.elsewhere:
         prefix, _, name = folder.rpartition("/")

@@ -20,12 +20,16 @@ HEALTH = ("unreachable", "error", "warning", "ok")  # the worst first
 
 @dataclass(frozen=True)
 class Upgrade:
+    """The newer release that a stack could have."""
+
     spec: Spec | None = None  # what `ort_upgrade` would install, if its release is newer
     blockers: tuple[str, ...] = ()  # why not a still newer one
 
 
 @dataclass(frozen=True)
 class StackStatus:
+    """What is installed in one stack, its last verdict, and what a deploy would do to it."""
+
     name: str
     status: Status
     managed: bool = True  # the settings name it
@@ -73,6 +77,8 @@ class StackStatus:
 
 @dataclass(frozen=True)
 class HostStatus(HostFindings):
+    """The status of one host and of its stacks."""
+
     name: str
     host: Host | None = None  # None: it was not surveyed
     stacks: tuple[StackStatus, ...] = ()
@@ -80,6 +86,7 @@ class HostStatus(HostFindings):
 
     @cached_property
     def faults(self) -> tuple[Finding, ...]:
+        """The errors and warnings, without the notes."""
         return tuple(finding for finding in self.findings if finding.severity != "info")
 
     @property
@@ -115,6 +122,8 @@ class HostStatus(HostFindings):
 
 @dataclass(frozen=True)
 class FleetStatus:
+    """The status of all the hosts that were asked."""
+
     hosts: tuple[HostStatus, ...]
 
     @cached_property
@@ -135,6 +144,7 @@ class FleetStatus:
 
     @property
     def counts(self) -> dict[str, int]:
+        """The number of hosts with each status in `HEALTH`."""
         return {health: sum(host.status == health for host in self.hosts) for health in HEALTH}
 
     def to_json(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from .model import HEALTH, FleetStatus, HostStatus
 
 
 def render_page(fleet: FleetStatus, title: str, at: datetime) -> str:
+    """Return the HTML of the status page. `at` is the time of the survey."""
     style, script = _source("page.css"), _source("page.js")
     policy = (
         f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
@@ -49,6 +50,7 @@ def _source(name: str) -> str:
 
 
 def _hash(source: str) -> str:
+    """Return the Content-Security-Policy entry that allows this inline script or style."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
@@ -69,7 +71,7 @@ def _sort_keys(status: HostStatus) -> dict[str, object]:
         (WORST_FIRST.index(s.status), s.verdict.at if s.verdict else "") for s in status.stacks
     ]
     models = [model for stack in status.stacks for model in stack.models]
-    times = [ms for model in models if (ms := model.get("gpu_ms", model.get("cpu_ms")))]
+    times = [model.get("gpu_ms", model.get("cpu_ms")) for model in models]
     return {
         "name": status.name,
         "health": HEALTH.index(status.status),
@@ -80,7 +82,7 @@ def _sort_keys(status: HostStatus) -> dict[str, object]:
         "ort": min((spec.wheel.build.version for spec in specs), default=""),
         "cuda": min((spec.cuda.version for spec in specs), default=""),
         "verdict": "{} {}".format(*min(verdicts)) if verdicts else "",
-        "models": max((round(ms * 1000) for ms in times), default=""),
+        "models": max((round(ms * 1000) for ms in times if ms), default=""),
         "change": max((s.last_change.at for s in status.stacks if s.last_change), default=""),
         "upgrade": min((spec.wheel.build.version for spec in upgrades), default=""),
     }

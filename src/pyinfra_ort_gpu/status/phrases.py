@@ -8,10 +8,16 @@ from .model import HostStatus, StackStatus
 
 
 def count(number: int, noun: str) -> str:
+    """Return a number with its noun.
+
+    >>> count(2, "host")
+    '2 hosts'
+    """
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def gpus(status: HostStatus) -> list[str]:
+    """List the host's GPU models, each with its count if there are several."""
     return tally(gpu.name for gpu in status.gpus)
 
 
@@ -38,6 +44,7 @@ def age(at: str, now: datetime) -> str:
 
 
 def latency(model: ModelReport) -> str:
+    """Return a model's time for one run, such as "3.2 ms"."""
     if "gpu_ms" in model:
         return f"{model['gpu_ms']:g} ms"
     return f"{model['cpu_ms']:g} ms on the CPU" if "cpu_ms" in model else "not timed"
@@ -56,6 +63,7 @@ def verdict(stack: StackStatus, now: datetime | None = None) -> str:
 
 
 def marks(stack: StackStatus) -> list[str]:
+    """List the labels that apply to a stack, such as "rolled back"."""
     facts = {
         "rolled back": stack.rolled_back,
         "drifted": stack.drift,

@@ -1,4 +1,4 @@
-"""The status of one stack: what is installed, whether its verdict stands, and what is to come."""
+"""The status of one stack: what is installed, its last verdict, and what a deploy would do."""
 
 from dataclasses import replace
 
@@ -36,31 +36,34 @@ _UNKNOWN = "not known without a download; ort-gpu plan tells"
 def managed_stack(
     host: Host, settings: StackSettings, shared: HostSettings, usable: bool
 ) -> StackStatus:
-    """Judge a stack by its settings. `usable` is false on a host that can take no stack at all."""
+    """Return the status of a stack that the settings describe.
+
+    `usable` is false on a host that can take no stack at all. Then nothing is planned.
+    """
     status = _as_found(host, settings, shared)
-    status = _with(status, *unwatched(host, settings))
+    status = _with_findings(status, *unwatched(host, settings))
     if not usable:
         return status
     result = plan_stack(host, shared, settings, PlanOptions("offline"))
     plan, inputs = result.plan, result.inputs
     if result.needs_network and not plan.settled:
         warnings = [finding for finding in plan.findings if finding.code == "lock-stale"]
-        return replace(_with(status, *warnings), pending=_UNKNOWN)
+        return replace(_with_findings(status, *warnings), pending=_UNKNOWN)
     if not inputs:
-        return _with(status, *plan.findings)
+        return _with_findings(status, *plan.findings)
     held = plan.installed and is_held(plan.installed, settings, inputs)
     status = replace(status, rolled_back=bool(held), pending=_pending(status, plan))
     if any(finding.code == "other-prefix" for finding in plan.findings):
         status = replace(status, findings=())  # "not installed" would mislead
     if plan.action == "install" and status.spec and (plan.lock_file or not settings.upgrade):
-        plan = replace(plan, findings=(*plan.findings, *_out_of_step(status, plan)))
-    return _planned(status, host, plan, inputs)
+        plan = replace(plan, findings=(*plan.findings, *_settings_drift(status, plan)))
+    return _with_plan(status, host, plan, inputs)
 
 
 def unmanaged_stack(
     host: Host, installed: InstalledStack, shared: HostSettings, usable: bool
 ) -> StackStatus:
-    """Judge a stack by what it is made of, since its settings are not known here."""
+    """Return the status of an installed stack whose settings this run does not have."""
     staged = installed.verdict is not None and installed.verdict.status == "staged"
     named = [stack for stack in shared.stacks if stack.name == installed.name]
     given = named[0] if named else StackSettings(installed.name)
@@ -70,16 +73,17 @@ def unmanaged_stack(
         inputs = local_inputs(host, settings)
         plan = resolve_stack(host, *held_to(status.spec, settings, inputs))
         findings = tuple(finding for finding in plan.findings if finding.code != "rolled-back")
-        status = _planned(status, host, replace(plan, findings=findings), inputs)
+        status = _with_plan(status, host, replace(plan, findings=findings), inputs)
     if lacks_settings(installed, shared):
         findings = with_origin_note(installed, shared, status.findings)
         return replace(status, upgrade=None, findings=findings)
     message = f"Stack {installed.name} is installed, and the settings do not name it."
     remedy = "Add it to ort_stacks; or name it in ort_stack, and run deploys/remove.py."
-    return _with(status, info("unmanaged", message, remedy))
+    return _with_findings(status, info("unmanaged", message, remedy))
 
 
 def _as_found(host: Host, settings: StackSettings, shared: HostSettings) -> StackStatus:
+    """Return the status of what is installed, without regard to what the settings would choose."""
     plan = as_installed(host, settings)
     installed = plan.installed
     if not installed or installed.current is None:
@@ -99,21 +103,22 @@ def _as_found(host: Host, settings: StackSettings, shared: HostSettings) -> Stac
     if installed.newer_format:  # not damage: only a newer release can read it
         others = tuple(finding for finding in plan.findings if finding.code != "drift")
         return replace(status, drift=(), findings=others)
-    status = _with(status, *filter(None, [lost_gpu_wheel(installed)]))
-    return _judged(status, host, plan, installed, shared) if plan.spec else status
+    status = _with_findings(status, *filter(None, [lost_gpu_wheel(installed)]))
+    return _with_verdict(status, host, plan, installed, shared) if plan.spec else status
 
 
-def _judged(
+def _with_verdict(
     status: StackStatus,
     host: Host,
     plan: StackPlan,
     installed: InstalledStack,
     shared: HostSettings,
 ) -> StackStatus:
+    """Add the last verdict, and a warning if it is missing or no longer valid."""
     verdict, name = installed.verdict, status.name
     if not verdict or verdict.status not in (*PASSED, "failed"):
         finding = warning("unverified", f"Stack {name} has no verdict on record.", _VERIFY)
-        return _with(replace(status, status="unverified"), finding)
+        return _with_findings(replace(status, status="unverified"), finding)
     known = circumstances(host, plan, installed.replaced)
     now = with_unseen_checks(known, installed, shared)
     status = replace(
@@ -122,16 +127,20 @@ def _judged(
         verdict=replace(verdict, at=str(verdict.at), models=_readable(verdict.models)),
         changed=verdict.circumstances != now or bool(damage(installed)),
     )
-    status = _with(status, *verdict.findings)
+    status = _with_findings(status, *verdict.findings)
     if verdict.status == "failed" and has_error(verdict.findings):
         return status
     if verdict.status == "failed":  # the first release did not record why
         message = f"Stack {name} failed its last verification."
-        return _with(status, error("inference-failed", message, "Run ort-gpu doctor on the host."))
+        return _with_findings(
+            status, error("inference-failed", message, "Run ort-gpu doctor on the host.")
+        )
     if status.changed:
         message = f"The host, stack {name} or its check has changed since its last verdict."
         remedy = _VERIFY if now == known else "Run deploys/ort_gpu.py."
-        return _with(replace(status, status="stale"), warning("unverified", message, remedy))
+        return _with_findings(
+            replace(status, status="stale"), warning("unverified", message, remedy)
+        )
     return status
 
 
@@ -143,15 +152,17 @@ def _readable(models: tuple[ModelReport, ...]) -> tuple[ModelReport, ...]:
         return ()
 
 
-def _planned(
+def _with_plan(
     status: StackStatus, host: Host, plan: StackPlan, inputs: ResolverInputs
 ) -> StackStatus:
+    """Add a plan's findings, and the upgrade that is available."""
     if status.release and not plan.settled:
         status = replace(status, upgrade=find_upgrade(host, plan, inputs, status.release))
-    return _with(status, *plan.findings)
+    return _with_findings(status, *plan.findings)
 
 
 def _pending(status: StackStatus, plan: StackPlan) -> str | None:
+    """Say what the next deploy would do, such as "repair it", or None if it would do nothing."""
     if plan.action == "repair":
         return "repair it"
     if plan.action != "install" or not plan.spec:
@@ -163,7 +174,8 @@ def _pending(status: StackStatus, plan: StackPlan) -> str | None:
     return f"change {', '.join(changes(status.spec, plan.spec))}"
 
 
-def _out_of_step(status: StackStatus, plan: StackPlan) -> list[Finding]:
+def _settings_drift(status: StackStatus, plan: StackPlan) -> list[Finding]:
+    """Warn that a stack differs from its settings or its lock, unless the plan has said so."""
     if any(finding.code == "drift" for finding in plan.findings):
         return []
     source = f"lock, {plan.lock_file}" if plan.lock_file else "settings"
@@ -172,5 +184,5 @@ def _out_of_step(status: StackStatus, plan: StackPlan) -> list[Finding]:
     return [warning("drift", message, remedy)]
 
 
-def _with(status: StackStatus, *findings: Finding) -> StackStatus:
+def _with_findings(status: StackStatus, *findings: Finding) -> StackStatus:
     return replace(status, findings=causes_first([*status.findings, *findings]))

@@ -21,6 +21,7 @@ _STYLES = {**COLOURS, **SEVERITY_COLOURS, "ok": "green", "unreachable": "red"}
 
 
 def print_table(fleet: FleetStatus) -> None:
+    """Print a row for each host, and below it the blocked upgrades and the findings."""
     console = Console(width=WIDTH, height=25, highlight=False)  # Rich wants both, or neither
     table = Table(box=box.HORIZONTALS, show_edge=False, show_lines=True, padding=(0, 1, 0, 0))
     for heading, width in (("Host", 17), ("Machine", 21), ("Stacks", 37)):
@@ -44,17 +45,20 @@ def _host(status: HostStatus) -> Iterator[Text]:
 
 
 def _machine(status: HostStatus) -> Iterator[Text]:
-    if host := status.host:
+    host = status.host
+    if host:
         yield _line(f"{host.os} {host.arch}")
         yield from map(_line, phrases.gpus(status) or ["no GPU"])
-        if driver := phrases.driver(status):
+        driver = phrases.driver(status)
+        if driver:
             yield _line(driver if host.jetson else f"driver {driver}")
 
 
 def _stacks(status: HostStatus) -> Iterator[Text]:
     for stack in status.stacks:
         yield from _stack(stack)
-    if codes := dict.fromkeys(finding.code for finding in status.faults):
+    codes = dict.fromkeys(finding.code for finding in status.faults)
+    if codes:
         yield _line(f"[{', '.join(codes)}]", _STYLES[status.status])
 
 
@@ -66,9 +70,11 @@ def _stack(stack: StackStatus) -> Iterator[Text]:
         return
     yield Text.assemble(name, f": ORT {stack.release}, CUDA {stack.spec.cuda.version}")
     yield Text.assemble(state, " ", _line(phrases.verdict(stack)))
-    if marks := phrases.marks(stack):
+    marks = phrases.marks(stack)
+    if marks:
         yield _line(", ".join(marks), "yellow")
-    if (upgrade := phrases.upgrade(stack)) not in ("", "newest"):
+    upgrade = phrases.upgrade(stack)
+    if upgrade not in ("", "newest"):
         yield _line(f"upgrade: {upgrade}", "cyan")
 
 
@@ -90,14 +96,14 @@ def _print_blockers(console: Console, fleet: FleetStatus) -> None:
 
 def _print_findings(console: Console, fleet: FleetStatus) -> None:
     """Print each finding once, for all the hosts that have it."""
-    sufferers: dict[Finding, list[str]] = {finding: ["the fleet"] for finding in fleet.findings}
+    affected: dict[Finding, list[str]] = {finding: ["the fleet"] for finding in fleet.findings}
     for host in fleet.hosts:
         for finding in host.findings:
-            sufferers.setdefault(finding, []).append(host.name)
-    for finding in causes_first(sufferers):
+            affected.setdefault(finding, []).append(host.name)
+    for finding in causes_first(affected):
         label = (f"{finding.severity} [{finding.code}]", _STYLES[finding.severity])
         console.print()
-        console.print(Text.assemble(label, " on ", _line(some(sufferers[finding], _MOST_NAMES))))
+        console.print(Text.assemble(label, " on ", _line(some(affected[finding], _MOST_NAMES))))
         _print_indented(console, finding.message)
         if finding.remedy.endswith("."):
             _print_indented(console, f"fix: {finding.remedy}")

@@ -1,4 +1,4 @@
-"""The newer release that a stack could have, and what keeps it from those beyond."""
+"""The newest release that a stack could have, and why it cannot have a still newer one."""
 
 from dataclasses import replace
 
@@ -24,17 +24,20 @@ def find_upgrade(
     reachable = spec.wheel.build.version if spec else installed
 
     blockers = []
-    if pins := _pins(request):
+    pins = _pins(request)
+    if pins:
         choice = choose(_unpinned(request))
-        if choice.best and (free := choice.best.spec.wheel.build.version) > reachable:
-            blockers.append(f"{free} fits, but is ruled out by {' and '.join(pins)}.")
+        newest = choice.best and choice.best.spec.wheel.build.version
+        if newest and newest > reachable:
+            blockers.append(f"{newest} fits, but is ruled out by {' and '.join(pins)}.")
     newer = tuple(lost for lost in choice.lost if lost[0].build.version > reachable)
     blockers += why_others_lost(replace(choice, lost=newer))
     unread = {
         "ort_requirements": inputs.application.lines,
         "ort_index_url": plan.settings.index_url,
     }
-    if spec and (doubts := [name for name, given in unread.items() if given]):
+    doubts = [name for name, given in unread.items() if given]
+    if spec and doubts:
         blockers.append(
             f"{' and '.join(doubts)} may hold it back from {reachable}. "
             "To find out, run ort-gpu plan with --data ort_upgrade=true."
@@ -55,6 +58,7 @@ def _pins(request: StackRequest) -> list[str]:
 
 
 def _unpinned(request: StackRequest) -> StackRequest:
+    """Return the request without anything that pins the release of ONNX Runtime."""
     application = replace(request.inputs.application, ort=Wanted())
     return replace(
         request,

@@ -155,7 +155,7 @@ def test_no_generation_is_made_outside_the_locks(shelf):
     shelf.add("app", "1.0")
     shelf.add("other", "1.0")
     lock_for(shelf, linux(), ["app"])
-    assert_refused(shelf.plan(["app", "other"]), "its requirements")
+    assert_refused(shelf.plan(["app", "other"]), "requirements have changed")
     assert_refused(shelf.plan(["app"], version="1.26"), "ORT 1.32.0")
     assert_refused(shelf.plan(["app"], version="1.26", upgrade=True), "ORT 1.32.0")
     assert_refused(shelf.plan(["app"], stacks={"second": {}}), "second has no lock")

@@ -1,4 +1,4 @@
-"""How an installed stack differs from what was built."""
+"""How an installed stack differs from what was built, and whether a rollback holds it."""
 
 import hashlib
 import json
@@ -22,33 +22,33 @@ _FIRST_DIGEST = (
 
 
 def damage(installed: InstalledStack) -> list[str]:
-    """List the harm to a stack that only a new generation can mend."""
+    """List, in words, the damage to a stack that only a new generation can repair."""
     if not installed.manifest:
         return ["its manifest cannot be read"] if installed.current else []
     found = dict(installed.distributions)
-    harm = []
+    problems = []
     if "onnxruntime" in found:
-        harm.append(f"the CPU package onnxruntime {found['onnxruntime']} was installed over it")
+        problems.append(f"the CPU package onnxruntime {found['onnxruntime']} was installed over it")
     for package in installed.manifest.lock.packages:
         version = found.get(canonicalize_name(package.name))
-        if not version or canonicalize_version(version) != canonicalize_version(package.version):
-            harm.append(
-                f"{package.name} {package.version} is {f'now {version}' if version else 'gone'}"
-            )
+        if not version:
+            problems.append(f"{package.name} {package.version} is gone")
+        elif canonicalize_version(version) != canonicalize_version(package.version):
+            problems.append(f"{package.name} {package.version} is now {version}")
     if "." in installed.damaged:
-        harm.append("it was copied or moved here, and works only where it was made")
+        problems.append("it was copied or moved here, and works only where it was made")
     names = dict.fromkeys(path.rpartition("/")[2] for path in installed.damaged if path != ".")
-    harm += [f"{name} is missing or changed" for name in names]
-    return harm + [f"{path} is gone" for path in installed.gone]
+    problems += [f"{name} is missing or changed" for name in names]
+    return problems + [f"{path} is gone" for path in installed.gone]
 
 
 def is_broken(installed: InstalledStack) -> bool:
-    """Say whether the current generation's files have changed, so that it may be harmed."""
+    """Say whether the current generation has changed files, no manifest or no GPU wheel."""
     return bool(installed.damaged or not installed.manifest or lost_gpu_wheel(installed))
 
 
 def lost_gpu_wheel(installed: InstalledStack) -> Finding | None:
-    """Report a stack whose programs would now run on the CPU, or not at all."""
+    """Return an error if the CPU package has replaced onnxruntime-gpu, or that is gone."""
     found = dict(installed.distributions)
     ours = (
         {package.name for package in installed.manifest.lock.packages} if installed.manifest else ()
@@ -60,7 +60,10 @@ def lost_gpu_wheel(installed: InstalledStack) -> Finding | None:
 
 
 def refuse_blind_upgrade(plan: StackPlan) -> StackPlan:
-    """Refuse to replace a stack that damage has made unknown, if that could be an upgrade."""
+    """Refuse to replace a stack whose manifest is lost, if that could change its release.
+
+    The plan goes ahead if the release stays the same, or if the settings name one.
+    """
     installed, settings = plan.installed, plan.settings
     if plan.action != "install" or not plan.spec or not installed or installed.manifest:
         return plan
@@ -103,7 +106,7 @@ def changed_by_hand(installed: InstalledStack) -> list[str]:
 
 
 def would_be_lost(installed: InstalledStack, names: Iterable[str], cause: str) -> Finding:
-    """Refuse a new generation that would drop or replace these packages, added by hand."""
+    """Return the error for a generation that would lose these packages added by hand."""
     versions = added_by_hand(installed)
     lost = sorted(names)
     prefix = installed.folder.rpartition("/")[0]
@@ -118,17 +121,20 @@ def would_be_lost(installed: InstalledStack, names: Iterable[str], cause: str) -
 
 
 def drift_findings(installed: InstalledStack) -> list[Finding]:
+    """Warn of damage to a stack, and of packages that were added to it by hand."""
     findings = []
-    if harm := damage(installed):
-        more = f"; and {len(harm) - 4} more" if len(harm) > 4 else ""
+    problems = damage(installed)
+    if problems:
+        more = f"; and {len(problems) - 4} more" if len(problems) > 4 else ""
         findings.append(
             warning(
                 "drift",
-                f"Stack {installed.name} has drifted: {'; '.join(harm[:4])}{more}.",
+                f"Stack {installed.name} has drifted: {'; '.join(problems[:4])}{more}.",
                 "deploys/ort_gpu.py repairs it, in a new generation.",
             )
         )
-    if added := added_by_hand(installed):
+    added = added_by_hand(installed)
+    if added:
         listed = ", ".join(f"{name}=={version}" for name, version in added.items())
         findings.append(
             warning(
@@ -141,24 +147,27 @@ def drift_findings(installed: InstalledStack) -> list[Finding]:
 
 
 def changes(old: Spec, new: Spec) -> list[str]:
-    pairs = {
-        "ORT": (old.wheel.build.version, new.wheel.build.version),
-        "Python": (old.python.version, new.python.version),
-        "CUDA": (
-            f"{old.cuda.version} ({old.cuda.source})",
-            f"{new.cuda.version} ({new.cuda.source})",
-        ),
-        "cuDNN": (old.cudnn.version, new.cudnn.version),
-        "TensorRT": tuple(s.tensorrt.releases if s.tensorrt else "none" for s in (old, new)),
-    }
-    said = [
-        f"{part} {before} to {after}" for part, (before, after) in pairs.items() if before != after
+    """List what differs between two stacks, as phrases that can follow the word "change"."""
+    before = _main_versions(old)
+    after = _main_versions(new)
+    phrases = [
+        f"{part} {before[part]} to {after[part]}" for part in before if before[part] != after[part]
     ]
     if bool(old.c_api) != bool(new.c_api):
-        said.append("no C API to one" if new.c_api else "the C API to none")
+        phrases.append("the C API from off to on" if new.c_api else "the C API from on to off")
     if old.application != new.application:
-        said.append("its requirements")
-    return said or ["its files, within the same versions"]
+        phrases.append("the application's requirements")
+    return phrases or ["some of the stack's files, but none of its main versions"]
+
+
+def _main_versions(spec: Spec) -> dict[str, object]:
+    return {
+        "ORT": spec.wheel.build.version,
+        "Python": spec.python.version,
+        "CUDA": f"{spec.cuda.version} ({spec.cuda.source})",
+        "cuDNN": spec.cudnn.version,
+        "TensorRT": spec.tensorrt.releases if spec.tensorrt else "none",
+    }
 
 
 def settings_digest(settings: StackSettings, inputs: ResolverInputs) -> str:
@@ -195,7 +204,7 @@ def _as_digested(settings: StackSettings, inputs: ResolverInputs) -> dict[str, o
 def held_to(
     spec: Spec, settings: StackSettings, inputs: ResolverInputs
 ) -> tuple[StackSettings, ResolverInputs]:
-    """Return settings and a supply under which a stack that is made of `spec` stays as it is."""
+    """Return settings and inputs under which the resolver keeps the stack `spec` as it is."""
     settings = settings.without("upgrade", *settings.shaping())
     settings = replace(settings, system_site_packages=spec.system_site_packages)
     application = replace(inputs.application, ort=Wanted(), cpu=Wanted(), python=Wanted())

@@ -32,12 +32,12 @@ class Application:
     # The name of a package or a file, and a hash that it may have: a SHA-256, or "sha512:...".
     hashes: tuple[tuple[str, str], ...] = ()
     cpu: Wanted = Wanted()  # the part of `ort` that pins the CPU package
-    gpu: Wanted = Wanted()  # and the rest
+    gpu: Wanted = Wanted()  # the part that pins the GPU package
     pins: str = ""  # a digest of the lines that `ort` was read from
     python: Wanted = Wanted()  # the Pythons that a project allows
     config: str = ""  # a pyproject.toml that holds the project's settings for uv
     notes: tuple[Finding, ...] = ()  # on what was left out
-    former_digest: str = ""  # as releases that passed over hidden files had it
+    former_digest: str = ""  # the digest without hidden files, as earlier releases made it
     hidden: tuple[tuple[str, str], ...] = ()  # the path and the hash of each such file
     require_hashes: bool = False
     from_lock: bool = False  # it was read from another tool's lock
@@ -111,10 +111,6 @@ class ResolverInputs:
     locked: Spec | None = None  # a lock file's stack, which overrides what is installed
     held: Spec | None = None  # after a rollback: its C API and TensorRT override the settings
 
-    @property
-    def repository(self) -> tuple[Version, ...] | None:
-        return self.lookups.cuda_minors
-
     def with_lookups(self, **changes: Any) -> "ResolverInputs":
         """Return a copy in which these fields of `lookups` are changed."""
         return replace(self, lookups=replace(self.lookups, **changes))
@@ -134,22 +130,19 @@ class Target:
 
     @cached_property
     def capabilities(self) -> tuple[Version, ...]:
+        """The GPUs' compute capabilities, lowest first."""
         return tuple(sorted({gpu.capability for gpu in self.gpus if gpu.capability}))
 
 
 @dataclass(frozen=True)
 class StackRequest:
-    """All that bears on the choice of one stack."""
+    """One call of the resolver: all that decides the choice of one stack."""
 
     host: Host
     settings: StackSettings
     inputs: ResolverInputs
     target: Target
-    kept: Spec | None  # what is installed, which wins wherever it still fits
-
-    @property
-    def supply(self) -> ResolverInputs:
-        return self.inputs
+    kept: Spec | None  # the installed or locked stack, whose parts stay where they still fit
 
     @cached_property
     def platform(self) -> Platform | None:
@@ -159,17 +152,17 @@ class StackRequest:
     def jetpack(self) -> JetPack | None:
         return find_jetpack(self.host.jetson.l4t) if self.host.jetson else None
 
-    def recall(self, question: Hashable, work_out: Callable[[], T]) -> T:
-        """Remember an answer, since dozens of releases ask the same few questions of a host.
+    def recall(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Return `compute()`, cached under `key`, since dozens of releases need the same results.
 
-        `question` must hold all that the answer depends on, besides this request.
+        `key` must hold all that the result depends on, besides this request.
         """
-        if (answer := self._answers.get(question, self)) is self:
-            answer = self._answers[question] = work_out()
-        return cast(T, answer)
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return cast(T, self._cache[key])
 
     @cached_property
-    def _answers(self) -> dict[Hashable, object]:
+    def _cache(self) -> dict[Hashable, object]:
         return {}
 
 
@@ -187,6 +180,8 @@ class Blocker:
 
 @dataclass(frozen=True)
 class Fit:
+    """A stack that a wheel can make on this host, with notes and warnings about it."""
+
     spec: Spec
     kernels: Kernels
     notes: tuple[str, ...] = ()
@@ -195,6 +190,8 @@ class Fit:
 
 @dataclass(frozen=True)
 class StackPlan:
+    """What a run will do to one stack, and why."""
+
     settings: StackSettings
     action: Literal["keep", "install", "repair", "rollback", "remove", "refuse"]
     spec: Spec | None = None
@@ -204,7 +201,7 @@ class StackPlan:
     target: Target = Target()
     installed: InstalledStack | None = None
     application: Application = Application()
-    settled: bool = False  # a refusal that no further wheel could change
+    settled: bool = False  # it is refused for a reason that no other wheel could remove
     digest: str = ""  # of the settings that shape the stack
     held: bool = False  # it was rolled back
     lock: Lock | None = None  # added after the resolver, which downloads nothing
@@ -228,15 +225,12 @@ class Plan(HostFindings):
 
     @property
     def changes(self) -> bool:
+        """Whether carrying out the plan would change anything on the host."""
         acts = any(stack.action not in ("keep", "refuse") for stack in self.stacks)
         return acts or bool(self.system.steps or self.watches)
 
 
 def platform_of(host: Host) -> Platform | None:
+    """Return the catalogue's entry for the host's distribution, or None if it has none."""
     os = host.os
     return find_platform(os.id, os.version, os.like, os.codename, host.arch, os.release)
-
-
-# Former names, until their last users are renamed.
-Request = StackRequest
-Brought = NvidiaDependencies

@@ -1,4 +1,4 @@
-"""The plan for one stack on one host."""
+"""The resolver's entry point, which chooses one stack for one host and does no I/O."""
 
 import shlex
 from collections.abc import Iterator
@@ -18,6 +18,11 @@ from .target import find_target
 
 
 def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -> StackPlan:
+    """Choose the ORT wheel, Python, CUDA and cuDNN, and say whether to keep, install or repair.
+
+    The installed stack stays if it still fits. If nothing fits, the action is "refuse" and the
+    findings say why.
+    """
     installed = host.prefix.stack(settings.name)
     current = installed.manifest.spec if installed and installed.manifest else None
     target, findings = find_target(host, settings)
@@ -47,7 +52,8 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
     request = StackRequest(host, settings, inputs, target, kept)
     choice, notes = choose_by_pins(request)
     findings += drift.drift_findings(installed) if installed else []
-    if not (fit := choice.best):
+    fit = choice.best
+    if not fit:
         return replace(plan, findings=causes_first(findings + reasons.refusal(request, choice)))
 
     if inputs.locked and inputs.locked == fit.spec:
@@ -60,7 +66,7 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
         plan = replace(plan, action="install")
         findings += notes
         if current:
-            why.insert(0, f"It changes: {', '.join(drift.changes(current, fit.spec))}.")
+            why.insert(0, f"This will change {', '.join(drift.changes(current, fit.spec))}.")
             findings += _no_longer_fits(request, current)
     findings += fit.warnings
     if plan.action != "keep" and not host.prefix.writable:
@@ -77,6 +83,7 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
 
 
 def _obstacles(host: Host, settings: StackSettings) -> Iterator[Finding]:
+    """Yield the errors that rule out this stack, whichever wheel it gets."""
     installed = host.prefix.stack(settings.name)
     if installed and installed.newer_format:
         yield newer_manifest(settings.name, installed.newer_format)
@@ -91,16 +98,18 @@ def _obstacles(host: Host, settings: StackSettings) -> Iterator[Finding]:
     path = settings.python
     if isinstance(path, str) and not any(python.asked == path for python in host.pythons):
         unsafe = any(other.endswith(path.lstrip("~")) for other in host.unsafe_pythons)
-        fault = "root must not run, as another user can change it" if unsafe else "is no CPython 3"
+        problem = (
+            "root must not run, as another user can change it" if unsafe else "is not CPython 3"
+        )
         yield error(
             "python-unavailable",
-            f"ort_python names {path}, which {fault}.",
+            f"ort_python names {path}, which {problem}.",
             "Name another interpreter, or give a version such as 3.12.",
         )
 
 
 def _no_longer_fits(request: StackRequest, current: Spec) -> list[Finding]:
-    """Report a change of the host, as opposed to the settings, that forces a new generation."""
+    """Warn if the installed stack must be replaced because the host has changed."""
     settings, inputs = drift.held_to(current, request.settings, request.inputs)
     request = replace(request, settings=settings, inputs=inputs, kept=current)
     fit = fit_wheel(request, current.wheel, python_options(request, standalone=True))

@@ -14,7 +14,7 @@ from .lockfiles import files_of
 
 
 def gather_built(lock: Lock, folder: Path) -> Lock:
-    """Copy beside a lock file those of its files that exist only in this controller's cache."""
+    """Copy into `folder` the files that exist only in our cache, and point the lock at them."""
 
     def keep(file: Artifact) -> Artifact:
         return _copy(file, folder, ()) if file.local and cache_dir() in file.path.parents else file
@@ -44,6 +44,7 @@ def drop_unused(folder: Path, locks: Iterable[Lock]) -> None:
 
 
 def _each_file(lock: Lock, change: Callable[[Artifact], Artifact]) -> Lock:
+    """Return the lock with `change` applied to each of its files."""
     return replace(
         lock,
         packages=tuple(map(change, lock.packages)),
@@ -58,6 +59,7 @@ def _place(file: Artifact, folder: Path) -> Path:
 
 
 def _copy(file: Artifact, folder: Path, indexes: Iterable[str]) -> Artifact:
+    """Copy or download a file into a lock folder, and return it with its new address."""
     target = _place(file, folder)
     if not target.exists() or sha256_file(target) != file.sha256:
         target.parent.mkdir(parents=True, exist_ok=True)

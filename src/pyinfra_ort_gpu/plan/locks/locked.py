@@ -29,12 +29,14 @@ _read_once = once(read_folder)
 
 
 def lock_folder(settings: HostSettings) -> Path:
+    """Return the folder of lock files: `ort_locks`, or else `locks/` in the fleet's folder."""
     return settings.locks or (settings.folder or Path.cwd()) / "locks"
 
 
 def _refuse_misplaced_locks(settings: HostSettings) -> None:
-    """Refuse to pass over locks in the working folder that may be this inventory's."""
-    here, folder = Path.cwd() / "locks", lock_folder(settings)
+    """Raise if the working folder has locks that may be this inventory's, and would be ignored."""
+    here = Path.cwd() / "locks"
+    folder = lock_folder(settings)
     if here == folder or not settings.inventory:
         return
     owners = (file.other_owner(Path(settings.inventory)) for file in _read_once(here))
@@ -47,7 +49,7 @@ def _refuse_misplaced_locks(settings: HostSettings) -> None:
 def lock_files(settings: HostSettings) -> tuple[list[LockFile], list[Finding]]:
     """Return the locks to follow, and a warning if the folder holds another inventory's.
 
-    Nobody can tell whether those were meant, so a stack gets no new generation while it stands.
+    Nobody can tell whether those were meant, so with that warning no new generation is made.
     """
     folder = settings.bundle or lock_folder(settings)
     files = _read_once(folder)
@@ -66,7 +68,8 @@ def lock_files(settings: HostSettings) -> tuple[list[LockFile], list[Finding]]:
     elif not settings.locks and settings.inventory:
         # Nobody named this folder. Locks for described hosts are meant for any inventory.
         owners = (file.other_owner(Path(settings.inventory)) for file in files)
-        if owner := next((each for each in owners if each and each.suffix == ".py"), None):
+        owner = next((each for each in owners if each and each.suffix == ".py"), None)
+        if owner:
             message = (
                 f"{folder} holds the locks of {owner}, so this inventory does not follow them."
             )
@@ -112,7 +115,9 @@ def plan_by_lock(
     """Return the plan from the best lock that fits, or an error that says why none does."""
     installed = host.prefix.stack(settings.name)
     in_use = installed.manifest.lock.hashes if installed and installed.manifest else None
-    system, gpus = system_of(host), gpus_of(find_target(host, settings)[0])
+    system = system_of(host)
+    target, _ = find_target(host, settings)
+    gpus = gpus_of(target)
 
     def preference(file: LockFile) -> tuple[bool, bool, bool, Version]:
         release = file.spec.wheel.build.version
@@ -128,9 +133,10 @@ def plan_by_lock(
         plan = resolve_stack(host, settings, replace(offered, catalog=only))
         if plan.settled:
             return plan
+        wheel = _uninstallable_wheel(host, file)
         if not plan.spec or portable(plan.spec) != portable(file.spec):
             objection = _objection(host, settings, offered, file)
-        elif wheel := _uninstallable_wheel(host, file):
+        elif wheel:
             objection = f"{wheel} cannot be installed on {host.arch} with glibc {host.glibc}."
         else:
             return _following(plan, _for_package_manager(host, file), in_use)
@@ -169,7 +175,10 @@ def _for_package_manager(host: Host, file: LockFile) -> LockFile:
 def plan_by_new_lock(
     host: Host, settings: StackSettings, inputs: ResolverInputs, files: list[LockFile]
 ) -> StackPlan | None:
-    """Move a stack that was rolled back, if it is now locked to other files than those it left."""
+    """Return a plan that ends a hold, if the stack has been locked anew since its rollback.
+
+    The lock of the generation that was rolled back does not count.
+    """
     installed = host.prefix.stack(settings.name)
     assert installed
     if installed.previous and not installed.previous_hashes:  # damage hides what it left
@@ -181,7 +190,7 @@ def plan_by_new_lock(
 
 
 def portable(spec: Spec) -> Spec:
-    """Strip a spec of its paths, in which hosts of one kind may differ."""
+    """Return a spec without its paths, so that those of similar hosts can be compared."""
     return replace(
         spec,
         python=replace(spec.python, path=""),
@@ -192,12 +201,14 @@ def portable(spec: Spec) -> Spec:
 
 
 def _following(plan: StackPlan, file: LockFile, in_use: frozenset[str] | None) -> StackPlan:
+    """Return the plan with the lock file's files, and a warning if they downgrade ORT."""
     if plan.action != "install" and file.lock.hashes != in_use:
         plan = replace(plan, action="install")
     findings = list(plan.findings)
-    current = plan.installed and plan.installed.manifest
-    if current and (was := current.spec.wheel.build.version) > file.spec.wheel.build.version:
-        message = f"{file.path.name} takes stack {plan.name} back from ORT {was}."
+    manifest = plan.installed and plan.installed.manifest
+    installed = manifest and manifest.spec.wheel.build.version
+    if installed and installed > file.spec.wheel.build.version:
+        message = f"{file.path.name} takes stack {plan.name} back from ORT {installed}."
         remedy = "If that lock is another inventory's, give this one its own ort_locks."
         findings.append(warning("lock-stale", message, remedy))
     reasons = (f"It is locked by {file.path.name}.",)
@@ -206,15 +217,18 @@ def _following(plan: StackPlan, file: LockFile, in_use: frozenset[str] | None) -
 
 
 def _objection(host: Host, settings: StackSettings, inputs: ResolverInputs, file: LockFile) -> str:
+    """Say why a lock's stack does not suit this host and its settings, to follow a colon."""
     build = file.spec.wheel.build
-    if not (
-        settings.version.allows(build.version) and inputs.application.ort.allows(build.version)
-    ):
+    pins = (settings.version, inputs.application.ort)
+    if not all(pin.allows(build.version) for pin in pins):
         return f"it holds ORT {build.version}, which the settings rule out."
-    alone = replace(inputs, catalog=replace(inputs.catalog, ort=(build,)))
-    plan = resolve_stack(host, settings, alone)
+    only_that_release = replace(inputs, catalog=replace(inputs.catalog, ort=(build,)))
+    plan = resolve_stack(host, settings, only_that_release)
     if not plan.spec:
         return next(f.message for f in plan.findings if f.severity == "error").splitlines()[-1]
     if plan.spec.python.standalone and not file.spec.python.standalone:
         return f"it needs the host's own Python {file.spec.python.version}, and there is none."
-    return f"the host or the settings change it: {', '.join(changes(file.spec, plan.spec))}."
+    if plan.spec.application != file.spec.application:
+        return "the application's requirements have changed since it was made."
+    differences = ", ".join(changes(file.spec, plan.spec))
+    return f"to suit this host and its settings, it would have to change {differences}."

@@ -31,6 +31,8 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class LockFile:
+    """One lock file: the stack that it describes, its files, and the host that it was made on."""
+
     path: Path
     stack: str
     system: str  # the kind of host that it was made for; it serves any that its files fit
@@ -41,6 +43,7 @@ class LockFile:
 
     @property
     def kind(self) -> tuple[str, str, str]:
+        """The stack, the system and the GPUs, from which the file's name is made."""
         return self.stack, self.system, self.gpus
 
     def other_owner(self, source: Path | None) -> Path | None:
@@ -50,10 +53,12 @@ class LockFile:
 
 
 def files_of(lock: Lock) -> list[Artifact]:
+    """List all of a lock's files: its packages, the C API, uv and any standalone Python."""
     return [*lock.packages, *lock.extras, lock.uv, *filter(None, [lock.python])]
 
 
 def system_of(host: Host) -> str:
+    """Name the kind of system that a lock is for, such as "ubuntu 22.04 aarch64 l4t 36.4"."""
     l4t = f" l4t {host.jetson.l4t.major}.{host.jetson.l4t.minor}" if host.jetson else ""
     # Point releases of RHEL and its kin share one glibc.
     version = host.os.version if host.os.id == "ubuntu" else host.os.version.partition(".")[0]
@@ -61,16 +66,24 @@ def system_of(host: Host) -> str:
 
 
 def gpus_of(target: Target) -> str:
+    """Name the GPUs that a lock is for, such as "sm75 sm86"."""
     return " ".join(f"sm{cc.major}{cc.minor}" for cc in target.capabilities)
 
 
 def file_name(stack: str, system: str, gpus: str, number: int) -> str:
-    words = [stack, *system.replace(".", "").split(), *gpus.split(), *[str(number)] * (number > 1)]
+    """Return a lock file's name. `number` tells apart locks for the same kind of host.
+
+    >>> file_name("default", "ubuntu 24.04 x86_64", "sm75", 2)
+    'pylock.default-ubuntu-2404-x86_64-sm75-2.toml'
+    """
+    words = [stack, *system.replace(".", "").split(), *gpus.split()]
+    if number > 1:
+        words.append(str(number))
     return "pylock.{}.toml".format(re.sub(r"[^\w-]", "_", "-".join(words)))
 
 
 def read_folder(folder: Path) -> list[LockFile]:
-    """Read our lock files in a folder, and pass over those of other tools."""
+    """Read our lock files in a folder, and skip those of other tools."""
     # A folder that may not be read, or a link to one that is gone, must not pass for an empty one.
     paths = sorted(folder.iterdir()) if os.path.lexists(folder) else []
     found = (_read(path) for path in paths if path.match("pylock.*.toml"))
@@ -78,6 +91,7 @@ def read_folder(folder: Path) -> list[LockFile]:
 
 
 def _read(path: Path) -> LockFile | None:
+    """Read a lock file, or return None if it is another tool's. A damaged one is an error."""
     try:
         data = parse_toml(read_text(path))
         if "ort-gpu" not in data.get("tool", {}) and data["created-by"] != "ort-gpu":
@@ -97,9 +111,11 @@ def _read(path: Path) -> LockFile | None:
         file = LockFile(path, *kind, spec, lock, ours.get("made-for", ""))
         _check(file, ours.get("digest"))
         return file
-    except (OSError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as fault:
-        reason = f"it lacks {fault}, as if cut short" if isinstance(fault, KeyError) else fault
-        reason = f"it is {TOO_DEEP}" if isinstance(fault, RecursionError) else reason
+    except (OSError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as problem:
+        reason = (
+            f"it lacks {problem}, as if cut short" if isinstance(problem, KeyError) else problem
+        )
+        reason = f"it is {TOO_DEEP}" if isinstance(problem, RecursionError) else reason
         message = f"{path} cannot be read as a lock file: {reason!s:.300}."
         raise FindingError(
             error("bad-setting", message, "Restore it, or delete it and run `ort-gpu lock`.")
@@ -107,7 +123,7 @@ def _read(path: Path) -> LockFile | None:
 
 
 def _check(file: LockFile, digest: object) -> None:
-    """Raise ValueError for a lock that is not whole. Those of the first release have no digest."""
+    """Raise ValueError for a damaged lock. Those of the first release have no digest."""
     if not all(isinstance(text, str) for text in (*file.kind, file.made_for)):
         raise ValueError("its stack, system, gpus and made-for must be text")
     if not any(package.name.startswith("onnxruntime") for package in file.lock.packages):
@@ -169,6 +185,7 @@ def write(file: LockFile) -> bool:
 
 
 def _package(artifact: Artifact, folder: Path) -> Any:
+    """Return the PEP 751 entry for a file. A local file gets a path relative to `folder`."""
     from packaging.pylock import Package, PackageSdist, PackageWheel
 
     file: dict[str, Any] = {"name": artifact.filename, "hashes": {"sha256": artifact.sha256}}
@@ -184,7 +201,7 @@ def _package(artifact: Artifact, folder: Path) -> Any:
 
 
 def _artifact(package: dict[str, Any], folder: Path) -> Artifact:
-    """Read by hand: `Pylock.from_dict` refuses released locks that name a .tar.bz2 archive."""
+    """Read a PEP 751 entry. `Pylock.from_dict` would refuse stored locks that name a .tar.bz2."""
     file = package["wheels"][0] if "wheels" in package else package["sdist"]
     name, sha256 = file["name"], file["hashes"]["sha256"]
     # Both become parts of paths on hosts.

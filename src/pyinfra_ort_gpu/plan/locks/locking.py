@@ -1,4 +1,4 @@
-"""Turns a fleet's plans into lock files, and finds their places among those that are there."""
+"""Turns a fleet's plans into lock files, and gives each a name that is free."""
 
 import os
 from dataclasses import replace
@@ -16,7 +16,11 @@ from .lockfiles import LockFile, file_name, gpus_of, read_folder, system_of
 
 
 def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[LockFile]:
-    """Make the plans' lock files. Unless they cover `everyone`, no existing file is replaced."""
+    """Return the lock files to write for these plans, one for each distinct result.
+
+    `source` is the inventory or the file of hosts. `everyone` says that the plans cover the whole
+    fleet; only then may a new lock take the name of an existing one with other content.
+    """
     files: dict[tuple[Path, object], LockFile] = {}
     for plan in plans:
         folder = lock_folder(plan.settings)
@@ -35,23 +39,26 @@ def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[Lo
     taken = {path for key, path in existing.items() if key in files or not everyone}
     placed = []
     for key, file in files.items():
-        names = (file_name(*file.kind, number) for number in count(1))
-        path = existing.get(key) or next(p for n in names if (p := file.path / n) not in taken)
+        paths = (file.path / file_name(*file.kind, number) for number in count(1))
+        path = existing.get(key) or next(each for each in paths if each not in taken)
         taken.add(path)
         placed.append(replace(file, path=path, lock=gather_built(file.lock, file.path)))
     return placed
 
 
 def _content(file: LockFile) -> object:
+    """Return a key that is equal for locks which install the same on the same kind of host."""
     return file.kind, portable(file.spec), file.lock.hashes
 
 
 def _pinned(plan: Plan, stack: StackPlan) -> Lock:
+    """Return a stack's files and system packages. One that stays as it is has no lock yet."""
     if not stack.lock:
         stack = plan_repair(plan, stack)
     if stack.action == "refuse":
         raise FindingError(*stack.findings)
-    if not (pinned := stack.lock):
+    pinned = stack.lock
+    if not pinned:
         message = f"Stack {stack.name} of {plan.host.name} has no wheel to lock yet."
         remedy = (
             "Deploy it to one host first, which builds the wheel. For that run, leave out "
