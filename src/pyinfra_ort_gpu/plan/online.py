@@ -97,6 +97,10 @@ class OnlineResolver:
             # The other wheels of a feed are on the same server, and a full disk has room for none.
             if wheel.feed or failure.code not in wheels.DEAD_LINK:
                 raise
+            # A busy server must not leave the host on an older release for good.
+            if failure.kind == "passing":
+                remedy = "Run again later, or put that file in ort_wheel_mirror."
+                raise FindingError(replace(failure, remedy=remedy)) from None
             self.dead_links[wheel] = failure
             return None
 

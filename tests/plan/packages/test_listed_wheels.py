@@ -3,6 +3,9 @@
 import importlib.metadata
 import json
 from dataclasses import replace
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
 
 import pytest
 from packaging.version import Version
@@ -12,6 +15,7 @@ from pyinfra_ort_gpu.build import cache as builds
 from pyinfra_ort_gpu.catalog import store
 from pyinfra_ort_gpu.catalog.measure.inspect import inspect_wheel
 from pyinfra_ort_gpu.model.manifest import build_to_json, spec_from_json, spec_to_json
+from pyinfra_ort_gpu.support import downloads
 from tests.catalog.standins import CUDA_12, MODULE, PROVIDER
 from tests.plan.hosts import described, errors, planned, versions
 from tests.plan.shelf import binary, deployed, locked, said
@@ -91,6 +95,21 @@ def test_dead_links_lead_to_the_next_wheel(plan, tmp_path):
     warned = [f.message[:26] for f in first.findings if f.code == "download-failed"]
     assert warned == ["ORT 1.24.0 was passed over", "ORT 1.23.0 was passed over"]
     assert not errors(first)
+
+
+def test_a_busy_server_is_no_reason_for_an_older_release(plan, tmp_path, monkeypatch):
+    class Mirror(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(503) if "1.24.0" in self.path else super().do_GET()
+
+    monkeypatch.setattr(downloads, "PAUSES", ())
+    orin_wheel(tmp_path / "mirror", "1.20.0", 1)
+    with HTTPServer(("127.0.0.1", 0), partial(Mirror, directory=tmp_path / "mirror")) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        refused = plan(wheel_mirror=f"http://127.0.0.1:{server.server_port}")
+        server.shutdown()
+    assert errors(refused) == {"download-failed"}
+    assert "HTTP 503" in said(refused)
 
 
 def test_a_link_that_answers_with_a_web_page_is_dead(plan, tmp_path):
