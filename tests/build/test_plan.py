@@ -19,6 +19,7 @@ from pyinfra_ort_gpu.onhost.build import toolchain
 from pyinfra_ort_gpu.plan.choose.extras import tensorrt_packages
 from pyinfra_ort_gpu.plan.host import plan_host
 from pyinfra_ort_gpu.settings import parse_settings
+from pyinfra_ort_gpu.support.once import Memo
 from tests.plan.hosts import H100, described, errors, planned, versions
 
 G5G = H100 | {"os": "amzn", "os_version": "2023", "arch": "aarch64", "gpus": ["7.5"]}
@@ -177,6 +178,30 @@ def test_a_build_stays_until_its_recipe_or_its_gpus_change():
     for plan in (planned(host, build=True, build_options=["A=1"]), planned(other_gpu, build=True)):
         assert (plan.action, versions(plan)[0]) == ("install", "1.30.0")
         assert not plan.spec.wheel.measured
+
+
+def test_an_edit_in_the_source_folder_starts_a_new_build(tmp_path):
+    given = {"build": True, "build_source": source_tree(tmp_path, "1.26.0\n")}
+    first = planned(described(**G5G), **given)
+    host = installed(described(**G5G), first)
+    (tmp_path / "build").mkdir()
+    (tmp_path / "build/output.o").touch()
+    with Memo().active():  # a new run, which reads the folder again
+        assert planned(host, **given).action == "keep"
+
+    (tmp_path / "kernel.cu").write_text("// a patch")
+    with Memo().active():
+        plan = planned(host, **given)
+    assert (plan.action, plan.spec.wheel.measured) == ("install", False)
+    assert "the source or the options" in plan.reasons[0]
+
+    # A manifest from before the digest was stored gives no reason to build again.
+    record = manifest_to_json("default", first.spec, LOCK) | {"generation": 1}
+    assert manifest_from_json(record).spec.wheel.recipe == first.spec.wheel.recipe
+    del record["ort"]["recipe"]["source_digest"]
+    earlier = replace(first, spec=manifest_from_json(record).spec)
+    with Memo().active():
+        assert planned(installed(described(**G5G), earlier), **given).action == "keep"
 
 
 def test_the_key_follows_all_that_affects_a_build_and_nothing_else(tmp_path, monkeypatch):

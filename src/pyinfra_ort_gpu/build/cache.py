@@ -61,7 +61,7 @@ def build_key(host: Host, plan: StackPlan) -> str:
     parts = [
         _PROCEDURE,
         [version, repairs(version), local_source_hash],
-        recipe_to_json(spec.wheel.recipe),
+        recipe_to_json(replace(spec.wheel.recipe, source_digest="")),  # the archive's hash is above
         [system_of(host), host.glibc, spec.python.version, spec.cudnn.version],
         spec.tensorrt and spec.tensorrt.releases,
     ]

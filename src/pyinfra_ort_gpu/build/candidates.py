@@ -47,11 +47,14 @@ def build_candidates(request: StackRequest) -> list[Wheel]:
     return wheels
 
 
-def recipe_holds(wheel: Wheel, settings: StackSettings) -> bool:
-    """Say whether the settings still describe the way in which a wheel was built."""
+def recipe_holds(wheel: Wheel, request: StackRequest) -> bool:
+    """Say whether the settings and the source are still those that a wheel was built with."""
+    settings = request.settings
     recipe = wheel.recipe
     if not recipe or not settings.build:
         return True
+    if recipe.source_digest and recipe.source_digest != request.inputs.source_digest:
+        return False
     return (recipe.source, recipe.options) == (_source_name(settings), settings.build_options)
 
 
@@ -182,7 +185,11 @@ def _candidate(
 def _recipe(request: StackRequest, cuda: Version) -> Recipe:
     architectures = tuple(map(architecture, request.target.capabilities))
     return Recipe(
-        architectures, cuda, _source_name(request.settings), request.settings.build_options
+        architectures,
+        cuda,
+        _source_name(request.settings),
+        request.settings.build_options,
+        request.inputs.source_digest,
     )
 
 

@@ -91,12 +91,17 @@ def recipe_to_json(recipe: Recipe) -> dict[str, Any]:
         "cuda": str(recipe.cuda),
         "source": recipe.source,
         "options": list(recipe.options),
+        **({"source_digest": recipe.source_digest} if recipe.source_digest else {}),
     }
 
 
 def _recipe_from_json(data: dict[str, Any]) -> Recipe:
     return Recipe(
-        tuple(data["architectures"]), Version(data["cuda"]), data["source"], tuple(data["options"])
+        tuple(data["architectures"]),
+        Version(data["cuda"]),
+        data["source"],
+        tuple(data["options"]),
+        data.get("source_digest", ""),
     )
 
 

@@ -90,6 +90,7 @@ class Recipe:
     cuda: Version  # nvcc's major.minor
     source: str = ""  # `ort_build_source`, without credentials; empty for the release's tag
     options: tuple[str, ...] = ()  # further CMake definitions
+    source_digest: str = ""  # of the files, if `source` is a folder; earlier releases stored none
 
 
 @dataclass(frozen=True)

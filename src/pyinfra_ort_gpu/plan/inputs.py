@@ -1,7 +1,10 @@
 """Reads the resolver's inputs from the controller's disk: catalogue, requirements and wheel."""
 
+import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -9,6 +12,8 @@ from ..catalog.store import load_catalog
 from ..model.host import Host
 from ..model.wheels import Wheel
 from ..settings import StackSettings
+from ..support.local import sha256_file
+from ..support.once import once
 from ..support.versions import minor
 from .choose.drift import is_held
 from .choose.model import Application, ResolverInputs
@@ -31,6 +36,9 @@ def local_inputs(
 
         known = _known_wheel(host, settings, locks)
         inputs = replace(inputs, own_wheel=own_wheel(settings.wheel, known))
+    source = settings.build_source
+    if settings.build and source and source.version:  # only a folder has a version
+        inputs = replace(inputs, source_digest=_source_digest(source.location))
     return _with_stored_digest(host, settings, inputs, locks)
 
 
@@ -50,6 +58,19 @@ def application_for(settings: StackSettings, arch: str, python: Version) -> Appl
     return read_application(
         settings.requirements, arch, python, settings.extras, settings.requirements_folder
     )
+
+
+@once
+def _source_digest(folder: str) -> str:
+    """Digest the names and contents of the files that a build would get from this folder."""
+    from .packages.archives import source_members
+
+    digest = hashlib.sha256()
+    for name, path in source_members(Path(folder)):
+        assert isinstance(path, Path)
+        content = os.readlink(path) if path.is_symlink() else sha256_file(path)
+        digest.update(os.fsencode(f"{name}\0{content}\0"))
+    return digest.hexdigest()
 
 
 def _known_wheel(host: Host, settings: StackSettings, locks: Sequence[LockFile]) -> Wheel | None:

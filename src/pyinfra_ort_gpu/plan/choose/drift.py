@@ -155,6 +155,8 @@ def changes(old: Spec, new: Spec) -> list[str]:
     ]
     if bool(old.c_api) != bool(new.c_api):
         phrases.append("the C API from off to on" if new.c_api else "the C API from on to off")
+    if old.wheel.recipe and new.wheel.recipe and old.wheel.recipe != new.wheel.recipe:
+        phrases.append("the source or the options of ORT's build")
     if old.application != new.application:
         phrases.append("the application's requirements")
     return phrases or ["some of the stack's files, but none of its main versions"]

@@ -102,6 +102,7 @@ class ResolverInputs:
     catalog: Catalog
     application: Application = Application()
     own_wheel: Wheel | None = None  # `ort_wheel`, inspected
+    source_digest: str = ""  # of the files in `ort_build_source`, if that is a folder
 
     # Learned while planning.
     lookups: Lookups = Lookups()

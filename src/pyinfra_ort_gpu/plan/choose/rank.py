@@ -160,7 +160,5 @@ def _installed_release(request: StackRequest, wheels: list[Wheel]) -> list[Wheel
     if kept.source == "url" and not kept.origin:
         return []  # `ort_wheel` has been removed
     same = [wheel for wheel in wheels if same_release(wheel, kept)]
-    usable = (
-        recipe_holds(kept, request.settings) and kept not in request.inputs.lookups.missing_wheels
-    )
+    usable = recipe_holds(kept, request) and kept not in request.inputs.lookups.missing_wheels
     return [kept, *same] if usable else same
