@@ -87,7 +87,7 @@ class Lab:
         offline: bool = False,
         layered: bool = False,
     ) -> LabHost:
-        """Start a host.
+        """Start a host from a snapshot, an image's name or the path of a root file system.
 
         `tmpfs` maps a path to a size, as in {"/opt": "20m"}. `binds` maps a path in the host to
         one here, read-only. An `offline` host answers SSH but reaches nothing, not even the lab's
@@ -95,7 +95,7 @@ class Lab:
         cost, but they cannot be snapshotted in turn.
         """
         disk = image if isinstance(image, Snapshot) else Snapshot(image)
-        root = images.image(disk.image)
+        root = Path(disk.image) if os.path.isabs(disk.image) else images.image(disk.image)
         folder = self._host_folder(name)
         (folder / "root").mkdir()
         (folder / "upper").mkdir()

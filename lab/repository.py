@@ -68,6 +68,12 @@ class Repository:
             index = self.folder / "repodata" / "repomd.xml"
             self.signer.sign(index, detached=index.with_suffix(".xml.asc"))
 
+    def publish_debs(self, *files: Path) -> None:
+        """Add debs that were built elsewhere to a flat repository."""
+        for file in files:
+            link_or_copy(file, self.folder / file.name)
+        self._index_debs(self.folder, signed=True)
+
     def upgrade(self, pattern: str = "") -> None:
         """Publish the next revision of each package whose name matches the regular expression."""
         upstream = {(each.name, re.sub(r"-\d+", "", each.version)): each for each in self.packages}
