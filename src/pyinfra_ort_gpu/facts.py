@@ -102,6 +102,8 @@ class GpuInference(FactBase[dict[str, Any]]):
                     "ort": str(stack.spec.wheel.build.version) if stack.spec else None,
                     "findings": [finding.to_json() for finding in stack.findings],
                     "runs": list(stack.runs),
+                    "check": stack.check,
+                    "processes": stack.processes,
                 }
                 for stack in self.outcome.stacks
             ],

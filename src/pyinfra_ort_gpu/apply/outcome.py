@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..model.findings import Finding, HostFindings
+from ..model.observed import CheckReport, RunningProcess
 from ..model.stack import Spec
 from ..model.statuses import Status
 from ..onhost.checks.protocol import GpuRun
@@ -22,6 +23,8 @@ class StackOutcome:
     changed: bool = False
     findings: tuple[Finding, ...] = ()
     runs: tuple[GpuRun, ...] = ()
+    check: CheckReport | None = None  # None: `ort_check` did not run
+    processes: list[RunningProcess] | None = None  # None: they were not looked at
 
 
 @dataclass(frozen=True)

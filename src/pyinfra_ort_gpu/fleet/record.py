@@ -57,6 +57,8 @@ def _stack_json(stack: StackOutcome) -> dict[str, Any]:
         "path": stack.current or None,
         "note": stack.note,
         "models": [{**model, "on": run["on"]} for run in stack.runs for model in run["models"]],
+        "check": stack.check,
+        "processes": stack.processes,
     }
 
 

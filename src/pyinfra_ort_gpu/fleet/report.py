@@ -9,6 +9,7 @@ from ..apply.outcome import HostOutcome, StackOutcome
 from ..model.findings import Finding
 from ..model.records import PASSED, ModelReport
 from ..model.statuses import COLOURS
+from ..onhost.checks.account import report_lines
 from ..plan.changes import change_line, planned_changes
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.skew import fleet_skew
@@ -116,6 +117,8 @@ def _models(stack: StackOutcome) -> Iterator[str]:
     for run in stack.runs:
         for model in run["models"]:
             yield f"{stack.name}: {model['name']}: {model_figures(model, run['on'])}"
+    if stack.check:
+        yield from (f"{stack.name}: {line}" for line in report_lines(stack.check, "ort_check"))
 
 
 def model_figures(model: ModelReport, place: str = "the GPU") -> str:

@@ -11,6 +11,7 @@ from ...model.records import PASSED
 from ...model.stack import SavedChecks, Spec
 from ...onhost.checks.protocol import Outcome
 from ...onhost.stack import protocol
+from ...onhost.watch.processes import fallback_findings
 from ...onhost.watch.program import ORT_VERIFY
 from ...plan.choose.model import StackPlan
 from ...remote.agent import Agent
@@ -103,6 +104,9 @@ def current_outcome(plan: StackPlan, answer: Outcome) -> StackOutcome:
 
 def outcome_of(plan: StackPlan, spec: Spec, folder: str, answer: Outcome) -> StackOutcome:
     """Turn a host's answer into the outcome of the stack in `folder`, marked as unchanged."""
+    # A program that fell back needs a restart, which is no reason to fail a change.
+    fallen = fallback_findings(answer.get("processes", []))
+    of_processes = [replace(Finding(**found), severity="warning") for found in fallen]
     return StackOutcome(
         plan.name,
         answer["status"],
@@ -110,8 +114,10 @@ def outcome_of(plan: StackPlan, spec: Spec, folder: str, answer: Outcome) -> Sta
         f"{folder}/current",
         tuple(gpu.name for gpu in plan.target.gpus if plan.target.real),
         "unchanged",
-        findings=causes_first([*plan.findings, *findings_of(answer)]),
+        findings=causes_first([*plan.findings, *findings_of(answer), *of_processes]),
         runs=tuple(answer.get("runs", ())),
+        check=answer.get("check"),
+        processes=answer.get("processes"),
     )
 
 
