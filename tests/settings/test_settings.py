@@ -61,7 +61,7 @@ def test_what_a_value_means(key, given, meant):
         ({"ort_stacks": {"a": {"ort_prefix": "/x"}}}, "move it out of ort_stacks"),
         ({"ort_ld_so": "web"}, "one of isolated, strict, default"),
         ({"ort_assume": {"gpus": ["H100"]}}, "compute capabilities"),
-        ({"ort_requirements": "nowhere.txt"}, "a requirements file; there is none at"),
+        ({"ort_requirements": "nowhere.txt"}, "folder; there is none at"),
         ({"ort_wheel": "https://example.com/a.whl"}, "#sha256="),
     ],
 )

@@ -81,6 +81,8 @@ def spec_to_json(spec: Spec) -> SpecRecord:
         record["cuda"]["libraries"] = list(spec.cuda.libraries)
     if spec.pins:
         record["pins"] = spec.pins
+    if spec.own_code:
+        record["own_code"] = dict(spec.own_code)
     return record
 
 
@@ -135,6 +137,7 @@ def spec_from_json(data: SpecRecord) -> Spec:
         c_api=CApiChoice(**c_api) if c_api else None,
         tensorrt=TensorRtChoice(**tensorrt) if tensorrt else None,
         pins=data.get("pins", ""),
+        own_code=tuple(sorted(dict(data.get("own_code", {})).items())),
     )
 
 
@@ -162,5 +165,6 @@ def manifest_from_json(data: ManifestRecord) -> Manifest:
         Artifact(**data["installer"]),
         tuple(data["by_hand"]),
         tuple(Artifact(**extra) for extra in data.get("extras", ())),
+        own=tuple(sorted(data.get("own_code", {}))),
     )
     return Manifest(data["generation"], spec_from_json(data), lock)

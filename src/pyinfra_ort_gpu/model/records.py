@@ -40,6 +40,7 @@ class FileRecord(TypedDict):
 
 class _LaterSpec(TypedDict, total=False):
     pins: str
+    own_code: Dict[str, str]
 
 
 class SpecRecord(_LaterSpec):

@@ -1,6 +1,6 @@
 """A stack: what it is made of (`Spec`), and what a host holds of it (`InstalledStack`)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 from urllib.parse import unquote, urlsplit
@@ -78,6 +78,7 @@ class Spec:
     tensorrt: TensorRtChoice | None = None
     # The application's pins of ONNX Runtime. The release is kept while they are unchanged.
     pins: str = field(default="", compare=False)
+    own_code: tuple[tuple[str, str], ...] = ()  # the name and a digest of each local project
 
     def __str__(self) -> str:
         return (
@@ -121,11 +122,23 @@ class Lock:
     # Only lock files and bundles hold these.
     system: tuple[tuple[str, str], ...] = ()  # names and versions of system packages
     python: Artifact | None = None  # a standalone one
+    build_tools: tuple[Artifact, ...] = ()  # what the controller needs to build local projects
+    # The packages that were built from local projects. A lock file leaves them out.
+    own: tuple[str, ...] = ()
 
     @property
     def hashes(self) -> frozenset[str]:
-        """The SHA-256 of each package."""
-        return frozenset(package.sha256 for package in self.packages)
+        """The SHA-256 of each package, except the application's own."""
+        return frozenset(each.sha256 for each in self.packages if each.name not in self.own)
+
+    def with_own(self, files: tuple[Artifact, ...]) -> "Lock":
+        """Return the lock with these builds of local projects, in place of any that it has."""
+        if not files:
+            return self
+        names = tuple(sorted(file.name for file in files))
+        others = [each for each in self.packages if each.name not in (*names, *self.own)]
+        packages = sorted([*others, *files], key=lambda package: package.name)
+        return replace(self, packages=tuple(packages), own=names)
 
 
 @dataclass(frozen=True)

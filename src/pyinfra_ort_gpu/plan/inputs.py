@@ -24,13 +24,15 @@ from .locks.lockfiles import LockFile
 def local_inputs(
     host: Host, settings: StackSettings, locks: Sequence[LockFile] = ()
 ) -> ResolverInputs:
-    """Return the resolver's inputs for a stack, without asking any index.
+    """Return the resolver's inputs for a stack.
 
+    An index is asked only for the tools that build a local project, the first time they are needed.
     A URL in `ort_wheel` is downloaded, unless the installed stack or one of `locks` has that file.
     """
     inputs = ResolverInputs(load_catalog())
     if settings.requirements or settings.extras:
-        inputs = replace(inputs, application=_read_before_python_is_chosen(host, settings))
+        python = _python_for_markers(host, settings, locks)
+        inputs = replace(inputs, application=application_for(settings, host, python, locks))
     if settings.wheel:
         from .packages.wheels import own_wheel
 
@@ -51,12 +53,27 @@ def needs_download(host: Host, settings: StackSettings, locks: Sequence[LockFile
     return not known or known.build.files[0].sha256 != address.partition("#sha256=")[2]
 
 
-def application_for(settings: StackSettings, arch: str, python: Version) -> Application:
-    """Read `ort_requirements` and `ort_extras`, with their markers evaluated for this Python."""
+def application_for(
+    settings: StackSettings, host: Host, python: Version, locks: Sequence[LockFile] = ()
+) -> Application:
+    """Read `ort_requirements` and `ort_extras`, with markers evaluated for this host and Python.
+
+    Local projects are built, with the build tools of `locks` where a bundle holds those.
+    """
+    from .packages.own import Builder
     from .project.requirements import read_application
 
+    tools = {tool.path.parent for file in locks for tool in file.lock.build_tools if tool.local}
+    # A host that is only described has no kernel, and projects recognise a Jetson by this word.
+    kernel = host.kernel or ("tegra" if host.jetson else "")
     return read_application(
-        settings.requirements, arch, python, settings.extras, settings.requirements_folder
+        settings.requirements,
+        host.arch,
+        python,
+        settings.extras,
+        settings.requirements_folder,
+        kernel,
+        Builder(settings.index_url, tuple(sorted(tools))),
     )
 
 
@@ -82,15 +99,15 @@ def _known_wheel(host: Host, settings: StackSettings, locks: Sequence[LockFile])
     return installed.manifest.spec.wheel if installed and installed.manifest else None
 
 
-def _read_before_python_is_chosen(host: Host, settings: StackSettings) -> Application:
-    """Read the application for the likeliest Python that the project allows."""
+def _python_for_markers(host: Host, settings: StackSettings, locks: Sequence[LockFile]) -> Version:
+    """Return the likeliest Python that the project allows."""
     guess = _likely_python(host, settings)
-    allowed = application_for(settings, host.arch, guess).python
+    allowed = application_for(settings, host, guess, locks).python
     for number in sorted(range(6, 30), key=lambda number: abs(number - guess.minor)):
         python = Version(f"3.{number}")
         if admits(allowed, python):
-            return application_for(settings, host.arch, python)
-    return application_for(settings, host.arch, guess)
+            return python
+    return guess
 
 
 def _likely_python(host: Host, settings: StackSettings) -> Version:
@@ -109,24 +126,30 @@ def _likely_python(host: Host, settings: StackSettings) -> Version:
 def _with_stored_digest(
     host: Host, settings: StackSettings, inputs: ResolverInputs, locks: Sequence[LockFile]
 ) -> ResolverInputs:
-    """Use the application's older digest, if a stack, a lock or a hold has stored that one.
+    """Use the digest of an earlier release, if a stack, a lock or a hold has stored that one.
 
-    Earlier releases left a project's hidden files out of the digest. Without this, updating the
-    tool would rebuild such stacks.
+    Without this, updating the tool would rebuild such stacks, stale their locks or lift the hold.
     """
     application = inputs.application
-    if application.digest == application.former_digest:
-        return inputs
-    from .project.contents import hidden_edit
-
-    former = replace(inputs, application=replace(application, digest=application.former_digest))
     installed = host.prefix.stack(settings.name)
-    if installed and is_held(installed, settings, former):
-        return former
     stored = [(file.spec, file.lock) for file in locks if file.stack == settings.name]
     if installed and installed.manifest:
-        stored.append((installed.manifest.spec, installed.manifest.lock))
-    if any(spec.application == application.digest for spec, _ in stored):
+        stored.insert(0, (installed.manifest.spec, installed.manifest.lock))
+    is_current = any(spec.application == application.digest for spec, _ in stored)
+    hold_differs = installed and installed.held and not is_held(installed, settings, inputs)
+    if not settings.requirements or not (hold_differs or (stored and not is_current)):
         return inputs
-    old = [lock for spec, lock in stored if spec.application == application.former_digest]
-    return former if old and not hidden_edit(old[0], application) else inputs
+    from .project.former import as_stored, former_applications
+
+    python = _python_for_markers(host, settings, locks)
+    formers = former_applications(
+        settings.requirements, host.arch, python, settings.extras, settings.requirements_folder
+    )
+    for former in formers:
+        as_held = replace(application, digest=former.digest, ort=former.ort, own_code=())
+        if installed and is_held(installed, settings, replace(inputs, application=as_held)):
+            return replace(inputs, application=as_held)
+    for spec, lock in () if is_current else stored:
+        if any(spec.application == former.digest for former in formers):
+            return replace(inputs, application=as_stored(application, spec, lock) or application)
+    return inputs

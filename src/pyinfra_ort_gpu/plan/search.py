@@ -159,7 +159,7 @@ def _candidate(space: SearchSpace, python: Version) -> Candidate | None:
     """Set up the search on one Python, or return None if no stack can have that Python."""
     resolver, guessed = space.resolver, space.inputs.application
     # The pins of ONNX Runtime may have markers, which were read for a guess of the Python.
-    exact = application_for(resolver.settings, resolver.host.arch, python)
+    exact = application_for(resolver.settings, resolver.host, python)
     applications = [replace(guessed, ort=exact.ort, cpu=exact.cpu, gpu=exact.gpu)]
     if python == space.pythons[0]:
         applications.append(guessed)

@@ -10,7 +10,7 @@ from typing import Literal
 
 from ..model.findings import Finding, FindingError, causes_first, error
 from ..model.host import Host
-from ..model.stack import InstalledStack, Lock
+from ..model.stack import Artifact, InstalledStack, Lock
 from ..settings import HostSettings, StackSettings
 from .choose.drift import added_by_hand, changed_by_hand, refuse_blind_upgrade, would_be_lost
 from .choose.model import ResolverInputs, StackPlan
@@ -131,6 +131,10 @@ def _new_generation(
         lock = _reusable_lock(host, plan)
         if lock:
             return replace(plan, lock=lock)
+    if _only_own_code_changed(plan):
+        lock = _reusable_lock(host, plan, inputs.application.own_files)
+        if lock:
+            return replace(plan, lock=lock)
     if only_locked_files:  # only a stack that was rolled back comes here without following its lock
         assert installed
         raise FindingError(_held_outside_locks(installed), *plan.findings)
@@ -144,6 +148,14 @@ def _new_generation(
         except FindingError as refusal:
             raise FindingError(*refusal.findings, *notes) from None
     return replace(plan, findings=causes_first([*plan.findings, *notes]))
+
+
+def _only_own_code_changed(plan: StackPlan) -> bool:
+    """Say whether the new generation can take all its dependencies from the installed one."""
+    manifest = plan.installed and plan.installed.manifest
+    if plan.action != "install" or not plan.spec or not manifest or _is_upgrade(plan):
+        return False
+    return plan.spec == replace(manifest.spec, own_code=plan.spec.own_code)
 
 
 def _search_online(
@@ -207,11 +219,14 @@ def _held_outside_locks(installed: InstalledStack) -> Finding:
     )
 
 
-def _reusable_lock(host: Host, plan: StackPlan) -> Lock | None:
-    """Return the installed generation's lock, if a repair can install the same files again."""
+def _reusable_lock(host: Host, plan: StackPlan, own: tuple[Artifact, ...] = ()) -> Lock | None:
+    """Return the installed generation's lock, if the same files can be installed again.
+
+    `own` are newer builds of the application's own packages, to take in place of the lock's.
+    """
     if not plan.installed or not plan.installed.manifest:
         return None
-    lock = plan.installed.manifest.lock
+    lock = plan.installed.manifest.lock.with_own(own)
     available = all(
         file.sha256 in host.prefix.shipped or file.path.is_file()
         for file in (*lock.packages, *lock.extras, lock.uv)

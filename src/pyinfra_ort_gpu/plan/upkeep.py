@@ -70,6 +70,7 @@ def switch_mark(installed: InstalledStack | None) -> str | None:
     if not installed or not installed.manifest or not installed.previous_spec:
         return None
     files = [*sorted(installed.previous_hashes), "", *sorted(installed.manifest.lock.hashes)]
+    files += [digest for _, digest in installed.manifest.spec.own_code]
     digest = hashlib.sha256(" ".join(files).encode()).hexdigest()[:8]
     return f"{installed.previous}-to-{installed.current}-{digest}"
 

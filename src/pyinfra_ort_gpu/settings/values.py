@@ -312,14 +312,14 @@ def assumed(value: object) -> Assumed:
 
 
 def requirements(value: object, folder: Path) -> tuple[str, ...] | Path:
-    """Read `ort_requirements`: a list of requirements, or a file relative to `folder`."""
-    expected = 'a list such as ["fastembed"], or a requirements file'
+    """Read `ort_requirements`: a list of requirements, or a file or a project from `folder`."""
+    expected = 'a list such as ["fastembed"], a requirements file, or a project\'s folder'
     if isinstance(value, list | tuple):
         if all(isinstance(line, str | os.PathLike) for line in value):
             return tuple(map(text, value))
     elif isinstance(value, str | os.PathLike):
         path = controller_path(value, folder)
-        if path.is_file():
+        if path.is_file() or (path.is_dir() and os.fspath(value).strip()):
             return path
         expected += f"; there is none at {path}"
     raise ValueError(expected)

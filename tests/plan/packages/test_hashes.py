@@ -7,7 +7,7 @@ import pytest
 from lab.wheels import build
 from tests.catalog.loopback import serving
 from tests.plan.hosts import errors
-from tests.plan.project.test_projects import saved
+from tests.plan.project.projects import saved
 from tests.plan.shelf import deployed, linux, locked, said
 
 WHEEL = "base-1-py3-none-any.whl"

@@ -13,7 +13,7 @@ from pyinfra_ort_gpu.plan.packages.indexes import indexes_for
 from pyinfra_ort_gpu.support.text import shown
 from tests.catalog.loopback import serving
 from tests.plan.hosts import errors
-from tests.plan.project.test_projects import read, saved
+from tests.plan.project.projects import read, saved
 from tests.plan.shelf import BACKEND, linux, locked, said
 
 APP = '[project]\nname = "app"\nversion = "1"\ndependencies = ["special"]\n'
@@ -125,6 +125,14 @@ def test_a_second_main_index_is_refused(shelf, private, tmp_path, case):
     plan = shelf.plan(written(tmp_path, private, MAIN[case]))
     assert errors(plan) == {"bad-setting"}
     assert f"main index {private.index}, and ort_index_url is" in said(plan)
+
+
+def test_an_index_with_only_an_older_release_is_named_with_a_way_on(shelf, private, tmp_path):
+    path = written(tmp_path, private, {"r.txt": "--extra-index-url URL\nspecial>=9"})
+    remedy = shelf.plan(path).findings[0].remedy
+    assert f"special comes only from {private.index}" in remedy
+    saved(tmp_path, "uv.toml", remedy.splitlines()[1])
+    assert locked(shelf.plan(path))["special"] == "9"
 
 
 def test_the_controllers_own_settings_do_not_displace_it(private, tmp_path, monkeypatch):

@@ -4,15 +4,14 @@ import hashlib
 import subprocess
 
 import pytest
-from packaging.version import Version
 from uv import find_uv_bin
 
 from lab.wheels import build
 from pyinfra_ort_gpu.model.findings import FindingError
-from pyinfra_ort_gpu.plan.project.requirements import read_application
 from tests.catalog.loopback import serving
 from tests.plan.hosts import errors, versions
-from tests.plan.shelf import linux, locked, said
+from tests.plan.project.projects import BUILT, read, saved, stock
+from tests.plan.shelf import locked, said
 
 PROJECT = """
 [project]
@@ -36,16 +35,6 @@ def stocked(shelf):
     for name in NAMES:
         build(shelf.folder, name, "1", {})
     return shelf
-
-
-def saved(tmp_path, name, text, encoding="utf-8"):
-    (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
-    (tmp_path / name).write_text(text, encoding)
-    return tmp_path / name
-
-
-def read(path, *extras):
-    return read_application(path, "x86_64", Version("3.12"), extras)
 
 
 def test_a_pyproject_gives_its_python_extras_and_groups(stocked, tmp_path):
@@ -111,24 +100,46 @@ def test_a_pins_markers_are_read_for_a_python_that_the_project_allows(stocked, t
     assert versions(stocked.plan(saved(tmp_path, "pyproject.toml", text)))[:2] == ("1.26.0", "3.10")
 
 
-def test_git_and_workspace_sources_become_addresses(tmp_path):
-    saved(tmp_path, "pyproject.toml", '[tool.uv]\nworkspace.members = ["parts/*"]\n')
-    saved(tmp_path, "parts/b/pyproject.toml", '[project]\nname = "Sibling"\n')
+def test_a_git_source_becomes_an_address(tmp_path):
     text = """
-    project = { name = "app", dependencies = ["sibling", "tool[x]"] }
-    [tool.uv.sources]
-    sibling = { workspace = true }
-    tool = { git = "https://git.example/tool", tag = "v1", subdirectory = "py" }
+    project = { name = "app", dependencies = ["tool[x]"] }
+    tool.uv.sources.tool = { git = "https://git.example/tool", tag = "v1", subdirectory = "py" }
     """
-    assert read(saved(tmp_path, "parts/a/pyproject.toml", text)).lines[2:] == (
-        f"sibling @ {tmp_path.as_uri()}/parts/b",
-        "tool @ git+https://git.example/tool@v1#subdirectory=py",
+    lines = read(saved(tmp_path, "pyproject.toml", text)).lines
+    assert lines == ("tool[x]", "tool @ git+https://git.example/tool@v1#subdirectory=py")
+
+
+def test_a_build_tells_the_dependencies_that_a_project_computes(stocked, tmp_path):
+    stock(stocked)
+    saved(
+        tmp_path,
+        "app/pyproject.toml",
+        f'[project]\nname = "app"\nversion = "1"\ndynamic = ["dependencies"]\n{BUILT}',
     )
+    needs = ["base", "fast; extra == 'gpu'", "onnxruntime-gpu<1.30; extra == 'gpu'"]
+    saved(
+        tmp_path,
+        "app/METADATA",
+        "Provides-Extra: gpu\n" + "\n".join(f"Requires-Dist: {n}" for n in needs),
+    )
+    assert {"app", *NAMES} & {*locked(stocked.plan(tmp_path / "app"))} == {"app", "base"}
+    plan = stocked.plan(tmp_path / "app", extras=["gpu"])
+    assert (versions(plan)[0], "fast" in locked(plan)) == ("1.26.0", True)
 
 
-def test_a_project_that_computes_its_dependencies_is_installed(tmp_path):
-    path = saved(tmp_path, "pyproject.toml", '[project]\nname = "a"\ndynamic = ["dependencies"]')
-    assert read(path, "gpu").lines == (f"{tmp_path.as_uri()}[gpu]",)
+def test_a_uv_toml_beside_the_project_applies(stocked, tmp_path):
+    stock(stocked, base="23")
+    saved(tmp_path, "app/uv.toml", 'constraint-dependencies = ["base<3"]')
+    assert locked(stocked.plan(saved(tmp_path, "app/pyproject.toml", PROJECT)))["base"] == "2"
+
+
+def test_a_folder_without_a_project_gives_its_requirements_file(tmp_path):
+    saved(tmp_path, "app/pyproject.toml", "[tool.ruff]")
+    with pytest.raises(FindingError, match="has no project"):
+        read(tmp_path)
+    saved(tmp_path, "app/a b.txt", "base")
+    saved(tmp_path, "app/requirements.txt", '-r "a b.txt"')
+    assert read(tmp_path / "app").lines == ("base",)
 
 
 def test_a_uv_lock_is_followed_with_or_without_its_project(stocked, tmp_path):
@@ -174,23 +185,6 @@ def test_a_pylock_gives_versions_hashes_and_extras(stocked, tmp_path):
     found = locked(stocked.plan(path))
     assert (found["base"], "fast" in found) == ("1", False)
     assert "fast" in locked(stocked.plan(path, extras=["cuda"]))
-
-
-@pytest.mark.parametrize(
-    "python", ["python=3.11", "python==3.11.4=h1_0", "python>=3.11, <3.12", "a::python 3.11.*"]
-)
-def test_an_environment_gives_its_python_and_names_what_is_left_out(tmp_path, python):
-    text = f"dependencies:\n- {python}\n- pytorch=1.12=py_0\n- pip\n- pip:\n  - base==1\n"
-    found = read(saved(tmp_path, "environment.yaml", text))
-    allowed = [n for n in range(8, 15) if found.python.allows(Version(f"3.{n}.0"))]
-    assert (found.lines, allowed) == (("base==1",), [11])
-    assert found.notes[0].message.endswith("left out: pytorch.")
-
-
-def test_what_is_left_out_is_in_the_plan(stocked, tmp_path):
-    text = "dependencies: [python=3.11, ffmpeg, {pip: [base]}]"
-    plan = stocked.plan(saved(tmp_path, "environment.yml", text), linux())
-    assert (versions(plan)[1], "left out: ffmpeg" in said(plan)) == ("3.11", True)
 
 
 @pytest.mark.parametrize(
@@ -270,16 +264,6 @@ def test_a_frameworks_own_index_is_not_the_default_one(stocked, tmp_path, monkey
             text += f'index = "{server.index}"\n'
         found = locked(stocked.plan(saved(tmp_path, "pylock.toml", text), index_url=usual.index))
     assert [found[name] for name in (*pins, "onnxruntime-gpu")] == ["2+cu128", "1", "1", "1.32.0"]
-
-
-def test_dependencies_in_another_tools_table_are_not_lost_in_silence(stocked, tmp_path):
-    text = '[project]\nname = "a"\n[tool.{}.dependencies]\nbase = "*"'
-    poetry = saved(tmp_path, "poetry/pyproject.toml", text.format("poetry"))
-    assert read(poetry).lines == (poetry.parent.as_uri(),)
-    pixi = saved(tmp_path, "pixi/pyproject.toml", text.format("pixi"))
-    assert "left out: base" in said(stocked.plan(pixi))
-    pixi.write_text(pixi.read_text().replace("pixi.", "pixi.pypi-"))
-    assert errors(stocked.plan(pixi)) == {"bad-setting"}
 
 
 def test_includes_that_double_at_each_level_are_read_once(tmp_path):

@@ -1,26 +1,20 @@
 """Reading `ort_requirements`, and fitting a stack around what it brings."""
 
-import hashlib
 from dataclasses import replace
 
 import pytest
+from packaging.requirements import Requirement
 from packaging.version import Version
 
-from lab.wheels import build
 from pyinfra_ort_gpu.catalog.store import load_catalog
 from pyinfra_ort_gpu.model.findings import FindingError
-from pyinfra_ort_gpu.model.stack import Lock
 from pyinfra_ort_gpu.plan.choose.model import NvidiaDependencies, PackageLimits, ResolverInputs
 from pyinfra_ort_gpu.plan.choose.stack import resolve_stack
-from pyinfra_ort_gpu.plan.inputs import local_inputs
-from pyinfra_ort_gpu.plan.packages.sources import local_artifact
 from pyinfra_ort_gpu.plan.project.requirements import read_application
 from pyinfra_ort_gpu.settings import StackSettings
-from pyinfra_ort_gpu.support.once import Memo
 from pyinfra_ort_gpu.support.versions import Wanted
 from tests.plan.choose.test_installed import holding
 from tests.plan.hosts import described, errors, planned, versions
-from tests.plan.shelf import deployed
 
 
 def read(given):
@@ -111,16 +105,18 @@ def test_markers_on_a_pin_are_read_for_the_stacks_python():
     assert versions(planned(host, requirements=lines, python="3.12"))[0] == "1.26.0"
 
 
-def test_a_projects_digest_follows_its_source_alone(tmp_path):
-    def digest_after(name):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text("")
-        return read((f"{tmp_path}  # {name}",)).digest
+@pytest.mark.parametrize("kernel", ["5.15.148-tegra", "6.8.0-generic"])
+def test_the_hosts_kernel_decides_a_marker(kernel):
+    lines = [f'{name}; "tegra" in platform_release' for name in ("onnxruntime-gpu==1.23.0", "jtop")]
+    found = read_application(tuple(lines), "aarch64", Version("3.10"), kernel=kernel)
+    on_jetson = "tegra" in kernel
+    assert (bool(found.gpu), Requirement(found.lines[0]).marker.evaluate()) == (on_jetson,) * 2
 
-    first = digest_after("app/__init__.py")
-    for name in ("locks/pylock.a.toml", "locks/files/a.whl", "run.log", "build/lib/a.py"):
-        assert digest_after(name) == first
-    assert digest_after("app/build/a.py") != first
+
+def test_only_vendors_indexes_let_a_package_come_from_the_next_index():
+    vendor = "--extra-index-url https://download.pytorch.org/whl/cu121"
+    assert "unsafe-first-match" in read((vendor, "torch")).config
+    assert not read((vendor, "--extra-index-url https://ours.example/simple", "torch")).config
 
 
 def test_a_password_in_an_include_is_not_shown():
@@ -154,43 +150,6 @@ def test_a_pin_with_a_twin_or_of_the_gpu_package_does_not_yield():
         inputs = ResolverInputs(load_catalog(), read((line,)))
         plan = resolve_stack(described(driver="570.133.20"), StackSettings(), inputs)
         assert plan.action == "refuse"
-
-
-@pytest.fixture
-def project(tmp_path):
-    (tmp_path / "app/pkg/.data").mkdir(parents=True)
-    (tmp_path / "app/pkg/__init__.py").write_text("")
-    (tmp_path / "app/pkg/.data/table").write_text("1")
-    return tmp_path / "app"
-
-
-def digest_on(host, project):
-    with Memo().active():
-        return local_inputs(host, StackSettings(requirements=(str(project),))).application.digest
-
-
-def test_an_edit_in_a_hidden_folder_is_an_edit(project):
-    first = digest_on(described(), project)
-    for name in (".git/index", ".mypy_cache/a", ".env-3/pyvenv.cfg"):
-        (project / name).parent.mkdir()
-        (project / name).write_text("")
-    assert digest_on(described(), project) == first
-    (project / "pkg/.data/table").write_text("2")
-    assert digest_on(described(), project) != first
-
-
-def test_a_stack_whose_digest_left_out_hidden_files_stays_until_one_is_edited(project, tmp_path):
-    def sha256(text):
-        return hashlib.sha256(text.encode()).hexdigest()
-
-    former = sha256(f"False {sha256('pkg/__init__.py ' + sha256(''))} []")
-    wheel = local_artifact(build(tmp_path, "app", "1", {"pkg/.data/table": "1"}))
-    plan = planned(described())
-    plan = replace(plan, spec=replace(plan.spec, application=former), lock=Lock((wheel,), wheel))
-    host = deployed(described(), plan)
-    assert digest_on(host, project) == former
-    (project / "pkg/.data/table").write_text("2")
-    assert digest_on(host, project) != former
 
 
 def test_a_marker_that_cannot_be_decided_is_a_bad_setting():

@@ -159,6 +159,8 @@ def changes(old: Spec, new: Spec) -> list[str]:
         phrases.append("the source or the options of ORT's build")
     if old.application != new.application:
         phrases.append("the application's requirements")
+    elif old.own_code != new.own_code:
+        phrases.append("the project's code")
     return phrases or ["some of the stack's files, but none of its main versions"]
 
 
@@ -196,7 +198,8 @@ def is_held(installed: InstalledStack, settings: StackSettings, inputs: Resolver
 def _as_digested(settings: StackSettings, inputs: ResolverInputs) -> dict[str, object]:
     """Return the settings' values. One that names files counts by their content."""
     return vars(settings) | {
-        "requirements": inputs.application.digest,
+        "requirements": inputs.application.digest
+        + "".join(map(" ".join, inputs.application.own_code)),
         "wheel": inputs.own_wheel and inputs.own_wheel.build.files[0].sha256,
         "build_source": settings.build_source and settings.build_source.location,
         "c_api": getattr(settings.c_api, "digest", settings.c_api),
@@ -211,6 +214,7 @@ def held_to(
     settings = replace(settings, system_site_packages=spec.system_site_packages)
     application = replace(inputs.application, ort=Wanted(), cpu=Wanted(), python=Wanted())
     application = replace(application, digest=spec.application, pins=spec.pins)
+    application = replace(application, own_code=spec.own_code, own_files=())
     own = spec.wheel if spec.wheel.source != "index" else None
     inputs = replace(inputs, packages=PackageLimits(), locked=None)
     return settings, replace(inputs, application=application, own_wheel=own, held=spec)

@@ -64,6 +64,7 @@ def fit_wheel(
         c_api,
         tensorrt,
         request.inputs.application.pins,
+        request.inputs.application.own_code,
     )
     return Fit(spec, _kernels(request, build), notes, tuple(_warnings(spec)))
 

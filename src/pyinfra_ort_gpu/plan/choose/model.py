@@ -11,7 +11,7 @@ from ...catalog.jetpack import JetPack, find_jetpack
 from ...catalog.platforms import Platform, find_platform
 from ...model.findings import Finding, HostFindings
 from ...model.host import Gpu, Host
-from ...model.stack import InstalledStack, Lock, Spec
+from ...model.stack import Artifact, InstalledStack, Lock, Spec
 from ...model.wheels import Catalog, Uses, Wheel
 from ...settings import HostSettings, StackSettings
 from ...support.versions import Wanted
@@ -22,11 +22,21 @@ Kernels = Literal["native", "jit"]
 
 
 @dataclass(frozen=True)
+class OrtRequirement:
+    """One requirement of the application on ONNX Runtime, and where it is written."""
+
+    package: str  # "onnxruntime" or "onnxruntime-gpu"
+    wanted: Wanted
+    file: str  # its path, or "ort_requirements" for a line of a list
+    locked: bool = False  # a lock chose this version; nobody wrote it
+
+
+@dataclass(frozen=True)
 class Application:
     """The user's packages, as read from `ort_requirements`."""
 
     lines: tuple[str, ...] = ()  # in the format of a requirements file, without ORT
-    digest: str = ""  # of the lines and of the local files that they name
+    digest: str = ""  # of all that decides the dependencies, which own code does not
     ort: Wanted = Wanted()  # its own pin of onnxruntime
     constraints: tuple[str, ...] = ()
     # The name of a package or a file, and a hash that it may have: a SHA-256, or "sha512:...".
@@ -37,11 +47,26 @@ class Application:
     python: Wanted = Wanted()  # the Pythons that a project allows
     config: str = ""  # a pyproject.toml that holds the project's settings for uv
     notes: tuple[Finding, ...] = ()  # on what was left out
-    former_digest: str = ""  # the digest without hidden files, as earlier releases made it
-    hidden: tuple[tuple[str, str], ...] = ()  # the path and the hash of each such file
     require_hashes: bool = False
     from_lock: bool = False  # it was read from another tool's lock
     ort_index: str = ""  # the index that the project names as the source of onnxruntime-gpu
+    # Each line on ONNX Runtime. With a lock, `ort`, `cpu` and `gpu` hold only the lock's pins.
+    ort_requirements: tuple[OrtRequirement, ...] = ()
+    own_files: tuple[Artifact, ...] = ()  # the packages that were built from local projects
+    own_code: tuple[tuple[str, str], ...] = ()  # the name of each, and a digest of its content
+    build_requires: tuple[tuple[str, ...], ...] = ()  # what each needs in order to be built
+
+    @property
+    def declared_ort(self) -> Wanted:
+        """The releases of ONNX Runtime that the project allows, whatever its lock has chosen."""
+        ranges = (str(each.wanted) for each in self.ort_requirements if not each.locked)
+        return Wanted(",".join(filter(None, ranges)))
+
+    @property
+    def locked_ort(self) -> Version | None:
+        """The release in the project's lock: of the GPU package, or else of the CPU package."""
+        locked = {each.package: each.wanted.named for each in self.ort_requirements if each.locked}
+        return locked.get("onnxruntime-gpu") or locked.get("onnxruntime")
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ def _each_file(lock: Lock, change: Callable[[Artifact], Artifact]) -> Lock:
         packages=tuple(map(change, lock.packages)),
         extras=tuple(map(change, lock.extras)),
         uv=change(lock.uv),
+        build_tools=tuple(map(change, lock.build_tools)),
         python=change(lock.python) if lock.python else None,
     )
 

@@ -190,9 +190,10 @@ def plan_by_new_lock(
 
 
 def portable(spec: Spec) -> Spec:
-    """Return a spec without its paths, so that those of similar hosts can be compared."""
+    """Return what a lock file fixes of a spec: not the host's paths, nor the project's code."""
     return replace(
         spec,
+        own_code=(),
         python=replace(spec.python, path=""),
         cuda=replace(spec.cuda, folders=()),
         cudnn=replace(spec.cudnn, folder=spec.cudnn.folder and "host"),
@@ -202,7 +203,8 @@ def portable(spec: Spec) -> Spec:
 
 def _following(plan: StackPlan, file: LockFile, in_use: frozenset[str] | None) -> StackPlan:
     """Return the plan with the lock file's files, and a warning if they downgrade ORT."""
-    if plan.action != "install" and file.lock.hashes != in_use:
+    lock = file.lock.with_own(plan.application.own_files)
+    if plan.action != "install" and lock.hashes != in_use:
         plan = replace(plan, action="install")
     findings = list(plan.findings)
     manifest = plan.installed and plan.installed.manifest
@@ -212,7 +214,7 @@ def _following(plan: StackPlan, file: LockFile, in_use: frozenset[str] | None) -
         remedy = "If that lock is another inventory's, give this one its own ort_locks."
         findings.append(warning("lock-stale", message, remedy))
     reasons = (f"It is locked by {file.path.name}.",)
-    plan = replace(plan, lock=file.lock, lock_file=file.path.name)
+    plan = replace(plan, lock=lock, lock_file=file.path.name)
     return replace(plan, reasons=reasons, findings=causes_first(findings))
 
 

@@ -53,8 +53,8 @@ class LockFile:
 
 
 def files_of(lock: Lock) -> list[Artifact]:
-    """List all of a lock's files: its packages, the C API, uv and any standalone Python."""
-    return [*lock.packages, *lock.extras, lock.uv, *filter(None, [lock.python])]
+    """List all of a lock's files: packages, the C API, uv, build tools and any Python."""
+    return [*lock.packages, *lock.extras, lock.uv, *lock.build_tools, *filter(None, [lock.python])]
 
 
 def system_of(host: Host) -> str:
@@ -105,6 +105,7 @@ def _read(path: Path) -> LockFile | None:
             extras=tuple(_artifact(extra, path.parent) for extra in ours["extras"]),
             system=tuple(ours["system-packages"].items()),
             python=_artifact(ours["python"], path.parent) if "python" in ours else None,
+            build_tools=tuple(_artifact(each, path.parent) for each in ours.get("build-tools", ())),
         )
         spec = spec_from_json(json.loads(ours["spec"]))
         kind = (ours["stack"], ours["system"], ours["gpus"])
@@ -173,6 +174,7 @@ def write(file: LockFile) -> bool:
         "installer": tables(lock.uv)[0],
         "extras": tables(*lock.extras),
         **({"python": tables(lock.python)[0]} if lock.python else {}),
+        **({"build-tools": tables(*lock.build_tools)} if lock.build_tools else {}),
     }
     text = tomli_w.dumps(document(lock.packages, {"ort-gpu": ours}))
     if file.path.exists():

@@ -10,6 +10,7 @@ from ...model.stack import Lock
 from ...system.repository import system_versions
 from ..choose.model import Plan, StackPlan
 from ..host import plan_repair
+from ..packages.files import build_tools
 from .gather import gather_built
 from .locked import lock_folder, portable
 from .lockfiles import LockFile, file_name, gpus_of, read_folder, system_of
@@ -28,7 +29,8 @@ def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[Lo
         for stack in plan.stacks:
             assert stack.spec
             kind = (stack.name, system_of(plan.host), gpus_of(stack.target))
-            file = LockFile(folder, *kind, stack.spec, _pinned(plan, stack), made_for)
+            spec = replace(stack.spec, own_code=())
+            file = LockFile(folder, *kind, spec, _pinned(plan, stack), made_for)
             files.setdefault((folder, _content(file)), file)
 
     existing = {
@@ -67,4 +69,7 @@ def _pinned(plan: Plan, stack: StackPlan) -> Lock:
         raise FindingError(error("no-wheel", message, remedy))
     assert stack.spec
     system = pinned.system or system_versions(plan.host, plan.settings, stack.spec)
-    return replace(pinned, system=system, by_hand=())
+    # The project's own code is deployed from its folder, so an edit leaves the lock file valid.
+    packages = tuple(each for each in pinned.packages if each.name not in pinned.own)
+    tools = build_tools(plan.host, stack, pinned.build_tools)
+    return replace(pinned, packages=packages, own=(), build_tools=tools, system=system, by_hand=())

@@ -24,6 +24,7 @@ from ..project.model import bad, uv_settings
 from ..project.variables import VARIABLE
 from .hashes import Hashes, check_file, mismatch, needs_content, unhashed
 from .indexes import Indexes, check_searched, indexes_for, with_links_first, without_indexes
+from .own import build_folder
 from .pylock import Entry, best_wheel, choose_file, file_name, file_sha256, listed_hashes, tag_ranks
 from .sources import build_project, build_sdist, check_out, local_artifact
 from .uv import run_uv
@@ -132,7 +133,8 @@ def _with_sourced_overrides(query: Question) -> Question:
     Otherwise uv would drop the index along with the requirement that the override replaces.
     """
     settings = uv_settings(query.config)
-    overrides = [*map(Requirement, settings.pop("override-dependencies", ()))]
+    entries = settings.pop("override-dependencies", ())
+    overrides = [Requirement(each) for each in entries if isinstance(each, str)]
     sourced = [
         each for each in overrides if canonicalize_name(each.name) in settings.get("sources", {})
     ]
@@ -234,7 +236,9 @@ def _from_folder(package: Entry, query: Question) -> Artifact:
     root = check_out(source, query.requirements) if in_git else local_path(source["url"])
     assert root
     folder = root / source.get("subdirectory", "")
-    if in_git and not query.from_lock:
+    if not in_git:
+        return build_folder(folder, query.indexes, query.config).file
+    if not query.from_lock:
         check_searched(package["name"], folder, _urls(query))
     return build_project(package["name"], folder, query.indexes, query.config)
 

@@ -1,9 +1,12 @@
 """Pins every file of a stack: the application's packages, ONNX Runtime, NVIDIA's wheels and uv."""
 
+import re
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 
+import tomli_w
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -14,11 +17,12 @@ from ...catalog.logins import with_any_login
 from ...catalog.nvidia_wheels import cuda_projects as cuda_projects
 from ...catalog.nvidia_wheels import for_stack
 from ...model.findings import FindingError, error
+from ...model.host import Host
 from ...model.stack import Artifact, Lock, Spec
 from ...support.downloads import fetch
 from ...support.local import sha256_file
-from ..choose.model import Application, NvidiaDependencies
-from ..project.model import ORT_NAMES, bad
+from ..choose.model import Application, NvidiaDependencies, StackPlan
+from ..project.model import ORT_NAMES, bad, uv_settings
 from .compile import Kind, Question, address, pin
 from .hashes import check_file, check_ort_hash, listed_for_ort, needs_content, unhashed
 
@@ -79,7 +83,41 @@ def lock_stack(
     """Resolve a stack's query, check ONNX Runtime's wheel, and return all the pinned files."""
     packages = pin(query)
     _check_ort(packages, spec, query, application)
-    return Lock(packages, installer(query), tuple(by_hand))
+    return Lock(packages, installer(query), tuple(by_hand)).with_own(application.own_files)
+
+
+def build_tools(host: Host, plan: StackPlan, known: tuple[Artifact, ...]) -> tuple[Artifact, ...]:
+    """Pin what builds the application's own packages, so that a bundle can do that offline.
+
+    The `known` tools stay if they are still enough.
+    """
+    application = plan.application
+    python = Version(f"3.{sys.version_info.minor}")
+    versions = {(tool.name, tool.version) for tool in known}
+
+    def is_known(line: str) -> bool:
+        wanted = Requirement(line)
+        if wanted.marker and not wanted.marker.evaluate():
+            return True
+        return any(
+            n == canonicalize_name(wanted.name) and v in wanted.specifier for n, v in versions
+        )
+
+    if known and all(is_known(line) for lines in application.build_requires for line in lines):
+        return known if application.build_requires else ()
+    assert host.glibc
+    options = tuple(line for line in application.lines if line.startswith("-"))
+    settings = uv_settings(application.config)
+    config = tomli_w.dumps({"tool": {"uv": {"workspace": {}, "index": settings.get("index", [])}}})
+    query = Question(
+        Kind(python, host.arch, host.glibc), plan.settings.index_url, (), config=config
+    )
+    tools: list[Artifact] = []
+    for lines in filter(None, application.build_requires):
+        # uv has its own backend built in, so an index need not have that one.
+        needed = [line for line in lines if not re.match(r"uv[-_]build\b", line)]
+        tools += pin(replace(query, requirements=(*options, *needed))) if needed else ()
+    return tuple(dict.fromkeys(tools))
 
 
 def installer(query: Question) -> Artifact:

@@ -18,13 +18,13 @@ import tomli_w
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from ...catalog.tables import parse_toml
-from ...model.findings import FindingError, error
+from ...model.findings import Finding, FindingError, error
 from ...model.stack import Artifact
 from ...support.downloads import fetch
 from ...support.local import cache_dir, scratch_dir, sha256_file
 from ...support.once import once
 from ...support.text import read_text, redact
-from ..project.model import uv_settings
+from ..project.model import bad, uv_settings
 from .indexes import Indexes
 from .uv import run_program, run_uv
 
@@ -40,13 +40,13 @@ def local_artifact(path: Path) -> Artifact:
 
 @once
 def build_project(name: str, folder: Path, indexes: Indexes, config: str) -> Artifact:
-    """Build a project's folder into a wheel, or into a source package if it has compiled code."""
+    """Build a git checkout into a wheel, or into a source package if it has compiled code."""
     extra = _extra_build_requirements(name, config)
     with scratch_dir() as scratch:
         if extra:
             folder = shutil.copytree(folder, scratch / name, symlinks=True)
             _add_build_requirements(extra, folder)
-        return build_sdist(_build(folder, "--sdist", indexes, config), indexes, config)
+        return build_sdist(_build(folder, name, "--sdist", indexes, config), indexes, config)
 
 
 @once
@@ -56,21 +56,25 @@ def build_sdist(sdist: Path, indexes: Indexes, config: str) -> Artifact:
     Otherwise return the source package, for the host to build. `config` is the application's
     settings for uv.
     """
-    extra = _extra_build_requirements(_sdist_identity(sdist)[0], config)
+    name = _sdist_identity(sdist)[0]
+    extra = _extra_build_requirements(name, config)
+    options = build_options(name, config)
     # Building can take minutes, and every plan needs the result, so the cache keeps a link to it.
-    key = hashlib.sha256(repr((sha256_file(sdist), extra)).encode()).hexdigest()
+    key = hashlib.sha256(repr((sha256_file(sdist), extra, *options)).encode()).hexdigest()
     link = cache_dir() / "built" / key
     if link.is_file():
         return local_artifact(link.resolve())
     if extra:
         sdist = _repacked_with(sdist, extra)
     try:
-        wheel = _build(sdist, "--wheel", indexes, config)
+        wheel = _build(sdist, name, "--wheel", indexes, config)
     except FindingError as refusal:
-        if refusal.findings[0].kind == "no-module":  # no host would have it either
+        if refusal.findings[0].kind == "no-module" or options:  # a host would do no better
             raise
         return local_artifact(sdist)  # the controller lacks a compiler, say; the host may have one
     result = wheel if wheel.name.endswith("-none-any.whl") else sdist
+    if result == sdist:
+        refuse_options_on_host(name, config)
     if cache_dir() in result.parents:
         with suppress(OSError):
             link.parent.mkdir(exist_ok=True)
@@ -139,24 +143,46 @@ def _check_out(url: str, commit: str) -> Path:
     return target
 
 
-def _build(source: Path, kind: str, indexes: Indexes, config: str) -> Path:
-    """Run `uv build` with `kind`, --sdist or --wheel, and return the result in the cache."""
+def _build(source: Path, name: str, kind: str, indexes: Indexes, config: str) -> Path:
+    """Build with `kind`, --sdist or --wheel, and return the result in the cache."""
     failure = error("unresolvable", f"{source} does not build.", "Fix the project's build.")
+    return run_build(source, name, [kind], indexes, config, failure)
+
+
+def build_options(name: str, config: str) -> list[str]:
+    """Return uv's options for the `--config-settings` that the application gives a package."""
+    settings = uv_settings(config).get("config-settings-package", {}).get(name, {})
+    return [f"--config-setting={key}={each}" for key in settings for each in settings[key]]
+
+
+def refuse_options_on_host(name: str, config: str) -> None:
+    """Refuse `--config-settings` for a package that each host compiles, since hosts get none."""
+    if build_options(name, config):
+        raise bad(
+            f"{name} has compiled code, so hosts build it, and they take no --config-settings.",
+            "Build its wheel with those settings, and name that file in ort_requirements.",
+        )
+
+
+def run_build(
+    source: Path, name: str, options: list[str], indexes: Indexes, config: str, failure: Finding
+) -> Path:
+    """Run `uv build` on the folder or source package of `name`. Return the result in the cache."""
     with scratch_dir() as scratch:
         constraints = uv_settings(config).get("build-constraint-dependencies", ())
-        (scratch / ".constraints").write_text("\n".join(constraints), "utf-8")
+        (scratch / "constraints.txt").write_text("\n".join(constraints), "utf-8")
+        # setuptools would work in the project's folder, and pack what an earlier build left there.
+        place = str(scratch).replace("%", "%%")
+        folders = f"[build]\nbuild_base={place}/build\n[egg_info]\negg_base={place}\n"
+        (scratch / "setuptools.cfg").write_text(folders, "utf-8")
+        environment = {"DIST_EXTRA_CONFIG": str(scratch / "setuptools.cfg")}
         arguments = [
-            "build",
-            kind,
-            str(source),
-            "--out-dir",
-            str(scratch),
-            "--python",
-            sys.executable,
-            *(["--build-constraints", ".constraints"] if constraints else []),
+            *("build", *options, str(source), "--out-dir", "out", "--python", sys.executable),
+            *(["--build-constraints", "constraints.txt"] if constraints else []),
+            *build_options(name, config),
         ]
-        run_uv(arguments, failure, scratch, indexes)
-        return fetch(next(path for path in scratch.iterdir() if path.name[0] != "."), None)
+        run_uv(arguments, failure, scratch, indexes, environment if "--wheel" in options else {})
+        return fetch(next((scratch / "out").glob("[!.]*")), None)
 
 
 def _sdist_identity(path: Path) -> tuple[str, str]:

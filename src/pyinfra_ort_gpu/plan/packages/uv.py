@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -40,8 +41,21 @@ def run_program(
         raise FindingError(*explain_failure(failure, str(problem))) from None
     if result.returncode:
         output = result.stdout.decode("utf-8", "replace")
-        failure = _build_failure(output) or failure
+        failure = _build_failure(output) or _with_index_remedy(failure, output)
         raise FindingError(*explain_failure(failure, output, ("download-failed", "disk-full")))
+
+
+def _with_index_remedy(failure: Finding, output: str) -> Finding:
+    """Change the remedy if the first index that has a package lacks the version that is needed."""
+    hint = re.search(r"`(\S+)` was found on (\S+), but not at the requested version", output)
+    if not hint:
+        return failure
+    remedy = (
+        f"{hint[1]} comes only from {hint[2]}, the first index that has its name. Add the version "
+        "there. If the next index can be trusted with that name, put this line in a uv.toml beside "
+        'the requirements:\nindex-strategy = "unsafe-first-match"'
+    )
+    return replace(failure, remedy=remedy)
 
 
 def _build_failure(output: str) -> Finding | None:
@@ -71,10 +85,14 @@ def _build_failure(output: str) -> Finding | None:
 
 
 def run_uv(
-    arguments: Sequence[str], failure: Finding, cwd: Path, indexes: Indexes | None = None
+    arguments: Sequence[str],
+    failure: Finding,
+    cwd: Path,
+    indexes: Indexes | None = None,
+    variables: Mapping[str, str] = {},
 ) -> None:
     """Run uv with these indexes. A failure is reported as by `run_program`."""
-    environment = {"UV_NO_WRAP": "1"}  # or a long path would split a message that we read
+    environment = {"UV_NO_WRAP": "1", **variables}  # or a long path would split what we read
     if indexes and indexes.no_index:
         arguments = [*arguments, "--no-index"]
     with scratch_dir() as scratch:

@@ -1,18 +1,36 @@
 """Expands a pyproject.toml's dependency groups and extras, each of them only once."""
 
-from typing import Any
-
 from packaging.dependency_groups import DependencyGroupResolver
 from packaging.errors import ExceptionGroup
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from .model import marked
+from .markers import marked
+from .model import Table, texts, tool_table
 
 _COMBINATIONS = 1000  # of an extra and the markers under which other extras name it
 
 
-def group_lines(groups: dict[str, Any], names: list[str]) -> list[str]:
+def extras_of(data: Table) -> dict[str, list[str]]:
+    """Return the requirements of each extra of a parsed pyproject.toml."""
+    return {
+        canonicalize_name(name): texts(lines, f"the extra {name}")
+        for name, lines in data.get("project", {}).get("optional-dependencies", {}).items()
+    }
+
+
+def groups_of(data: Table) -> Table:
+    """Return its dependency groups. uv's `dev-dependencies` count as the group `dev`."""
+    groups: Table = {
+        canonicalize_name(name): items for name, items in data.get("dependency-groups", {}).items()
+    }
+    old_style = tool_table(data, "uv").get("dev-dependencies")
+    if old_style:
+        groups["dev"] = [*groups.get("dev", []), *old_style]
+    return groups
+
+
+def group_lines(groups: Table, names: list[str]) -> list[str]:
     """List the requirements of these groups, and of the groups that they include."""
     resolver = DependencyGroupResolver(groups)
     lines: list[str] = []
@@ -33,15 +51,15 @@ def group_lines(groups: dict[str, Any], names: list[str]) -> list[str]:
     try:
         for name in names:
             expand(name, ())
-    except ExceptionGroup as faults:
-        raise ValueError(faults.exceptions[0]) from None
+    except ExceptionGroup as problems:
+        raise ValueError(problems.exceptions[0]) from None
     return lines
 
 
 def with_own_extras(
     project: str, lines: list[str], optional: dict[str, list[str]]
 ) -> list[Requirement]:
-    """Parse requirements. One that names the project itself gives way to the extras it names."""
+    """Parse requirements. One that names the project itself is replaced by its extras' lines."""
     # Each line, with the markers that it has collected on its way.
     markers: dict[str, frozenset[str]] = {line: _own_marker(line) for line in lines}
     queue = list(markers)
@@ -60,7 +78,8 @@ def with_own_extras(
                 raise ValueError(f"its extras name each other in over {_COMBINATIONS} ways")
             for text in optional.get(extra, ()):
                 inner = Requirement(text)
-                marker, inner.marker = inner.marker, None
+                marker = inner.marker
+                inner.marker = None
                 inner_line = marked(str(inner), *dict.fromkeys([marker, requirement.marker]))
                 if inner_line not in markers:
                     markers[inner_line] = markers[line] | _own_marker(text)

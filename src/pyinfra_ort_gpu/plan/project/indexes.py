@@ -5,29 +5,37 @@ All of them come out as entries of uv's `index` setting.
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, urlsplit
 
 from packaging.utils import canonicalize_name
 
 from ...catalog.tables import parse_toml
-from .model import address, faults_of, listed, text_of, toml_of
-
-Table = dict[str, Any]
+from .model import Table, address, errors_of, listed, text_of, toml_of
 
 OPTIONS = ("index-url", "extra-index-url", "find-links")
 _PUBLIC_HOSTS = ("public.invalid", "former.invalid")
+# These have only public packages, and among them old copies of some of PyPI's.
+_VENDOR_HOSTS = (
+    *("download.pytorch.org", "pypi.nvidia.com", "pypi.ngc.nvidia.com"),
+    "aiinfra.pkgs.visualstudio.com",
+)
 _LISTS = ("index", "extra-index-url", "find-links")
 
 
 def is_public(url: str) -> bool:
+    """Say whether a URL is that of PyPI."""
     return urlsplit(url).netloc in _PUBLIC_HOSTS
+
+
+def is_vendors(url: str) -> bool:
+    """Say whether a URL is that of a public index of PyTorch, NVIDIA or ONNX Runtime."""
+    return urlsplit(url).netloc in _VENDOR_HOSTS
 
 
 def uv_table(folder: Path, table: Table) -> Table:
     """Join a pyproject.toml's `tool.uv` with the uv.toml beside it, and both with their `pip`."""
     path = folder / "uv.toml"
-    with faults_of(path):
+    with errors_of(path):
         file = toml_of(path) if path.is_file() else {}
         return joined(
             *(_anchored(folder, each) for each in (file.get("pip", {}), file)),
@@ -64,9 +72,9 @@ def nearest_uv_table(folder: Path) -> Table:
         path = place / "pyproject.toml"
         text = text_of(path) if path.is_file() else ""
         table = None
-        # Nobody named this file, so its faults may stop a deploy only if it bears on indexes.
+        # Nobody named this file, so its errors may stop a deploy only if it names indexes.
         if "uv" in text and any(word in text for word in ("index", "find-links")):
-            with faults_of(path):
+            with errors_of(path):
                 table = parse_toml(text).get("tool", {}).get("uv")
         if table is not None or "[tool.uv" in text or (place / "uv.toml").is_file():
             return uv_table(place, table or {})
@@ -74,7 +82,7 @@ def nearest_uv_table(folder: Path) -> Table:
 
 
 def option_lines(table: Table) -> list[str]:
-    """Spell those of uv's settings that are also options of a requirements file."""
+    """Return lines for those of uv's index settings that a requirements file has options for."""
     lines = [f"--{key} {value}" for key in OPTIONS for value in table.get(key, ())]
     return lines + ["--no-index"] * bool(table.get("no-index"))
 
@@ -95,7 +103,11 @@ def other_tools_indexes(folder: Path, data: Table) -> list[Table]:
 
 
 def index_name(name: str) -> str:
-    """Spell another tool's name for an index as uv accepts it."""
+    """Turn another tool's name for an index into one that uv accepts.
+
+    >>> index_name("Our Index")
+    'our-20index'
+    """
     return canonicalize_name(quote(name, safe="").replace("%", "-")).strip("-")
 
 
@@ -108,10 +120,8 @@ def _other_tools_sources(folder: Path, tools: Table) -> Iterator[Table]:
         yield {"url": url}
     for link in pixi.get("find-links", ()):
         yield {"url": link.get("url") or link["path"], "type": "find-links"}
-    if (path := folder / "pdm.toml").is_file():
-        with faults_of(path):
-            table = toml_of(path).get("pypi", {})
+    if (folder / "pdm.toml").is_file():
+        table = toml_of(folder / "pdm.toml").get("pypi", {})
         yield from (each for each in (table, *table.values()) if isinstance(each, dict))
-    if (path := folder / "Pipfile").is_file():
-        with faults_of(path):
-            yield from toml_of(path).get("source", ())
+    if (folder / "Pipfile").is_file():
+        yield from toml_of(folder / "Pipfile").get("source", ())

@@ -1,36 +1,143 @@
-"""Reads where Poetry's tables say that a project's dependencies come from."""
+"""Reads Poetry's tables of a pyproject.toml, with the help of poetry-core."""
 
-from typing import Any
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from .indexes import index_name, is_public
-from .model import bad, listed, marked
+from .markers import PYTHONS, decided, marked, python_range
+from .model import Table, bad, listed, package_name, tool_table
 
-Table = dict[str, Any]
+if TYPE_CHECKING:
+    from poetry.core.constraints.version import VersionConstraint
+    from poetry.core.packages.dependency import Dependency
+    from poetry.core.packages.project_package import ProjectPackage
+
+
+def uses_poetry(data: Table) -> bool:
+    """Say whether a parsed pyproject.toml keeps dependencies or groups in Poetry's tables."""
+    keys = ("dependencies", "dev-dependencies", "group", "extras", "package-mode")
+    return any(key in tool_table(data, "poetry") for key in keys)
+
+
+def poetry_package(folder: Path, data: Table) -> "ProjectPackage":
+    """Have poetry-core interpret a parsed pyproject.toml."""
+    from poetry.core.factory import Factory
+    from poetry.core.pyproject.toml import PyProjectTOML
+
+    class Parsed(PyProjectTOML):
+        @property
+        def data(self) -> dict[str, Any]:
+            return data | {"tool": {"poetry": tool_table(data, "poetry")}}
+
+    package = Factory.get_package(package_name(data) or "unnamed", "0")
+    Factory.configure_package(package, Parsed(folder / "pyproject.toml"), folder)
+    return package
+
+
+def chosen_dependencies(package: "ProjectPackage", extras: tuple[str, ...]) -> list["Dependency"]:
+    """List the main dependencies, and those of the extras and groups in `extras`."""
+    groups = [name for name in ("main", *extras) if package.has_dependency_group(name)]
+    return [
+        dependency
+        for name in dict.fromkeys(groups)
+        for dependency in package.dependency_group(name).dependencies_for_locking
+        if not dependency.is_optional() or {*dependency.in_extras} & {*extras}
+    ]
+
+
+def from_poetry(folder: Path, data: Table, extras: tuple[str, ...], locked: bool) -> Table:
+    """Return `data` with the chosen dependencies of Poetry's tables moved into `[project]`.
+
+    If the project is `locked`, a version range that pip's format cannot express does no harm.
+    """
+    package = poetry_package(folder, data)
+    names = {*package.extras, *package.dependency_group_names(include_optional=True)} - {"main"}
+    project = data.get("project", {})
+    declared = {
+        canonicalize_name(n): v for n, v in project.get("optional-dependencies", {}).items()
+    }
+    project = project | {
+        "name": package.name,
+        "requires-python": _python_specifier(package),
+        "dependencies": [_line(d, extras, locked) for d in chosen_dependencies(package, extras)],
+        # These stay for extras that name each other, as in `all = ["app[gpu]"]`.
+        "optional-dependencies": {name: declared.get(name, []) for name in names},
+    }
+    return data | {"project": project, "dependency-groups": {}}
+
+
+def allows_python(constraint: "VersionConstraint", python: object) -> bool:
+    """Say whether one of Poetry's ranges allows any patch release of a Python, such as 3.11."""
+    from poetry.core.constraints.version import parse_constraint
+
+    return constraint.allows_any(parse_constraint(f"~{python}"))
+
+
+def _python_specifier(package: "ProjectPackage") -> str:
+    constraint = package.python_constraint
+    if "||" not in str(constraint):
+        return _specifier(str(constraint))
+    allowed = [p for p in PYTHONS if allows_python(constraint, p)]
+    return str(python_range(allowed))
+
+
+def _specifier(constraint: str) -> str:
+    """Turn a range as poetry-core prints it into a standard specifier.
+
+    >>> _specifier(">=2.3.0+cu121,<3.0.0"), _specifier("2.3.0+cu121"), _specifier("*")
+    ('>=2.3.0,<3.0.0', '==2.3.0+cu121', '')
+    """
+    if constraint[0].isdigit():
+        return f"=={constraint}"
+    return "" if constraint == "*" else re.sub(r"([<>]=?[^,+]+)\+[\w.]+", r"\1", constraint)
+
+
+def _line(dependency: "Dependency", extras: tuple[str, ...], locked: bool) -> str:
+    """Write one of Poetry's dependencies in pip's format."""
+    from poetry.core.version.markers import parse_marker
+
+    if dependency.is_direct_origin():
+        line = dependency.base_pep_508_name
+    elif "||" not in str(dependency.constraint):
+        line = dependency.complete_name + _specifier(str(dependency.constraint))
+    elif locked:
+        line = dependency.complete_name
+    elif "!=" in dependency.pretty_constraint and "|" not in dependency.pretty_constraint:
+        line = dependency.base_pep_508_name  # a range with a gap, which pip's format has too
+    else:
+        raise bad(
+            f"The project allows {dependency.name} {dependency.pretty_constraint}, and only "
+            "Poetry can choose between such ranges.",
+            "Run `poetry lock`. The project is then deployed from its poetry.lock.",
+        )
+    chosen = {"extra": set(extras)}
+    marker = decided(str(dependency.marker), "extra", lambda t: parse_marker(t).validate(chosen))
+    return marked(line, marker)
 
 
 def poetry_sources(data: Table) -> dict[str, list[Table]]:
     """Return the dependencies that name an index, a path or an address, as uv's `sources`."""
-    poetry = data.get("tool", {}).get("poetry", {})
+    poetry = tool_table(data, "poetry")
     indexes = {index_name(each["name"]): each.get("url") for each in poetry.get("source", ())}
-    tables = [poetry, *poetry.get("group", {}).values()]
     sources: dict[str, list[Table]] = {}
-    for table in tables:
+    for table in (poetry, *poetry.get("group", {}).values()):
         for name, given in table.get("dependencies", {}).items():
             for entry in listed(given):
-                if isinstance(entry, dict) and (source := _source(name, entry, indexes)):
-                    known = sources.setdefault(canonicalize_name(name), [])
-                    known += [source] * (source not in known)
+                source = _source(name, entry, indexes) if isinstance(entry, dict) else None
+                if source and source not in sources.setdefault(canonicalize_name(name), []):
+                    sources[canonicalize_name(name)].append(source)
     return sources
 
 
 def poetry_indexed(data: Table, extras: tuple[str, ...]) -> list[Requirement]:
     """List the dependencies that only Poetry's table holds, and that come from a named index."""
-    if "dependencies" in data.get("project", {}):  # Poetry's table then only says more of those
+    if "dependencies" in data.get("project", {}):  # Poetry's table then only adds details to those
         return []
-    poetry = data.get("tool", {}).get("poetry", {})
+    poetry = tool_table(data, "poetry")
     chosen = {
         canonicalize_name(name)
         for extra, names in poetry.get("extras", {}).items()
@@ -47,11 +154,13 @@ def poetry_indexed(data: Table, extras: tuple[str, ...]) -> list[Requirement]:
 
 
 def _source(name: str, entry: Table, indexes: dict[str, str | None]) -> Table | None:
+    """Translate one of Poetry's dependencies to a source of uv's. None stands for PyPI."""
     if "source" in entry:
         index = index_name(entry["source"])
         if index not in indexes and index != "pypi":
             raise ValueError(f"{name} has the source {entry['source']}, which it does not define")
-        if not (url := indexes.get(index)) or is_public(url):
+        url = indexes.get(index)
+        if not url or is_public(url):
             return None
         source = {"index": index}
     elif entry.keys() & {"path", "git", "url"}:
@@ -59,14 +168,18 @@ def _source(name: str, entry: Table, indexes: dict[str, str | None]) -> Table | 
         source = {key: entry[key] for key in keys if key in entry}
     else:
         return None
-    if "index" in source and "python" in entry:
-        raise bad(
-            f"Poetry's source for {name} depends on `python`, which cannot be followed.",
-            "State that condition in `markers`, such as \"python_version >= '3.11'\".",
-        )
-    return source | ({"marker": marker} if (marker := _marker(entry)) else {})
+    marker = _marker(entry)
+    return source | {"marker": marker} if marker else source
 
 
 def _marker(entry: Table) -> str:
-    platform = f"sys_platform == '{entry['platform']}'" if "platform" in entry else ""
-    return " and ".join(f"({marker})" for marker in (entry.get("markers"), platform) if marker)
+    """Join the `markers`, `platform` and `python` of one of Poetry's dependencies."""
+    markers = [entry.get("markers")]
+    if "platform" in entry:
+        markers.append(f"sys_platform == '{entry['platform']}'")
+    if "python" in entry:
+        from poetry.core.factory import Factory
+
+        only_python = {"version": "*", "python": entry["python"]}
+        markers.append(str(Factory.create_dependency("any", only_python).marker))
+    return " and ".join(f"({marker})" for marker in markers if marker)

@@ -1,39 +1,43 @@
-"""Reads `ort_requirements`: lines as in pip's requirements files, or a project's file."""
+"""Makes the resolver's `Application` of `ort_requirements`.
 
-import hashlib
-import os
+Its digest covers what decides the dependencies. The code of local projects has digests of its own.
+"""
+
+import json
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlsplit
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
 from packaging.version import Version
 
-from ...support.local import local_path
+from ...support.local import sha256_file
 from ...support.once import once
 from ...support.text import redact
-from ...support.versions import Wanted
 from ..choose.model import Application
-from ..packages.hashes import spelled, unhashed
-from . import read_project
-from .contents import Content, content_of
-from .folders import Folder, with_folders
-from .lines import LineReader, local
-from .model import ORT_NAMES, bad
-from .variables import expanded
-
-_HASH = re.compile(r"\s+--hash[= ]\s*(\w+):(\w+)")
-_FRAGMENT_HASH = re.compile(r"[#&](md5|sha\d+)=(\w+)")
-_PATH = re.compile(
-    r"(?P<name>[\w.\[\],-]+\s*@\s*)?(?P<path>.*?)(?P<rest>(\[[\w,. -]*\])?(\s*;.*)?)"
+from ..packages.hashes import spelled
+from ..packages.own import Builder, OwnPackage
+from .entries import Entry, parse_entry
+from .folders import Folder, with_folders, with_inner_folders
+from .indexes import is_public, is_vendors
+from .lines import LineReader
+from .markers import can_apply, for_kernel
+from .model import (
+    ORT_NAMES,
+    Line,
+    Project,
+    Table,
+    bad,
+    digest_of,
+    name_of,
+    package_name,
+    pyproject_of,
+    tool_table,
 )
-_PYTHONS = [Version(f"3.{minor}") for minor in range(6, 30)]
-_ARCHIVES = (".whl", ".tar.gz", ".tgz", ".zip", ".tar.bz2")
-_LISTS = (".txt", ".in", ".toml", ".lock", ".yml", ".yaml")  # how files of requirements end
-
-_Pin = tuple[Requirement, list[str]]  # of ONNX Runtime, with its hashes
+from .pins import OrtLine, with_ort_lines
+from .read import read_project
+from .variables import expanded
 
 
 @once
@@ -43,185 +47,193 @@ def read_application(
     python: Version,
     extras: tuple[str, ...] = (),
     folder: Path | None = None,
+    kernel: str = "",
+    builder: Builder = Builder(),  # noqa: B008
 ) -> Application:
-    """Read the requirements. `arch` and `python` decide the markers on a pin of ONNX Runtime."""
-    application, hashes_of_pins = _read(given, extras, folder)
-    pins = [pin for pin, _ in hashes_of_pins]
-    applying = [pin for pin in pins if _applies(pin, arch, python)]
-    # The plan may yet choose another Python, so the hashes for all of them are kept.
-    hashes = list(application.hashes)
-    for pin, listed in hashes_of_pins:
-        if any(_applies(pin, arch, each) for each in (python, *_PYTHONS)):
-            if application.require_hashes and not listed:
-                raise unhashed([pin.name])
-            hashes += [(canonicalize_name(pin.name), digest) for digest in listed]
+    """Read `ort_requirements` for a host with this architecture, Python and kernel release.
 
-    def wanted(*names: str) -> Wanted:
-        parts = (str(pin.specifier) for pin in applying if canonicalize_name(pin.name) in names)
-        return Wanted(",".join(filter(None, parts)))
-
-    digest = _digest([str(python), *map(str, pins)]) if pins else ""
-    cpu, gpu = map(wanted, ORT_NAMES)
-    application = replace(application, hashes=tuple(hashes))
-    return replace(application, ort=wanted(*ORT_NAMES), cpu=cpu, gpu=gpu, pins=digest)
+    The paths in a list start from `folder`. Local projects are built, unless the cache has them.
+    """
+    application, ort_lines = _read(given, extras, folder, arch, kernel, builder)
+    return with_ort_lines(application, ort_lines, arch, python, kernel)
 
 
-def _applies(pin: Requirement, arch: str, python: Version) -> bool:
-    host = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
-    host |= {"platform_machine": arch, "python_version": str(python)}
-    host["python_full_version"] = f"{python}.0"
-    try:
-        return not pin.marker or pin.marker.evaluate(host)
-    except (ValueError, KeyError) as fault:
-        message = f"A marker on the pin of ONNX Runtime cannot be decided: {fault}"
-        raise bad(message, "Mend it in ort_requirements.") from None
+_read_once = once(read_project)
 
 
 @once
 def _read(
-    given: tuple[str, ...] | Path, extras: tuple[str, ...], folder: Path | None
-) -> tuple[Application, list[_Pin]]:
-    """Return the application without ONNX Runtime, and its pins of that."""
-    project = read_project(given, extras, folder)
-    reader, collected = LineReader(), _Collected()
-    for text, is_constraint in ((project.lines, False), (project.constraints, True)):
-        for line in reader.read("\n".join(text), project.folder, is_constraint):
-            collected.add(*line)
-    if not project.from_lock:  # a lock says itself where each package comes from
-        project, added = with_folders(project, collected.folders)
-        for line in reader.read("\n".join(dict.fromkeys(added)), project.folder):
-            if line.text not in collected.lines:
-                collected.add(*line)
+    given: tuple[str, ...] | Path,
+    extras: tuple[str, ...],
+    start: Path | None,
+    arch: str,
+    kernel: str,
+    builder: Builder,
+) -> tuple[Application, list[OrtLine]]:
+    """Return the application without ONNX Runtime, and its lines on that."""
+    project, found = collect(_read_once(given, extras, start, builder), lambda path: "a folder")
+    if found.config_settings:
+        settings = project.settings | {"config-settings-package": found.config_settings}
+        project = replace(project, settings=settings)
+    identity = [*project.identity, *found.identity]
+
+    named = [folder for folder, entry in found.folders if can_apply(entry.marker, arch, kernel)]
+    folders = [path for path, _ in (named if project.from_lock else with_inner_folders(named))]
+    if project.package:
+        folders.append(project.package)
+    for_build = replace(project, lines=tuple(found.lines))
+    own = {folder: builder.build(folder, for_build) for folder in dict.fromkeys(folders)}
+
+    # uv need not look into these folders: their dependencies are among the lines already.
+    opaque = [own[each] for each in own if project.from_lock or each == project.package]
+    identity += [_dependencies(each, own[each]) for each in own if own[each] not in opaque]
+    identity += sorted(own[each].file.name for each in own if each != project.package)
+    lines = [for_kernel(line, kernel) for line in found.lines]
+    if project.package:
+        lines.append(f"{own[project.package].file.name} @ {project.package.as_uri()}")
+
     application = Application(
-        tuple(dict.fromkeys(collected.lines)),
-        _digest([*project.identity, *collected.identity]),
-        constraints=tuple(dict.fromkeys(collected.constraints)),
-        hashes=tuple(dict.fromkeys(collected.hashes)),
+        tuple(dict.fromkeys(lines)),
+        digest_of(identity or ["only its own package"] * len(own)),
+        constraints=tuple(dict.fromkeys(for_kernel(each, kernel) for each in found.constraints)),
+        hashes=tuple(dict.fromkeys(found.hashes)),
         python=project.python,
-        config=project.config,
+        config=_config(project, lines, opaque),
         notes=project.notes,
-        former_digest=_digest([*project.identity, *collected.former]),
-        hidden=tuple(collected.hidden),
-        require_hashes=collected.require_hashes,
+        require_hashes=found.require_hashes,
         from_lock=project.from_lock,
         ort_index=expanded(project.ort_index),
+        own_files=tuple(package.file for package in own.values()),
+        own_code=tuple(sorted((package.file.name, package.digest) for package in own.values())),
+        build_requires=tuple(package.build_requires for package in own.values()),
     )
-    return application, collected.pins
+    return application, [*found.ort_lines, *_declared_ort_lines(project, own)]
+
+
+def _dependencies(folder: Path, package: OwnPackage) -> str:
+    """Describe what a local project depends on, in a text that is the same on any controller."""
+    requires = [re.sub(r"file://\S+", "file:", line) for line in package.requires]
+    sources = tool_table(pyproject_of(folder), "uv").get("sources", {})
+    return redact(json.dumps([requires, package.python, sources], sort_keys=True))
+
+
+def _config(project: Project, lines: list[str], opaque: list[OwnPackage]) -> str:
+    """Return the project's settings for uv, with those that follow from its lines."""
+    settings = dict(project.settings)
+    if opaque:
+        blank = [{"name": each.file.name, "version": each.file.version} for each in opaque]
+        settings["dependency-metadata"] = [*settings.get("dependency-metadata", ()), *blank]
+    # A vendor's index has old copies of common packages. Where no index is private, no package
+    # can be mistaken for another, so uv may go on to the next index, as pip would.
+    options = (line.split() for line in lines if line.startswith("-"))
+    urls = [words[1] for words in options if len(words) > 1 and "://" in words[1]]
+    urls += [each["url"] for each in settings.get("index", ()) if not each.get("explicit")]
+    if any(map(is_vendors, urls)) and all(is_vendors(url) or is_public(url) for url in urls):
+        settings.setdefault("index-strategy", "unsafe-first-match")
+    return replace(project, settings=settings).config
+
+
+def _declared_ort_lines(project: Project, own: dict[Path, OwnPackage]) -> Iterator[OrtLine]:
+    """Yield the ranges of ONNX Runtime within which a project's lock has chosen."""
+    lines = list(project.declared)
+    for folder in own if project.from_lock else ():
+        if folder != project.package:
+            needs = own[folder].project_table["dependencies"]
+            lines += [Line(text, folder, file=folder / "pyproject.toml") for text in needs]
+    for line in lines:
+        requirement = Requirement(line.text)
+        if name_of(requirement) in ORT_NAMES:
+            yield OrtLine(requirement, line, superseded=True)
 
 
 @dataclass
-class _Collected:
-    """What the lines of an application have said so far."""
+class Collected:
+    """The lines of an application, sorted by kind."""
 
+    folder_digest: Callable[[Path], str]  # what stands for a local project in `identity`
     lines: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     hashes: list[tuple[str, str]] = field(default_factory=list)
-    pins: list[_Pin] = field(default_factory=list)
-    folders: list[Folder] = field(default_factory=list)
+    ort_lines: list[OrtLine] = field(default_factory=list)
+    folders: list[tuple[Folder, Entry]] = field(default_factory=list)
     identity: list[str] = field(default_factory=list)  # what the digest is made of
-    former: list[str] = field(default_factory=list)  # and what it was made of in older releases
-    hidden: list[tuple[str, str]] = field(default_factory=list)
+    config_settings: Table = field(default_factory=dict)
     require_hashes: bool = False
-    anchored: dict[tuple[str, Path], tuple[str, Content | None, str]] = field(default_factory=dict)
 
-    def add(self, written: str, folder: Path, is_constraint: bool) -> None:
-        if written == "--require-hashes":
+    def add(self, entry: Entry, locked: bool = False) -> None:
+        """Record one line. `locked` says that it comes from a lock."""
+        if entry.text == "--require-hashes":
             self.require_hashes = True
             return
-        options = _HASH.findall(written)
-        written = _HASH.sub("", written)
-        given = [] if written.startswith("-") else [*options, *_FRAGMENT_HASH.findall(written)]
-        if (written, folder) not in self.anchored:  # which may hash a whole project
-            self.anchored[written, folder] = _anchored(written, folder)
-        line, content, rest = self.anchored[written, folder]
-        requirement = _parsed(line)
-        url = requirement.url if requirement else line.partition(" ")[0]
-        name = canonicalize_name(requirement.name) if requirement else _file_name(line)
-        hashes = [spelled(*each) for each in given]
-        if requirement and name in ORT_NAMES:
-            if requirement.url:
-                message = f"ort_requirements gives a file for {requirement.name}."
+        hashes = tuple(spelled(*each) for each in entry.hashes)
+        if entry.requirement and entry.name in ORT_NAMES:
+            if entry.url:
+                message = f"ort_requirements gives a file for {entry.requirement.name}."
                 raise bad(message, "Move it to ort_wheel.")
-            self.pins.append((requirement, hashes))  # it acts as ort_version, which no digest holds
+            # It acts as ort_version, which is no part of the digest.
+            self.ort_lines.append(OrtLine(entry.requirement, entry.line, hashes, locked))
             return
-        self.hashes += [(name, digest) for digest in hashes]
-        if given and url and (url.startswith("git+") or _folder_of(url)):
-            message = f"ort_requirements gives a hash for {url}, which is not a file."
+        if hashes and (entry.folder or (entry.url or "").startswith("git+")):
+            message = f"ort_requirements gives a hash for {entry.url}, which is not a file."
             raise bad(message, "Remove that hash, or name a wheel or a source package.")
-        if content and not is_constraint:
-            self._add_folder(url or "", rest, requirement)
-        texts = (content.digest + rest, content.visible + rest) if content else [redact(line)] * 2
-        sha256s = [digest for kind, digest in options if kind == "sha256"]
-        others = "".join(f" {kind}:{digest}" for kind, digest in options if kind != "sha256")
-        self.identity.append(f"{is_constraint} {texts[0]} {sha256s}{others}")
-        self.former.append(f"{is_constraint} {texts[1]} {sha256s}")
-        self.hidden += content.hidden if content else ()
-        (self.constraints if is_constraint else self.lines).append(line)
+        self.hashes += [(entry.name, digest) for digest in hashes]
+        self._add_config_settings(entry)
+        self.identity.append(self._identity(entry))
+        if entry.line.is_constraint:
+            self.constraints.append(entry.text)
+            return
+        self.lines.append(entry.text)
+        if entry.folder:
+            self.folders.append(((entry.folder, entry.extras), entry))
 
-    def _add_folder(self, url: str, rest: str, requirement: Requirement | None) -> None:
-        if path := _folder_of(url):
-            extras = re.findall(r"[\w.-]+", rest.partition(";")[0])
-            extras += requirement.extras if requirement else ()
-            self.folders.append((path, tuple(sorted(map(canonicalize_name, extras)))))
+    def _identity(self, entry: Entry) -> str:
+        """Describe a line for the digest. Stacks and locks store that, so its form must stay."""
+        if entry.path and entry.folder:
+            text = self.folder_digest(entry.path) + entry.suffix
+        elif entry.path:
+            text = sha256_file(entry.path) + entry.suffix
+        else:
+            text = redact(entry.text)
+        sha256s = [digest for kind, digest in entry.hash_options if kind == "sha256"]
+        others = "".join(f" {k}:{digest}" for k, digest in entry.hash_options if k != "sha256")
+        return f"{entry.line.is_constraint} {text} {sha256s}{others}"
 
-
-def _folder_of(url: str) -> Path | None:
-    path = local_path(url.partition("[")[0]) if url.startswith("file:") else None
-    return path if path and path.is_dir() else None
-
-
-def _file_name(line: str) -> str:
-    """Return the name of the file that a line gives by its address alone."""
-    path = re.split(r"[\s?#]|\[[\w,. -]*\](?=$|\s|;)", line)[0]
-    return unquote(path).rpartition("/")[2]
-
-
-def _digest(lines: list[str]) -> str:
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest() if lines else ""
-
-
-def _anchored(line: str, folder: Path) -> tuple[str, Content | None, str]:
-    """If a line names a local file or project, give it a full address and hash its content.
-
-    The last part of the result is the extras and markers that follow such a path.
-    """
-    match = _PATH.fullmatch(line)
-    assert match
-    text = match["path"]
-    # Installers would take "requirements.txt" for the package of that name, which exists.
-    if text.lower().endswith(_LISTS) and os.path.isfile(local(folder, text)):
-        remedy = "Give that file by itself, not in a list. For pip's format, -r FILE serves too."
-        raise bad(f"ort_requirements lists the file {text} as if it were a package.", remedy)
-    inside = ""
-    if text.startswith("file:"):
-        inside = dict(parse_qsl(urlsplit(text).fragment)).get("subdirectory", "")
-        text = unquote(urlsplit(text).path)
-    elif (
-        "://" in text
-        or line.startswith("-")
-        or not ("/" in text or text.startswith(".") or text.endswith(_ARCHIVES))
-    ):
-        return line, None, ""
-    path = local(folder, text)
-    if not os.path.exists(path):
-        raise bad(f"ort_requirements names {path}, which does not exist.", "Mend the path.")
-    rest = match["rest"].replace(";", " ;")
-    url = path.as_uri()
-    if inside:
-        url = (path / inside).as_uri() if path.is_dir() else f"{url}#subdirectory={inside}"
-    return f"{match['name'] or ''}{url}{rest}", content_of(path), rest
+    def _add_config_settings(self, entry: Entry) -> None:
+        for setting in entry.config_settings:
+            key, _, value = setting.partition("=")
+            if key.replace("-", "_") == "editable_mode":  # nothing is installed as editable
+                continue
+            name = entry.name if entry.requirement else ""
+            if entry.folder and not name:
+                name = package_name(pyproject_of(entry.folder))
+            if not name:
+                message = f"{entry.line.text!r} has --config-settings, and no package name."
+                raise bad(message, "Write it as NAME @ PATH, followed by the option.")
+            self.config_settings.setdefault(name, {}).setdefault(key, []).append(value)
 
 
-def _parsed(line: str) -> Requirement | None:
-    """Parse a requirement, or return None for an option or an address without a name."""
-    if line.startswith("-") or re.match(r"[\w+]+://", line):
-        return None
-    try:
-        return Requirement(line)
-    except InvalidRequirement as fault:
-        reason = str(fault).partition("\n")[0]
-        raise bad(
-            f"{line!r} is no requirement: {reason}.",
-            "Mend it. Besides pip's format, ort_requirements reads a pyproject.toml, "
-            "uv.lock, pylock.toml or environment.yml, under those names.",
-        ) from None
+def collect(project: Project, folder_digest: Callable[[Path], str]) -> tuple[Project, Collected]:
+    """Sort a project's lines, and return them with the project and its local projects' indexes."""
+    reader = LineReader()
+    found = Collected(folder_digest)
+
+    def entries(texts: tuple[str, ...] | list[str], is_constraint: bool = False) -> list[Entry]:
+        text = Line("\n".join(texts), project.folder, is_constraint, project.file)
+        return [parse_entry(line) for line in reader.read(text)]
+
+    added = [parse_entry(line) for line in project.added]
+    # A version or an address in a list overrides the lock of the project in that list.
+    overriding = {e.name for e in added if e.requirement and (e.requirement.specifier or e.url)}
+    if not overriding.isdisjoint(ORT_NAMES):
+        overriding.update(ORT_NAMES)
+    for entry in entries(project.lines):
+        if not (project.from_lock and entry.name in overriding):
+            found.add(entry, project.from_lock)
+    for entry in (*added, *entries(project.constraints, is_constraint=True)):
+        found.add(entry)
+    if not project.from_lock:  # a lock itself says where each package comes from
+        project, more = with_folders(project, [folder for folder, _ in found.folders])
+        for entry in entries(list(dict.fromkeys(more))):
+            if entry.line.text not in found.lines:
+                found.add(entry)
+    return project, found

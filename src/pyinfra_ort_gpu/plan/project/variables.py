@@ -23,6 +23,8 @@ def learn_variables(text: str) -> None:
 
 
 def _expanded_word(word: str) -> str:
+    """Fill in the variables of one word, and register its secrets if it is a URL."""
+
     def value(match: re.Match[str]) -> str:
         found = os.environ.get(match[1])
         return match[0] if found is None or (not found and "://" in word) else found

@@ -1,0 +1,236 @@
+"""Builds the application's own packages from their folders on the controller.
+
+A package counts by what its wheel holds. So an edit makes a new generation exactly if the wheel
+packs that file, whether git tracks it or not. The wheel is built again only after a file in the
+folder has changed, and then from the build tools in uv's cache if they are there.
+"""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from fnmatch import translate
+from pathlib import Path
+from typing import IO
+
+from packaging.metadata import parse_email
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from ...model.findings import FindingError, error
+from ...model.stack import Artifact
+from ...support.local import cache_dir, sha256_file, write_whole
+from ...support.once import once
+from ..project.markers import decided, marked
+from ..project.model import (
+    Project,
+    Table,
+    bad,
+    digest_of,
+    package_name,
+    pyproject_of,
+    require_plain_utf8,
+    text_of,
+    uv_settings,
+)
+from .indexes import Indexes, indexes_for
+
+# What tools keep in a project. No wheel packs these, and they change all the time.
+_TOOLS_OWN = (
+    *(".git", ".hg", ".svn", "__pycache__", "*.egg-info", ".tox", ".nox", ".eggs", ".pixi"),
+    *(".*_cache", ".hypothesis", ".idea", ".ipynb_checkpoints"),
+)
+_IS_TOOLS_OWN = re.compile("|".join(map(translate, _TOOLS_OWN)))
+_COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90", ".go")
+_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+# These differ between releases of a build tool, or repeat what counts in another way.
+_BOOKKEEPING = re.compile(r"[^/]+\.dist-info/(?!entry_points\.txt).*|(.*/)?PKG-INFO")
+
+
+@dataclass(frozen=True)
+class OwnPackage:
+    """A local project, built."""
+
+    file: Artifact  # a wheel, or a source package if the host must compile it
+    digest: str  # of what that file holds
+    requires: tuple[str, ...]
+    extras: tuple[str, ...]
+    python: str
+    build_requires: tuple[str, ...] = ()
+
+    @property
+    def project_table(self) -> Table:
+        """The `[project]` table that would declare the same dependencies."""
+
+        def lines(extra: str) -> Iterator[str]:
+            for requirement in map(Requirement, self.requires):
+                marker = str(requirement.marker or "")
+                requirement.marker = None
+                if not extra and not re.search(r"\bextra\b", marker):
+                    yield marked(str(requirement), marker)
+                elif extra and f'extra == "{extra}"' in marker:
+                    rest = decided(marker, "extra", lambda text: text == f'extra == "{extra}"')
+                    yield marked(str(requirement), rest)
+
+        return {
+            "name": self.file.name,
+            "requires-python": self.python,
+            "dependencies": list(lines("")),
+            "optional-dependencies": {extra: list(lines(extra)) for extra in self.extras},
+        }
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Says where the tools that build a project come from, besides the project's own indexes."""
+
+    index_url: str | None = None
+    tools: tuple[Path, ...] = ()  # folders with their wheels, as a bundle has them
+
+    def build(self, folder: Path, project: Project) -> OwnPackage:
+        """Build a folder, with the indexes and settings of `project`."""
+        options = [line for line in project.lines if line.startswith("-")]
+        indexes = indexes_for(self.index_url, options, project.config)
+        links = (*indexes.links, *(each.as_uri() for each in self.tools))
+        return build_folder(folder, replace(indexes, links=links), project.config)
+
+
+@once
+def build_folder(folder: Path, indexes: Indexes, config: str) -> OwnPackage:
+    """Return a folder's package, from the cache unless the folder has changed since."""
+    data = pyproject_of(folder)
+    name = package_name(data)
+    options = uv_settings(config).get("config-settings-package", {}).get(name)
+    state = digest_of([*_state_of(folder), repr(options)])
+    note = cache_dir() / "projects" / hashlib.sha256(os.fsencode(folder)).hexdigest()
+    package = None
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        known = json.loads(note.read_text("utf-8"))
+        file = Artifact(**known["file"])
+        if known["state"] == state and sha256_file(file.path) == file.sha256:
+            package = _described(file, known["digest"])
+    if not package:
+        package = describe(_build(folder, name, indexes, config))
+        known = {"state": state, "digest": package.digest, "file": asdict(package.file)}
+        with suppress(OSError):
+            write_whole(note, json.dumps(known))
+    tools = data.get("build-system", {}).get("requires", ["setuptools"])
+    return replace(package, build_requires=tuple(tools))
+
+
+def _build(folder: Path, name: str, indexes: Indexes, config: str) -> Path:
+    """Build a wheel. If it has compiled code, return a source package for the host to build."""
+    from .sources import refuse_options_on_host, run_build  # most runs build nothing
+
+    require_plain_utf8(folder / "pyproject.toml", folder / "setup.cfg")
+    failure = error(
+        "unresolvable",
+        f"The project in {folder} does not build.",
+        "Correct it, so that `uv build` works there. If only its dependencies are to be installed, "
+        "set `package = false` under [tool.uv], or `package-mode = false` under [tool.poetry].",
+    )
+
+    def built(kind: str) -> Path:
+        with suppress(FindingError):
+            return run_build(folder, name, [kind, "--offline"], indexes, config, failure)
+        return run_build(folder, name, [kind], indexes, config, failure)
+
+    wheel: Path | None
+    try:
+        wheel = built("--wheel")
+    except FindingError:
+        if not any(path.suffix in _COMPILED for path in _files_in(folder, set())):
+            raise
+        wheel = None  # the controller lacks a compiler, say; the host may have one
+    if wheel and wheel.name.endswith("-none-any.whl"):
+        return wheel
+    refuse_options_on_host(name, config)
+    return built("--sdist")
+
+
+def describe(path: Path) -> OwnPackage:
+    """Read a wheel or a source package. Its digest ignores how and when it was built."""
+    from .sources import local_artifact
+
+    hashes = []
+    for name, stream in _members(path):
+        if not _BOOKKEEPING.fullmatch(name):
+            digest = hashlib.sha256()
+            while block := stream.read(1 << 20):
+                digest.update(block)
+            hashes.append(f"{name} {digest.hexdigest()}")
+    file = local_artifact(path)
+    return _described(file, digest_of([file.name, file.version, *sorted(hashes)]))
+
+
+def _described(file: Artifact, digest: str) -> OwnPackage:
+    pattern = r"[^/]+(\.dist-info/METADATA|/PKG-INFO)"
+    text = next(data.read() for name, data in _members(file.path) if re.fullmatch(pattern, name))
+    metadata, _ = parse_email(text)
+    requires = tuple(sorted(str(Requirement(each)) for each in metadata.get("requires_dist", ())))
+    extras = tuple(sorted(map(canonicalize_name, metadata.get("provides_extra", ()))))
+    return OwnPackage(file, digest, requires, extras, metadata.get("requires_python", ""))
+
+
+def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    """Yield the name and the content of each file in a wheel or a source package."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as zipped:
+            for entry in zipped.infolist():
+                if not entry.is_dir():
+                    yield entry.filename, zipped.open(entry)
+    else:
+        with tarfile.open(path) as tarred:
+            for member in tarred:
+                stream = tarred.extractfile(member) if member.isfile() else None
+                if stream:
+                    yield member.name, stream
+
+
+def _state_of(folder: Path) -> list[str]:
+    """Describe all that a folder's wheel can depend on, without reading any large file."""
+    config = folder / "pyproject.toml"
+    outside = re.findall(r"""["'](\.\./[^"'*]+)""", text_of(config)) if config.is_file() else []
+    seen: set[str] = set()
+    state = [_git_version(folder)]
+    try:
+        for top in (folder, *(folder / each for each in outside)):
+            for path in _files_in(top, seen):
+                stat = path.stat()
+                # Builds write such files as _version.py anew each time, so their time says nothing.
+                change = sha256_file(path) if path.suffix == ".py" else stat.st_ctime_ns
+                state.append(f"{path} {stat.st_size} {stat.st_mode} {change}")
+    except OSError as problem:
+        message = f"Cannot read {problem.filename}: {problem.strerror}."
+        raise bad(message, "Make it readable, or move it out of the project.") from None
+    return state
+
+
+def _files_in(path: Path, seen: set[str]) -> Iterator[Path]:
+    """Yield the files under a path, following links, and skipping environments and tools' files."""
+    if os.path.isfile(path):
+        yield path
+    elif (
+        os.access(path, os.R_OK | os.X_OK) and path.is_dir() and os.path.realpath(path) not in seen
+    ):
+        seen.add(os.path.realpath(path))
+        names = sorted(os.listdir(path))
+        if path != cache_dir() and not any(mark in names for mark in _ENVIRONMENT_MARKS):
+            for name in names:
+                if not _IS_TOOLS_OWN.match(name):
+                    yield from _files_in(path / name, seen)
+
+
+def _git_version(folder: Path) -> str:
+    """Return the nearest tag and the commit, from which some projects take their version."""
+    command = ["git", "describe", "--tags", "--long", "--always"]
+    try:
+        return repr(subprocess.run(command, cwd=folder, capture_output=True, timeout=60).stdout)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""

@@ -1,0 +1,108 @@
+"""Poetry's tables and its lock."""
+
+import hashlib
+
+import pytest
+
+from lab.wheels import build
+from tests.plan.hosts import versions
+from tests.plan.project.projects import BUILT, read, saved, stock
+from tests.plan.shelf import locked, said
+
+PROJECT = """
+[tool.poetry]
+name = "app"
+version = "1"
+[tool.poetry.dependencies]
+python = "~3.10 || ~3.12"
+base = { version = "^1", extras = ["more"] }
+split = [{ version = "<2", python = "<3.12" }, { version = ">=2", python = ">=3.12" }]
+windows = { version = "*", platform = "win32" }
+onnxruntime-gpu = { version = "^1.20", optional = true }
+[tool.poetry.extras]
+gpu = ["onnxruntime-gpu"]
+[tool.poetry.group.dev.dependencies]
+linter = "*"
+"""
+# As Poetry 2.5 computes it for PROJECT.
+CONTENT_HASH = "fece3dbdaf7478c2050bb6463c9ed1d5b30b9a09a8972c7c8f2d7e63cfcfc62f"
+MORE = """[package.dependencies]
+inner = { version = "*", optional = true, markers = 'extra == "more"' }
+[package.extras]
+more = ["inner (>=1)"]
+"""
+NAMES = {"app", "base", "inner", "split", "windows", "linter"}
+
+
+@pytest.fixture
+def app(shelf, tmp_path):
+    stock(shelf, inner="12", split="123", windows="1", linter="12")
+    for version in ("1", "1.5", "2"):
+        build(shelf.folder, "base", version, {}, requires=["inner; extra == 'more'"])
+    saved(tmp_path, "app/src/app.py", "")
+    return saved(tmp_path, "app/pyproject.toml", PROJECT + BUILT).parent
+
+
+def write_lock(shelf, app, encoding="utf-8"):
+    """Write a lock in the format of Poetry 1, which does not say which hosts need a package."""
+    text = ""
+    pins = ("base 1", "inner 1", "split 1", "split 2", "windows 1", "linter 1")
+    for name, version in map(str.split, (*pins, "onnxruntime-gpu 1.26.0")):
+        files = ", ".join(
+            f'{{ file = "{f.name}", hash = "sha256:{hashlib.sha256(f.read_bytes()).hexdigest()}" }}'
+            for f in shelf.folder.glob(f"{name.replace('-', '_')}-{version}-*")
+        )
+        text += f'[[package]]\nname = "{name}"\nversion = "{version}"\nfiles = [{files}]\n'
+        text += MORE if name == "base" else ""
+    text += f'[metadata]\nlock-version = "2.0"\ncontent-hash = "{CONTENT_HASH}"\n'
+    return saved(app, "poetry.lock", text.replace("\n", "\r\n"), encoding)
+
+
+def chosen(plan):
+    return {name: version for name, version in locked(plan).items() if name in NAMES}
+
+
+def test_without_a_lock_the_ranges_hold(shelf, app):
+    assert chosen(shelf.plan(app)) == {"app": "1", "base": "1.5", "inner": "2", "split": "3"}
+    older = chosen(shelf.plan(app, python="3.10", extras=["dev"]))
+    assert (older["split"], older["linter"]) == ("1", "2")
+    assert "python-unavailable" in [each.code for each in shelf.plan(app, python="3.11").findings]
+    assert "has dev, gpu" in said(shelf.plan(app, extras=["cuda"]))
+
+
+def test_the_lock_is_followed_for_the_hosts_python(shelf, app):
+    lock = write_lock(shelf, app, "utf-16")
+    plan = shelf.plan(app / "pyproject.toml", extras=["gpu"])
+    assert chosen(plan) == {"app": "1", "base": "1", "inner": "1", "split": "2"}
+    assert (versions(plan)[0], str(plan.application.declared_ort)) == ("1.26.0", "<2.0,>=1.20")
+    older = chosen(shelf.plan(lock, python="3.10", extras=["dev"]))
+    assert (older["split"], older["linter"]) == ("1", "1")
+    build(shelf.folder, "inner", "1", {"other.py": ""})
+    assert "none of the hashes" in said(shelf.plan(app))
+
+
+def test_a_stale_lock_is_refused(shelf, app):
+    write_lock(shelf, app)
+    saved(app, "pyproject.toml", PROJECT.replace('"^1"', '">=1"') + BUILT)
+    assert "Run `poetry lock`" in said(shelf.plan(app))
+
+
+def test_a_project_that_is_no_package_is_not_built(tmp_path):
+    text = """
+    [tool.poetry]
+    package-mode = false
+    source = [{ name = "gpu", url = "https://wheels.example/cu121", priority = "explicit" }]
+    [tool.poetry.dependencies]
+    python = "^3.12"
+    frame = { version = "^2.3.0+cu121", source = "gpu", python = ">=3.12" }
+    gap = ">=1,!=1.5"
+    tool = { git = "https://git.example/tool.git", tag = "v1" }
+    """
+    found = read(saved(tmp_path, "pyproject.toml", text + BUILT))
+    assert found.lines[:3] == (
+        'frame<3.0.0,>=2.3.0; python_version >= "3.12"',
+        "gap!=1.5,>=1",
+        "tool @ git+https://git.example/tool.git@v1",
+    )
+    assert (found.own_files, str(found.python)) == ((), "<4.0,>=3.12")
+    assert 'index = "gpu"' in found.config
