@@ -62,7 +62,7 @@ def test_damage_is_found_after_a_reboot_with_no_controller(lab):
 
     succeeded(deploy(lab, vm, job="remove", options=SLOWLY, **wanted))
     assert (units(vm), present(served())) == ([], {})
-    assert vm.run("systemctl list-units --all --no-legend 'ort-verify-*'").stdout == ""
+    assert vm.run("systemctl list-units --no-legend 'ort-verify-*'").stdout == ""
 
 
 def test_without_root_it_is_a_user_unit(lab):

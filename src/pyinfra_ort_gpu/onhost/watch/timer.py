@@ -1,5 +1,11 @@
-"""Installs and removes the systemd timer of `ort_watch`, and the file of `ort_metrics`."""
+"""Installs and removes the systemd timer of `ort_watch`, and the file of `ort_metrics`.
 
+`systemctl daemon-reload` can take the GPU from running containers: systemd applies their device
+rules again, and does not know of the devices that NVIDIA's hook added. systemd reads a new unit
+without a reload, so one is needed only to change the period of a timer that is already loaded.
+"""
+
+import contextlib
 import hashlib
 import os
 import pwd
@@ -12,9 +18,11 @@ from ..agent import files, process
 from ..agent.channel import finding
 from ..agent.protocol import Fault
 from ..stack.generations import Stack, tools
-from . import protocol
+from . import procfs, protocol
 from .metrics import publish, watch_of
 
+# It sets no CPUWeight, which would turn on the CPU controller. On RHEL 8 that denies real-time
+# scheduling to the host's other services.
 _SERVICE = """\
 # Written by pyinfra-ort-gpu for ort_watch. To change it, use `systemctl edit`.
 [Unit]
@@ -27,7 +35,6 @@ ExecStart=/bin/sh "{program}" --scheduled
 SyslogIdentifier=ort-verify
 KillMode=mixed
 Nice=10
-CPUWeight=20
 IOSchedulingClass=best-effort
 IOSchedulingPriority=7
 """
@@ -35,7 +42,7 @@ IOSchedulingPriority=7
 _TIMER = """\
 # Written by pyinfra-ort-gpu for ort_watch. To change it, use `systemctl edit`.
 [Unit]
-Description=Verify the ONNX Runtime stack {name} at boot and periodically
+Description={description}
 
 [Timer]
 OnBootSec=30
@@ -70,7 +77,13 @@ def configure(job: protocol.WatchRequest) -> List[Fault]:
             _store(stack, wanted._replace(metrics=was.metrics))
         if was.metrics != job["metrics"]:
             _republish(stack, was.metrics)
-        return faults + (_start(stack, timer, job["period"]) if timer else [])
+        if not timer:
+            return faults
+        faults += _start(stack, timer, job["period"])
+        if not _is_loaded(stack, timer, job["period"]):
+            # The next deploy then sees that the period is not in force, and tries again.
+            _store(stack, watch_of(stack)._replace(period=was.period))
+        return faults
 
 
 def unwatch(stack: Stack) -> None:
@@ -131,15 +144,63 @@ def _start(stack: Stack, unit: str, period: int) -> List[Fault]:
     os.makedirs(os.path.dirname(enabled), exist_ok=True)
     files.update(service, text + ("" if os.geteuid() else "User=root\n"))  # which sets HOME
     spread = min(period // 10, _LONGEST_SPREAD)
-    files.update(timer, _TIMER.format(name=stack.name, period=period, spread=spread))
+    description = _description(stack, period)
+    files.update(timer, _TIMER.format(description=description, period=period, spread=spread))
     files.link(timer, enabled)  # `systemctl enable` would fail while a user has no manager
     faults = _linger() if os.geteuid() else []
-    _systemctl("daemon-reload")
+    if os.geteuid():
+        _systemctl("daemon-reload")  # a user's own systemd has no say over devices
+    elif not _is_loaded(stack, unit, period):
+        faults += _reload_if_safe(unit)
     result = _systemctl("restart", unit + ".timer")
     if faults or result.status == 0:
         return faults
     message = "Starting {}.timer {}".format(unit, result.ending)
     return [finding("unwatched", message, "Fix what it names, and deploy again.")]
+
+
+def _description(stack: Stack, period: int) -> str:
+    """Describe a timer. The period is in it, so that systemd can tell us which one it has."""
+    return "Verify the ONNX Runtime stack {} at boot and every {} s".format(stack.name, period)
+
+
+def _is_loaded(stack: Stack, unit: str, period: int) -> bool:
+    """Say whether systemd has the timer with this period. Asking makes it read a new unit."""
+    if os.geteuid():
+        return True  # `_start` always reloads a user's systemd
+    shown = _systemctl("show", "--property=Description,NeedDaemonReload", unit + ".timer").output
+    if _description(stack, period) in shown:
+        return True
+    # The owner may have changed the description with `systemctl edit`.
+    return "NeedDaemonReload=no" in shown and "Description={}.timer".format(unit) not in shown
+
+
+def _reload_if_safe(unit: str) -> List[Fault]:
+    """Reload systemd, or return an error if a container could lose its GPU by that."""
+    pid = _container_with_gpu()
+    if pid is None:
+        _systemctl("daemon-reload")
+        return []
+    message = (
+        "{}.timer keeps its old period until systemd is reloaded. It was not, since a reload can "
+        "take the GPU from running containers, such as the one of process {}."
+    )
+    remedy = (
+        "Deploy again after the next reboot, or when no container has a GPU. If you know that a "
+        "reload is safe here, run `sudo systemctl daemon-reload` and deploy again."
+    )
+    return [finding("unwatched", message.format(unit, pid), remedy)]
+
+
+def _container_with_gpu() -> Optional[int]:
+    """Return a process that has a /dev of its own with NVIDIA's devices in it, if there is one."""
+    ours = os.stat("/dev").st_dev
+    for pid in procfs.pids():
+        folder = "/proc/{}/root/dev".format(pid)
+        with contextlib.suppress(OSError):  # it has ended
+            if os.stat(folder).st_dev != ours and os.path.exists(folder + "/nvidiactl"):
+                return pid
+    return None
 
 
 def _linger() -> List[Fault]:
@@ -161,5 +222,4 @@ def _stop(unit: str) -> None:
     _systemctl("stop", unit + ".timer", unit + ".service")
     for path in reversed(paths):
         files.remove(path)
-    _systemctl("daemon-reload")
     _systemctl("reset-failed", unit + ".service")
