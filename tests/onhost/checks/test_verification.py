@@ -88,6 +88,8 @@ def test_a_healthy_run_passes():
         ({"changed": {"cudnn": {"cuda_major": 12}}}, ["cudnn-mixed"]),
         ({"status": -6, "until": "Conv"}, ["inference-failed"]),
         ({"status": 0, "until": "Conv"}, ["inference-failed"]),
+        ({"status": -6}, ["inference-failed"]),
+        ({"status": None}, ["timeout"]),
         ({"status": None, "until": "Conv"}, ["timeout"]),
         ({"loaded": list(LIBRARIES.values())[:-1]}, ["library-missing"]),
         ({"loaded": [*LIBRARIES.values(), "/usr/lib/libcublasLt.so.13"]}, ["library-stray"]),

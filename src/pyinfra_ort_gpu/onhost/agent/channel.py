@@ -31,6 +31,7 @@ class _Sender:
     token = ""
     verbosity = 0
     lock = threading.Lock()
+    quick_exit = True
 
 
 def finding(
@@ -163,7 +164,13 @@ def serve() -> None:
     except Exception as error:
         send({"failure": describe(error)})
     sys.stdout.flush()
-    os._exit(0)  # CUDA's own shutdown is slow, and proves nothing
+    if _Sender.quick_exit:
+        os._exit(0)  # a thread that a task's imports started could keep Python from ending
+
+
+def exit_normally() -> None:
+    """Have this process end as an application does, through Python's shutdown."""
+    _Sender.quick_exit = False
 
 
 def stand_alone() -> None:

@@ -234,7 +234,14 @@ def _steps(run: ProbeRun, job: Verification) -> Iterator[Fault]:
                 name, seen["library"]
             )
             yield _in_stack("library-missing", message)
+    yield from _ending(run, job)
+
+
+def _ending(run: ProbeRun, job: Verification) -> Iterator[Fault]:
+    """Report a probe that ran out of time or crashed, be it only as it exited."""
     last = [*run.steps][-1] if run.steps else "start-up"
+    if run.finished:
+        last = "exit"
     if run.status is None:
         message = "The step {!r} on {} did not finish within {} s.".format(
             last, run.where, job["patience"]
@@ -242,10 +249,18 @@ def _steps(run: ProbeRun, job: Verification) -> Iterator[Fault]:
         yield finding(
             "timeout", message, "Check the GPU with nvidia-smi, or raise ort_verify_timeout."
         )
-    elif not run.finished:
-        how = "signal {}".format(-run.status) if run.status < 0 else "status {}".format(run.status)
+        return
+    how = "signal {}".format(-run.status) if run.status < 0 else "status {}".format(run.status)
+    if not run.finished:
         message = "The process ended with {} during {} on {}.".format(how, last, run.where)
         yield _in_stack("inference-failed" if run.steps else "broken-install", message)
+    elif run.status:
+        message = (
+            "The process finished its work on {}, and then crashed with {} as it exited. "
+            "Programs that use this build of ONNX Runtime are likely to do the same."
+        )
+        remedy = "Use another release of ONNX Runtime, or another build of this one."
+        yield finding("inference-failed", message.format(run.where, how), remedy)
 
 
 def _compat(run: ProbeRun) -> Iterator[Fault]:

@@ -12,12 +12,13 @@ from typing import Any, Callable, Dict, List, Optional
 
 from ...model import nvidia
 from ...model.records import Json
-from ..agent.channel import send
+from ..agent.channel import exit_normally, send
 from . import protocol
 
 CUDA, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 _FP16 = 53  # the first compute capability with half-precision arithmetic
+_INTEGRATED = 18  # CU_DEVICE_ATTRIBUTE_INTEGRATED
 _MAPPED_LIBRARY = re.compile(r" (/.*/lib(?:(?:cu|nv)[^/\n]*|onnxruntime)\.so[.\d]*)$", re.M)
 _NO_KERNEL = re.compile("Could not find an implementation|not a registered|fallback to CPU EP")
 
@@ -25,6 +26,7 @@ _NO_KERNEL = re.compile("Could not find an implementation|not a registered|fallb
 @protocol.OBSERVE.served_by
 def observe(job: protocol.ProbeRequest) -> None:
     """Run every check that goes through ONNX Runtime's Python package."""
+    exit_normally()  # some builds corrupt the heap, which shows only when the process ends
     imported = _step("import", _import)
     if not imported:
         return
@@ -140,8 +142,18 @@ def _driver(gpu: protocol.GpuRecord) -> Json:
     major, minor = ctypes.c_int(), ctypes.c_int()
     cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), device)
     capability = 10 * major.value + minor.value
-    memory = {"free": free.value, "used": total.value - free.value} if known else {}
+    integrated = ctypes.c_int()
+    cuda.cuDeviceGetAttribute(ctypes.byref(integrated), _INTEGRATED, device)
+    # An integrated GPU shares the host's memory, and the driver counts the page cache as used.
+    available = _available_memory() if integrated.value else free.value
+    memory = {"free": available, "used": total.value - available} if known else {}
     return {"ordinal": ordinal, "capability": capability, **memory}
+
+
+def _available_memory() -> int:
+    """Return the bytes of the host's memory that are free, or that the kernel can free at once."""
+    with open("/proc/meminfo", encoding="ascii") as lines:
+        return next(int(line.split()[1]) << 10 for line in lines if line.startswith("MemAvailable"))
 
 
 def _minor(release: str) -> int:
