@@ -73,6 +73,7 @@ class _Sampler(threading.Thread):
         self._failure: Optional[Exception] = None
         self._processes: Dict[int, ObservedProcess] = {}
         self._first_to_map: Dict[str, int] = {}  # a pid, by the address of a library
+        self._last_maps: Dict[int, int] = {}  # by pid, a hash of the text that was last parsed
         self._signs_hold = procfs.signs_hold()
 
     def run(self) -> None:
@@ -110,10 +111,12 @@ class _Sampler(threading.Thread):
         process = self._processes.setdefault(pid, _new_process(pid))
         if process["context"]:
             return  # there is no more to learn, and reading a large program's maps slows it
-        maps = procfs.maps(pid)
+        text = procfs.read(pid, "maps")
         process["command"] = procfs.short_command(procfs.arguments(pid)) or process["command"]
-        if maps is None:
+        if text is None or hash(text) == self._last_maps.get(pid):
             return
+        self._last_maps[pid] = hash(text)
+        maps = procfs.parse_maps(text)
         if maps.runtime and self._first_to_map.setdefault(maps.runtime, pid) == pid:
             process["loaded_runtime"] = True
         if maps.provider and self._first_to_map.setdefault(maps.provider, pid) == pid:
