@@ -114,6 +114,7 @@ def test_code_for_hosts_is_python_3_6_and_uses_known_codes(module):
     text = path.read_text()
     ast.parse(text, feature_version=(3, 6))
     assert "from __future__" not in text
+    assert not re.search(r"[ \[](list|dict|tuple|set)\[", text)
     assert set(re.findall(r'(?:finding|_in_stack|Error)\(\s*"([a-z]+-[a-z-]+)",', text)) <= set(
         CODES
     )

@@ -1,5 +1,7 @@
 """What hosts observe of a check and of running processes. It runs on Python 3.6."""
 
+from typing import List
+
 from .records import TypedDict
 
 
@@ -7,15 +9,15 @@ class SessionReport(TypedDict):
     """An ONNX Runtime session of a check: its model, and the providers it asked for and got."""
 
     model: str
-    asked: list[str]
-    got: list[str]  # empty if making the session raised an error
+    asked: List[str]
+    got: List[str]  # empty if making the session raised an error
 
 
 class CheckReport(TypedDict):
     """Where `ort_check` computed."""
 
     gpu: bool  # one of its processes computed on a GPU
-    sessions: list[SessionReport]
+    sessions: List[SessionReport]
 
 
 class RunningProcess(TypedDict):
