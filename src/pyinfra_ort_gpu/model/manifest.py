@@ -1,7 +1,7 @@
 """Reads and writes manifest.json, a generation's record. Every later release must read it."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, cast
 
 from packaging.version import Version
@@ -143,7 +143,7 @@ def spec_from_json(data: SpecRecord) -> Spec:
 
 def manifest_to_json(stack: str, spec: Spec, lock: Lock) -> PlannedManifest:
     """Return the manifest of a planned generation. The host adds the rest when it builds it."""
-    return {
+    manifest: PlannedManifest = {
         "format": FORMAT,
         "stack": stack,
         **spec_to_json(spec),
@@ -152,6 +152,9 @@ def manifest_to_json(stack: str, spec: Spec, lock: Lock) -> PlannedManifest:
         "by_hand": list(lock.by_hand),
         "extras": list(map(_file_to_json, lock.extras)),
     }
+    if spec.strict:
+        manifest["strict"] = True
+    return manifest
 
 
 def _file_to_json(file: Artifact) -> FileRecord:
@@ -167,4 +170,5 @@ def manifest_from_json(data: ManifestRecord) -> Manifest:
         tuple(Artifact(**extra) for extra in data.get("extras", ())),
         own=tuple(sorted(data.get("own_code", {}))),
     )
-    return Manifest(data["generation"], spec_from_json(data), lock)
+    spec = replace(spec_from_json(data), strict=data.get("strict", False))
+    return Manifest(data["generation"], spec, lock)

@@ -1,6 +1,6 @@
 """What hosts observe of a check and of running processes. It runs on Python 3.6."""
 
-from typing import List
+from typing import Any, List, Optional
 
 from .records import TypedDict
 
@@ -18,6 +18,25 @@ class CheckReport(TypedDict):
 
     gpu: bool  # one of its processes computed on a GPU
     sessions: List[SessionReport]
+
+
+def read_check(stored: Any) -> Optional[CheckReport]:
+    """Return the report in a verdict, or None if it has none or it is damaged.
+
+    >>> read_check({"gpu": True, "sessions": [{"model": "a.onnx"}]})
+    """
+    try:
+        sessions = [
+            SessionReport(
+                model=str(each["model"]),
+                asked=list(map(str, each["asked"])),
+                got=list(map(str, each["got"])),
+            )
+            for each in stored["sessions"]
+        ]
+        return CheckReport(gpu=bool(stored["gpu"]), sessions=sessions)
+    except (KeyError, TypeError):
+        return None
 
 
 class RunningProcess(TypedDict):

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import TypedDict as TypedDict
 
     from .findings import Kind, Severity
+    from .observed import CheckReport
     from .statuses import Status
 else:
 
@@ -56,7 +57,11 @@ class SpecRecord(_LaterSpec):
     tensorrt: Optional[Json]
 
 
-class PlannedManifest(SpecRecord):
+class _Strictness(TypedDict, total=False):
+    strict: bool  # `ort_strict`; it is left out when off
+
+
+class PlannedManifest(SpecRecord, _Strictness):
     """The part of `manifest.json` that the controller knows before the generation is built."""
 
     format: int
@@ -106,6 +111,7 @@ class ModelReport(_Measured):
 class _Details(TypedDict, total=False):
     findings: List[Fault]
     models: List[ModelReport]
+    check: Optional["CheckReport"]  # None if `ort_check` did not run
     corrupt: List[str]  # libraries whose content is wrong; the stack's own by relative path
     seconds: float  # how long the verification took
     check_failed: bool  # `ort_check` has failed, and no verification has passed since

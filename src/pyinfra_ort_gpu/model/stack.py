@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from .findings import Finding, stored_findings
 from .fingerprint import Fingerprint
+from .observed import CheckReport, RunningProcess, read_check
 from .records import Json, ModelReport, VerdictRecord
 from .records import Watch as Watch
 from .statuses import Status
@@ -78,6 +79,7 @@ class Spec:
     tensorrt: TensorRtChoice | None = None
     # The application's pins of ONNX Runtime. The release is kept while they are unchanged.
     pins: str = field(default="", compare=False)
+    strict: bool = False  # `ort_strict`. Lock files leave it out, since it changes no package
     own_code: tuple[tuple[str, str], ...] = ()  # the name and a digest of each local project
 
     def __str__(self) -> str:
@@ -86,6 +88,7 @@ class Spec:
             f"CUDA {self.cuda.version} ({self.cuda.source}), cuDNN {self.cudnn.version}"
             + (f", TensorRT {self.tensorrt.major}" if self.tensorrt else "")
             + (", C API" if self.c_api else "")
+            + (", strict" if self.strict else "")
         )
 
 
@@ -161,6 +164,7 @@ class Verdict:
     models: tuple[ModelReport, ...] = field(default=(), hash=False)
     corrupt: tuple[str, ...] = ()  # libraries with the wrong content; its own by relative path
     seconds: float | None = None  # how long it took
+    check: CheckReport | None = field(default=None, hash=False)  # where `ort_check` computed
 
     @classmethod
     def from_json(cls, record: VerdictRecord) -> "Verdict":
@@ -173,6 +177,7 @@ class Verdict:
             models=tuple(record.get("models", ())),
             corrupt=tuple(record.get("corrupt", ())),
             seconds=record.get("seconds"),
+            check=read_check(record.get("check")),
         )
 
 
@@ -255,4 +260,6 @@ class InstalledStack:
     origin: Origin | None = None
     watch: Watch = field(default_factory=Watch)
     saved_checks: SavedChecks | None = None
+    # None unless the survey was asked for them, and could list them.
+    processes: list[RunningProcess] | None = field(default=None, compare=False)
     unfinished: bool = False  # a run was interrupted, and left something to clean up or finish

@@ -27,6 +27,7 @@ def as_verdict(outcome: Outcome, fingerprint: str, corrupt: List[str]) -> Verdic
         seconds=outcome["seconds"],
         findings=[brief(found) for found in outcome["findings"]],
         models=outcome["runs"][0]["models"] if outcome["runs"] else [],
+        check=outcome.get("check"),
         corrupt=corrupt,
     )
 
