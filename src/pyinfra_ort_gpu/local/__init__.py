@@ -1,0 +1,4 @@
+"""The project in the working folder, and its stack on this machine.
+
+`ort-gpu run` goes through here before every program, so these modules import very little.
+"""
