@@ -79,8 +79,8 @@ class Spec:
     tensorrt: TensorRtChoice | None = None
     # The application's pins of ONNX Runtime. The release is kept while they are unchanged.
     pins: str = field(default="", compare=False)
-    strict: bool = False  # `ort_strict`. Lock files leave it out, since it changes no package
     own_code: tuple[tuple[str, str], ...] = ()  # the name and a digest of each local project
+    strict: bool = False  # `ort_strict`. Lock files leave it out, since it changes no package
 
     def __str__(self) -> str:
         return (
