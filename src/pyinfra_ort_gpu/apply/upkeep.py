@@ -8,6 +8,7 @@ from ..onhost.stack import protocol
 from ..plan.choose.drift import settings_digest
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.inputs import local_inputs
+from ..plan.locks.locked import lock_files
 from ..plan.origin import lacks_settings, unseen_settings
 from ..remote.agent import Agent
 from ..remote.connection import Remote
@@ -46,7 +47,8 @@ def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
         return replace(finish(agent, stack, outcome), note="already rolled back")
     assert stack.spec
     assert stack.installed
-    digests = [settings_digest(stack.settings, local_inputs(agent.host, stack.settings))]
+    locks = lock_files(agent.settings)[0] if agent.settings.bundle else []
+    digests = [settings_digest(stack.settings, local_inputs(agent.host, stack.settings, locks))]
     checks = recorded_checks(agent, stack, stack.spec, content=True)
     unseen = unseen_settings(stack.installed, agent.settings)
     if unseen.keys:

@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 from ..model.stack import Artifact, CudaSource, Origin
 from ..support.versions import Wanted
 from . import sources, values
+from .files import FileSource, files
 from .models import UserModel, models
 from .service import account, units
 from .sources import BuildSource, Headers
@@ -115,6 +116,9 @@ class StackSettings:
     )
     extras: tuple[str, ...] = setting(
         values.extras, (), "The project's extras and dependency groups", "content"
+    )
+    files: tuple[FileSource, ...] = path_setting(
+        files, (), "Files and folders of the controller", "content"
     )
     system_site_packages: bool = setting(
         flag, False, "Expose the distribution's modules", "content"

@@ -10,8 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
+from ..onhost.stack.listing import FOLDER
 from ..support.once import once
 from . import values
+from .files import FileSource
 
 _KEYS = ("path", "host_path", "inputs", "tolerance", "min_speedup")
 # In ONNX's encoding, the key "location" and the length of its value, which names a file of weights.
@@ -29,6 +31,8 @@ class UserModel:
     tolerance: float = 0.02
     min_speedup: float | None = None
     weights: tuple[str, ...] = ()  # the files beside `path` that hold its external data
+    in_generation: str | None = None  # its relative path there, if `ort_files` holds it
+    written: str = ""  # `path` as the setting has it
 
 
 def models(value: object, folder: Path) -> tuple[UserModel, ...]:
@@ -65,8 +69,32 @@ def _model(entry: object, folder: Path) -> UserModel:
         if not place.startswith(("/", "~/")):
             raise ValueError("a host_path that starts with / or ~/")
         return replace(model, name=PurePosixPath(place).name, host_path=place)
-    path = values.controller_file(given["path"], folder)
-    return replace(model, name=path.name, path=path, weights=_weights(path))
+    path = values.controller_path(given["path"], folder)
+    return replace(model, name=path.name, path=path, written=values.text(given["path"]))
+
+
+def locate(model: UserModel, files: tuple[FileSource, ...]) -> UserModel:
+    """Find a model among `ort_files`, or else on the controller. Raises ValueError if neither.
+
+    It is among them if its path leads into one, or is that in a generation: "files/models/a.onnx".
+    """
+    if not model.path:
+        return model
+    for source in files:
+        home = PurePosixPath(FOLDER, source.name)
+        spellings = [
+            (os.path.abspath(model.path), os.path.abspath(source.path)),
+            (os.path.realpath(model.path), os.path.realpath(source.path)),
+        ]
+        if not model.path.is_file():
+            spellings.append((os.path.normpath(model.written), str(home)))
+        for path, start in spellings:
+            if Path(path).is_relative_to(start):
+                inner = Path(path).relative_to(start)
+                if source.path.exists():  # otherwise a bundle has it, or the plan refuses
+                    values.controller_file(inner, source.path)
+                return replace(model, path=None, in_generation=str(home / inner))
+    return replace(model, weights=_weights(values.controller_file(model.path, Path())))
 
 
 def _number(key: str, value: object) -> float:

@@ -21,6 +21,7 @@ from .model import (
     SettingSources,
     StackSettings,
 )
+from .models import locate
 
 STACK_KEYS = {f"ort_{name}": each for name, each in STACK_SETTINGS.items()}
 HOST_KEYS = {f"ort_{name}": each for name, each in HOST_SETTINGS.items()}
@@ -58,6 +59,9 @@ def parse_settings(
     host = _read(given, HOST_KEYS, starts, "", problems)
     stacks = _stacks(given.get("ort_stacks"), shared, starts["ort_stacks"], problems)
 
+    for own in stacks.values():
+        _locate_models(own, problems)
+    _locate_models(shared, [])  # only a stack that the settings do not name gets these
     if host.get("ld_so", "isolated") not in ("isolated", "strict", *stacks):
         choices = ", ".join(("isolated", "strict", *stacks))
         problems.append(_invalid("ort_ld_so", host["ld_so"], f"one of {choices}"))
@@ -141,7 +145,7 @@ def _stacks(
 ) -> dict[str, dict[str, Any]]:
     """Read `ort_stacks` into each stack's settings, and append any mistakes to `problems`."""
     if given is None:
-        return {"default": shared}
+        return {"default": dict(shared)}
     example = '{"web": {"ort_version": "1.26"}}'
     if not isinstance(given, Mapping) or not given:
         problems.append(
@@ -195,6 +199,21 @@ def _read(
     if read.get("requirements"):
         read["requirements_folder"] = starts["ort_requirements"]
     return read
+
+
+def _locate_models(read: dict[str, Any], problems: list[Finding]) -> None:
+    """Find each of a stack's models, which may be among its `ort_files`."""
+    found = []
+    for model in read.pop("model", ()):
+        try:
+            found.append(locate(model, read.get("files", ())))
+        except (ValueError, OSError) as expected:
+            if isinstance(expected, OSError):
+                expected = ValueError(f"a path that can be read ({expected.strerror})")
+            problem = _invalid("ort_model", model.written, str(expected))
+            problems += [] if problem in problems else [problem]
+    if found:
+        read["model"] = tuple(found)
 
 
 def _invalid(what: str, value: object, expected: str) -> Finding:

@@ -104,9 +104,10 @@ def _file(path: Path, role: str) -> Artifact:
 def _model_record(model: UserModel, paths: Mapping[str, str]) -> protocol.ModelRecord:
     """Describe a model for the host. `paths` maps each file's hash to its path there."""
     path = model.path
+    on_host = model.in_generation or model.host_path or ""
     return {
         "name": model.name,
-        "path": paths[sha256_file(path)] if path else model.host_path or "",
+        "path": paths[sha256_file(path)] if path else on_host,
         "weights": {n: paths[sha256_file(path.parent / n)] for n in model.weights if path},
         "inputs": paths[sha256_file(model.inputs)] if model.inputs else None,
         "tolerance": model.tolerance,

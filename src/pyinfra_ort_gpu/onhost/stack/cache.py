@@ -17,6 +17,7 @@ from ...model.records import FileRecord, Json
 from ..agent import files
 from . import content
 from .generations import stacks_in, tools
+from .store import UPLOADS, Store
 
 _POINTERS = (".rev", ".http")
 _ABANDONED_AFTER = 24 * 3600  # seconds for which an interrupted transfer can be resumed
@@ -113,12 +114,14 @@ def forget(prefix: str, manifests: Iterable[Json]) -> None:
     attempts = map(files.read_record, _find(prefix, "attempts", "*.json"))
     needed.update(_hashes_of(attempts) - released)
     _keep_only(prefix, needed)
+    Store(prefix).keep_only(needed)
     _remove_abandoned_transfers(prefix)
 
 
 def files_of(manifests: Iterable[Json]) -> List[FileRecord]:
-    """List the packages and the further files that these manifests name."""
-    return [f for each in manifests for key in ("packages", "extras") for f in each.get(key, [])]
+    """List the packages, the further files and the `ort_files` that these manifests name."""
+    keys = ("packages", "extras", "files")
+    return [file for each in manifests for key in keys for file in each.get(key, [])]
 
 
 def _hashes_of(manifests: Iterable[Json]) -> Set[str]:
@@ -150,7 +153,8 @@ def _keep_only(prefix: str, needed: Set[str]) -> None:
 
 
 def _remove_abandoned_transfers(prefix: str) -> None:
-    for partial in _find(prefix, "files", "*", ".*partial"):
+    names = (".*partial", *UPLOADS)
+    for partial in [path for name in names for path in _find(prefix, "files", "*", name)]:
         if time.time() - os.path.getmtime(partial) > _ABANDONED_AFTER:
             files.remove(partial)
             with contextlib.suppress(OSError):

@@ -3,6 +3,7 @@
 from typing import Dict, List, Mapping, Optional, Tuple
 
 from ...model.records import Json, TypedDict
+from .listing import trees_of
 from .metadata import normal
 
 Versions = Mapping[str, Tuple[str, str]]  # by name, a version and the hash of its file
@@ -47,4 +48,7 @@ def parts_of(manifest: Json) -> Versions:
         "TensorRT": "{tensorrt[releases]}",
     }
     present = (name for name in parts if manifest.get(name.lower()))
-    return {name: (parts[name].format(**manifest), "") for name in present}
+    versions = {name: (parts[name].format(**manifest), "") for name in present}
+    for tree in trees_of(manifest):
+        versions["files/" + tree["name"]] = (tree["sha256"][:8], tree["sha256"])
+    return versions

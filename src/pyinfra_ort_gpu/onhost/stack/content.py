@@ -62,9 +62,9 @@ def _sha256(path: str) -> str:
         raise
 
 
-def note_installed(generation: str) -> None:
-    """Record the hashes of a new generation's files, before anything has run in it."""
-    hashes = hash_tree(generation)
+def note_installed(generation: str, hashes: Dict[str, str]) -> None:
+    """Record the hashes of a new generation's files, by their relative paths."""
+    hashes = dict(hashes)
     hashes.pop(".lock", None)  # uv's, which other users cannot read
     files.write_json(os.path.join(generation, INSTALLED), hashes)
 

@@ -11,12 +11,14 @@ from ..checks.verify import verify_generation
 from . import attempts, history, installer, protocol
 from .cache import files_of
 from .check import answer, verify_and_save
-from .content import note_installed, note_others
+from .content import hash_tree, note_installed, note_others
 from .generations import MANIFESTS, Stack
 from .isolate import isolate, write_watch
+from .listing import trees_of
 from .lock import lock_prefix
 from .metadata import reconcile
 from .slowdown import slower_models
+from .store import Store
 from .switch import after_switch, changed_meanwhile
 
 
@@ -40,6 +42,7 @@ def build(job: protocol.GenerationRequest) -> Outcome:
             outcome = verify_and_save(stack, number, job["verify"])
             if outcome["status"] not in PASSED:
                 history.end(stack, outcome["findings"])
+                _drop_corrupt_files(job, outcome)
                 return answer(stack, outcome, current)
             old = stack.generation(current or 0)
             broken = job["repair"] or (job["suspect"] and not _works(old, job["verify"]))
@@ -74,11 +77,21 @@ def _complete(generation: str, number: int, job: protocol.GenerationRequest) -> 
         "needs": job["needs"],
         "libraries": isolate(generation, job),
     }
-    note_installed(generation)
+    hashes = hash_tree(generation)  # nothing has run in it yet
+    hashes.update(Store(job["prefix"]).link_into(generation, trees_of(manifest)))
+    note_installed(generation, hashes)
     note_others(generation, manifest)
     for name in MANIFESTS:
         files.write_json(os.path.join(generation, name), manifest)
     write_watch(generation, manifest)
+
+
+def _drop_corrupt_files(job: protocol.GenerationRequest, outcome: Outcome) -> None:
+    """If a new generation is corrupt, make sure that the next does not get the same `ort_files`."""
+    if any(found["code"] == "library-corrupt" for found in outcome["findings"]):
+        store = Store(job["prefix"])
+        for tree in trees_of(job["manifest"]):
+            store.drop_damaged(store.listed(tree), thorough=True)
 
 
 def _works(generation: str, checks: Checks) -> bool:
@@ -91,7 +104,10 @@ def _overtaken(stack: Stack, job: protocol.GenerationRequest) -> Outcome:
     """Verify the generation that another run made meanwhile. Raise if it is not the planned one."""
     current = stack.linked("current")
     manifest: Json = stack.manifest(current) if current else {}
-    if not current or any(manifest.get(key) != value for key, value in job["manifest"].items()):
+    planned: Json = {"files": None, **job["manifest"]}
+    if attempts.is_open(stack):  # this run began it by sending its files
+        attempts.close(stack)
+    if not current or any(manifest.get(key) != value for key, value in planned.items()):
         raise changed_meanwhile(stack)
     outcome = verify_and_save(stack, current, job["verify"])
     return {**answer(stack, outcome, current), "overtaken": True}

@@ -79,7 +79,7 @@ def writable_folder(model: ModelRecord) -> Optional[str]:
 def loadable_path(model: ModelRecord, generation: str, scratch: str) -> str:
     """Return a path at which the model has its weights beside it."""
     if _has_weights_beside(model):
-        return os.path.expanduser(model["path"])
+        return os.path.join(generation, os.path.expanduser(model["path"]))  # it may be absolute
     folder = _folder_in(generation, model)
     if not _is_assembled(model, folder):
         folder = scratch

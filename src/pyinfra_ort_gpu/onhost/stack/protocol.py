@@ -5,6 +5,7 @@ from typing import Dict, List, Optional
 from ...model.records import Fault, Json, PlannedManifest
 from ..agent.protocol import Site, Task
 from ..checks.protocol import Checks, Outcome
+from .listing import TreeRecord
 
 
 class Named(Site):
@@ -41,6 +42,16 @@ class Install(Site):
     indexes: Dict[str, str]  # uv's variables, which may hold logins
 
 
+class StoreRequest(Named):
+    """Store the files of `ort_files` for a new generation, as far as the host can find them."""
+
+    trees: List[TreeRecord]
+    listings: Dict[str, str]  # the text of each, by its hash
+    thorough: bool  # hash the stored copies, even those that seem unchanged
+    sources: Dict[str, str]  # by hash, the path on the host of each file that is to be taken
+    packs: List[str]  # the paths of archives that hold more of them
+
+
 class GenerationRequest(SwitchRequest, CheckRequest, Install):
     """Make a new generation, verify it, and switch to it."""
 
@@ -72,6 +83,7 @@ class ReleaseRequest(Site):
 
 
 CHECK: Task[List[CheckRequest], List[Outcome]] = Task("stack.check.check")
+STORE: Task[StoreRequest, List[str]] = Task("stack.uploads.store_files")
 BUILD: Task[GenerationRequest, Outcome] = Task("stack.create.build")
 FINISH: Task[SwitchRequest, Outcome] = Task("stack.switch.finish")
 ROLLBACK: Task[RollbackRequest, Outcome] = Task("stack.switch.rollback")
