@@ -43,14 +43,8 @@ class LabHost(Machine):
         self._disk = disk
         self._offline = offline
         self._lifeline = lifeline
-        lower = ":".join(map(str, [*disk.layers, root]))
-        overlay = f"lowerdir={lower},upperdir=upper,workdir=work,volatile"
-        if self.arch != "x86_64":
-            overlay += ",userxattr"
-        elif disk.layers:
-            # Without these, linking a layer's file copies its data and breaks its other links.
-            overlay += ",index=on,metacopy=on,redirect_dir=on"
-        self._boot_args = [name, overlay, *mounts]
+        self._root = root
+        self._mounts = mounts
         self._sandbox: Sandbox | None = None
         self._write_network_files()
         self.boot()
@@ -85,7 +79,7 @@ class LabHost(Machine):
         self.kill()
         self._sandbox = Sandbox(
             self.folder,
-            self._boot_args,
+            [self.name, self._overlay_options(), *self._mounts],
             port=self.port,
             lifeline=self._lifeline,
             offline=self._offline,
@@ -108,7 +102,14 @@ class LabHost(Machine):
         return Snapshot(self.image, (layer,))
 
     def become(self, identity: str) -> "LabHost":
-        """Imitate one of `identities.IDENTITIES`, such as "ubuntu-22.04" or "rocky-9"."""
+        """Imitate one of `identities.IDENTITIES`, such as "ubuntu-22.04" or "rocky-9".
+
+        For an rpm distribution, the host first reboots with dnf added to its image.
+        """
+        if identities.IDENTITIES[identity].kind == "rpm" and self.image == "bookworm":
+            self.image = "bookworm-dnf"
+            self._root = images.image(self.image)
+            self.boot()
         identities.become(self, identity)
         return self
 
@@ -127,12 +128,22 @@ class LabHost(Machine):
     fake_gpu = gpu.fake_gpu
 
     def remove_python(self) -> None:
-        """Make this a bare host: dpkg purges Python and dnf, which is written in it."""
+        """Make this a bare host: dpkg purges Python."""
         self.run(
             "dpkg --purge $(dpkg-query -W -f '${db:Status-Status} ${Package}\\n' "
-            "'*python3*' 'dnf' | sed -n 's/^installed //p')",
+            "'*python3*' | sed -n 's/^installed //p')",
             env={"PATH": f"{PATH}:{identities.HIDDEN}"},
         )
+
+    def _overlay_options(self) -> str:
+        lower = ":".join(map(str, [*self._disk.layers, self._root]))
+        options = f"lowerdir={lower},upperdir=upper,workdir=work,volatile"
+        if self.arch != "x86_64":
+            options += ",userxattr"
+        elif self._disk.layers:
+            # Without these, linking a layer's file copies its data and breaks its other links.
+            options += ",index=on,metacopy=on,redirect_dir=on"
+        return options
 
     def _inside(self, argv: list[str]) -> list[str]:
         return [*self._sandbox.enter(), *argv]

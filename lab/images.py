@@ -1,9 +1,11 @@
 """Debian root filesystems for lab hosts, built by mmdebstrap from its default mirror.
 
-`bookworm` has sshd, sudo, Python without pip, gpg, apt and dnf, and neither curl nor wget.
-`bookworm-arm64` is the same without dnf, and runs under qemu-user.
-`bullseye` is Debian 11 with the same packages: glibc 2.31 and Python 3.9.
-`bookworm-vm` has no dnf either, but a kernel, systemd, dkms, curl and node_exporter.
+`bullseye`, `bookworm` and `trixie` are Debian 11, 12 and 13 with the least that a stock server has:
+sshd, sudo, apt and a Python without pip or distutils, and no gpg, curl or wget. Add nothing to
+them, since a test would then pass where a real host fails.
+`bookworm-dnf` adds dnf and rpm. A host moves to it when it becomes an rpm distribution.
+`bookworm-arm64` is `bookworm` for Arm, and runs under qemu-user.
+`bookworm-vm` has a kernel, systemd, dkms, curl and node_exporter.
 """
 
 import os
@@ -28,9 +30,16 @@ LEAN = (
 )
 SERVER = (
     "--variant=apt",
-    "--include=openssh-server,sudo,python3,ca-certificates,gpg,dnf,rpm,procps,mount",
+    "--include=openssh-server,sudo,python3,ca-certificates,procps,mount",
     *LEAN,
 )
+RELEASES = ("bullseye", "bookworm", "trixie")
+ADD_DNF = """
+apt-get -q update
+DEBIAN_FRONTEND=noninteractive apt-get -qy --no-install-recommends install dnf rpm
+apt-get clean
+rm -r /var/lib/apt/lists/*
+"""
 
 VM_SETUP = Path(__file__).with_name("vm_image.sh")
 VM = (
@@ -54,7 +63,7 @@ ARM64 = (
     "--arch=arm64",
     "--variant=extract",
     "--include=?essential",
-    "--include=apt,openssh-server,sudo,python3,gpg,procps,mount,mawk",
+    "--include=apt,openssh-server,sudo,python3,procps,mount,mawk",
     "--skip=cleanup/apt/cache",
 )
 ARM64_SETUP = r"""
@@ -83,8 +92,10 @@ unshare --mount sh -ec 'mount --bind usr/lib/python3.11 "$NATIVE/mnt"
 
 def image(name: str) -> Path:
     """The unpacked root filesystem called `name`, built on first use."""
-    if name in ("bookworm", "bullseye"):
+    if name in RELEASES:
         return cached(f"images/{name}", (SERVER, ACCOUNTS), lambda to: _server(to, name)) / "root"
+    if name == "bookworm-dnf":
+        return cached("images/dnf", (SERVER, ACCOUNTS, ADD_DNF), _with_dnf) / "root"
     if name == "bookworm-arm64":
         return cached("images/arm64", (ARM64, ARM64_SETUP, SERVER, ACCOUNTS), _arm64) / "root"
     if name == "bookworm-vm":
@@ -100,6 +111,11 @@ def arch(name: str) -> str:
 def _server(folder: Path, suite: str) -> None:
     mmdebstrap(folder / "root", *SERVER, suite=suite)
     tool("chroot", folder / "root", "sh", "-ec", ACCOUNTS)
+
+
+def _with_dnf(folder: Path) -> None:
+    tool("cp", "--archive", image("bookworm"), folder / "root")
+    tool("chroot", folder / "root", "sh", "-ec", ADD_DNF)
 
 
 def _arm64(folder: Path) -> None:

@@ -42,7 +42,8 @@ def test_pyinfra_logs_in_as_each_user_and_is_counted(lab, host):
 
 def test_the_image_has_python_but_no_installer_and_python_can_go(host):
     assert host.run("python3 -c 'print(6 * 7)'").stdout == "42\n"
-    for absent in ("python3 -m pip", "python3 -m ensurepip --version", "which curl", "which wget"):
+    modules = [f"python3 -c 'import {name}'" for name in ("pip", "ensurepip", "distutils.dist")]
+    for absent in (*modules, *(f"which {name}" for name in ("curl", "wget", "gpg", "dnf", "rpm"))):
         assert host.run(absent, check=False).returncode != 0
     host.remove_python()
     assert not host.exists("/usr/bin/python3")
