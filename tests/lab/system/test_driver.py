@@ -290,6 +290,25 @@ def test_other_kinds_of_kernel_get_their_headers(lab, data, start):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("prefix", ["kernel", "kernel6.12"])
+def test_amazons_kernel_gets_its_headers_under_either_name(lab, prefix):
+    release = "6.12.25-32.101.amzn2023.x86_64"
+    own = [each for each in rpms(release, "kernel6.12", matched=False) if "devel" not in each.name]
+    headers = rpms(release, prefix, matched=False)[-1]
+    extra = Package(f"{prefix}-modules-extra", headers.version)
+    nvidia = lab.cuda_repository("amzn-2023", extra=driver_packages.nvidia(DEFAULT, RPM))
+    host = lab.start().become("amzn-2023")
+    lab.repository(RPM, *own, headers, extra, dkms("3.2.2-1", RPM, matched=False)).add_to(host)
+    give_gpus(host, "L4", kernel=release)
+    host.install(*own)
+
+    data = {"ort_repo_url": nvidia.base_url, "ort_repo_fingerprint": nvidia.fingerprint}
+    result = lab.pyinfra(host, DRIVER, data=data)
+    assert result.returncode == 0, result
+    assert modules(host) == {release: DEFAULT}
+
+
+@pytest.mark.slow
 def test_no_boot_is_left_without_a_module(lab, data, archives, start):
     # A newer kernel is installed, and waits for the reboot that nouveau makes necessary.
     pending = start("pending", DEBIAN, "L4")

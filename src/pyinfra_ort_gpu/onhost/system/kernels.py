@@ -33,14 +33,31 @@ def for_each_kernel(
     filled: Dict[str, Package] = {}
     for kernel in kernels:
         owner = manager.owner(_IMAGE + kernel) or "kernel"
-        fields = {
-            "kernel": manager.kernel_in_names(kernel),
-            "kernel_package": re.sub("-core$", "", owner),
-        }
+        release = manager.kernel_in_names(kernel)
         for package in packages:
-            name = package.name.format(**fields)
+            name = _kernel_package(manager, package.name, re.sub("-core$", "", owner), release)
             filled[name] = package._replace(name=name)
     return list(filled.values())
+
+
+def _kernel_package(manager: Manager, pattern: str, owner: str, release: str) -> str:
+    """Fill in one name for the kernel `release`, which is in the package `owner`.
+
+    Amazon's first builds of kernel6.12 had their headers and modules under the plain name "kernel".
+    """
+    own = pattern.format(kernel=release, kernel_package=owner)
+    plain = pattern.format(kernel=release, kernel_package="kernel")
+    if own == plain or not re.fullmatch(r"kernel[\d.]+", owner):
+        return own
+    if not _exists(manager, own, release) and _exists(manager, plain, release):
+        return plain
+    return own
+
+
+def _exists(manager: Manager, name: str, release: str) -> bool:
+    """Say whether an rpm, whose `name` ends in a kernel's release, is installed or on offer."""
+    version = release.rpartition(".")[0]  # without the architecture
+    return bool(manager.installed([name])) or version in manager.offered(name[: -len(release) - 1])
 
 
 def matched_headers(installed: Dict[str, str]) -> List[Package]:
