@@ -24,6 +24,7 @@ from pyinfra_ort_gpu.onhost.agent import channel, files
 from pyinfra_ort_gpu.onhost.checks import verify
 from pyinfra_ort_gpu.onhost.stack import installer
 from pyinfra_ort_gpu.onhost.stack.generations import Stack
+from pyinfra_ort_gpu.onhost.system import interpreter
 from pyinfra_ort_gpu.plan import generation as pinning
 from pyinfra_ort_gpu.plan.host import plan_host
 from pyinfra_ort_gpu.plan.upkeep import plan_removal, plan_rollback, plan_upkeep
@@ -59,6 +60,7 @@ class Bench:
             (Agent, "call", lambda _, task, request, limit=0: self._call(task, request)),
             (pinning, "_lock", _lock),
             (installer, "Installer", _Installer),
+            (interpreter, "find_broken_module", lambda python: None),
             (verify, "verify_python", _verify),
             (files, "flush", lambda folder: None),
             (channel, "source", lambda module: ""),

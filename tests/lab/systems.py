@@ -1,16 +1,40 @@
 """What the tests of packages, the loader, Jetsons and the driver ask of a lab host."""
 
 import re
+import subprocess
 
 from lab import Lab
 from lab.identities import IDENTITIES
+from pyinfra_ort_gpu.remote.agent import Agent
+from pyinfra_ort_gpu.remote.connection import Output, survey
+from pyinfra_ort_gpu.settings import parse_settings
 
 DEPLOY, REMOVE = "deploys/ort_gpu.py", "deploys/remove.py"
+# As on RHEL 9, python3 is 3.9, and 3.11 is a package. Both are the image's one interpreter.
+OLD_PYTHON = """set -e
+    mv /usr/bin/python3.11 /usr/libexec/python
+    ln -s /usr/libexec/python /usr/bin/python3.9
+    ln -sf python3.9 /usr/bin/python3"""
 _SETTINGS = (
     "/etc/ld.so.conf /etc/ld.so.conf.d /etc/apt /etc/dpkg /etc/dnf /etc/yum.repos.d /etc/pki"
     " /etc/alternatives/cuda* /usr/share/keyrings /usr/local/cuda* /var/lib/ort-gpu"
     " /usr/lib/python3/dist-packages/dnf-plugins"
 )
+
+
+def agent_on(host, data=None):
+    """The product's own way to send a host requests, without pyinfra and SSH."""
+
+    class Shell:
+        name, verbosity = host.name, 0
+
+        def run(self, command, stdin=(), **_):
+            done = host.spawn(command, stdin=subprocess.PIPE)
+            stdout, stderr = done.communicate("".join(f"{line}\n" for line in stdin))
+            return Output(done.returncode == 0, stdout.splitlines(), stderr)
+
+    wanted = parse_settings(data or {})
+    return Agent(Shell(), survey(Shell(), wanted), wanted)
 
 
 def packages(host):

@@ -10,8 +10,9 @@ from ..plan.choose.model import Plan
 from ..plan.choose.target import driver_findings
 from ..remote.agent import Agent
 from ..remote.connection import Remote, survey
-from ..system.apply import driver_request, install_first_python
 from ..system.driver import held_kernels
+from ..system.python import install_first_python
+from ..system.requests import driver_request
 from .outcome import HostOutcome
 
 _MARK = "/run/ort-gpu.rebooting"  # /run is emptied by a boot

@@ -19,6 +19,7 @@ from ..plan.origin import origin_after
 from ..remote.agent import Agent
 from ..support.text import shown
 from ..system.model import SystemPlan
+from ..system.python import prepare_python
 from .checks.job import model_files, recorded_checks
 from .checks.verdict import outcome_of
 from .outcome import StackOutcome
@@ -50,7 +51,8 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
     """Install, verify and switch to a generation. Raises FindingError if nothing was switched."""
     from ..remote.ship import require_room, ship
 
-    _install_python(agent, plan)
+    for note in prepare_python(agent, plan):
+        agent.remote.log(note)
     if not plan.lock:
         from ..build.share import with_wheel
 
@@ -133,20 +135,6 @@ def _why(plan: StackPlan) -> str:
     elif plan.settings.upgrade:
         drift.append("ort_upgrade asked for the best fit.")
     return shown(" ".join(drift)) or "Its settings or its requirements changed."
-
-
-def _install_python(agent: Agent, plan: StackPlan) -> None:
-    """Install the stack's standalone Python, if it needs one that the host lacks."""
-    assert plan.spec
-    python = plan.spec.python
-    if python.standalone and python.path not in agent.host.prefix.standalone:
-        from ..plan.packages.python import standalone_python
-        from ..remote.ship import unpack_python
-
-        agent.remote.log(f"{plan.name}: installing a standalone Python {python.version}")
-        bundled = plan.lock.python if plan.lock else None
-        archive = bundled or standalone_python(python.version, agent.host.arch)
-        unpack_python(agent, archive, python.path)
 
 
 def _indexes(plan: StackPlan) -> dict[str, str]:

@@ -13,6 +13,7 @@ from ..plan.watch import is_due, watch_words, without_systemd
 from ..remote.agent import Agent
 from ..remote.connection import Remote, survey
 from ..system.apply import SystemOutcome, finish_system, prepare_system
+from ..system.python import prepare_python
 from .checks.verdict import findings_of, reuse_verdict, verify_current
 from .generation import build_generation, switch_job, undone
 from .notes import claim_prefix, note_outcome, release_models
@@ -31,8 +32,11 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
     agent = Agent(remote, plan.host, plan.settings)
     claim_prefix(agent, plan)
     before = prepare_system(agent, plan)
+    if before.python_refused:
+        agent, plan, before = _with_standalone_python(agent, plan, before)
     if before.notes and not before.blocked:
-        plan = plan_host(survey(remote, plan.settings), plan.settings)
+        host = replace(survey(remote, plan.settings), python_packages=plan.host.python_packages)
+        plan = plan_host(host, plan.settings)
         agent = Agent(remote, plan.host, plan.settings)
 
     kept = [stack for stack in plan.stacks if stack.action == "keep"]
@@ -64,6 +68,36 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
             result = _with_watch(agent, stack, result)
     release_models(agent, plan, result)
     return result
+
+
+def _with_standalone_python(
+    agent: Agent, plan: Plan, refusal: SystemOutcome
+) -> tuple[Agent, Plan, SystemOutcome]:
+    """Plan and prepare again, with a standalone Python for a package that is unsafe to install.
+
+    If a stack cannot have one, as when its lock names the package, the refusal is returned.
+    """
+    host = replace(survey(agent.remote, plan.settings), python_packages=False)
+    second_plan = plan_host(host, plan.settings)
+    if any(s.action == "refuse" for s in second_plan.stacks if s.name in refusal.blocked):
+        return agent, plan, refusal
+    causes = tuple(finding for finding in refusal.findings if finding.kind == "lockout")
+    agent.remote.log(f"{causes[0].message} Trying a standalone Python instead.")
+    second_agent = Agent(agent.remote, host, plan.settings)
+    second = prepare_system(second_agent, second_plan)
+    findings = second.findings
+    blocked = second.blocked
+    for stack in second_plan.stacks:
+        if stack.name in refusal.blocked and stack.name not in blocked:
+            try:
+                prepare_python(second_agent, stack)
+            except FindingError as failure:
+                findings += failure.findings
+                blocked += (stack.name,)
+    if blocked:
+        findings = (*causes, *findings)
+    outcome = SystemOutcome(refusal.notes + second.notes, findings, blocked)
+    return second_agent, second_plan, outcome
 
 
 def _with_watch(agent: Agent, stack: StackPlan, outcome: HostOutcome) -> HostOutcome:

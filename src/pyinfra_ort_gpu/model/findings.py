@@ -20,6 +20,7 @@ Kind = Literal[
     "passing",  # a server answered with a temporary error
     "check",  # it was seen in `ort_check`, and is no fault of the stack's own
     "memory",  # the compiler ran out of memory
+    "lockout",  # packages were refused for the sake of sshd or sudo
 ]
 
 # Every code, causes before their effects: a stub driver explains a CPU fallback, never the reverse.

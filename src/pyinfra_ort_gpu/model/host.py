@@ -72,6 +72,7 @@ class Python:
     path: str
     default: bool = False  # what `python3` runs
     asked: str = ""  # the path in `ort_python` that leads to it, if any
+    distutils: bool = True  # False: it needs that module, which Debian packages apart
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,7 @@ class Prefix:
     models: frozenset[str] = frozenset()  # those of the shipped files that belong to an `ort_model`
     unpacked: frozenset[str] = frozenset()  # hashes of the wheels in uv's cache
     standalone: tuple[str, ...] = ()  # the Pythons that this tool installed there
+    selinux_type: str = ""  # its label's, or its nearest parent's, if SELinux is enforcing
     used: bool = False  # this tool keeps files there
     # Each stack whose last change did not succeed, and why. No findings means that it never ended.
     attempts: tuple[tuple[str, tuple[Finding, ...]], ...] = ()
@@ -184,6 +186,7 @@ class Host:
     pythons: tuple[Python, ...] = ()
     minimal_pythons: tuple[str, ...] = ()  # left out, as they lack most of their library
     unsafe_pythons: tuple[str, ...] = ()  # left out, because root must not run them
+    python_packages: bool = True  # False once a deploy has found them unsafe to install
     driver: Driver = Driver()
     gpus: tuple[Gpu, ...] = ()  # the GPUs that the driver serves
     pci_gpus: tuple[Gpu, ...] = ()  # the GPUs on the PCI bus, with or without a driver

@@ -27,6 +27,7 @@ def read_prefix(sections: Sections) -> Prefix:
         models=frozenset(sections.lines("models")),
         unpacked=frozenset(sections.lines("unpacked")),
         standalone=tuple(sections.lines("standalone")),
+        selinux_type="".join(sections.text("selinux").split(":")[2:3]),
         used="used" in sections,
         attempts=tuple(
             (name.removesuffix(".json"), _attempt_findings("\n".join(lines)))

@@ -219,6 +219,10 @@ pythons() {
     for file in /usr/bin/python3.[6-9] /usr/bin/python3.[1-9][0-9] /usr/libexec/platform-python3.6; do
         [ -x "$file" ] && ! minimal "$file" && echo "$file"
     done
+    section no-distutils
+    for folder in /usr/lib/python3.[6-9]; do
+        [ -e "$folder/os.py" ] && [ ! -e "$folder/distutils/dist.py" ] && echo "/usr/bin/${folder##*/}"
+    done
     section python-default
     for file in /usr/bin/python3.[6-9] /usr/bin/python3.[1-9][0-9]; do
         # shellcheck disable=SC3013 # every shell has -ef
@@ -375,6 +379,12 @@ stacks() {
     done
     section free
     stat -f -c '%a %S' "$path/"
+    enforcing=
+    read -r enforcing </sys/fs/selinux/enforce
+    if [ "$enforcing" = 1 ]; then
+        section selinux
+        stat -L -c %C "$path/"
+    fi
     section unsafe
     unsafe "$prefix"
     section shipped

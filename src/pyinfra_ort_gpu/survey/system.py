@@ -1,6 +1,7 @@
 """Parsers of a host's distribution, Jetson board, C library, user and Pythons."""
 
 import re
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -100,4 +101,6 @@ def read_pythons(sections: Sections) -> tuple[Python, ...]:
         match = re.fullmatch(r"(3\.\d+) (/.*)", lines[0])
         if match:
             found.append(Python(Version(match[1]), match[2], asked=asked))
+    incomplete = sections.lines("no-distutils")
+    found = [replace(python, distutils=python.path not in incomplete) for python in found]
     return tuple(dict.fromkeys(found))

@@ -1,23 +1,19 @@
 """Carries out the part of a plan that lies outside the prefix."""
 
-import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
-from ..catalog.jetpack import jetpack_source
-from ..catalog.platforms import driver_packages
-from ..catalog.tables import table
-from ..explain.failures import explain_failure
 from ..model.findings import Finding, FindingError, error, warning
 from ..onhost.system import protocol
-from ..plan.choose.model import Plan, platform_of
+from ..plan.choose.model import Plan
 from ..remote.agent import Agent
-from ..support.text import split_login
-from .managers import MANAGERS
-from .model import DriverPlan, Package
+from .model import Package
 from .plan import libraries_of
+from .python import install_first_python, prepare_python
 from .record import read_record
+from .requests import system_request
+
+_PYTHON_PATHS = ("/usr/bin/python", "/usr/lib/python")
 
 
 @dataclass(frozen=True)
@@ -27,30 +23,49 @@ class SystemOutcome:
     notes: tuple[str, ...] = ()  # what was changed; with any, the host is planned again
     findings: tuple[Finding, ...] = ()
     blocked: tuple[str, ...] = ()  # stacks that cannot be built, since their packages failed
+    python_refused: bool = False  # a Python's package would have endangered sshd or sudo
 
 
 def prepare_system(agent: Agent, plan: Plan) -> SystemOutcome:
-    """Install packages and configure the loader, before any stack is built or verified."""
+    """Install packages and configure the loader, before any stack is built or verified.
+
+    A stack's Python comes first and is tried, since its CUDA may be gigabytes.
+    """
     system = plan.system
+    stacks = {stack.name: stack for stack in plan.stacks}
     notes: list[str] = []
     findings: list[Finding] = []
     blocked = []
+    python_refused = False
     for need in system.needs:
-        if need.for_build:
+        if need.for_build or need.stack in blocked:
             continue
+        stack = stacks[need.stack]
+        for_python = [package for package in need.packages if not package.nvidia]
+        others = [package for package in need.packages if package.nvidia]
+        python_ready = False
         try:
             notes += install_first_python(agent)
-            notes += install_packages(agent, need.packages, need.paths)
+            if for_python:
+                paths = [path for path in need.paths if path.startswith(_PYTHON_PATHS)]
+                notes += install_packages(agent, for_python, paths)
+            if for_python or stack.action != "keep":
+                notes += prepare_python(agent, stack, packaged_now=bool(for_python))
+            python_ready = True
+            if others or not for_python:
+                notes += install_packages(agent, others, need.paths)
         except FindingError as failure:
             findings += failure.findings
             blocked.append(need.stack)
+            lockout = any(finding.kind == "lockout" for finding in failure.findings)
+            python_refused |= lockout and not python_ready
     # A host whose only Python will be a standalone one is configured afterwards.
     strict = system.strict
     if strict is not None and agent.python and not blocked:
         configured = _attempt(lambda: _configure_loader(agent, {"strict": strict}))
         notes += configured.notes
         findings += configured.findings
-    return SystemOutcome(tuple(notes), tuple(findings), tuple(blocked))
+    return SystemOutcome(tuple(notes), tuple(findings), tuple(blocked), python_refused)
 
 
 def finish_system(
@@ -86,7 +101,7 @@ def finish_system(
 def _restore(agent: Agent) -> SystemOutcome:
     """Undo the changes that were made for stacks, or warn that other stacks still need them."""
     try:
-        answer = agent.call(protocol.RESTORE, _system_request(agent))
+        answer = agent.call(protocol.RESTORE, system_request(agent))
     except FindingError as failure:
         return SystemOutcome(findings=failure.findings)
     if not answer["used_by"]:
@@ -106,7 +121,7 @@ def install_packages(
     package that owns one of `paths` is reinstalled if that file is missing.
     """
     wanted = list(packages)
-    job = _system_request(agent)
+    job = system_request(agent)
     names = ", ".join(package.name for package in wanted)
     if not agent.host.root:
         message = f"Only root can install {names}."
@@ -118,83 +133,10 @@ def install_packages(
     return tuple(agent.call(protocol.INSTALL_PACKAGES, request))
 
 
-def install_first_python(agent: Agent) -> list[str]:
-    """Install the distribution's Python on a host that has none, as later steps need it."""
-    if agent.python:
-        return []
-    settings = agent.settings
-    manager = MANAGERS.get(_system_request(agent)["manager"])
-    if not manager:
-        message = f"The host has no Python, and no package manager is known for {agent.host.os}."
-        raise FindingError(error("unsupported-os", message, "Install python3, and run again."))
-    agent.remote.log("installing python3")
-    inputs = [manager.refresh, manager.install_python, manager.busy, str(settings.lock_timeout)]
-    inputs.append(settings.proxy or "")  # it may hold a password, so it goes on standard input
-    script = Path(__file__).with_name("python.sh").read_text("utf-8")
-    command = f"sh -c {shlex.quote(script)}"
-    output = agent.remote.run(command, inputs, silence=settings.timeout, label="install python3")
-    if not output.ok:
-        failure = error(
-            "package-failed", "python3 could not be installed.", "Install it, and run again."
-        )
-        raise FindingError(*explain_failure(failure, "\n".join([*output.stdout, output.stderr])))
-    agent.python = "/usr/bin/python3"
-    return ["installed python3"]
-
-
-def _system_request(agent: Agent) -> protocol.SystemRequest:
-    platform = platform_of(agent.host)
-    return {
-        **agent.site,
-        "manager": platform.manager if platform else "apt" if agent.host.jetson else "",
-        "source": _source(agent),
-        "driver_packages": driver_packages(),
-        "branch": None,
-        "module": "",
-    }
-
-
-def driver_request(agent: Agent, driver: DriverPlan) -> protocol.DriverRequest:
-    """Write the request that has a host install, or load, the planned driver."""
-    return {
-        **_system_request(agent),
-        "branch": driver.branch,
-        "module": driver.module,
-        "kernel": agent.host.kernel,
-        "plan": driver,
-        "oldest_branches": {
-            major: int(oldest.partition(".")[0])
-            for major, oldest in table("cuda")["driver"].items()
-        },
-    }
-
-
-def _source(agent: Agent) -> protocol.RepositoryRequest | None:
-    """Describe NVIDIA's repository for this host, or its mirror. None if NVIDIA has none."""
-    host = agent.host
-    mirror, login = split_login(agent.settings.repo_url or "")
-    platform = platform_of(host)
-    if host.jetson:
-        source = jetpack_source(host.jetson.l4t, mirror)
-    elif platform and platform.repository:
-        source = platform.repository.source(mirror)
-    else:
-        return None
-    return {
-        "url": source.url,
-        "suite": source.suite,
-        "key_url": source.key_url,
-        "fingerprint": agent.settings.repo_fingerprint or source.fingerprint,
-        "suffix": "" if mirror else source.suffix,
-        "login": login,
-        "jetson": bool(host.jetson),
-    }
-
-
 def _configure_loader(agent: Agent, requested: protocol.LoaderChanges) -> list[str]:
     return agent.call(
         protocol.CONFIGURE_LOADER,
-        protocol.LoaderRequest(**_system_request(agent), loader=requested),
+        protocol.LoaderRequest(**system_request(agent), loader=requested),
     )
 
 

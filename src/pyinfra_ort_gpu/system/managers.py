@@ -20,9 +20,11 @@ class PackageManager:
     library_folder: str  # where its packages put libraries
     headers_suffix: str  # ends the name of a package of headers
     cuda_separator: str  # precedes "cuda12.9" in the version of a TensorRT or cuDNN package
+    distutils: str  # the package that completes the distribution's Pythons before 3.10, if any
     # For a host without Python, where `python.sh` runs them:
     refresh: str  # fetches the indexes
-    install_python: str
+    install: str  # is followed by the names of packages
+    python: str  # the packages of a first Python
     busy: str  # a pattern, for `grep -E`, of the output of a command that finds the lock taken
 
     def spell_version(self, version: str) -> str:
@@ -39,8 +41,10 @@ _DNF = PackageManager(
     library_folder="/usr/lib64",
     headers_suffix="devel",
     cuda_separator=".",
+    distutils="",
     refresh="true",  # dnf does that by itself
-    install_python="dnf -y --setopt=exit_on_lock=1 install python3",
+    install="dnf -y --setopt=exit_on_lock=1 install",
+    python="python3",
     busy="already locked by|another copy is running",
 )
 MANAGERS = {
@@ -49,14 +53,14 @@ MANAGERS = {
         library_folder="/usr/lib/{arch}-linux-gnu",
         headers_suffix="dev",
         cuda_separator="+",
+        distutils="python3-distutils",
         refresh="apt-get -q update",
-        install_python=(
-            "apt-get -qy --no-remove --no-install-recommends install python3 ca-certificates"
-        ),
+        install="apt-get -qy --no-remove --no-install-recommends install",
+        python="python3 ca-certificates",
         busy="Could not get lock",
     ),
     "dnf": _DNF,
-    "yum": replace(_DNF, install_python="yum -y --setopt=exit_on_lock=1 install python3"),
+    "yum": replace(_DNF, install="yum -y --setopt=exit_on_lock=1 install"),
 }
 
 

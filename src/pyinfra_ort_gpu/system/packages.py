@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from packaging.version import Version
 
-from ..catalog.platforms import companion_libraries, cuda_package
+from ..catalog.platforms import Platform, companion_libraries, cuda_package
 from ..model.host import Host
 from ..model.nvidia import cudnn_libraries
 from ..model.stack import Spec
@@ -18,6 +18,7 @@ from ..plan.choose.extras import (
     tensorrt_sonames,
 )
 from ..plan.choose.model import StackPlan, platform_of
+from .managers import MANAGERS, manager_of
 from .model import Need, Package
 
 _Part = tuple[Package, list[str]]  # a package, and the paths at which its missing files belong
@@ -71,12 +72,35 @@ def _python_package(host: Host, spec: Spec) -> Package | None:
 
 
 def _python(host: Host, stack: StackPlan) -> Iterator[_Part]:
+    """Yield the Python's package if it is missing, and that of distutils if uv will need it."""
     assert stack.spec
-    path = stack.spec.python.path
-    there = any(python.path == path for python in host.pythons)
+    python = stack.spec.python
+    found = next((each for each in host.pythons if each.path == python.path), None)
     package = _python_package(host, stack.spec)
-    if package and not there:
-        yield package, [path]
+    if package and not found:
+        yield package, [python.path]
+    if stack.action == "keep":
+        return
+    platform = platform_of(host)
+    if found and not found.distutils:
+        name = _distutils_package(platform, python.version)
+        yield Package(name, nvidia=False), [f"/usr/lib/python{python.version}/distutils/dist.py"]
+    elif package and not found and platform and python.version < Version("3.10"):
+        name = manager_of(platform).distutils
+        if name:
+            yield Package(name, nvidia=False), []
+
+
+def _distutils_package(platform: Platform | None, python: Version) -> str:
+    """Name the deb of a Python's distutils. Only Debian and its derivatives package that apart."""
+    if platform and python not in (platform.python, *(each.version for each in platform.pythons)):
+        return f"python{python}-distutils"  # another archive's Python, such as deadsnakes'
+    return MANAGERS["apt"].distutils
+
+
+def distutils_command(host: Host, python: Version) -> str:
+    """Return the command that gives one of the host's Pythons its missing distutils."""
+    return f"sudo apt-get install {_distutils_package(platform_of(host), python)}"
 
 
 def _cuda(host: Host, stack: StackPlan, record: SystemRecord) -> Iterator[_Part]:

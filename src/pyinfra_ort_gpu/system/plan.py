@@ -13,7 +13,7 @@ from ..onhost.system.record import SystemRecord
 from ..plan.choose.cuda import cuda_sonames
 from ..plan.choose.model import Plan, StackPlan, platform_of
 from .model import Need, SystemPlan
-from .packages import find_need
+from .packages import distutils_command, find_need
 from .record import read_record, record_error
 
 
@@ -28,7 +28,12 @@ def plan_system(plan: Plan) -> Plan:
             need = find_need(host, stack, record)
             obstacle = _toolkit_unavailable(host, stack)
             if need and not obstacle:
-                obstacle = record_error(host) or _cannot_install(host, need) or _clash(need, needs)
+                obstacle = (
+                    _without_distutils(host, stack)
+                    or record_error(host)
+                    or _cannot_install(host, need)
+                    or _clash(need, needs)
+                )
             if obstacle:
                 findings = causes_first([*stack.findings, obstacle])
                 stack = replace(stack, action="refuse", findings=findings)
@@ -106,6 +111,17 @@ def _clash(need: Need, earlier: list[Need]) -> Finding | None:
                     "A host can hold only one: give both the same CUDA major and ort_tensorrt.",
                 )
     return None
+
+
+def _without_distutils(host: Host, stack: StackPlan) -> Finding | None:
+    """Return an error if a new generation's Python has no distutils, and cannot be given it."""
+    assert stack.spec
+    python = stack.spec.python
+    missing = any(each.path == python.path and not each.distutils for each in host.pythons)
+    if not missing or stack.action == "keep" or (host.root and platform_of(host)):
+        return None
+    message = f"{python.path} has no distutils, without which it cannot make an environment."
+    return error("python-unavailable", message, distutils_command(host, python.version))
 
 
 def _cannot_install(host: Host, need: Need) -> Finding | None:

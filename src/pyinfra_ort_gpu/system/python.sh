@@ -1,9 +1,10 @@
 # shellcheck shell=sh
 # Installs the distribution's python3 on a host that has none.
-# Standard input has a line each for `refresh`, `install_python` and `busy` of managers.py, the
+# Standard input has a line each for `refresh`, `install`, `python` and `busy` of managers.py, the
 # seconds to wait for the package manager's lock, and a proxy or nothing.
 read -r refresh
 read -r install
+read -r python
 read -r busy
 read -r timeout
 read -r proxy
@@ -24,4 +25,12 @@ run_when_free() {
 }
 
 (run_when_free "$refresh") # one source that fails is no reason to stop
-run_when_free "$install"
+sshd -t >/dev/null 2>&1 && sshd_worked=yes
+run_when_free "$install $python"
+status=$?
+# A library that came with Python may be too new for the installed sshd.
+if [ -n "${sshd_worked-}" ] && ! sshd -t; then
+    run_when_free "$install openssh-server"
+    sshd -t || { echo 'error: sshd is broken. Keep a session open, and repair it.' && exit 1; }
+fi
+exit $status

@@ -1,7 +1,5 @@
 """Lock files, bundles, and hosts that have neither a network nor a Python."""
 
-import hashlib
-import json
 import shutil
 
 import pytest
@@ -103,32 +101,6 @@ def test_a_toolkit_that_is_there_is_left_alone_whatever_the_lock_says(lab, tmp_p
     assert serves(behind) == serves(runfile) == "1.26.0"
     succeeded(lab.pyinfra(fleet, systems.REMOVE, data=data))
     assert [systems.state(host) for host in fleet] == before
-
-
-@pytest.fixture
-def python_mirror(lab, host, tmp_path):
-    """Debian's CPython, packed and listed as uv's standalone ones are."""
-    pack = "tar -C /usr --transform 's,^,python/,S' --exclude __pycache__ -hcz --hard-dereference"
-    host.run(f"{pack} -f /srv/python.tar.gz bin/python3 bin/python3.11 lib/python3.11")
-    server = lab.serve()
-    archive = server.folder / "python.tar.gz"
-    archive.write_bytes(host.read_bytes("/srv/python.tar.gz"))
-    entry = {
-        "name": "cpython",
-        "os": "linux",
-        "libc": "gnu",
-        "arch": {"family": "x86_64", "variant": None},
-    }
-    entry |= {"major": 3, "minor": 11, "patch": 2, "prerelease": "", "variant": None}
-    entry |= {
-        "url": f"{server.url}/python.tar.gz",
-        "sha256": hashlib.sha256(archive.read_bytes()).hexdigest(),
-    }
-    (tmp_path / "pythons.json").write_text(json.dumps({"cpython-3.11.2-linux-x86_64-gnu": entry}))
-    return {
-        "UV_PYTHON_DOWNLOADS_JSON_URL": str(tmp_path / "pythons.json"),
-        "UV_PYTHON_DOWNLOADS": "manual",
-    }
 
 
 def test_a_bare_host_with_no_route_out_is_provisioned_from_a_bundle(

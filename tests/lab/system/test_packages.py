@@ -9,15 +9,14 @@ import pytest
 from lab import Link, Package, Target, finish
 from lab.keys import Key
 from pyinfra_ort_gpu.model.findings import FindingError
-from pyinfra_ort_gpu.remote.agent import Agent
-from pyinfra_ort_gpu.remote.connection import Output, survey
-from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.system import model as system_model
 from pyinfra_ort_gpu.system.apply import install_packages
 from tests.lab.stacks import findings, succeeded
 from tests.lab.systems import (
     DEPLOY,
+    OLD_PYTHON,
     REMOVE,
+    agent_on,
     assert_unchanged,
     cached,
     codes,
@@ -32,11 +31,6 @@ pytestmark = pytest.mark.network
 
 RUNTIME = ("cuda-cudart", "cuda-nvrtc", "libcublas", "libcufft", "libcurand", "libnvjitlink")
 LIB = "/usr/local/cuda-12.8/targets/x86_64-linux/lib"
-# As on RHEL 9, python3 is 3.9, and 3.11 is a package. Both are the image's one interpreter.
-OLD_PYTHON = """set -e
-    mv /usr/bin/python3.11 /usr/libexec/python
-    ln -s /usr/libexec/python /usr/bin/python3.9
-    ln -sf python3.9 /usr/bin/python3"""
 HOLD_LOCK = """python3 -uc "import fcntl, sys
 lock = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(lock, fcntl.LOCK_EX)
 print(); sys.stdin.read()" """
@@ -225,16 +219,7 @@ def test_further_packages_come_by_pattern_are_held_and_never_replace_the_hosts(l
     host.install(extra[-1])
     data = {"ort_repo_url": repository.base_url, "ort_repo_fingerprint": repository.fingerprint}
 
-    class Shell:
-        def run(self, command, stdin=(), **_):
-            done = host.spawn(command, stdin=subprocess.PIPE)
-            stdout, stderr = done.communicate("".join(f"{line}\n" for line in stdin))
-            return Output(done.returncode == 0, stdout.splitlines(), stderr)
-
-        name, verbosity = host.name, 0
-
-    wanted = parse_settings(data)
-    agent = Agent(Shell(), survey(Shell(), wanted), wanted)
+    agent = agent_on(host, data)
     tensorrt = [system_model.Package("libnvinfer10", "10.*+cuda12.*", hold=True)]
     assert "installed libnvinfer10" in install_packages(agent, tensorrt)
     assert install_packages(agent, tensorrt) == ()

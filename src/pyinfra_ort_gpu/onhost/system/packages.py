@@ -1,5 +1,6 @@
 """Installs packages with care: nothing is removed, and the kernel and driver stay as they are."""
 
+import contextlib
 import os
 import re
 from fnmatch import fnmatchcase
@@ -8,6 +9,7 @@ from typing import Dict, List, Sequence
 from ..agent.channel import TaskError, progress, uninterrupted
 from ..stack.content import unlike_its_package
 from . import loader
+from .access import LockoutError, SshdGuard, unsafe_upgrades
 from .checks import RefusedError, check, check_branch
 from .managers.base import Manager, Transaction
 from .names import upstream, version_key, without_epoch
@@ -59,6 +61,15 @@ def ensure_installed(
             elif not manager.used:
                 manager.undo_source()
     return done
+
+
+def upgrade(manager: Manager, name: str) -> List[str]:
+    """Upgrade one of the distribution's packages, and return the names of all that changed."""
+    manager.open(with_source=False)
+    newest = max(manager.offered(name), key=version_key, default="")
+    if version_key(newest) <= version_key(manager.installed([name]).get(name, "")):
+        return []
+    return _carry_out(manager, [manager.pinned(name, newest)], reinstall=False)
 
 
 def _satisfied(manager: Manager, package: Package, have: Dict[str, str]) -> bool:
@@ -172,6 +183,24 @@ def _simulate(
         raise RefusedError(str(failure), failure.finding["remedy"], failure.log) from None
 
 
+def _simulate_safely(
+    manager: Manager, packages: List[str], reinstall: bool, wanted: Sequence[Package]
+) -> Transaction:
+    """Find a transaction that sshd and sudo will survive, if need be of older builds. Or refuse."""
+    transaction = _simulate(manager, packages, reinstall, wanted)
+    unsafe = unsafe_upgrades(manager, transaction)
+    if not unsafe:
+        return transaction
+    manager.frozen += sorted(unsafe)
+    with contextlib.suppress(RefusedError):
+        transaction = _simulate(manager, packages, reinstall, ())
+        if not unsafe_upgrades(manager, transaction):
+            return transaction
+    message = "Nothing was installed, since {} would change {}. That can lock you out of the host."
+    changes = "; and ".join(sorted(unsafe.values()))
+    raise LockoutError(manager, message.format(", ".join(packages), changes))
+
+
 def _carry_out(
     manager: Manager,
     packages: List[str],
@@ -186,8 +215,9 @@ def _carry_out(
     named = [n for n in record.names("held") if any(p.startswith(n) for p in packages)]
     lifted = manager.hold(named, False)
     try:
-        transaction = _simulate(manager, packages, reinstall, wanted)
+        transaction = _simulate_safely(manager, packages, reinstall, wanted)
         check(manager, transaction)
+        sshd = SshdGuard(manager, transaction)
         progress("installing {}, {} MB".format(" ".join(packages), transaction.download >> 20))
         ours = [] if job["branch"] else transaction.new  # a driver outlasts the stacks
         record.add("packages", ours)
@@ -209,7 +239,10 @@ def _carry_out(
             raise
         finally:
             with uninterrupted():
-                loader.sync(record)
+                try:
+                    sshd.confirm()
+                finally:
+                    loader.sync(record)
     finally:
         manager.hold(lifted, True)
     return transaction.new + transaction.changed

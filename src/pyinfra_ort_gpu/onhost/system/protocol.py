@@ -82,6 +82,11 @@ class PackagesRequest(SystemRequest):
     paths: List[str]  # an installed package that has lost one of these is reinstalled
 
 
+class PythonRequest(SystemRequest):
+    python: str  # its path
+    repair: bool  # this tool installed it, and may upgrade a library that is too old for it
+
+
 class LoaderChanges(TypedDict, total=False):
     """The keys of system.json to set. One that is left out stays as it is."""
 
@@ -110,6 +115,7 @@ class ActivationResult(TypedDict):
 
 
 INSTALL_PACKAGES: Task[PackagesRequest, List[str]] = Task("system.tasks.install")
+TRY_PYTHON: Task[PythonRequest, List[str]] = Task("system.interpreter.try_python")
 CONFIGURE_LOADER: Task[LoaderRequest, List[str]] = Task("system.tasks.configure_loader")
 RESTORE: Task[SystemRequest, RestoreResult] = Task("system.tasks.restore")
 INSTALL_DRIVER: Task[DriverRequest, List[str]] = Task("system.driver.install")

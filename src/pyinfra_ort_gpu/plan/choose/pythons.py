@@ -46,9 +46,12 @@ def _options(request: StackRequest, standalone: bool) -> list[PythonChoice]:
     if host.root and platform:
         packaged = [python.version for python in platform.pythons]
         packaged += [] if pythons else [platform.python]
-        options += [PythonChoice(version, f"/usr/bin/python{version}") for version in packaged]
+        options += [_packaged(host, version) for version in packaged]
     if request.settings.system_site_packages and not wanted:
         return options[:1]  # the distribution's modules are built for its own Python alone
+    if not host.root:  # only root can install a missing distutils
+        incomplete = {python.path for python in pythons if not python.distutils}
+        options = [option for option in options if option.path not in incomplete]
 
     installed = host.prefix.stack(request.settings.name)
     if request.kept:
@@ -63,6 +66,13 @@ def _options(request: StackRequest, standalone: bool) -> list[PythonChoice]:
     if standalone:
         options += [_standalone(host, version) for version in _STANDALONE]
     return [option for option in options if wanted.allows(option.version)]
+
+
+def _packaged(host: Host, version: Version) -> PythonChoice:
+    """Return the distribution's Python of this version, or a standalone one if that is unsafe."""
+    if not host.python_packages:
+        return _standalone(host, version)
+    return PythonChoice(version, f"/usr/bin/python{version}")
 
 
 def _standalone(host: Host, version: Version) -> PythonChoice:

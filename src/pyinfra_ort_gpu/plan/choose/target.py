@@ -9,6 +9,7 @@ from ...model.findings import Finding, error, warning
 from ...model.host import Gpu, Host, Jetson
 from ...settings import StackSettings
 from ...system.fapolicyd import fapolicyd_findings
+from ...system.selinux import selinux_findings
 from .model import Target
 
 
@@ -54,7 +55,7 @@ def check_host(host: Host) -> list[Finding]:
                 "Choose an ort_prefix that only root can write to, or deploy as its owner.",
             )
         )
-    return findings + fapolicyd_findings(host)
+    return findings + fapolicyd_findings(host) + selinux_findings(host)
 
 
 def _check_jetson(host: Host, jetson: Jetson) -> list[Finding]:

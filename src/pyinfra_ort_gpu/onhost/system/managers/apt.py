@@ -41,6 +41,7 @@ class Apt(Manager):
 
     program = "apt"
     executable = "apt-get"
+    upgrade_all = "apt-get dist-upgrade"
     busy = r"Could not get lock|Unable to lock|locked by another process"
     stale = r"E: Failed to fetch \S+(?: +(?:File has unexpected size|Hash Sum mis)|\.deb +404)"
     unavailable = (

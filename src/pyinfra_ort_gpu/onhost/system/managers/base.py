@@ -32,6 +32,7 @@ class Manager(abc.ABC):
 
     program = ""  # its name in messages
     executable = ""
+    upgrade_all = ""  # the command with which a user updates the whole host
     busy = ""  # a pattern for the output of a command that found the lock taken
     stale = ""  # and of one that found that a repository's files do not match its index
     unavailable = ""  # and of one that cannot find or satisfy the package that is put in for {0}
@@ -43,6 +44,7 @@ class Manager(abc.ABC):
         self.source = job["source"]
         self.transient = False  # our entry for the repository must not outlast this run
         self.replacing = False  # installing removes the packages of any other driver
+        self.frozen: List[str] = []  # packages to keep as they are, if older builds allow that
         self.used = False  # something was installed through our entry, which therefore stays
         self._replaced: Dict[str, Tuple[Optional[bytes], int]] = {}  # each file's content and mode
         self._pauses = list(_PAUSES)

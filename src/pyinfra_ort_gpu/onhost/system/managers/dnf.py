@@ -55,6 +55,7 @@ class Dnf(Manager):
     """The package manager of RHEL 8 and later, its rebuilds, and Amazon Linux 2023."""
 
     program = executable = "dnf"
+    upgrade_all = "dnf upgrade"
     unavailable = r"^.*for argument: {0}$"
     busy = r"already locked by|another copy is running|can't create transaction lock|lock; exiting"
     stale = r"Status code: 404 for \S+(?:\.rpm|/repodata/(?!repomd))|checksum doesn't match"
@@ -182,6 +183,8 @@ class Dnf(Manager):
 
     def _install_options(self) -> List[str]:
         options = ["--setopt=install_weak_deps=0", "--setopt=strict=1"]
+        if self.frozen:  # without `best`, dnf takes an older build that suits what is installed
+            options += ["--setopt=best=0", "--exclude=" + ",".join(self.frozen)]
         return [*options, "--allowerasing"] if self.replacing else options
 
     def _add_source(self, source: protocol.RepositoryRequest) -> str:
@@ -214,6 +217,7 @@ class Yum(Dnf):
     """The package manager of RHEL 7 and Amazon Linux 2."""
 
     program = executable = "yum"
+    upgrade_all = "yum update"
 
     @staticmethod
     def guard_hooks(launcher: str) -> Dict[str, str]:
