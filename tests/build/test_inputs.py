@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from packaging.version import Version
 
 from pyinfra_ort_gpu.build.inputs import fetch_dependency
-from pyinfra_ort_gpu.catalog.builds import repairs
+from pyinfra_ort_gpu.build.releases import repairs
 from pyinfra_ort_gpu.cli import main
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.onhost.agent.channel import TaskError, describe

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..catalog.builds import repairs
 from ..catalog.tables import table
 from ..explain import explain_text
 from ..model.findings import Finding, FindingError, error
@@ -23,6 +22,7 @@ from .cache import accept_build, build_key, build_tools, source_archive
 from .candidates import toolkit_for
 from .inputs import cloned, fetch_dependency, repository_of
 from .packages import gcc_majors
+from .releases import repairs
 
 
 class Builder:

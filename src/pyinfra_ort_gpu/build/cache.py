@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..catalog.builds import needs_of, repairs
 from ..catalog.cuda import defects
 from ..catalog.nvidia_wheels import cudnn_requirement
 from ..model import nvidia
@@ -27,6 +26,7 @@ from ..support.downloads import fetch
 from ..support.local import cache_dir, cached_folder, sha256_file
 from ..support.once import once
 from .inputs import packed
+from .releases import needs_of, repairs
 
 # Raise it when onhost/build makes a different wheel from the same inputs.
 _PROCEDURE = 1

@@ -7,15 +7,6 @@ from functools import cache, partial
 
 from packaging.version import Version
 
-from ..catalog.builds import (
-    Needs,
-    compilers,
-    compiles_against,
-    fatal_options,
-    gcc_range,
-    needs_of,
-    tags,
-)
 from ..catalog.cuda import cuda_minors, gpu_family
 from ..catalog.declared import declared_build
 from ..model.host import Host, Toolkit
@@ -25,6 +16,7 @@ from ..plan.choose.model import Blocker, StackRequest
 from ..settings import StackSettings
 from ..support.tags import abi
 from ..support.text import redact
+from .releases import Needs, compilers, compiles_against, fatal_options, gcc_range, needs_of, tags
 
 
 def build_candidates(request: StackRequest) -> list[Wheel]:

@@ -8,7 +8,6 @@ from urllib.parse import urljoin
 
 from packaging.version import Version
 
-from ..catalog.builds import repairs
 from ..catalog.tables import table
 from ..model.findings import error
 from ..onhost.build import dependencies
@@ -21,6 +20,7 @@ from ..support import downloads
 from ..support.local import cache_dir, scratch_dir
 from ..support.once import once
 from ..support.text import redact
+from .releases import repairs
 
 
 @once

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatch
 
-from ..catalog.builds import compilers, gcc_range, needs_of
 from ..model.host import Host
 from ..model.stack import Spec
 from ..plan.choose.extras import tensorrt_packages
@@ -13,6 +12,7 @@ from ..system.managers import manager_of
 from ..system.model import Need, Package
 from ..system.packages import toolkit_package
 from .candidates import toolkit_for
+from .releases import compilers, gcc_range, needs_of
 
 
 def build_need(host: Host, stack: StackPlan) -> Need | None:

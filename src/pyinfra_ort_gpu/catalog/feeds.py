@@ -7,8 +7,7 @@ from packaging.version import Version
 
 from ..model.wheels import OrtBuild, Wheel
 from ..support.tags import abi
-from ..support.versions import Wanted
-from .builds import python_range
+from ..support.versions import Wanted, python_minors
 from .declared import declared_build
 from .platforms import Repository
 from .tables import table
@@ -42,7 +41,7 @@ def feed_wheels(arch: str) -> tuple[Wheel, ...]:
         for row in table("feeds")["feed"]
         if arch == "x86_64"
         for version in row["versions"]
-        for python in python_range(*row["python"])
+        for python in python_minors(*row["python"])
     )
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
 from packaging.version import Version
 
@@ -58,7 +58,7 @@ class Platform:
 
     id: str  # of the distribution that this one is or derives from
     version: str
-    manager: Literal["apt", "dnf", "yum"]
+    manager: str  # a key of `system.managers.MANAGERS`
     glibc: Version
     python: Version
     pythons: tuple[DistroPython, ...]

@@ -66,3 +66,12 @@ def find_version(text: str) -> Version | None:
     """Return the first dotted number in `text`."""
     match = re.search(r"\d+(\.\d+)+", text)
     return Version(match[0]) if match else None
+
+
+def python_minors(first: str, last: str) -> tuple[Version, ...]:
+    """List the Python minors from `first` to `last`, both included.
+
+    >>> [str(python) for python in python_minors("3.9", "3.11")]
+    ['3.9', '3.10', '3.11']
+    """
+    return tuple(Version(f"3.{n}") for n in range(Version(first).minor, Version(last).minor + 1))

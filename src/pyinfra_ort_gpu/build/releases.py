@@ -7,9 +7,9 @@ from typing import Any
 
 from packaging.version import Version
 
-from ..support.versions import Wanted
-from .platforms import Platform
-from .tables import table
+from ..catalog.platforms import Platform
+from ..catalog.tables import table
+from ..support.versions import Wanted, python_minors
 
 _CMAKE_FALSE = ("", "0", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND")
 
@@ -41,20 +41,11 @@ def needs_of(version: Version, arch: str) -> Needs | None:
                 Wanted(row["cuda"]),
                 tuple(row["cudnn"]),
                 tuple(row["tensorrt"]),
-                python_range(*row["python"]),
+                python_minors(*row["python"]),
                 row.get("arm_gcc", row["gcc"]) if arch == "aarch64" else row["gcc"],
                 row["cmake"],
             )
     return None
-
-
-def python_range(first: str, last: str) -> tuple[Version, ...]:
-    """List the Python minors from `first` to `last`, both included.
-
-    >>> [str(python) for python in python_range("3.9", "3.11")]
-    ['3.9', '3.10', '3.11']
-    """
-    return tuple(Version(f"3.{n}") for n in range(Version(first).minor, Version(last).minor + 1))
 
 
 def repairs(version: Version) -> list[dict[str, str]]:
