@@ -101,6 +101,26 @@ def test_a_build_is_for_a_python_that_its_wheel_accepts(host, pins, expected):
 
 
 @pytest.mark.parametrize(
+    ("host", "release", "cuda"),
+    [
+        (ARM_JAMMY, "1.24.3", "12.8"),  # it has no wheel of its own, but 1.24.1 has
+        (ARM_JAMMY, "1.23.2", "12.2"),
+        (ARM_JAMMY | NOBLE, "1.23.2", "12.5"),  # the nearest that the repository has
+        (ARM_JAMMY | NOBLE, "1.28.0", "12.8"),  # published for CUDA 13, which the driver rules out
+    ],
+)
+def test_a_build_takes_the_cuda_minor_that_its_release_was_made_with(host, release, cuda):
+    plan = planned(described(**host, driver="570.86.15"), build=True, version=release)
+    assert versions(plan)[::2] == (release, cuda)
+
+
+def test_a_release_that_builds_for_cuda_12_is_not_said_to_need_the_driver_of_13():
+    reasons = planned(described(**ARM_JAMMY, driver="570.86.15"), build=True).reasons
+    about = [reason for reason in reasons if reason.startswith("From source, 1.24.4")]
+    assert about == ["From source, 1.24.4 and later need Python 3.11 or newer (the host has 3.10)."]
+
+
+@pytest.mark.parametrize(
     ("host", "release", "compiler"),
     [
         (JETPACK_5, "1.19.2", "g++-10"),

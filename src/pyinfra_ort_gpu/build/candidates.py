@@ -1,6 +1,5 @@
 """The builds from source that a host could make."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
@@ -23,15 +22,12 @@ def build_candidates(request: StackRequest) -> list[Wheel]:
     """List possible builds, newest first: one for each release, CUDA major and cuDNN major."""
     wheels = []
     jetpack = request.jetpack
-    # The minor that a published wheel was built with is known to compile its release.
-    built_with: defaultdict[Version, frozenset[Version]] = defaultdict(frozenset)
-    for build in request.inputs.catalog.ort:
-        built_with[build.version] |= {build.cuda}
+    published = {(b.version.release[:2], b.cuda) for b in request.inputs.catalog.ort}
     for version in _releases(request):
         needs = needs_of(version, request.host.arch)
         if not needs:
             continue
-        proven = built_with[version]
+        proven = _proven_minors(version, published)
         key = ("minors", needs.cuda, needs.gcc, proven)
         for cuda in request.recall(key, partial(_minors, request, needs, proven)):
             for cudnn in _usable_majors(needs.cudnn, jetpack.cudnn if jetpack else None):
@@ -117,15 +113,35 @@ def _available_minors(request: StackRequest) -> list[Version]:
     return list(dict.fromkeys(minors))
 
 
+def _proven_minors(
+    release: Version, published: set[tuple[tuple[int, ...], Version]]
+) -> frozenset[Version]:
+    """Return, for each CUDA major, the minor that Microsoft built the nearest release with.
+
+    `published` pairs a series of releases, such as (1, 24), with the CUDA of its wheels. The
+    release's own series is best, then the latest before it, then the first after it.
+    """
+    own = release.release[:2]
+    best: dict[int, Version] = {}
+    for series, cuda in sorted(published):
+        if series <= own or cuda.major not in best:
+            best[cuda.major] = cuda
+    return frozenset(best.values())
+
+
 def _minors(request: StackRequest, needs: Needs, proven: frozenset[Version]) -> list[Version]:
-    """Pick the best CUDA minor of each major, for a release that was published with `proven`.
+    """Pick the best CUDA minor of each major, for a release that compiles with `proven`.
 
     If the host can have none that suits the release, pick one anyway, so that the refusal names it.
     """
     drawbacks = request.recall(("drawbacks", needs.gcc), partial(_drawbacks, request, needs))
-    usable = sorted(
-        filter(needs.cuda.allows, drawbacks), key=lambda c: (drawbacks[c], c not in proven)
-    )
+    proven_minor = {cuda.major: cuda.minor for cuda in proven}
+
+    def distance(cuda: Version) -> int:
+        return abs(cuda.minor - proven_minor.get(cuda.major, 0))
+
+    allowed = filter(needs.cuda.allows, drawbacks)
+    usable = sorted(allowed, key=lambda cuda: (drawbacks[cuda], distance(cuda)))
     best = {cuda.major: cuda for cuda in reversed(usable)}
     return sorted(best.values(), reverse=True) or [next(filter(needs.cuda.allows, cuda_minors()))]
 

@@ -19,7 +19,23 @@ _DISTANCE = {"no-wheel": 100, "no-kernel-image": 10}
 
 def why_others_lost(choice: Choice) -> list[str]:
     """Write one sentence for each blocker, with the releases that it stops."""
-    return [*_sentences(choice.lost), *(f"From source, {s}" for s in _sentences(choice.unbuilt))]
+    unbuilt = _sentences(_nearest_builds(choice.unbuilt))
+    return [*_sentences(choice.lost), *(f"From source, {sentence}" for sentence in unbuilt)]
+
+
+def _nearest_builds(unbuilt: Rejected) -> Rejected:
+    """Leave out a build that has all the blockers of another of the same release, and more.
+
+    A release that can be built for CUDA 12 does not need the driver that CUDA 13 needs.
+    """
+    by_release: dict[Version, list[set[Blocker]]] = {}
+    for wheel, blockers in unbuilt:
+        by_release.setdefault(wheel.build.version, []).append(set(blockers))
+    return tuple(
+        (wheel, blockers)
+        for wheel, blockers in unbuilt
+        if not any(other < set(blockers) for other in by_release[wheel.build.version])
+    )
 
 
 def _sentences(lost: Rejected) -> list[str]:
