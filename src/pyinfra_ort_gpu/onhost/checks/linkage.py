@@ -16,6 +16,8 @@ from ..agent.protocol import Fault
 from ..stack.content import recorded
 from . import elf, protocol
 
+_MANAGERS = ("apt-get", "zypper", "pacman", "dnf", "yum", "microdnf", "tdnf")
+_RPM_PROVIDES = "'{}()(64bit)'"  # names whichever rpm has a library
 # A pattern for the stem of each common library, and its packages on Debian and on Red Hat.
 _PACKAGES = {
     "libGL": ("libgl1", "mesa-libGL"),
@@ -116,10 +118,20 @@ def _package(soname: str) -> Sequence[str]:
 
 def _remedy(sonames: List[str]) -> str:
     """Return the command that installs these libraries, or finds their packages."""
-    debian = os.path.exists("/etc/debian_version")
+    sonames = [name for name in sonames if re.fullmatch(r"[\w.+-]+", name)]
+    manager = next((name for name in _MANAGERS if os.path.exists("/usr/bin/" + name)), None)
+    if manager == "pacman":
+        return "sudo pacman -Fy {}  # then install the packages that it names".format(
+            " ".join(sonames)
+        )
+    if manager == "zypper":  # its packages' names differ from Red Hat's
+        return " ".join(["sudo zypper install", *map(_RPM_PROVIDES.format, sonames)])
+    if not manager:
+        return "Install the packages that have {}.".format(", ".join(sonames))
+    debian = manager == "apt-get"
     known = sorted({_package(name)[0 if debian else 1] for name in sonames if _package(name)})
-    others = [name for name in sonames if not _package(name) and re.fullmatch(r"[\w.+-]+", name)]
+    others = [name for name in sonames if not _package(name)]
     if not debian:
-        return " ".join(["sudo dnf install", *known, *map("'{}()(64bit)'".format, others)])
+        return " ".join(["sudo", manager, "install", *known, *map(_RPM_PROVIDES.format, others)])
     steps = ["sudo apt-get install " + " ".join(known)] if known else []
     return " && ".join(steps + ["apt-file search " + name for name in others])
