@@ -33,6 +33,7 @@ from pyinfra_ort_gpu.remote.connection import Output, survey
 from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.status import assess_host
 from pyinfra_ort_gpu.support.local import sha256_file
+from pyinfra_ort_gpu.support.once import Memo
 from tests.plan.hosts import described
 
 JOBS = {
@@ -64,7 +65,6 @@ class Bench:
             (verify, "verify_python", _verify),
             (files, "flush", lambda folder: None),
             (channel, "source", lambda module: ""),
-            (channel, "packed_code", lambda: ""),
             (channel, "send", lambda event: None),
         ):
             self.patches.enter_context(patch.object(owner, name, stand_in))
@@ -74,12 +74,14 @@ class Bench:
         self.writes, self.cut = writes, False
         plan, act = JOBS[name]
         try:
-            return act(self, plan(*self._seen(settings)))
+            with Memo().active():
+                return act(self, plan(*self._seen(settings)))
         except FindingError as failure:
             return HostOutcome(host_findings=failure.findings)
 
     def status(self, **settings):
-        return assess_host(*self._seen(settings))
+        with Memo().active():
+            return assess_host(*self._seen(settings))
 
     def linked(self, link):
         """The folder of a generation, even if a switch was cut off before `previous` followed."""

@@ -8,8 +8,8 @@ import click
 from packaging.version import Version
 
 from ..build.inputs import gather_build
-from ..plan.locks.gather import drop_unused, gather_all
-from ..plan.locks.lockfiles import LockFile, files_of, read_folder, write
+from ..plan.locks.gather import drop_unused, gather_all, gather_files
+from ..plan.locks.lockfiles import LockFile, read_folder, write
 from ..plan.packages.python import standalone_python
 from ..settings.sources import build_source
 
@@ -61,12 +61,10 @@ def bundle(
     for old in read_folder(folder):
         if old.path not in {file.path for file in bundled}:
             old.path.unlink()
-    drop_unused(folder, (file.lock for file in bundled))
+    drop_unused(folder, bundled)
 
-    sizes = {each.sha256: each.size for file in bundled for each in files_of(file.lock)}
-    click.echo(
-        f"{folder}: {len(bundled)} locks, {len(sizes)} files, {sum(sizes.values()) >> 20} MB"
-    )
+    sizes = [path.stat().st_size for path in folder.glob("files/*/*")]
+    click.echo(f"{folder}: {len(bundled)} locks, {len(sizes)} files, {sum(sizes) >> 20} MB")
     for file in bundled:
         if file.spec.cuda.source in ("packages", "jetpack"):
             click.echo(
@@ -105,4 +103,7 @@ def _bundle_lock(file: LockFile, folder: Path, indexes: tuple[str, ...]) -> Lock
     if spec.python.standalone and not lock.python:
         lock = replace(lock, python=standalone_python(spec.python.version, spec.wheel.build.arch))
     lock = gather_all(lock, folder, indexes, lambda what: click.echo(f"fetching {what}", err=True))
-    return replace(file, path=folder / file.path.name, lock=lock, made_for="")
+    spec = gather_files(file, folder, lambda what: click.echo(f"copying {what}", err=True))
+    return replace(
+        file, path=folder / file.path.name, lock=lock, made_for="", spec=spec, sources=()
+    )

@@ -86,4 +86,4 @@ def _write_all(plans: list[Plan], source: Path | None, all_hosts: bool) -> None:
             old.path.unlink()
             click.echo(f"removed {old.path}: {old.spec}")
     for folder in folders:
-        drop_unused(folder, (file.lock for file in read_folder(folder)))
+        drop_unused(folder, read_folder(folder))

@@ -81,6 +81,8 @@ def spec_to_json(spec: Spec) -> SpecRecord:
         record["cuda"]["libraries"] = list(spec.cuda.libraries)
     if spec.pins:
         record["pins"] = spec.pins
+    if spec.files:
+        record["files"] = [{"name": name, "sha256": digest} for name, digest in spec.files]
     if spec.own_code:
         record["own_code"] = dict(spec.own_code)
     return record
@@ -137,6 +139,7 @@ def spec_from_json(data: SpecRecord) -> Spec:
         c_api=CApiChoice(**c_api) if c_api else None,
         tensorrt=TensorRtChoice(**tensorrt) if tensorrt else None,
         pins=data.get("pins", ""),
+        files=tuple((tree["name"], tree["sha256"]) for tree in data.get("files", ())),
         own_code=tuple(sorted(dict(data.get("own_code", {})).items())),
     )
 

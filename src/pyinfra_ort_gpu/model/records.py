@@ -41,6 +41,7 @@ class FileRecord(TypedDict):
 
 class _LaterSpec(TypedDict, total=False):
     pins: str
+    files: List[Json]  # see `onhost.stack.listing`
     own_code: Dict[str, str]
 
 

@@ -1,5 +1,6 @@
 """A stack: what it is made of (`Spec`), and what a host holds of it (`InstalledStack`)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -81,6 +82,7 @@ class Spec:
     pins: str = field(default="", compare=False)
     own_code: tuple[tuple[str, str], ...] = ()  # the name and a digest of each local project
     strict: bool = False  # `ort_strict`. Lock files leave it out, since it changes no package
+    files: tuple[tuple[str, str], ...] = ()  # each name in `ort_files`, and its listing's hash
 
     def __str__(self) -> str:
         return (
@@ -112,6 +114,16 @@ class Artifact:
     def path(self) -> Path:
         """The path of a local file on the controller."""
         return Path(unquote(urlsplit(self.url).path))
+
+
+@dataclass(frozen=True)
+class FileTree:
+    """One entry of `ort_files`, as the controller has found it."""
+
+    name: str
+    digest: str  # the SHA-256 of `listing`
+    listing: str = field(compare=False, repr=False)  # see `onhost.stack.listing`
+    sources: Mapping[str, Path] = field(compare=False, repr=False)  # each file, by its hash
 
 
 @dataclass(frozen=True)

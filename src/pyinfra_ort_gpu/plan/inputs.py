@@ -9,16 +9,20 @@ from pathlib import Path
 from packaging.version import Version
 
 from ..catalog.store import load_catalog
+from ..model.findings import FindingError, error
 from ..model.host import Host
+from ..model.stack import FileTree
 from ..model.wheels import Wheel
 from ..settings import StackSettings
+from ..settings.files import FileSource
 from ..support.local import sha256_file
 from ..support.once import once
 from ..support.versions import minor
 from .choose.drift import is_held
 from .choose.model import Application, ResolverInputs
 from .choose.pythons import admits
-from .locks.lockfiles import LockFile
+from .locks.lockfiles import LockFile, system_of
+from .release_files import bundled_listing, bundled_tree, read_tree
 
 
 def local_inputs(
@@ -41,6 +45,8 @@ def local_inputs(
     source = settings.build_source
     if settings.build and source and source.version:  # only a folder has a version
         inputs = replace(inputs, source_digest=_source_digest(source.location))
+    own_locks = [lock for lock in locks if lock.stack == settings.name]
+    inputs = replace(inputs, files=tuple(_tree(host, each, own_locks) for each in settings.files))
     return _with_stored_digest(host, settings, inputs, locks)
 
 
@@ -88,6 +94,26 @@ def _source_digest(folder: str) -> str:
         content = os.readlink(path) if path.is_symlink() else sha256_file(path)
         digest.update(os.fsencode(f"{name}\0{content}\0"))
     return digest.hexdigest()
+
+
+def _tree(host: Host, source: FileSource, locks: Sequence[LockFile]) -> FileTree:
+    """Read one entry of `ort_files`. If the controller lacks it, a bundle's copy stands in."""
+    if os.path.lexists(source.path):
+        return read_tree(source.name, source.path)
+    fitting = [lock for lock in locks if lock.system == system_of(host)] or locks
+    bundled = {
+        (lock.path.parent, digest)
+        for lock in fitting
+        for name, digest in lock.spec.files
+        if name == source.name and bundled_listing(lock.path.parent, digest).is_file()
+    }
+    if len(bundled) == 1:
+        return bundled_tree(source.name, *bundled.pop())
+    message = f"ort_files names {source.path}, which the controller does not have."
+    remedy = "Correct the path. For a bundle to carry it, run `ort-gpu lock` and `ort-gpu bundle`."
+    if bundled:
+        message += f" The bundle has several versions of {source.name} for such a host."
+    raise FindingError(error("bad-setting", message, remedy))
 
 
 def _known_wheel(host: Host, settings: StackSettings, locks: Sequence[LockFile]) -> Wheel | None:

@@ -131,7 +131,7 @@ def _new_generation(
         lock = _reusable_lock(host, plan)
         if lock:
             return replace(plan, lock=lock)
-    if _only_own_code_changed(plan):
+    if _only_code_or_files_changed(plan):
         lock = _reusable_lock(host, plan, inputs.application.own_files)
         if lock:
             return replace(plan, lock=lock)
@@ -150,12 +150,12 @@ def _new_generation(
     return replace(plan, findings=causes_first([*plan.findings, *notes]))
 
 
-def _only_own_code_changed(plan: StackPlan) -> bool:
+def _only_code_or_files_changed(plan: StackPlan) -> bool:
     """Say whether the new generation can take all its dependencies from the installed one."""
     manifest = plan.installed and plan.installed.manifest
     if plan.action != "install" or not plan.spec or not manifest or _is_upgrade(plan):
         return False
-    return plan.spec == replace(manifest.spec, own_code=plan.spec.own_code)
+    return plan.spec == replace(manifest.spec, own_code=plan.spec.own_code, files=plan.spec.files)
 
 
 def _search_online(

@@ -161,6 +161,7 @@ def changes(old: Spec, new: Spec) -> list[str]:
         phrases.append("the application's requirements")
     elif old.own_code != new.own_code:
         phrases.append("the project's code")
+    phrases += sorted({f"files/{name}" for name, _ in set(old.files) ^ set(new.files)})
     return phrases or ["some of the stack's files, but none of its main versions"]
 
 
@@ -190,7 +191,9 @@ def is_held(installed: InstalledStack, settings: StackSettings, inputs: Resolver
         return False
     values = _as_digested(settings, inputs)
     first = "\0".join(map(str, [*map(values.get, _FIRST_DIGEST), inputs.application.ort]))
-    digests = {settings_digest(settings, inputs), hashlib.sha256(first.encode()).hexdigest()}
+    digests = {settings_digest(settings, inputs)}
+    if not settings.files:  # the first release had no such setting
+        digests.add(hashlib.sha256(first.encode()).hexdigest())
     # Damage to the file must not lift the hold.
     return not {*digests, "damaged"}.isdisjoint(installed.held.split())
 
@@ -200,6 +203,7 @@ def _as_digested(settings: StackSettings, inputs: ResolverInputs) -> dict[str, o
     return vars(settings) | {
         "requirements": inputs.application.digest
         + "".join(map(" ".join, inputs.application.own_code)),
+        "files": json.dumps(inputs.file_digests),
         "wheel": inputs.own_wheel and inputs.own_wheel.build.files[0].sha256,
         "build_source": settings.build_source and settings.build_source.location,
         "c_api": getattr(settings.c_api, "digest", settings.c_api),

@@ -11,7 +11,7 @@ from ...catalog.jetpack import JetPack, find_jetpack
 from ...catalog.platforms import Platform, find_platform
 from ...model.findings import Finding, HostFindings
 from ...model.host import Gpu, Host
-from ...model.stack import Artifact, InstalledStack, Lock, Spec
+from ...model.stack import Artifact, FileTree, InstalledStack, Lock, Spec
 from ...model.wheels import Catalog, Uses, Wheel
 from ...settings import HostSettings, StackSettings
 from ...support.versions import Wanted
@@ -127,6 +127,7 @@ class ResolverInputs:
     catalog: Catalog
     application: Application = Application()
     own_wheel: Wheel | None = None  # `ort_wheel`, inspected
+    files: tuple[FileTree, ...] = ()  # `ort_files`, listed and hashed
     source_digest: str = ""  # of the files in `ort_build_source`, if that is a folder
 
     # Learned while planning.
@@ -136,6 +137,11 @@ class ResolverInputs:
     # Decided earlier.
     locked: Spec | None = None  # a lock file's stack, which overrides what is installed
     held: Spec | None = None  # after a rollback: its C API and TensorRT override the settings
+
+    @property
+    def file_digests(self) -> tuple[tuple[str, str], ...]:
+        """The name and the digest of each entry of `ort_files`, as a `Spec` has them."""
+        return tuple((tree.name, tree.digest) for tree in self.files)
 
     def with_lookups(self, **changes: Any) -> "ResolverInputs":
         """Return a copy in which these fields of `lookups` are changed."""
@@ -231,6 +237,7 @@ class StackPlan:
     digest: str = ""  # of the settings that shape the stack
     held: bool = False  # it was rolled back
     lock: Lock | None = None  # added after the resolver, which downloads nothing
+    files: tuple[FileTree, ...] = ()  # what `ort_files` names now, even if the stack is held
     lock_file: str = ""  # the name of the lock file that it follows
 
     @property

@@ -33,6 +33,7 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
         target=target,
         installed=installed,
         application=inputs.application,
+        files=inputs.files,
         digest=drift.settings_digest(settings, inputs),
     )
     if has_error(findings):
@@ -56,8 +57,10 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
     if not fit:
         return replace(plan, findings=causes_first(findings + reasons.refusal(request, choice)))
 
-    if inputs.locked and inputs.locked == fit.spec:
+    if inputs.locked and replace(inputs.locked, files=()) == fit.spec:
         fit = replace(fit, spec=replace(fit.spec, pins=inputs.locked.pins))  # as the lock has them
+    files = inputs.held.files if inputs.held else inputs.file_digests
+    fit = replace(fit, spec=replace(fit.spec, files=files))
     why = [*reasons.why_others_lost(choice), *reasons.why_this(request, fit)]
     if installed and fit.spec == current:
         plan = replace(plan, action="repair" if drift.damage(installed) else "keep")

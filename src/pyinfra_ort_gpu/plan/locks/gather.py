@@ -2,15 +2,19 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ...model.stack import Artifact, Lock
+from ...model.stack import Artifact, Lock, Spec
+from ...onhost.stack.listing import read_listing
 from ...support.downloads import download
-from ...support.local import cache_dir, sha256_file
+from ...support.local import cache_dir, sha256_file, write_whole
 from ..packages.uv import with_any_login
-from .lockfiles import files_of
+from ..release_files import bundled_file, bundled_listing, bundled_tree, read_tree
+from .lockfiles import LockFile, files_of
 
 
 def gather_built(lock: Lock, folder: Path) -> Lock:
@@ -35,9 +39,46 @@ def gather_all(
     return _each_file(lock, keep)
 
 
-def drop_unused(folder: Path, locks: Iterable[Lock]) -> None:
+def gather_files(file: LockFile, folder: Path, log: Callable[[str], None]) -> Spec:
+    """Copy the `ort_files` of a lock's stack into a bundle. Return its spec, which lists them."""
+    trees = [read_tree(name, path) for name, path in file.sources]
+    # The lock may be another bundle's.
+    trees += [bundled_tree(name, file.path.parent, digest) for name, digest in file.spec.files]
+    for tree in trees:
+        listing = bundled_listing(folder, tree.digest)
+        if not listing.exists():
+            log(f"files/{tree.name}")
+        listed = read_listing(tree.listing)
+        public = {each.sha256 for each in listed if each.mode & stat.S_IROTH}
+        for sha256, source in tree.sources.items():
+            _copy_listed(source, bundled_file(folder, sha256), sha256, sha256 in public)
+        write_whole(listing, tree.listing)
+    return replace(file.spec, files=tuple((tree.name, tree.digest) for tree in trees))
+
+
+def _copy_listed(source: Path, target: Path, sha256: str, public: bool) -> None:
+    if not target.exists() or sha256_file(target) != sha256:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(".partial")
+        partial.touch(0o600)
+        shutil.copyfile(source, partial)
+        os.replace(partial, target)
+    mode = 0o644 if public else 0o600
+    if stat.S_IMODE(target.stat().st_mode) != mode:
+        with suppress(PermissionError):  # FAT has no modes
+            target.chmod(mode)
+
+
+def drop_unused(folder: Path, files: Iterable[LockFile]) -> None:
     """Delete the files that no lock names. Only folders named by a hash are ours to delete."""
-    used = {file.sha256 for lock in locks for file in files_of(lock)}
+    used = set()
+    for file in files:
+        used |= {each.sha256 for each in files_of(file.lock)}
+        for _, digest in file.spec.files:
+            used.add(digest)
+            with suppress(FileNotFoundError):  # only a bundle holds listings
+                listing = bundled_listing(folder, digest).read_text("ascii")
+                used |= {each.sha256 for each in read_listing(listing)}
     for place in (folder / "files").glob("[0-9a-f]" * 64):
         if place.name not in used:
             shutil.rmtree(place)

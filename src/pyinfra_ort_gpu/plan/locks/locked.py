@@ -190,10 +190,11 @@ def plan_by_new_lock(
 
 
 def portable(spec: Spec) -> Spec:
-    """Return what a lock file fixes of a spec: not the host's paths, nor the project's code."""
+    """Return what a lock file fixes of a spec: not the host's paths, nor own code and files."""
     return replace(
         spec,
         own_code=(),
+        files=(),
         python=replace(spec.python, path=""),
         cuda=replace(spec.cuda, folders=()),
         cudnn=replace(spec.cudnn, folder=spec.cudnn.folder and "host"),

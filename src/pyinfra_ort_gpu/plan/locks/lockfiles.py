@@ -40,6 +40,8 @@ class LockFile:
     spec: Spec
     lock: Lock
     made_for: str = ""  # the inventory or the file of hosts, from the lock file's folder
+    # Each name in `ort_files` and its path, from which a bundle copies it. A bundle's has none.
+    sources: tuple[tuple[str, Path], ...] = ()
 
     @property
     def kind(self) -> tuple[str, str, str]:
@@ -108,8 +110,12 @@ def _read(path: Path) -> LockFile | None:
             build_tools=tuple(_artifact(each, path.parent) for each in ours.get("build-tools", ())),
         )
         spec = spec_from_json(json.loads(ours["spec"]))
+        sources = tuple(
+            (name, Path(os.path.normpath(path.parent.resolve() / source)))
+            for name, source in ours.get("sources", {}).items()
+        )
         kind = (ours["stack"], ours["system"], ours["gpus"])
-        file = LockFile(path, *kind, spec, lock, ours.get("made-for", ""))
+        file = LockFile(path, *kind, spec, lock, ours.get("made-for", ""), sources)
         _check(file, ours.get("digest"))
         return file
     except (OSError, LookupError, TypeError, ValueError, AttributeError, RecursionError) as problem:
@@ -132,6 +138,8 @@ def _check(file: LockFile, digest: object) -> None:
     for each in (*file.lock.packages, file.lock.uv):
         if each.filename.endswith(".whl"):
             parse_wheel_filename(each.filename)
+    if not all(re.fullmatch("[0-9a-f]{64}", listing) for _, listing in file.spec.files):
+        raise ValueError("a hash of its ort_files is damaged")
     if digest is not None and digest != _digest(file):
         raise ValueError("a part of it was lost or changed after it was written")
 
@@ -162,6 +170,7 @@ def write(file: LockFile) -> bool:
     def tables(*files: Artifact) -> Any:
         return document(files, None)["packages"]
 
+    sources = {name: os.path.relpath(path, folder.resolve()) for name, path in file.sources}
     ours: dict[str, Any] = {
         "format": FORMAT,
         "digest": _digest(file),
@@ -170,6 +179,7 @@ def write(file: LockFile) -> bool:
         "gpus": file.gpus,
         "made-for": file.made_for,
         "spec": json.dumps(spec_to_json(file.spec)),  # as in a manifest; TOML has no null
+        **({"sources": sources} if sources else {}),
         "system-packages": dict(lock.system),
         "installer": tables(lock.uv)[0],
         "extras": tables(*lock.extras),

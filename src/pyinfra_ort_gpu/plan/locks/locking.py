@@ -29,8 +29,9 @@ def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[Lo
         for stack in plan.stacks:
             assert stack.spec
             kind = (stack.name, system_of(plan.host), gpus_of(stack.target))
-            spec = replace(stack.spec, own_code=())
-            file = LockFile(folder, *kind, spec, _pinned(plan, stack), made_for)
+            spec = replace(stack.spec, own_code=(), files=())
+            sources = tuple((each.name, _absolute(each.path)) for each in stack.settings.files)
+            file = LockFile(folder, *kind, spec, _pinned(plan, stack), made_for, sources)
             files.setdefault((folder, _content(file)), file)
 
     existing = {
@@ -48,9 +49,14 @@ def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[Lo
     return placed
 
 
+def _absolute(path: Path) -> Path:
+    """Resolve a path, but not a link at its end, which may later lead to another model."""
+    return Path(os.path.normpath(path.parent.resolve() / path.name))
+
+
 def _content(file: LockFile) -> object:
     """Return a key that is equal for locks which install the same on the same kind of host."""
-    return file.kind, portable(file.spec), file.lock.hashes
+    return file.kind, portable(file.spec), file.lock.hashes, file.sources
 
 
 def _pinned(plan: Plan, stack: StackPlan) -> Lock:
