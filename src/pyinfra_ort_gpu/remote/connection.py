@@ -7,6 +7,9 @@ from typing import Protocol
 from ..model.host import Host
 from ..settings import HostSettings
 from ..survey import read_survey, survey_script
+from .code import packed_code, source
+
+_PROCESSES = "onhost.watch.processes"
 
 
 @dataclass(frozen=True)
@@ -46,8 +49,17 @@ class Remote(Protocol):
     def log(self, message: str) -> None: ...
 
 
-def survey(remote: Remote, settings: HostSettings) -> Host:
-    """Run the survey's script on a host, and return what it found."""
-    script, silence = survey_script(settings), settings.response_timeout
+def survey(remote: Remote, settings: HostSettings, processes: bool = False) -> Host:
+    """Run the survey's script on a host, and return what it found.
+
+    With `processes`, and for a run that writes a report, it lists the stacks' processes too.
+    """
+    if processes or settings.report:
+        call = f"\nrun(sys.stdin.readline(), {_PROCESSES!r}, 'main')\n"
+        lister = source("onhost.agent.boot") + call
+        script = survey_script(settings, lister, packed_code(_PROCESSES))
+    else:
+        script = survey_script(settings)
+    silence = settings.response_timeout
     output = remote.run("sh -s", [script], silence=silence, label="the survey (sh -s)")
     return read_survey(remote.name, output.stdout)

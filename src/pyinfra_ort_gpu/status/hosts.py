@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from ..model.findings import Finding, FindingError, findings_in, has_error, info
+from ..model.findings import Finding, FindingError, causes_first, findings_in, has_error, info
 from ..model.host import Host
+from ..onhost.watch.processes import fallback_findings
 from ..plan.choose.target import check_host, driver_findings
 from ..plan.origin import lacks_settings, unseen_settings
 from ..plan.upkeep import open_attempts
@@ -25,7 +26,7 @@ def visit_host(
             settings = replace(read_settings(), history=True)
         except FindingError as refusal:
             return _misconfigured(remote, data, refusal.findings)
-        return assess_host(survey(remote, settings), settings)
+        return assess_host(survey(remote, settings, processes=True), settings)
     except Exception as failure:
         return HostStatus(remote.name, host_findings=findings_in(failure))
 
@@ -54,12 +55,21 @@ def assess_host(host: Host, settings: HostSettings) -> HostStatus:
     # A refusal that still applies has just been found again, and is said once.
     current = {(s.name, f.code) for s in stacks for f in s.findings if f.severity == "error"}
     attempts = open_attempts(host, settings, already_reported=current)
+    stacks = [_with_processes(host, stack) for stack in stacks]
     return HostStatus(
         host.name,
         host,
         tuple(_with_last_change(host, stack) for stack in stacks),
         (*findings, *attempts, *_elsewhere(host, stacks)),
     )
+
+
+def _with_processes(host: Host, stack: StackStatus) -> StackStatus:
+    """Add a stack's running processes, and an error for each program that fell back."""
+    installed = host.prefix.stack(stack.name)
+    processes = installed.processes if installed else None
+    fallen = [Finding(**found) for found in fallback_findings(processes or [])]
+    return replace(stack, processes=processes, findings=causes_first([*stack.findings, *fallen]))
 
 
 def _with_last_change(host: Host, stack: StackStatus) -> StackStatus:

@@ -9,6 +9,7 @@ from packaging.version import Version
 from ..fleet.record import spec_json
 from ..model.findings import LOST, Finding, HostFindings
 from ..model.host import Gpu, Host
+from ..model.observed import CheckReport, RunningProcess
 from ..model.records import ModelReport
 from ..model.stack import Spec, Verdict
 from ..model.statuses import Status
@@ -43,6 +44,7 @@ class StackStatus:
     upgrade: Upgrade | None = None  # None: it cannot be told
     findings: tuple[Finding, ...] = ()
     last_change: Past | None = None  # its last switch or rollback
+    processes: list[RunningProcess] | None = None  # None: they could not be listed
 
     @property
     def release(self) -> Version | None:
@@ -51,6 +53,11 @@ class StackStatus:
     @property
     def models(self) -> tuple[ModelReport, ...]:
         return self.verdict.models if self.verdict else ()
+
+    @property
+    def check(self) -> CheckReport | None:
+        """Where `ort_check` computed, as of the verdict."""
+        return self.verdict.check if self.verdict else None
 
     def to_json(self) -> dict[str, Any]:
         verdict, upgrade = self.verdict, self.upgrade
@@ -63,6 +70,8 @@ class StackStatus:
             "verdict": verdict
             and {"status": verdict.status, "at": verdict.at, "changed_since": self.changed},
             "models": list(self.models),
+            "check": self.check,
+            "processes": self.processes,
             "rolled_back": self.rolled_back,
             "drift": list(self.drift),
             "pending": self.pending,

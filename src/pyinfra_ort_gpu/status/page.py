@@ -12,6 +12,8 @@ from markupsafe import Markup
 from ..fleet.report import model_figures
 from ..model.findings import causes_first
 from ..model.statuses import WORST_FIRST
+from ..onhost.checks.account import report_lines
+from ..onhost.watch.processes import process_lines
 from ..support.text import shown
 from . import phrases
 from .model import HEALTH, FleetStatus, HostStatus
@@ -39,6 +41,8 @@ def render_page(fleet: FleetStatus, title: str, at: datetime) -> str:
         sort_keys=_sort_keys,
         phrases=phrases,
         model_figures=model_figures,
+        report_lines=report_lines,
+        process_lines=process_lines,
         policy=policy,
         style=Markup(style),
         script=Markup(script),

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from ..model.findings import Finding, causes_first
 from ..model.statuses import COLOURS
+from ..onhost.watch.processes import process_lines
 from ..support.text import shown
 from ..support.wording import SEVERITY_COLOURS, some
 from . import phrases
@@ -70,6 +71,7 @@ def _stack(stack: StackStatus) -> Iterator[Text]:
         return
     yield Text.assemble(name, f": ORT {stack.release}, CUDA {stack.spec.cuda.version}")
     yield Text.assemble(state, " ", _line(phrases.verdict(stack)))
+    yield from map(_line, process_lines(stack.processes or [], most=3))
     marks = phrases.marks(stack)
     if marks:
         yield _line(", ".join(marks), "yellow")

@@ -21,8 +21,11 @@ def _source() -> str:
     return Path(__file__).with_name("survey.sh").read_text("utf-8")
 
 
-def survey_script(settings: HostSettings) -> str:
-    """Return the shell script that surveys a host, with its variables set from the settings."""
+def survey_script(settings: HostSettings, lister: str = "", modules: str = "") -> str:
+    """Return the shell script that surveys a host, with its variables set from the settings.
+
+    With the Python program `lister` and its input `modules`, it lists the stacks' processes too.
+    """
     stacks = (*settings.stacks, *settings.chosen)
     inputs = {
         "MARK": [MARK],
@@ -33,6 +36,8 @@ def survey_script(settings: HostSettings) -> str:
         "WATCHED": [WATCHED],
         "BUILDING": ["yes" for stack in stacks if stack.build],
         "HISTORY": ["yes"] if settings.history else [],
+        "LISTER": [lister],
+        "MODULES": [modules],
     }
     lines = [f"{name}={shlex.quote(chr(10).join(value))}\n" for name, value in inputs.items()]
     return "".join(lines) + _source()

@@ -40,6 +40,7 @@ def read_stack(sections: Sections, prefix: str, name: str) -> InstalledStack:
     previous_number, previous = _previous(sections, name, current)
     distributions = _distributions(sections, name)
     can_be_held = "held" in entries and (orphaned or current is not None)
+    running = parse_json(sections.text("processes"))
     return InstalledStack(
         name=name,
         folder=f"{prefix}/{name}",
@@ -60,6 +61,7 @@ def read_stack(sections: Sections, prefix: str, name: str) -> InstalledStack:
         orphaned=orphaned,
         origin=_read(sections.text("origin", name), Origin.from_json),
         saved_checks=_read(sections.text("checks", name), SavedChecks.from_json),
+        processes=running.get(name, []) if isinstance(running, dict) else None,
         watch=_watch(sections, name),
         unfinished=any(entry == "switched" or entry.endswith(".unfinished") for entry in entries),
     )

@@ -12,6 +12,8 @@
 #                          made from the table in model/nvidia.py
 #                 BUILDING not empty if a stack may be built from source
 #                 HISTORY  not empty if the stacks' histories are wanted
+#                 LISTER   a Python program that lists the stacks' processes, if they are wanted
+#                 MODULES  the line of input that gives that program its code
 
 NL='
 '
@@ -345,6 +347,19 @@ mounts() {
     cd /
 }
 
+# The stacks' running processes. The host's Python lists them, or else that of a stack.
+processes() {
+    set -- "$prefix"/*/generations
+    [ -d "$1" ] || return
+    for file in /usr/bin/python3 /usr/libexec/platform-python "$prefix"/*/current/bin/.python; do
+        if [ ! -x "$file" ] || [ -n "$(unsafe "$file")" ]; then continue; fi
+        answer=$(printf '%s\n' "$MODULES" |
+            limited "$((TIMEOUT + 4))" env LC_ALL=C.UTF-8 "$file" -I -S -B -c "$LISTER" "$prefix") || return
+        answer=${answer##*"$NL"}
+        case $answer in '{'* | null) section processes && printf '%s\n' "$answer" && return ;; esac
+    done
+}
+
 stacks() {
     own=$HOME/.local/share/ort-gpu
     if [ -n "$PREFIX" ]; then
@@ -416,5 +431,6 @@ stacks() {
     pythons
     [ -n "$BUILDING" ] && build_tools
     stacks
+    [ -n "${LISTER-}" ] && processes
     section end
 } </dev/null 2>/dev/null | base64

@@ -80,6 +80,10 @@ def reuse_verdict(host: Host, plan: StackPlan) -> StackOutcome | None:
     if host.prefix.writable and installed.saved_checks != wanted:
         return None  # verifying brings `ort-verify` up to date
     answer = Outcome(status=verdict.status, findings=[], log="", runs=[])
+    if verdict.check:
+        answer["check"] = verdict.check
+    if installed.processes is not None:
+        answer["processes"] = installed.processes
     outcome = current_outcome(plan, answer)
     findings = causes_first([*outcome.findings, *verdict.findings])
     return replace(outcome, note=f"unchanged since its check at {verdict.at}", findings=findings)
