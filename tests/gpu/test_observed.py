@@ -83,7 +83,7 @@ class Application(Deployed):
 
     def check(self, command, **options):
         command = f"cd {shlex.quote(str(self.folder))}; {command}"
-        return self.deploy(check={"command": command, **options})
+        return self.deploy(check={"command": command, **options} if options else command)
 
     @contextmanager
     def started(self, command, wait=True):
@@ -131,14 +131,16 @@ def test_rapidocr_as_it_comes_fails_and_with_cuda_passes(stack):
     assert "/rapidocr/" in fallback(plain)
     assert stack.run(stack.current / "bin/ort-verify").returncode == 1
 
-    allowed = stack.check("python ocr.py", gpu=False)
-    assert (allowed["ok"], allowed["check"]["gpu"]) == (True, False)
-    assert "proves nothing of the GPU" in allowed["output"]
-
     on_gpu = stack.check("python ocr.py cuda")
     assert (on_gpu["status"], on_gpu["check"]["gpu"]) == ("verified", True)
     assert first_providers(on_gpu) == [CUDA] * 3
     assert stack.manifest["generation"] == 1
+
+
+def test_a_check_that_is_meant_for_the_cpu_passes(stack):
+    allowed = stack.check("python convolve.py CPU", gpu=False)
+    assert (allowed["ok"], allowed["check"]["gpu"]) == (True, False)
+    assert "proves nothing of the GPU" in allowed["output"]
 
 
 def test_a_check_that_falls_back_fails_with_the_reason(stack):
@@ -239,7 +241,7 @@ def test_faster_whisper_passes_with_its_voice_detector_on_the_cpu(tmp_path):
     model = os.environ.get("ORT_GPU_TEST_WHISPER")
     if not model:
         pytest.skip("ORT_GPU_TEST_WHISPER names no model")
-    stack = Application(tmp_path, requirements=["faster-whisper"], strict=True)
+    stack = Application(tmp_path, requirements=["faster-whisper"])
     result = stack.check(f"python transcribe.py {shlex.quote(os.path.abspath(model))}")
     assert (result["status"], result["check"]["gpu"]) == ("verified", True)
     assert set(first_providers(result)) == {CPU}

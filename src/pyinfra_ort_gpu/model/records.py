@@ -41,6 +41,7 @@ class FileRecord(TypedDict):
 
 class _LaterSpec(TypedDict, total=False):
     pins: str
+    strict: bool  # only in a manifest, and only when `ort_strict` is on
     files: List[Json]  # see `onhost.stack.listing`
     own_code: Dict[str, str]
 
@@ -58,11 +59,7 @@ class SpecRecord(_LaterSpec):
     tensorrt: Optional[Json]
 
 
-class _Strictness(TypedDict, total=False):
-    strict: bool  # `ort_strict`; it is left out when off
-
-
-class PlannedManifest(SpecRecord, _Strictness):
+class PlannedManifest(SpecRecord):
     """The part of `manifest.json` that the controller knows before the generation is built."""
 
     format: int
