@@ -1,7 +1,7 @@
 """Reads what the application's resolved packages need of CUDA."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 
@@ -21,6 +21,9 @@ from .packages.compile import Question, address, pin
 ORT = "onnxruntime-gpu"
 _PROJECTS = "|".join(each.project for each in nvidia.LIBRARIES if each != nvidia.JIT_LINK)
 _LIBRARY = re.compile(rf"nvidia-(?:{_PROJECTS}|cudnn)(?:-cu(\d+))?")
+_WITHOUT_SUFFIX = {
+    f"nvidia-{each.project}": each for each in nvidia.LIBRARIES if each != nvidia.JIT_LINK
+}
 
 
 def is_nvidia_library(name: str) -> bool:
@@ -28,14 +31,28 @@ def is_nvidia_library(name: str) -> bool:
     return bool(_LIBRARY.fullmatch(name))
 
 
-def cuda_majors(names: Iterable[str]) -> set[int]:
-    """Return the majors of CUDA that these packages belong to. CUDA 13's names have no suffix.
+def cuda_majors(versions: Mapping[str, Version]) -> set[int]:
+    """Return the majors of CUDA that the packages with these versions belong to.
 
-    >>> sorted(cuda_majors(["nvidia-cublas-cu12", "nvidia-cublas", "numpy"]))
-    [12, 13]
+    Most of NVIDIA's wheels say it in their name. Those of CUDA 13 do not, and neither do some that
+    are years older, so their version decides.
+
+    >>> cuda_majors({"nvidia-cublas-cu12": Version("12.8"), "nvidia-cufft": Version("12.0")})
+    {12, 13}
+    >>> cuda_majors({"nvidia-cublas": Version("11.5"), "nvidia-cudnn": Version("8.2")})
+    {11}
+    >>> cuda_majors({"nvidia-cublas": Version("0.0.1.dev5"), "numpy": Version("2.2")})
+    set()
     """
-    matches = map(_LIBRARY.fullmatch, names)
-    return {int(match[1] or 13) for match in matches if match}
+    majors = set()
+    for name, version in versions.items():
+        match = _LIBRARY.fullmatch(name)
+        if match and match[1]:
+            majors.add(int(match[1]))
+        elif name in _WITHOUT_SUFFIX:
+            possible = _WITHOUT_SUFFIX[name].majors(str(version))
+            majors.update(major for major in possible[-1:] if major >= min(nvidia.MAJORS))
+    return majors
 
 
 def nvidia_dependencies(versions: dict[str, Version], query: Question) -> NvidiaDependencies | None:
