@@ -146,3 +146,14 @@ def test_groups_keep_their_order_and_a_limit_leaves_hosts_out(tmp_path):
     groups = from_ansible(tmp_path / "hosts", limit="gpu:!y")
     names = {group: "".join(name for name, _ in hosts) for group, hosts in groups.items()}
     assert names == {"ansible_all": "zx", "gpu": "zx", "b": "z", "_a": "x"}
+
+
+def test_passwords_come_from_the_files_that_ansible_cfg_names(tmp_path):
+    (tmp_path / "login").write_text("open sesame\r\n")
+    (tmp_path / "become").write_text("#!/bin/sh\necho ' as root'")
+    (tmp_path / "become").chmod(0o700)
+    files = "connection_password_file = login\nbecome_password_file = become"
+    (tmp_path / "ansible.cfg").write_text(f"[defaults]\n{files}")
+    (tmp_path / "with-passwords.ini").write_text("a ansible_become=true")
+    ((_, found),) = from_ansible(str(tmp_path / "with-passwords.ini"))["ansible_all"]
+    assert (found["ssh_password"], found["_sudo_password"]) == ("open sesame", " as root")

@@ -38,6 +38,10 @@ _CONFIG = {
     "DEFAULT_PRIVATE_KEY_FILE": "ansible_private_key_file",
     "DEFAULT_TRANSPORT": "ansible_connection",
 }
+_PASSWORD_FILES = {
+    "BECOME_PASSWORD_FILE": "ansible_become_password",
+    "CONNECTION_PASSWORD_FILE": "ansible_password",
+}
 _UNEVALUATED = re.compile(r'\{\{|\{%|"__ansible_vault"')
 _ANSWER = re.compile(r"@@([\w+/=]+)@@")
 
@@ -56,7 +60,22 @@ def listing_and_defaults(options: tuple[str, ...]) -> tuple[dict[str, Any], Vari
     for name, value in _plugin_settings(entries, "paramiko_ssh"):
         defaults[f"ansible_paramiko_{name}"] = value
     defaults |= {_CONFIG[e["name"]]: e["value"] for e in entries if e.get("name") in _CONFIG}
+    for entry in entries:
+        if entry.get("name") in _PASSWORD_FILES:
+            defaults[_PASSWORD_FILES[entry["name"]]] = _password(entry["value"])
     return json.loads(text, object_hook=lambda each: each.get("__ansible_unsafe", each)), defaults
+
+
+def _password(path: str) -> str:
+    """Read a password file as Ansible does: one that is executable prints the password."""
+    try:
+        if os.access(path, os.X_OK):
+            content = subprocess.run([path], stdout=subprocess.PIPE, check=True).stdout
+        else:
+            content = Path(path).read_bytes().strip()
+    except (OSError, subprocess.CalledProcessError) as failure:
+        raise InventoryError(f"Ansible's password file gave no password: {failure}") from None
+    return os.fsdecode(content.strip(b"\r\n"))
 
 
 def _plugin_settings(entries: list[dict[str, Any]], plugin: str) -> Iterator[tuple[str, Any]]:
