@@ -4,6 +4,7 @@ By itself, pyinfra writes to a terminal before that is ready, and drops a comman
 needs a password.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,10 +16,15 @@ from pyinfra.connectors.ssh import SSHConnector
 
 from ..model.findings import Finding
 from ..remote.connection import Output
-from ..remote.login import Exchange
+from ..remote.login import Exchange, portable
 from .patches import LineListener, decoded_lines
 
 _SUDO_LIKE_ARGUMENTS = ("_sudo", "_doas", "_dzdo")
+_HOME_IF_NOEXEC = """
+file=$(mktemp) && chmod +x "$file"
+[ -x "$file" ] || echo "noexec:$HOME"
+rm -f "$file"
+"""
 
 
 def execute(
@@ -33,6 +39,8 @@ def execute(
     `arguments` are pyinfra's, such as `_sudo`. `on_line` is called for each line as it arrives.
     """
     options = dict(arguments)
+    if options.get("_sudo") and options.get("_sudo_password") and not options.get("_temp_dir"):
+        options["_temp_dir"] = _askpass_folder(host)
     sudo = any(map(options.get, _SUDO_LIKE_ARGUMENTS))
     terminal = options.pop("_get_pty", False) and sudo and isinstance(host.connector, SSHConnector)
     exchange = Exchange(command, stdin, terminal)
@@ -65,6 +73,19 @@ def execute(
     return exchange.output(printed.stdout_lines) or exchange.failure(
         printed.stdout_lines, printed.stderr_lines, as_other
     )
+
+
+def _askpass_folder(host: Host) -> str | None:
+    """Return the user's home if /tmp is mounted noexec, and otherwise None, which means /tmp.
+
+    pyinfra gives sudo its password through a script, which sudo must be able to run.
+    """
+    if "askpass_folder" not in host.connector_data:
+        _, printed = host.run_shell_command(StringCommand(portable(_HOME_IF_NOEXEC)))
+        found = re.search(r"noexec:(.+)", printed.stdout)
+        host.connector_data["askpass_folder"] = found[1] if found else None
+    folder: str | None = host.connector_data["askpass_folder"]
+    return folder
 
 
 def _on_terminal(

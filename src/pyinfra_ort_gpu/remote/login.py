@@ -72,6 +72,9 @@ class Exchange:
         if as_other and "must have a tty" in said:
             remedy = "Set the host data _get_pty to True, or drop requiretty from sudoers."
             return error("permission-denied", message, remedy)
+        if as_other and "pyinfra-sudo-askpass" in said:
+            remedy = "Set _sudo_password, or name a folder that is not mounted noexec in _temp_dir."
+            return error("permission-denied", message, remedy)
         if as_other:
             return error("permission-denied", message, "Check the login, and its sudo or su.")
         return error("unreachable", message, "The login needs a shell, with sh and coreutils.")

@@ -145,3 +145,12 @@ def test_root_completes_a_minimal_python_and_the_stack_stays(lab, serving):
     result = succeeded(deploy(lab, serving))
     assert "installed python3" in result.output
     assert (serves(serving), manifest(serving)["generation"]) == ("1.26.0", 1)
+
+
+def test_a_sudo_password_works_where_tmp_is_noexec(lab, serving):
+    serving.run("useradd -m -p '*' careful")
+    serving.write("/etc/sudoers.d/careful", "careful ALL=(ALL) ALL\n", 0o440)
+    serving.run("echo careful:secret | chpasswd; mount -t tmpfs -o noexec tmp /tmp")
+    login = {serving: serving.data("careful") | SUDO | {"_sudo_password": "secret"}}
+    assert statuses(succeeded(deploy(lab, login, job="verify"))) == {("host", "default"): "staged"}
+    assert serving.run("find /tmp /home -name 'pyinfra-*'").stdout == ""
