@@ -23,6 +23,7 @@ from ..system.python import prepare_python
 from .checks.job import model_files, recorded_checks
 from .checks.verdict import outcome_of
 from .outcome import StackOutcome
+from .service import with_room
 
 
 def switch_job(agent: Agent, plan: StackPlan) -> protocol.SwitchRequest:
@@ -31,6 +32,7 @@ def switch_job(agent: Agent, plan: StackPlan) -> protocol.SwitchRequest:
         **agent.site,
         "name": plan.name,
         "generation": plan.installed.current if plan.installed else None,
+        "services": list(plan.settings.service),
         "on_switch": plan.settings.on_switch,
         "health": plan.settings.health,
         "health_timeout": plan.settings.health_timeout,
@@ -96,17 +98,23 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         "origin": origin.to_json() if origin else None,
         "held": plan.held,
         "why": _why(plan),
+        "may_stop": False,
         "verify": recorded_checks(agent, plan, spec),
     }
+
+    def attempt(may_stop: bool) -> Outcome:
+        job["may_stop"] = may_stop
+        return agent.call(protocol.BUILD, job)
+
     try:
-        answer = agent.call(protocol.BUILD, job)
+        answer = with_room(agent, plan.name, attempt)
     except FindingError as failure:
         withheld = [f for f in lock.packages if agent.settings.sends(f) and f not in sent]
         if not withheld or failure.findings[0].code != "download-failed":
             raise
         # Its cached copy was damaged, and this host is not meant to download.
         job["files"].update(ship(agent, withheld, " ".join(indexes.values()).split()))
-        answer = agent.call(protocol.BUILD, job)
+        answer = with_room(agent, plan.name, attempt)
     outcome = outcome_of(plan, spec, f"{agent.host.prefix.path}/{plan.name}", answer)
     if outcome.status not in PASSED:
         raise FindingError(*outcome.findings)

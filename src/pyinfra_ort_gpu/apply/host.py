@@ -18,6 +18,7 @@ from .checks.verdict import findings_of, reuse_verdict, verify_current
 from .generation import build_generation, switch_job, undone
 from .notes import claim_prefix, note_outcome, release_models
 from .outcome import HostOutcome, StackOutcome, refused
+from .service import start_service
 
 # Findings whose cause may be in the stack's own files, which a new generation replaces.
 _REPAIRABLE = {
@@ -60,7 +61,8 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
         elif _repairable(outcomes[stack.name]):
             outcomes[stack.name] = _repair(agent, plan, stack, outcomes[stack.name])
         else:
-            outcomes[stack.name] = finish(agent, stack, outcomes[stack.name])
+            finished = finish(agent, stack, outcomes[stack.name])
+            outcomes[stack.name] = start_service(agent, switch_job(agent, stack), finished)
         note_outcome(agent, stack, outcomes[stack.name])
     result = finish_host(agent, plan, [outcomes[stack.name] for stack in plan.stacks], before)
     for stack in plan.stacks:
@@ -202,9 +204,10 @@ def finish(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutcom
     installed = stack.installed
     if not installed or not installed.unfinished:
         return outcome
-    if has_error(outcome.findings) or not agent.host.prefix.writable:
+    settled_by_restart = ("old-generation", "unhealthy")
+    findings = [finding for finding in outcome.findings if finding.code not in settled_by_restart]
+    if has_error(findings) or not agent.host.prefix.writable:
         return outcome
-    findings = [finding for finding in outcome.findings if finding.code != "old-generation"]
     answer = agent.call(FINISH, switch_job(agent, stack))
     outcome = replace(outcome, findings=(*findings, *findings_of(answer)))
     if answer.get("undone"):

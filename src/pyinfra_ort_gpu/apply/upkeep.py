@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..model.findings import FindingError
 from ..model.records import PASSED
+from ..onhost.checks.protocol import Outcome
 from ..onhost.stack import protocol
 from ..plan.choose.drift import settings_digest
 from ..plan.choose.model import Plan, StackPlan
@@ -17,6 +18,7 @@ from .checks.verdict import outcome_of, verify_current
 from .generation import switch_job
 from .host import finish, finish_host
 from .outcome import HostOutcome, StackOutcome, refused
+from .service import with_room
 
 
 def verify(remote: Remote, plan: Plan) -> HostOutcome:
@@ -55,8 +57,13 @@ def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
         digests.append(unseen.digest)  # it must hold against the command that made the stack too
     if lacks_settings(stack.installed, agent.settings):
         checks["standing"]["save"] = "never"  # that deploy may have checks that are unknown here
-    job: protocol.RollbackRequest = {**switch_job(agent, stack), "hold": digests, "verify": checks}
-    answer = agent.call(protocol.ROLLBACK, job)
+    job: protocol.SwitchRequest = {**switch_job(agent, stack), "hold": digests}
+
+    def attempt(may_stop: bool) -> Outcome:
+        request: protocol.RollbackRequest = {**job, "verify": checks, "may_stop": may_stop}
+        return agent.call(protocol.ROLLBACK, request)
+
+    answer = with_room(agent, stack.name, attempt)
     outcome = outcome_of(stack, stack.spec, stack.installed.folder, answer)
     if outcome.status not in PASSED:
         note = f"left as it was, since generation {stack.installed.previous} did not pass"

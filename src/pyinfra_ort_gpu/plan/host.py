@@ -6,6 +6,7 @@ from ..settings import HostSettings
 from ..system.plan import plan_system
 from .choose.model import Plan, StackPlan
 from .choose.target import check_host
+from .service import announce_service
 from .stack import PlanOptions, plan_stack
 from .watch import is_due, watch_words
 
@@ -28,7 +29,8 @@ def plan_host(
         return Plan(host, settings, (), tuple(findings))
 
     options = PlanOptions("full" if thorough else "preview", use_locks)
-    stacks = tuple(plan_stack(host, settings, stack, options).plan for stack in settings.chosen)
+    planned = (plan_stack(host, settings, stack, options).plan for stack in settings.chosen)
+    stacks = tuple(map(announce_service, planned))
     watches = tuple(watch_words(stack.settings) for stack in stacks if is_due(stack))
     return plan_system(Plan(host, settings, stacks, tuple(findings), watches=watches))
 

@@ -13,6 +13,7 @@ from ..system.plan import plan_restore
 from .choose.drift import drift_findings
 from .choose.model import Plan, StackPlan
 from .choose.target import check_host, find_target
+from .service import announce_service
 
 
 def as_installed(host: Host, settings: StackSettings) -> StackPlan:
@@ -102,9 +103,8 @@ def _plan_rollback(stack: StackPlan) -> StackPlan:
         finding = error("not-installed", message, "Pin the release you want in ort_version.")
         return replace(stack, action="refuse", findings=(finding,))
     reasons = (f"It returns to generation {installed.previous}.",)
-    return replace(
-        stack, action="rollback", spec=installed.previous_spec, findings=(), reasons=reasons
-    )
+    stack = replace(stack, action="rollback", spec=installed.previous_spec, findings=())
+    return announce_service(replace(stack, reasons=reasons))
 
 
 def plan_removal(host: Host, settings: HostSettings) -> Plan:

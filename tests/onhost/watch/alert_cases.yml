@@ -27,6 +27,17 @@ tests:
         exp_samples:
           - {labels: '{alertname="OrtGpuProcessOnCpu",instance="a"}', value: 1}
 
+  - name: a service stops on one host
+    interval: 5m
+    input_series:
+      - {series: 'ort_gpu_service_up{instance="a",stack="web",unit="web.service"}', values: 1x3 0x9}
+      - {series: 'ort_gpu_service_up{instance="b",stack="web",unit="web.service"}', values: 1x12}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="OrtGpuServiceDown",instance="a"}', value: 1}
+
   - name: a stack fails, and then its checks stop
     interval: 5m
     input_series:

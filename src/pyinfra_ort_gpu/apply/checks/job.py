@@ -64,6 +64,7 @@ def recorded_checks(
     checks = checks_for(plan.settings, plan.target, spec.wheel.build, paths)
     return {
         **checks,
+        **_account(plan.settings),
         "circumstances": str(circumstances(agent.host, plan, replaced)),
         "content": content,
         "standing": {
@@ -73,6 +74,16 @@ def recorded_checks(
             "program": program_digest(ORT_VERIFY),
         },
     }
+
+
+def _account(settings: StackSettings) -> protocol.AccountOptions:
+    """Return `ort_user` and `ort_service` where they are set. They decide who runs the checks."""
+    options = protocol.AccountOptions()
+    if settings.user:
+        options["user"] = settings.user
+    if settings.service:
+        options["services"] = list(settings.service)
+    return options
 
 
 def model_files(settings: StackSettings) -> list[Artifact]:
@@ -129,12 +140,13 @@ def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> Fin
 
 
 def _user_checks_digest(settings: StackSettings) -> str:
-    """Digest `ort_model` and `ort_check`, or return "" if neither is set."""
-    if not settings.model and not settings.check:
+    """Digest `ort_model` and `ort_check` with who runs them, or return "" if none is set."""
+    account = _account(settings)
+    if not settings.model and not settings.check and not account:
         return ""
     hashes = {file.sha256: file.sha256 for file in model_files(settings)}
     models = [_model_record(model, hashes) for model in settings.model]
-    parts = (models, settings.check, *sorted(_private_files(settings)))
+    parts = (models, settings.check, *sorted(_private_files(settings)), *account.items())
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

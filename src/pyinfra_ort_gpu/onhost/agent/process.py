@@ -124,7 +124,11 @@ def run(
 
 
 def run_shell(
-    command: str, limit: float, environment: Mapping[str, str], launcher: Sequence[str] = ()
+    command: str,
+    limit: float,
+    environment: Mapping[str, str],
+    launcher: Sequence[str] = (),
+    running: Optional[Set[int]] = None,
 ) -> Result:
     """Run a shell command of the user's, which may hold a password and may print without end.
 
@@ -132,7 +136,7 @@ def run_shell(
     """
     shell = ["sh", "-c", 'eval "unset {0}; ${0}"'.format(_COMMAND)]
     variables = {**environment, _COMMAND: command}
-    return run([*launcher, *shell], limit, variables, max_output=_MAX_SHELL_OUTPUT)
+    return run([*launcher, *shell], limit, variables, running=running, max_output=_MAX_SHELL_OUTPUT)
 
 
 def run_task(

@@ -23,7 +23,7 @@ def reason_not_to_run(generation: str, manifest: Optional[ManifestRecord]) -> Op
         message = "{} was copied or moved here, and works only where it was made."
         return finding("broken-install", message.format(generation), _REPAIR)
     unsafe = files.unsafe_within(generation)
-    for path in _paths_used(generation, manifest):
+    for path in paths_used(generation, manifest):
         unsafe = unsafe or files.unsafe_above(path)
     if not unsafe:
         return None
@@ -75,7 +75,7 @@ def damaged_models(models: List[ModelRecord]) -> List[Fault]:
 
 def access_warnings(generation: str, manifest: ManifestRecord) -> Iterator[Fault]:
     """Warn if root owns the stack, and other users cannot read a path that it uses."""
-    closed = [files.closed_to_others(path) for path in _paths_used(generation, manifest)]
+    closed = [files.closed_to_others(path) for path in paths_used(generation, manifest)]
     first = next(filter(None, closed), None)
     if first and os.stat(generation).st_uid == 0:
         message = "Only root can run this stack, since {} is closed to other users.".format(first)
@@ -83,5 +83,6 @@ def access_warnings(generation: str, manifest: ManifestRecord) -> Iterator[Fault
         yield finding("permission-denied", message, remedy, "warning")
 
 
-def _paths_used(generation: str, manifest: ManifestRecord) -> List[str]:
+def paths_used(generation: str, manifest: ManifestRecord) -> List[str]:
+    """List what a user must reach to run a generation: its folder, its Python and its libraries."""
     return [generation, manifest["python"]["path"], *manifest["libraries"].values()]

@@ -56,7 +56,14 @@ class RepeatOptions(TypedDict):
     program: str  # a digest of the code of `ort-verify`; earlier releases did not store it
 
 
-class _OptionalChecks(TypedDict, total=False):
+class AccountOptions(TypedDict, total=False):
+    """Who runs the checks. Without these, it is the user who asks for them."""
+
+    user: str  # `ort_user`
+    services: List[str]  # `ort_service`, whose `User=` counts if there is no `user`
+
+
+class _OptionalChecks(AccountOptions, total=False):
     standing: RepeatOptions  # only a request that has it gives the generation an `ort-verify`
     cpu_allowed: bool  # `command` is meant to compute on the CPU
     visible_only: bool  # a GPU that CUDA_VISIBLE_DEVICES hides is no failure, if another is seen
@@ -114,9 +121,10 @@ class _OptionalOutcome(TypedDict, total=False):
     processes: List[RunningProcess]  # those that run from the stack
     partial: bool  # some of the GPUs were skipped
     shared: bool  # other processes hold memory on one of the GPUs
+    crowded: bool  # the GPU is too full, and stopping `ort_service` would make room
     stragglers: Dict[str, List[str]]  # the processes that still run on each older generation
     overtaken: bool  # another run had made the very same switch
-    undone: bool  # `ort_health` failed, so the switch was taken back
+    undone: bool  # the service was not healthy, so the switch was taken back
     idle: bool  # there was nothing that could be finished
 
 

@@ -1,7 +1,7 @@
 """Runs the user's own command, `ort_check`, in a generation, and observes where it computes."""
 
 import os
-from typing import List, Tuple
+from typing import List, Sequence, Tuple
 
 from ...model.observed import CheckReport
 from ..agent import process
@@ -16,20 +16,21 @@ CHECKING = "_ORT_GPU_CHECKING"  # a variable that is set while `ort_check` runs
 
 
 def run_user_check(
-    generation: str, stack: str, checks: Checks, shared: bool
+    generation: str, stack: str, checks: Checks, shared: bool, as_user: Sequence[str] = ()
 ) -> Tuple[CheckReport, List[Fault]]:
     """Run `ort_check`. Return where it computed, and its findings. Any error means that it failed.
 
     `shared` says that other processes use the GPU. Running out of memory then means only "busy".
+    `as_user` starts a command line that runs as the application's account.
     """
     assert checks["command"]
-    launcher = os.path.join(generation, "bin", "ort-run")
+    launcher = [*as_user, os.path.join(generation, "bin", "ort-run")]
     variables = {"ORT_GPU_STACK": stack, CHECKING: "1"}
     if not checks["gpus"]:
         variables["ORT_GPU_STRICT"] = "0"  # a staged stack has only the CPU
     with Observer() as observer:
         variables.update(observer.variables)
-        result = process.run_shell(checks["command"], checks["patience"], variables, [launcher])
+        result = process.run_shell(checks["command"], checks["patience"], variables, launcher)
 
     # A command that failed may have stopped before its work on the GPU.
     gpu_expected = result.status == 0 and not checks.get("cpu_allowed")

@@ -9,8 +9,10 @@ from ...model.records import PASSED, ManifestRecord
 from ..agent import files
 from ..agent.channel import TaskError, describe
 from ..agent.protocol import Fault
+from ..service.units import NotSetUpError
 from ..stack.generations import site_packages
 from . import integrity, startup, verdict
+from .as_user import prepare_user
 from .judge import check_files, judge
 from .launch import run_probes
 from .protocol import Checks, Outcome, Subject, Verification
@@ -65,6 +67,9 @@ def verify_generation(
             outcome = failed(*filter(None, [obstacle, fault]))
         else:
             outcome, corrupt = _examine(generation, manifest, checks, corrupt)
+    except NotSetUpError as error:
+        obstacle = error.finding
+        outcome = failed(obstacle)
     except TaskError:  # it was told to stop, which says nothing about the stack
         raise
     except Exception as error:  # an unreadable disk must not leave the last pass valid
@@ -127,11 +132,13 @@ def _run_checks(generation: str, manifest: ManifestRecord, checks: Checks) -> Ou
         tensorrt=bool(manifest.get("tensorrt")),
         torch=any(package["name"] == "torch" for package in manifest["packages"]),
     )
+    user = prepare_user(generation, manifest, checks)
     # -I keeps out PYTHONPATH and the user's own packages, which are not the stack's.
-    python = [os.path.join(generation, "bin", "python"), "-I"]
+    python = [*user.launcher, os.path.join(generation, "bin", "python"), "-I"]
     if not checks["circumstances"]:  # a run that records nothing writes no bytecode either
         python.append("-B")
-    outcome = verify_python(python, checks, subject)
+    outcome = verify_python(python, {**checks, "models": user.models}, subject)
+    outcome["findings"] += user.findings
     if outcome["status"] not in PASSED:
         return outcome
 
@@ -139,7 +146,9 @@ def _run_checks(generation: str, manifest: ManifestRecord, checks: Checks) -> Ou
     of_check: List[Fault] = []
     if checks["command"]:
         shared = outcome.get("shared", False)
-        outcome["check"], of_check = run_user_check(generation, manifest["stack"], checks, shared)
+        outcome["check"], of_check = run_user_check(
+            generation, manifest["stack"], checks, shared, user.launcher
+        )
     crashed = any(found["code"] == "check-failed" for found in of_check)
     # A check that passes knows better than we do which packages the application imports.
     if manifest["application"] and (crashed or not checks["command"]):

@@ -5,6 +5,7 @@ from typing import List, Optional
 
 from ..checks.protocol import Checks, Outcome
 from ..checks.verify import verify_generation
+from ..service.health import service_findings
 from ..watch.processes import processes_in_time
 from ..watch.program import save_for_ort_verify
 from . import protocol
@@ -18,7 +19,10 @@ def check(jobs: List[protocol.CheckRequest]) -> List[Outcome]:
     for job in jobs:
         stack = Stack(job["prefix"], job["name"])
         outcome = verify_and_save(stack, job["generation"] or 0, job["verify"])
-        answers.append(answer(stack, outcome, job["generation"]))
+        outcome = answer(stack, outcome, job["generation"])
+        if job["verify"]["content"]:  # the main job starts what is down, and the others report it
+            outcome["findings"] += service_findings(stack, outcome.get("processes"))
+        answers.append(outcome)
     return answers
 
 

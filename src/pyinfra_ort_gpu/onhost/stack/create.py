@@ -8,6 +8,8 @@ from ..agent.channel import describe, progress, uninterrupted
 from ..checks.protocol import Checks, Outcome
 from ..checks.verdict import now
 from ..checks.verify import verify_generation
+from ..service.accounts import application_account
+from ..service.room import Room
 from . import attempts, history, installer, protocol
 from .cache import files_of
 from .check import answer, verify_and_save
@@ -26,7 +28,8 @@ from .switch import after_switch, changed_meanwhile
 def build(job: protocol.GenerationRequest) -> Outcome:
     """Make a generation beside the current one, verify it, and only then switch to it."""
     stack = Stack(job["prefix"], job["name"])
-    with lock_prefix(job) as lock:
+    with lock_prefix(job) as lock, Room(stack, job) as room:
+        application_account(job["verify"])  # a missing account or unit should cost no installation
         stack.clear_debris()
         current = stack.linked("current")
         if current != job["generation"]:
@@ -39,19 +42,20 @@ def build(job: protocol.GenerationRequest) -> Outcome:
             files.begin_flush(stack.prefix)
             _complete(stack.generation(number), number, job)
             progress("verifying generation {}".format(number))
-            outcome = verify_and_save(stack, number, job["verify"])
+            outcome = room.verify(number)
             if outcome["status"] not in PASSED:
                 history.end(stack, outcome["findings"])
                 _drop_corrupt_files(job, outcome)
                 return answer(stack, outcome, current)
             old = stack.generation(current or 0)
             broken = job["repair"] or (job["suspect"] and not _works(old, job["verify"]))
-            if current and not broken:
+            if current and not broken and not room.stopped:  # timing would prolong the pause
                 new = stack.generation(number)
                 outcome["findings"] += slower_models(old, new, job["verify"], outcome)
             # A generation is no fallback if it is broken, or its service was never seen healthy.
             pending = stack.pending()
-            unproven = bool(job["health"] and pending and pending.undoable and pending.previous)
+            tested = job["health"] or job["services"]
+            unproven = bool(tested and pending and pending.undoable and pending.previous)
             with uninterrupted():
                 if job["origin"]:  # a run that is cut off after the switch must not lose this
                     files.write_json(stack.path("origin.json"), job["origin"])

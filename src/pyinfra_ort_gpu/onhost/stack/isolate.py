@@ -22,14 +22,23 @@ from .generations import site_packages
 # Sonames only: a toolkit's full file names change when its packages are upgraded.
 _SONAME = r"\.so\.\d+(\.\d+)?$"
 _TOOLKIT = re.compile(nvidia.pattern(nvidia.LIBRARIES, "libnpp") + ".*" + _SONAME)
-# The driver compiles some GPU code at first use, and keeps it in the user's home. A service seldom
-# has one that it can write. The cache holds code, so another user's folder is never taken.
+# The driver compiles some GPU code at first use, and keeps it in the user's home. So do numba, CuPy
+# and Triton, which fail without one that they can write, and a service seldom has one. The caches
+# hold code, so another user's folder is never taken. An existing ~/.cache may hold models.
 _LASTING_CACHE = """\
-if [ -z "${CUDA_CACHE_PATH-}" ] && { [ -n "${CACHE_DIRECTORY-}" ] || [ ! -w "${HOME-}" ]; }; then
+if [ -n "${CACHE_DIRECTORY-}" ] || [ ! -w "${HOME-}" ]; then
     _cache=${CACHE_DIRECTORY:-/var/tmp}
     _cache=${_cache%%:*}/ort-gpu-cuda-${EUID:-$(id -u)}
     [ -d "$_cache" ] || mkdir -m 700 "$_cache" 2>/dev/null || :
-    if [ -O "$_cache" ] && [ ! -L "$_cache" ]; then export CUDA_CACHE_PATH="$_cache"; fi
+    if [ -O "$_cache" ] && [ ! -L "$_cache" ]; then
+        export CUDA_CACHE_PATH="${CUDA_CACHE_PATH:-$_cache}"
+        if [ ! -w ~ ]; then
+            export NUMBA_CACHE_DIR="${NUMBA_CACHE_DIR:-$_cache/numba}"
+            export CUPY_CACHE_DIR="${CUPY_CACHE_DIR:-$_cache/cupy}"
+            export TRITON_CACHE_DIR="${TRITON_CACHE_DIR:-$_cache/triton}"
+            [ -d ~/.cache ] || export XDG_CACHE_HOME="${XDG_CACHE_HOME:-$_cache/xdg}"
+        fi
+    fi
     unset _cache
 fi
 """

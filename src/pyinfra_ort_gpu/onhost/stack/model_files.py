@@ -68,6 +68,22 @@ def keep_assembled(generation: str, models: Sequence[ModelRecord]) -> None:
             _assemble(model, folder, may_copy=True)
 
 
+def prepare_for_others(generation: str, models: Sequence[ModelRecord]) -> List[str]:
+    """Assemble these models, as another user could not. Return the paths of their sent files."""
+    prefix = os.path.dirname(os.path.dirname(os.path.dirname(generation)))
+    sent = tools(prefix, "files", "")
+    paths = [path for model in models for path in paths_of(model) if path.startswith(sent)]
+    for model in models:
+        if _has_weights_beside(model) or not all(map(os.path.exists, paths_of(model))):
+            continue
+        folder = _folder_in(generation, model)
+        if not _is_assembled(model, folder):
+            files.remove(folder)
+            _assemble(model, folder, may_copy=True)
+        paths += [os.path.join(folder, name) for name in _parts(model)]
+    return paths
+
+
 def writable_folder(model: ModelRecord) -> Optional[str]:
     """Find a folder of the prefix in which this user can assemble a model."""
     if _has_weights_beside(model):

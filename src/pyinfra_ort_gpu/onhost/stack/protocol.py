@@ -27,11 +27,18 @@ class CheckRequest(_PlannedRequest):
 class SwitchRequest(_PlannedRequest):
     """What to do after a switch: the user's hooks, and how many generations to keep."""
 
+    services: List[str]
     on_switch: Optional[str]
     health: Optional[str]
     health_timeout: int
     keep: int
     hold: List[str]  # the digests of the settings under which a rollback would hold
+
+
+class CheckedSwitchRequest(SwitchRequest, CheckRequest):
+    """Verify a generation, and switch to it."""
+
+    may_stop: bool  # the `services` may be stopped, if they leave the checks no room on the GPU
 
 
 class Install(Site):
@@ -52,7 +59,7 @@ class StoreRequest(Named):
     packs: List[str]  # the paths of archives that hold more of them
 
 
-class GenerationRequest(SwitchRequest, CheckRequest, Install):
+class GenerationRequest(CheckedSwitchRequest, Install):
     """Make a new generation, verify it, and switch to it."""
 
     origin: Optional[Json]  # the content of origin.json, which hosts only store
@@ -63,7 +70,7 @@ class GenerationRequest(SwitchRequest, CheckRequest, Install):
     why: str  # for the stack's history
 
 
-class RollbackRequest(SwitchRequest, CheckRequest):
+class RollbackRequest(CheckedSwitchRequest):
     """Verify the previous generation, and switch to it."""
 
 

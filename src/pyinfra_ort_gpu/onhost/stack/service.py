@@ -1,8 +1,8 @@
-"""Runs the user's hooks after a switch, and switches back if the service is then unhealthy."""
+"""Restarts the service after a switch, and switches back if it is then unhealthy."""
 
 import os
 import time
-from typing import List, Optional
+from typing import List, Optional, Sequence, Set
 
 from ...model.records import PASSED
 from ..agent import files, process
@@ -10,59 +10,65 @@ from ..agent.channel import finding, progress
 from ..agent.protocol import Fault
 from ..checks.protocol import Outcome
 from ..checks.verdict import is_of_check, last_verdict
+from ..service.health import Restart, Trouble, misplaced
 from . import history, protocol
 from .generations import Stack
 
 _HOOK_LIMIT = 600  # seconds
+_TRIED_AGAIN = "Fix the service or the command; the next run tries it again."
 _MODEL_CODES = {"bad-setting", "no-speedup"}
 
 
 def follow_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -> None:
-    """Run `ort_on_switch` and `ort_health` for a pending switch, and add the result to `outcome`.
+    """Restart the service for a pending switch, wait for it, and add the result to `outcome`.
 
-    The switch stays pending until both have succeeded, so that the next run tries them again.
+    The switch stays pending until all of that has succeeded, so that the next run tries it again.
     """
     pending = stack.pending()
     if not pending:
         return
-    faults = _restart(stack, job)
-    unhealthy = _wait_for_health(stack, job)
+    faults = _run_on_switch(stack, job)
+    trouble = _start_and_wait(stack, job, job["services"])
     previous = pending.previous
-    if unhealthy is not None and previous and pending.undoable and _had_passed(stack, previous):
+    if trouble and previous and pending.undoable and _had_passed(stack, previous):
         progress("the service is not healthy: going back to generation {}".format(previous))
-        why = "ort_health did not pass on generation {}.".format(pending.current)
+        why = "{} on generation {}.".format(trouble.what, pending.current)
         history.begin(stack, "rollback", why, previous, stack.manifest(previous))
         stack.switch(previous, hold=job["hold"])
         history.end(stack)
         outcome["undone"] = True
-        faults = _restart(stack, job)
-        still_unhealthy = _wait_for_health(stack, job)
-        message = (
-            "On generation {}, ort_health did not pass within {} s. The stack is back on {}, {}."
-        )
-        result = "and healthy" if still_unhealthy is None else "and is not healthy there either"
-        message = message.format(pending.current, job["health_timeout"], previous, result)
+        faults = _run_on_switch(stack, job)
+        further_trouble = _start_and_wait(stack, job, job["services"])
+        result = "and is not healthy there either" if further_trouble else "and healthy"
+        message = "On generation {}, {}. The stack is back on {}, {}."
+        message = message.format(pending.current, trouble, previous, result)
         remedy = "Fix the application, and change its settings; or delete {}."
-        if still_unhealthy is not None:
+        if further_trouble and not job["services"]:
             remedy += (
                 " If the service is down, start it: ort_on_switch must start one that has crashed,"
                 " which `systemctl restart` does and `try-restart` does not."
             )
-        outcome["findings"].append(
-            _unhealthy(message, unhealthy, remedy.format(stack.path("held")))
-        )
-        unhealthy = still_unhealthy
-    elif unhealthy is not None:
-        message = "ort_health did not pass within {} s, and there is no generation to go back to."
-        remedy = "Fix the service or the command; the next run tries it again."
-        faults.append(_unhealthy(message.format(job["health_timeout"]), unhealthy, remedy))
+        outcome["findings"].append(_unhealthy(message, trouble, remedy.format(stack.path("held"))))
+        trouble = further_trouble
+    elif trouble:
+        message = "{}, and there is no generation to go back to.".format(trouble)
+        faults.append(_unhealthy(message, trouble, _TRIED_AGAIN))
     outcome["findings"] += faults
-    if not faults and unhealthy is None:
+    if not faults and not trouble:
         files.remove(stack.path("switched"))
 
 
-def _unhealthy(message: str, ending: str, remedy: str) -> Fault:
-    return finding("unhealthy", "{}\nIts last try {}".format(message, ending), remedy)
+def start_units(stack: Stack, job: protocol.SwitchRequest, names: Sequence[str]) -> List[Fault]:
+    """Start units on the current generation, with no switch. Return a finding if they fail."""
+    trouble = _start_and_wait(stack, job, names)
+    if not trouble:
+        return []
+    message = "On generation {}, {}.".format(stack.linked("current"), trouble)
+    return [_unhealthy(message, trouble, _TRIED_AGAIN)]
+
+
+def _unhealthy(message: str, trouble: Trouble, remedy: str) -> Fault:
+    return finding("unhealthy", "{}\n{}".format(message, trouble.detail).strip(), remedy)
 
 
 def _had_passed(stack: Stack, number: int) -> bool:
@@ -78,12 +84,14 @@ def _had_passed(stack: Stack, number: int) -> bool:
     return verdict.get("status") in PASSED or (bool(errors) and not own)
 
 
-def _run(stack: Stack, command: str, limit: float) -> process.Result:
+def _run(
+    stack: Stack, command: str, limit: float, running: Optional[Set[int]] = None
+) -> process.Result:
     environment = {"ORT_GPU_STACK": stack.name, "ORT_GPU_CURRENT": stack.path("current")}
-    return process.run_shell(command, limit, environment)
+    return process.run_shell(command, limit, environment, running=running)
 
 
-def _restart(stack: Stack, job: protocol.SwitchRequest) -> List[Fault]:
+def _run_on_switch(stack: Stack, job: protocol.SwitchRequest) -> List[Fault]:
     """Run `ort_on_switch` if it is set, and return a finding if it fails."""
     if not job["on_switch"]:
         return []
@@ -94,16 +102,35 @@ def _restart(stack: Stack, job: protocol.SwitchRequest) -> List[Fault]:
     return [] if result.status == 0 else [finding("hook-failed", message, remedy)]
 
 
-def _wait_for_health(stack: Stack, job: protocol.SwitchRequest) -> Optional[str]:
-    """Repeat `ort_health` until it passes. If it never does, return how its last try ended."""
-    if not job["health"]:
-        return None
+def _start_and_wait(
+    stack: Stack, job: protocol.SwitchRequest, names: Sequence[str]
+) -> Optional[Trouble]:
+    """Restart these units, and wait until the service is healthy. If it is not, return why."""
+    with Restart(names) as restart:
+        if job["health"]:
+            trouble = _wait_for_health(stack, job["health"], job["health_timeout"], restart)
+        else:
+            restart.stay_up()
+            trouble = restart.exit or misplaced(stack, names)
+        restart.look()
+        trouble = restart.exit or trouble
+    return restart.with_journal(trouble) if trouble else None
+
+
+def _wait_for_health(
+    stack: Stack, command: str, timeout: int, restart: Restart
+) -> Optional[Trouble]:
+    """Repeat `ort_health` until it passes with the units in their place, or one of them exits."""
     progress("waiting for ort_health")
-    deadline = time.monotonic() + job["health_timeout"]
-    while True:
-        result = _run(stack, job["health"], max(1.0, deadline - time.monotonic()))
+    deadline = time.monotonic() + timeout
+    while not restart.exit:
+        result = _run(stack, command, max(1.0, deadline - time.monotonic()), restart.running)
         if result.status == 0:
-            return None
-        if time.monotonic() + 0.5 >= deadline:
-            return result.ending
+            trouble = misplaced(stack, restart.names)
+        else:
+            how = "within {} s".format(timeout)
+            trouble = Trouble("ort_health did not pass", how, "Its last try " + result.ending, True)
+        if not trouble or not trouble.passing or time.monotonic() + 0.5 >= deadline:
+            return trouble
         time.sleep(0.5)
+    return restart.exit

@@ -6,9 +6,10 @@ from ...model.records import PASSED
 from ..agent.channel import TaskError, uninterrupted
 from ..checks.protocol import Outcome
 from ..checks.verify import failed
+from ..service.room import Room
 from . import attempts, history, protocol
 from .cache import forget
-from .check import answer, verify_and_save
+from .check import answer
 from .generations import Stack
 from .lock import lock_prefix
 from .service import follow_switch
@@ -18,14 +19,18 @@ from .service import follow_switch
 def rollback(job: protocol.RollbackRequest) -> Outcome:
     """Verify the previous generation, then switch to it and hold the stack there."""
     stack = Stack(job["prefix"], job["name"])
-    with lock_prefix(job):
+    with lock_prefix(job), Room(stack, job) as room:
         stack.clear_debris()
         previous = stack.linked("previous")
         if previous is None or stack.linked("current") != job["generation"]:
             raise changed_meanwhile(stack)
         why = "A rollback was asked for."
         history.begin(stack, "rollback", why, previous, stack.manifest(previous))
-        outcome = verify_and_save(stack, previous, job["verify"])
+        try:
+            outcome = room.verify(previous)
+        except TaskError as error:
+            history.end(stack, [error.finding])
+            raise
         if outcome["status"] not in PASSED:
             history.end(stack, outcome["findings"])
             attempts.record(stack, (f for f in outcome["findings"] if f["severity"] == "error"))

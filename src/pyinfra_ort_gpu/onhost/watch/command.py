@@ -8,7 +8,6 @@ import sys
 from typing import Iterator, List, Optional, Tuple, cast
 
 from ...model.fingerprint import Fingerprint
-from ...model.observed import RunningProcess
 from ...model.records import PASSED, Json, VerdictRecord
 from ..agent import channel, files
 from ..agent.channel import TaskError, describe, finding
@@ -19,6 +18,7 @@ from ..checks.sections import host_digest
 from ..checks.user_check import CHECKING
 from ..checks.verdict import as_verdict, check_has_failed, is_of_check, last_verdict, now
 from ..checks.verify import failed, verify_generation
+from ..service.health import service_findings
 from ..stack import model_files
 from ..stack.generations import Stack, tools
 from . import look, metrics, processes, procfs
@@ -111,7 +111,11 @@ def _run(program: str, home: str, options: argparse.Namespace) -> Json:
         verdict = _despite_busy(outcome, verdict, last_verdict(generation))
     running = processes.processes_in_time(stack.prefix)
     own = None if running is None else running.get(stack.name, [])
-    outcome["findings"] += _fallbacks(own or [], options.scheduled)
+    outcome["findings"] += _unless_starting(
+        processes.fallback_findings(own or []), options.scheduled
+    )
+    if current and "ORT_GPU_CURRENT" not in os.environ:  # a hook runs in the middle of a switch
+        outcome["findings"] += _unless_starting(service_findings(stack, own), options.scheduled)
     if recording:  # a failure is published even if a full disk has kept it from being recorded
         failure = (manifest, verdict) if verdict["status"] == "failed" else None
         outcome["findings"] += metrics.refresh(stack, failure, running)
@@ -131,12 +135,11 @@ def _run(program: str, home: str, options: argparse.Namespace) -> Json:
     }
 
 
-def _fallbacks(running: List[RunningProcess], scheduled: bool) -> List[Fault]:
-    """Return an error for each running program that fell back to the CPU.
+def _unless_starting(findings: List[Fault], scheduled: bool) -> List[Fault]:
+    """Return these errors of running programs, or warnings if this is a unit's `ExecStartPre=`.
 
-    As a unit's `ExecStartPre=` these only warn, or one program could keep another from starting.
+    One program could otherwise keep another from starting.
     """
-    findings = processes.fallback_findings(running)
     if not scheduled and procfs.read(os.getppid(), "comm") == "systemd\n":
         return [{**found, "severity": "warning"} for found in findings]
     return findings

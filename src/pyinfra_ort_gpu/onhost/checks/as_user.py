@@ -1,0 +1,49 @@
+"""Gets a generation ready to be checked as the application's account."""
+
+import os
+from typing import List, NamedTuple
+
+from ...model.records import ManifestRecord
+from ..agent.channel import finding
+from ..agent.protocol import Fault
+from ..service import access
+from ..service.accounts import application_account
+from ..stack import model_files
+from .integrity import paths_used
+from .protocol import Checks, ModelRecord
+
+
+class User(NamedTuple):
+    """How the checks are run. With no `launcher`, they run as the present user."""
+
+    launcher: List[str]
+    models: List[ModelRecord]
+    findings: List[Fault]
+
+
+def prepare_user(generation: str, manifest: ManifestRecord, checks: Checks) -> User:
+    """Find the account, and let it read the private files that were sent for this generation.
+
+    Raises NotSetUpError if there is no such account, or it cannot reach what the checks need.
+    """
+    if not checks.get("user") and not checks.get("services"):
+        return User([], checks["models"], [])
+    if os.stat(generation).st_uid != os.geteuid():
+        message = "The checks ran as you, and left out ort_user and ort_service."
+        remedy = "Verify the stack as its owner, who can honour them."
+        return User([], checks["models"], [finding("unverified", message, remedy, "warning")])
+    account = application_account(checks)
+    if not account:
+        return User([], checks["models"], [])
+
+    # In a `host_path`, "~" stays the home folder of the deploy's user.
+    models: List[ModelRecord] = [
+        {**model, "path": os.path.expanduser(model["path"])} for model in checks["models"]
+    ]
+    sent = model_files.prepare_for_others(generation, models)
+    if not account.stands_in:
+        access.let_read(account, [*sent, *access.release_files(generation)])
+    needed = [path for model in models for path in model_files.paths_of(model)]
+    needed = [os.path.join(generation, path) for path in needed]  # most are absolute already
+    access.require_readable(account, [*paths_used(generation, manifest), *needed])
+    return User(account.launcher, models, [])

@@ -1,0 +1,1 @@
+"""The account and the systemd units of the application: `ort_user` and `ort_service`."""

@@ -1,0 +1,193 @@
+"""Says whether the units of `ort_service` stay up, on the current generation and on the GPU."""
+
+import os
+import threading
+import time
+from typing import Dict, List, NamedTuple, Optional, Sequence, Set
+
+from ...model.observed import RunningProcess
+from ..agent import files, process
+from ..agent.channel import finding, progress
+from ..agent.protocol import Fault
+from ..checks.verdict import last_verdict
+from ..stack.generations import Stack
+from ..watch.processes import CPU_FALLBACK, processes_in_time
+from . import units
+from .units import NotSetUpError, Unit
+
+STAYING_UP = 10  # seconds, for a service without `ort_health`
+_INTERVAL = 0.25  # seconds
+
+
+class Trouble(NamedTuple):
+    """Why a service is not healthy."""
+
+    what: str  # such as "web.service exited"
+    how: str = ""  # such as "with status 1"
+    detail: str = ""  # further lines, which may hold secrets and so are never stored
+    passing: bool = False  # it may only need more time
+
+    def __str__(self) -> str:
+        return "{} {}".format(self.what, self.how).strip()
+
+
+class Restart:
+    """Restarts units, and notices if one of them exits before the block ends.
+
+    An exit ends the process groups in `running`, so that nobody waits for a slow `ort_health`.
+    """
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self.running: Set[int] = set()
+        self.exit: Optional[Trouble] = None
+        self._invocations: Dict[str, str] = {}
+        self._ended = threading.Event()
+        self._began = time.time()
+
+    def __enter__(self) -> "Restart":
+        if not self.names:
+            return self
+        progress("restarting " + ", ".join(self.names))
+        # systemd refuses to start a unit that has just been exiting again and again.
+        units.systemctl("reset-failed", "--", *self.names)
+        result = units.systemctl("restart", "--", *self.names)
+        self.look()
+        if result.status != 0:
+            what = "{} did not start".format(", ".join(self.names))
+            self.exit = Trouble(what, detail="systemctl " + result.ending)
+        threading.Thread(target=self._keep_looking, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+
+    def look(self) -> None:
+        """Set `exit` if a unit is down, or systemd has started it anew."""
+        for name in self.names:
+            try:
+                unit = Unit(name)
+            except NotSetUpError:  # systemd is busy, as when it reloads; `misplaced` asks again
+                continue
+            first = self._invocations.setdefault(name, unit.invocation)
+            if not self.exit and (not unit.is_up or unit.invocation != first):
+                self.exit = Trouble(name + " exited", unit.ending)
+
+    def stay_up(self) -> None:
+        """Wait for as long as a service without `ort_health` must stay up, or until it exits."""
+        if self.names and not self.exit:
+            progress("waiting {} s for it to stay up".format(STAYING_UP))
+            deadline = time.monotonic() + STAYING_UP
+            while not self.exit and time.monotonic() < deadline:
+                time.sleep(_INTERVAL)
+
+    def with_journal(self, trouble: Trouble) -> Trouble:
+        """Add what the units have logged since the restart."""
+        if not self.names:
+            return trouble
+        detail = "{}\n{}".format(trouble.detail, units.journal(self.names, self._began))
+        return trouble._replace(detail=detail.strip())
+
+    def _keep_looking(self) -> None:
+        while not self._ended.wait(_INTERVAL):
+            if not self.exit:
+                self.look()
+            for group in list(self.running) if self.exit else []:
+                process.kill(group)
+
+
+def misplaced(stack: Stack, names: Sequence[str]) -> Optional[Trouble]:
+    """Find a unit that does not run from the current generation, or fell back to the CPU."""
+    if not names:
+        return None
+    running = processes_in_time(stack.prefix)
+    if running is None:
+        detail = "A process may be stuck in the driver."
+        return Trouble("the host's processes could not be listed", detail=detail, passing=True)
+    staged = last_verdict(stack.path("current")).get("status") == "staged"
+    for name in names:
+        try:
+            own = _processes_of(Unit(name), running.get(stack.name, []))
+        except NotSetUpError as error:
+            return Trouble(name + " could not be looked at", detail=str(error), passing=True)
+        trouble = _off_the_generation(stack, name, own)
+        if trouble:
+            return trouble
+        for each in own:
+            if each["gpu"] == CPU_FALLBACK and not staged:
+                detail = "{} {}".format(each["reason"], each["remedy"])
+                return Trouble(name + " fell back to the CPU", detail=detail)
+    return None
+
+
+def not_serving(
+    stack: Stack, name: str, running: Optional[List[RunningProcess]]
+) -> Optional[Trouble]:
+    """Say why a unit that should have been running all along is not. Nothing is changed.
+
+    `running` has the stack's processes, if they are known. The caller reports their fallbacks.
+    """
+    unit = units.existing(name)
+    if unit.is_changing:
+        return None
+    if not unit.is_up:
+        return Trouble(name + " is not running")
+    started = int(unit["ExecMainStartTimestampMonotonic"] or 0) / 1e6
+    if time.monotonic() > started + STAYING_UP:
+        if running is None:
+            return None
+        return _off_the_generation(stack, name, _processes_of(unit, running))
+    # It has only just started. Between two exits, a unit with Restart= looks well.
+    while unit["NRestarts"].strip("0") and time.monotonic() < started + STAYING_UP:
+        time.sleep(_INTERVAL)
+        now = Unit(name)
+        if not now.is_up or now.invocation != unit.invocation:
+            return Trouble(name + " keeps exiting")
+    return None
+
+
+def watched_units(stack: Stack) -> List[str]:
+    """List the units of a stack's `ort_service`. Only its owner shares a manager with them."""
+    saved = files.read_record(stack.path("current", "checks.json"))
+    if not saved or os.stat(stack.path("current")).st_uid != os.geteuid():
+        return []
+    return list(saved.get("services", []))
+
+
+def service_findings(stack: Stack, running: Optional[List[RunningProcess]]) -> List[Fault]:
+    """Return an error for each of a stack's units that does not serve the current generation."""
+    findings = []
+    for name in watched_units(stack):
+        try:
+            trouble = not_serving(stack, name, running)
+        except NotSetUpError as error:
+            findings.append(error.finding)
+            continue
+        if trouble:
+            message = "{}.\n{}".format(trouble, trouble.detail or units.journal([name]))
+            findings.append(finding("unhealthy", message, units.command("restart", name)))
+    return findings
+
+
+def is_running(name: str) -> bool:
+    """Say at once whether a unit is up, or on its way there."""
+    try:
+        unit = Unit(name)
+    except NotSetUpError:
+        return False
+    return unit.is_up or unit.is_changing
+
+
+def _processes_of(unit: Unit, running: List[RunningProcess]) -> List[RunningProcess]:
+    pids = unit.pids()
+    return [each for each in running if each["pid"] in pids]
+
+
+def _off_the_generation(stack: Stack, name: str, own: List[RunningProcess]) -> Optional[Trouble]:
+    advice = "Its ExecStart= must lead through {}.".format(stack.path("current"))
+    if not own:
+        return Trouble(name + " runs nothing from the stack", detail=advice, passing=True)
+    others = {each["generation"] for each in own} - {stack.linked("current") or 0}
+    if others:
+        return Trouble(name + " ran other code", "from generation {}".format(min(others)), advice)
+    return None

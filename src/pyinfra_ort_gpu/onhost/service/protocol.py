@@ -1,0 +1,17 @@
+"""The request that the controller makes of a stack's service, apart from a switch."""
+
+from typing import List
+
+from ...model.records import Fault, TypedDict
+from ..agent.protocol import Task
+from ..stack.protocol import SwitchRequest
+
+
+class Started(TypedDict):
+    """The units that had to be started, and why they are not healthy if they are not."""
+
+    started: List[str]
+    findings: List[Fault]
+
+
+START: Task[SwitchRequest, Started] = Task("service.start.start")
