@@ -200,7 +200,7 @@ def test_a_stack_that_only_root_can_run_says_why(lab, serving, index):
     serving.run("chmod 700 /root; cp /usr/bin/python3.11 /root/")
     # The host's own proxy is dead, and the service must not learn the password of ours.
     serving.run("echo HTTP_PROXY=http://127.0.0.1:9 >>/etc/environment")
-    wanted = {"python": "/root/python3.11", "on_switch": "env >/srv/env"}
+    wanted = {"python": "/root/python3.11", "on_switch": "env >/srv/env", "stacks": {"new": {}}}
     wanted["proxy"] = index.url.replace("://", "://me:secret@")
     data = settings(index, cudnn="9.10", **wanted) | {"_env": {"no_proxy": "", "NO_PROXY": ""}}
     result = succeeded(lab.pyinfra(serving, "deploys/ort_gpu.py", data=data))
