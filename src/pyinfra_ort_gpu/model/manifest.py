@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from .findings import Finding, newer_format
 from .records import FileRecord, ManifestRecord, PlannedManifest, SpecRecord
+from .release import Release
 from .stack import (
     Artifact,
     CApiChoice,
@@ -174,4 +175,4 @@ def manifest_from_json(data: ManifestRecord) -> Manifest:
         own=tuple(sorted(data.get("own_code", {}))),
     )
     spec = replace(spec_from_json(data), strict=data.get("strict", False))
-    return Manifest(data["generation"], spec, lock)
+    return Manifest(data["generation"], spec, lock, Release.from_json(data.get("release")))

@@ -59,7 +59,11 @@ class SpecRecord(_LaterSpec):
     tensorrt: Optional[Json]
 
 
-class PlannedManifest(SpecRecord):
+class _Named(TypedDict, total=False):
+    release: Json  # a `model.release.Release`
+
+
+class PlannedManifest(SpecRecord, _Named):
     """The part of `manifest.json` that the controller knows before the generation is built."""
 
     format: int

@@ -13,6 +13,7 @@ from .fingerprint import Fingerprint
 from .observed import CheckReport, RunningProcess, read_check
 from .records import Json, ModelReport, VerdictRecord
 from .records import Watch as Watch
+from .release import Release
 from .statuses import Status
 from .wheels import Wheel
 
@@ -163,6 +164,7 @@ class Manifest:
     generation: int
     spec: Spec
     lock: Lock
+    release: Release | None = None
 
 
 @dataclass(frozen=True)
@@ -261,6 +263,7 @@ class InstalledStack:
     previous_spec: Spec | None = None
     previous_hashes: frozenset[str] = frozenset()
     previous_lock: Lock | None = None
+    generations: tuple[Manifest, ...] = ()  # all of them, if the run has `ort_rollback_to`
     damaged: tuple[str, ...] = ()  # the stack's own files that are missing or changed
     gone: tuple[str, ...] = ()  # the host's files that it uses and that are missing
     replaced: tuple[str, ...] = ()  # size, time and path of each file that has changed
@@ -272,6 +275,7 @@ class InstalledStack:
     origin: Origin | None = None
     watch: Watch = field(default_factory=Watch)
     saved_checks: SavedChecks | None = None
+    hooks: str = ""  # a digest of its saved hooks; empty if it has saved none
     # None unless the survey was asked for them, and could list them.
     processes: list[RunningProcess] | None = field(default=None, compare=False)
     unfinished: bool = False  # a run was interrupted, and left something to clean up or finish

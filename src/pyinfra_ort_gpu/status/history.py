@@ -7,6 +7,7 @@ from typing import Any
 
 from ..model.findings import CODES, Finding, FindingError, error
 from ..model.host import Host
+from ..model.release import Release
 from ..onhost.stack import history
 from ..onhost.stack.changes import Change
 from ..plan.changes import change_line
@@ -29,6 +30,7 @@ class Past:
     packages: tuple[Change, ...]
     findings: tuple[Finding, ...]
     times: int
+    release: Release | None = None
 
     @property
     def moved(self) -> bool:
@@ -45,7 +47,8 @@ class Past:
         """The event in one line, such as "switch from generation 1 to 2"."""
         if self.moved:
             origin = f" from generation {self.old} to" if self.old else " to generation"
-            return f"{self.event}{origin} {self.new}"
+            name = f": {self.release}" if self.release else ""
+            return f"{self.event}{origin} {self.new}{name}"
         repeats = f" ({self.times} times)" if self.times > 1 else ""
         return self.event + repeats + (f", on generation {self.old}" if self.old else "")
 
@@ -56,6 +59,7 @@ class Past:
         return [
             *([f"why: {self.why}"] if self.why else []),
             *(f"{f.severity} [{f.code}] {f.message}" for f in self.findings),
+            *([f"release: {self.release}"] if self.release and not self.moved else []),
             *(["would have changed:"] if changes and not self.moved else []),
             *changes,
         ]
@@ -67,6 +71,7 @@ class Past:
             "why": self.why or " ".join(finding.message for finding in self.findings[:1]),
             "from": self.old,
             "to": self.new,
+            "release": self.release and self.release.to_json(),
             "parts": list(self.parts),
             "packages": list(self.packages),
             "findings": [finding.to_json() for finding in self.findings],
@@ -109,4 +114,5 @@ def _past(event: history.Event) -> Past:
         if found["code"] in CODES  # a newer release may know more
     )
     what = str(event["at"]), str(event["event"]), str(event["why"]), event["old"], event["new"]
-    return Past(*what, parts, packages, findings, int(event["times"]))
+    release = Release.from_json(event.get("release"))
+    return Past(*what, parts, packages, findings, int(event["times"]), release)

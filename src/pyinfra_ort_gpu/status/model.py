@@ -11,6 +11,7 @@ from ..model.findings import LOST, Finding, HostFindings
 from ..model.host import Gpu, Host
 from ..model.observed import CheckReport, RunningProcess
 from ..model.records import ModelReport
+from ..model.release import Release
 from ..model.stack import Spec, Verdict
 from ..model.statuses import Status
 from ..plan.skew import fleet_skew
@@ -43,6 +44,7 @@ class StackStatus:
     pending: str | None = None  # what the next deploy would do to it
     upgrade: Upgrade | None = None  # None: it cannot be told
     findings: tuple[Finding, ...] = ()
+    project: Release | None = None  # the name of the release that it holds
     last_change: Past | None = None  # its last switch or rollback
     processes: list[RunningProcess] | None = None  # None: they could not be listed
 
@@ -67,6 +69,7 @@ class StackStatus:
             "managed": self.managed,
             **spec_json(self.spec),
             "generation": self.generation,
+            "release": self.project and self.project.to_json(),
             "verdict": verdict
             and {"status": verdict.status, "at": verdict.at, "changed_since": self.changed},
             "models": list(self.models),

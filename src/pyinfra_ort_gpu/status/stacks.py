@@ -93,6 +93,7 @@ def _as_found(host: Host, settings: StackSettings, shared: HostSettings) -> Stac
         "unreadable",
         spec=plan.spec,
         generation=installed.current,
+        project=installed.manifest.release if installed.manifest else None,
         rolled_back=installed.held is not None,
         drift=(
             *damage(installed),

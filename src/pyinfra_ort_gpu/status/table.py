@@ -70,6 +70,8 @@ def _stack(stack: StackStatus) -> Iterator[Text]:
         yield Text.assemble(name, ": ", state)
         return
     yield Text.assemble(name, f": ORT {stack.release}, CUDA {stack.spec.cuda.version}")
+    if stack.project:
+        yield _line(str(stack.project))
     yield Text.assemble(state, " ", _line(phrases.verdict(stack)))
     yield from map(_line, process_lines(stack.processes or [], most=3))
     marks = phrases.marks(stack)

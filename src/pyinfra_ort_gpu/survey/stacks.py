@@ -52,6 +52,7 @@ def read_stack(sections: Sections, prefix: str, name: str) -> InstalledStack:
         previous_hashes=previous.lock.hashes if previous else frozenset(),
         previous_lock=previous.lock if previous else None,
         previous_spec=previous.spec if previous else None,
+        generations=_generations(sections, name),
         damaged=tuple(damaged),
         gone=tuple(gone),
         replaced=sections.replaced(name),
@@ -62,6 +63,7 @@ def read_stack(sections: Sections, prefix: str, name: str) -> InstalledStack:
         origin=_read(sections.text("origin", name), Origin.from_json),
         saved_checks=_read(sections.text("checks", name), SavedChecks.from_json),
         processes=running.get(name, []) if isinstance(running, dict) else None,
+        hooks=sections.text("hooks", name),
         watch=_watch(sections, name),
         unfinished=any(entry == "switched" or entry.endswith(".unfinished") for entry in entries),
     )
@@ -117,6 +119,17 @@ def _previous(
         return pending.previous if exists else None, _manifest(sections, generation)
     number = _link_target(sections.lines("stack", name), "previous")
     return number, _manifest(sections, f"{name}/previous")
+
+
+def _generations(sections: Sections, name: str) -> tuple[Manifest, ...]:
+    """Return the manifests of the finished generations that the survey read by their numbers."""
+    entries = sections.lines("stack", name)
+    found = []
+    for generation, _ in sections.each("generation"):
+        stack, _, number = generation.partition("/")
+        if stack == name and number.isdigit() and f"generations/{number}.unfinished" not in entries:
+            found.append(_manifest(sections, generation))
+    return tuple(sorted(filter(None, found), key=lambda manifest: manifest.generation))
 
 
 def _changed_files(sections: Sections, name: str) -> tuple[list[str], list[str]]:

@@ -12,6 +12,7 @@
 #                          made from the table in model/nvidia.py
 #                 BUILDING not empty if a stack may be built from source
 #                 HISTORY  not empty if the stacks' histories are wanted
+#                 ALL      not empty if the manifest of every generation is wanted
 #                 LISTER   a Python program that lists the stacks' processes, if they are wanted
 #                 MODULES  the line of input that gives that program its code
 
@@ -296,9 +297,10 @@ stack() {
     done
     show "held $name" "$1/held"
     show "origin $name" "$1/origin.json"
+    show "hooks $name" "$1/hooks"
     show "watch $name" "$1/watch.json" && watching=yes
     # During a switch, `switched` may name any generation as the previous one.
-    if show "switched $name" "$1/switched"; then
+    if show "switched $name" "$1/switched" || [ -n "${ALL-}" ]; then
         for file in "$1"/generations/*; do [ -d "$file" ] && manifests "$name/${file##*/}" "$file"; done
     fi
     [ -d "$1/previous" ] && manifests "$name/previous" "$1/previous"

@@ -20,7 +20,11 @@ KEPT = 100  # events for each stack
 _INTERRUPTED = {"unreachable", "timeout"}
 
 
-class Event(TypedDict):
+class _Named(TypedDict, total=False):
+    release: Json  # the name of the release that the stack moves to, if it has one
+
+
+class Event(_Named):
     """One line of the history."""
 
     at: str
@@ -53,6 +57,8 @@ def begin(stack: Stack, kind: str, why: str, number: int, manifest: Json) -> Non
     event = _event(stack, kind, why)
     was = stack.manifest(event["old"]) if event["old"] else {}
     event.update({"new": number, "ended": False})
+    if manifest.get("release"):
+        event["release"] = manifest["release"]
     with contextlib.suppress(KeyError, TypeError):  # a damaged manifest
         event["parts"] = between(parts_of(was), parts_of(manifest))
         event["packages"] = between(packages_of(was), packages_of(manifest))
@@ -133,4 +139,5 @@ def _save(stack: Stack, events: List[Event]) -> None:
 def _comparable(event: Event) -> object:
     """Return the parts of an event that are the same when a failure repeats."""
     codes = [found["code"] for found in event["findings"]]
-    return event["event"], event["why"], event["old"], event["packages"], codes
+    change = event["parts"], event["packages"], event.get("release")
+    return event["event"], event["why"], event["old"], change, codes
