@@ -65,6 +65,14 @@ class Jetson:
 
 
 @dataclass(frozen=True)
+class DeviceFile:
+    """A file in /dev, and the group that owns it."""
+
+    path: str
+    group: str
+
+
+@dataclass(frozen=True)
 class Python:
     """A Python interpreter on the host."""
 
@@ -183,6 +191,9 @@ class Host:
     wsl: bool = False
     systemd: bool = False  # whether systemd is running
     jetson: Jetson | None = None
+    tegra: bool = False  # it has the device files of a Jetson's GPU, even if `jetson` is None
+    closed_devices: tuple[DeviceFile, ...] = ()  # those of them that `user` may not open
+    system_numpy_1: bool = False  # the distribution's NumPy is a 1.x release
     pythons: tuple[Python, ...] = ()
     minimal_pythons: tuple[str, ...] = ()  # left out, as they lack most of their library
     unsafe_pythons: tuple[str, ...] = ()  # left out, because root must not run them

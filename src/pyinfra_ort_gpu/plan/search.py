@@ -181,6 +181,10 @@ def _query(resolver: OnlineResolver, plan: StackPlan, inputs: ResolverInputs) ->
     assert host.glibc
     kind = Kind(plan.spec.python.version, host.arch, host.glibc)
     query = application_question(inputs.application, kind, settings.index_url)
+    # Modules that were built for NumPy 1, as JetPack's cv2 is, do not load under NumPy 2.
+    built_for_numpy_1 = host.system_numpy_1 or host.jetson
+    if settings.system_site_packages and built_for_numpy_1:
+        query = replace(query, constraints=(*query.constraints, "numpy<2"))
     manifest = plan.installed and plan.installed.manifest
     if not manifest or settings.upgrade:
         return query

@@ -106,6 +106,12 @@ jetson() {
         [ -r /proc/device-tree/$file ] && section board-$file && tr '\0' '\n' </proc/device-tree/$file
     done
     show board-model /tmp/nv_jetson_model
+    [ -e /dev/nvmap ] || return
+    section tegra-devices
+    for file in /dev/nvmap /dev/nvhost-ctrl-gpu /dev/nvgpu/igpu0/ctrl /dev/dri/renderD128; do
+        # Under sudo the modes must tell, since it is the login's access that matters.
+        [ "$uid" != 0 ] && [ -r $file ] && [ -w $file ] || stat -L -c '%A %U %G %n' $file
+    done
 }
 
 gpus() {
@@ -226,6 +232,8 @@ pythons() {
     for folder in /usr/lib/python3.[6-9]; do
         [ -e "$folder/os.py" ] && [ ! -e "$folder/distutils/dist.py" ] && echo "/usr/bin/${folder##*/}"
     done
+    section system-numpy
+    printf '%s\n' /usr/lib/python3/dist-packages/numpy-*-info /usr/lib64/python3*/site-packages/numpy-*-info
     section python-default
     for file in /usr/bin/python3.[6-9] /usr/bin/python3.[1-9][0-9]; do
         # shellcheck disable=SC3013 # every shell has -ef

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from packaging.version import Version
 
-from ..model.host import Jetson, Os, Python
+from ..model.host import DeviceFile, Jetson, Os, Python
 from ..onhost.checks.sections import Sections
 from ..support.versions import find_version
 
@@ -77,6 +77,32 @@ def parse_jetson(sections: Sections) -> Jetson | None:
     socs = re.findall(r"nvidia,(tegra\w+)", sections.text("board-compatible"))
     socs = socs or [soc for word, soc in _SOC_BY_MODEL.items() if word in named][:1]
     return Jetson(l4t, socs[-1] if socs else None, model)
+
+
+def closed_devices(text: str, user: str, groups: tuple[str, ...]) -> tuple[DeviceFile, ...]:
+    """Return the device files that a user may not open, from lines of `stat -c '%A %U %G %n'`.
+
+    >>> closed_devices("crw-rw---- root video /dev/nvmap", "ada", ("ada",))
+    (DeviceFile(path='/dev/nvmap', group='video'),)
+    >>> closed_devices("crw-rw-rw- root video /dev/nvmap", "ada", ("ada",))
+    ()
+    """
+    closed = []
+    for mode, owner, group, path in re.findall(r"^\S(\S{9}) (\S+) (\S+) (/.*)$", text, re.M):
+        if user == owner:
+            rights = mode[:2]
+        elif group in groups:
+            rights = mode[3:5]
+        else:
+            rights = mode[6:8]
+        if user != "root" and rights != "rw":
+            closed.append(DeviceFile(path, group))
+    return tuple(closed)
+
+
+def has_numpy_1(sections: Sections) -> bool:
+    """Say whether the distribution's own NumPy is a 1.x release."""
+    return "/numpy-1." in sections.text("system-numpy")
 
 
 def in_container(sections: Sections) -> bool:

@@ -34,6 +34,8 @@ def check_host(host: Host) -> list[Finding]:
         )
     if host.jetson:
         findings += _check_jetson(host, host.jetson)
+    elif host.tegra:
+        findings.append(_unknown_l4t())
     other = host.prefix.shared_with
     if other:
         claim = shlex.quote(f"{host.prefix.path}/.ort-gpu/owner")
@@ -67,15 +69,30 @@ def _check_jetson(host: Host, jetson: Jetson) -> list[Finding]:
     elif board and jetson.l4t.major not in board.l4t:
         message = f"L4T {jetson.l4t} does not run on a {board.name}."
         findings.append(error("unsupported-os", message, "Check the release and the board."))
-    if host.user != "root" and "video" not in host.groups:
-        findings.append(
-            (warning if host.root else error)(
-                "gpu-permission",
-                f"{host.user} is not in the group video, so cannot open the Jetson's GPU.",
-                f"sudo usermod -aG video {shlex.quote(host.user)}  # then log in again",
-            )
-        )
+    if host.closed_devices:
+        findings.append(_closed_devices(host))
     return findings
+
+
+def _closed_devices(host: Host) -> Finding:
+    """Say which groups the login must join to use a Jetson's GPU."""
+    paths = [device.path for device in host.closed_devices]
+    groups = sorted({device.group for device in host.closed_devices})
+    message = f"{host.user} may not open the GPU's device files {', '.join(paths)}."
+    remedy = f"sudo usermod -aG {shlex.quote(','.join(groups))} {shlex.quote(host.user)}"
+    remedy += "  # then log in again"
+    if "root" in groups:
+        remedy = "Give those files to a group such as video, and add the user to it."
+    # Only some releases need the render node, so the verification decides that.
+    certain = not host.root and any(not path.startswith("/dev/dri/") for path in paths)
+    return (error if certain else warning)("gpu-permission", message, remedy)
+
+
+def _unknown_l4t() -> Finding:
+    message = "The host is a Jetson, but has no /etc/nv_tegra_release to tell its JetPack."
+    mount = "-v /etc/nv_tegra_release:/etc/nv_tegra_release:ro"
+    remedy = f"If it is a container, start it with `--runtime nvidia {mount}`."
+    return error("unsupported-os", message, remedy)
 
 
 def find_target(host: Host, settings: StackSettings) -> tuple[Target, list[Finding]]:
@@ -93,6 +110,8 @@ def find_target(host: Host, settings: StackSettings) -> tuple[Target, list[Findi
         return Target(settings.assume.driver, gpus, real=False), []
     if not settings.require_gpu and not trouble:
         return Target(real=False), []
+    if "tegra" in host.kernel:
+        return Target(real=False), [_unknown_l4t()]
     no_gpu = error(
         "no-gpu",
         "The host has no NVIDIA GPU"
