@@ -9,7 +9,7 @@ import pytest
 
 from lab import finish
 from lab.lab import CHECKOUT
-from tests.lab.stacks import RELEASES, deploy, findings, manifest, serves, settings, succeeded
+from tests.lab.stacks import INFER, RELEASES, deploy, findings, manifest, serves, settings, succeeded
 
 FIRST = "227ce3b"
 LATEST = "f7c1b5e"
@@ -56,6 +56,10 @@ def test_its_stack_rollback_lock_and_bundle_are_used_as_they_are(lab, commit, tm
 
     again = succeeded(deploy(lab, host, **given))
     assert ("No changes" in again.output, findings(again, "warning")) == (True, [])
+    host.write("/srv/infer.py", INFER)
+    observed = succeeded(deploy(lab, host, check="python -I /srv/infer.py", **given))
+    assert "mul_1.onnx asked for CPU, got CPU" in observed.output
+    assert manifest(host)["generation"] == 2
     for link in ("current", "previous"):
         assert " staged " in host.run(f"/opt/ort-gpu/default/{link}/bin/ort-verify").stdout
     assert succeeded(lab.ort_gpu("lock", inventory)).stdout.startswith("kept")

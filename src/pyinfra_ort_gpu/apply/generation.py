@@ -46,7 +46,7 @@ def undone(outcome: StackOutcome, was: InstalledStack, answer: Outcome) -> Stack
     same = answer["generation"] == was.current
     spec = was.manifest.spec if same and was.manifest else was.previous_spec
     note = f"rolled back to generation {answer['generation']}"
-    return replace(outcome, spec=spec, note=note, changed=True, runs=())
+    return replace(outcome, spec=spec, note=note, changed=True, runs=(), check=None)
 
 
 def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> StackOutcome:

@@ -14,7 +14,7 @@ from ..plan.origin import lacks_settings, unseen_settings
 from ..remote.agent import Agent
 from ..remote.connection import Remote
 from .checks.job import recorded_checks
-from .checks.verdict import outcome_of, verify_current
+from .checks.verdict import outcome_of, verify_current, with_fallbacks_as_errors
 from .generation import switch_job
 from .host import finish, finish_host
 from .outcome import HostOutcome, StackOutcome, refused
@@ -27,7 +27,7 @@ def verify(remote: Remote, plan: Plan) -> HostOutcome:
     kept = [stack for stack in plan.stacks if stack.action == "keep"]
     checked = iter(verify_current(agent, kept, upkeep=True))
     stacks = [
-        next(checked)
+        with_fallbacks_as_errors(next(checked))
         if stack.action == "keep"
         else replace(refused(stack), status="failed", note="")
         for stack in plan.stacks

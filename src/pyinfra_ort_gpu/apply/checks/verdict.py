@@ -7,6 +7,7 @@ from ...explain import explain_text
 from ...model.findings import Finding, causes_first, warning
 from ...model.fingerprint import Fingerprint
 from ...model.host import Host
+from ...model.observed import RunningProcess
 from ...model.records import PASSED
 from ...model.stack import SavedChecks, Spec
 from ...onhost.checks.protocol import Outcome
@@ -109,8 +110,7 @@ def current_outcome(plan: StackPlan, answer: Outcome) -> StackOutcome:
 def outcome_of(plan: StackPlan, spec: Spec, folder: str, answer: Outcome) -> StackOutcome:
     """Turn a host's answer into the outcome of the stack in `folder`, marked as unchanged."""
     # A program that fell back needs a restart, which is no reason to fail a change.
-    fallen = fallback_findings(answer.get("processes", []))
-    of_processes = [replace(Finding(**found), severity="warning") for found in fallen]
+    of_processes = _fallback_warnings(answer.get("processes", []))
     return StackOutcome(
         plan.name,
         answer["status"],
@@ -123,6 +123,17 @@ def outcome_of(plan: StackPlan, spec: Spec, folder: str, answer: Outcome) -> Sta
         check=answer.get("check"),
         processes=answer.get("processes"),
     )
+
+
+def _fallback_warnings(processes: list[RunningProcess]) -> list[Finding]:
+    return [replace(Finding(**found), severity="warning") for found in fallback_findings(processes)]
+
+
+def with_fallbacks_as_errors(outcome: StackOutcome) -> StackOutcome:
+    """Turn the warnings of running programs that fell back to the CPU into errors."""
+    fallen = _fallback_warnings(outcome.processes or [])
+    findings = [replace(f, severity="error") if f in fallen else f for f in outcome.findings]
+    return replace(outcome, findings=causes_first(findings))
 
 
 def findings_of(answer: Outcome, of_stack: bool = True) -> list[Finding]:

@@ -70,7 +70,7 @@ def isolate(generation: str, job: protocol.GenerationRequest) -> Dict[str, str]:
     _write_launchers(generation, manifest)
     preload = [name for name in job["needs"] if not re.match(nvidia.TENSORRT, name)]
     _write_hook(generation, preload if manifest["ort"]["build"]["rpath"] else [])
-    startup.add_hooks(site_packages(generation), strict=False)
+    startup.add_hooks(site_packages(generation), manifest.get("strict", False))
     return libraries
 
 
