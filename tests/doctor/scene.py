@@ -21,9 +21,8 @@ WHEEL = f"{SITE}/nvidia/cudnn/lib"
 def installed(name, version, **fields):
     """The record of a package in the scene's site-packages."""
     record = {"name": name, "version": str(version), "site": SITE, "folder": "", "installer": ""}
-    return (
-        record | {"requires": [], "files": {}, "missing": [], "corrupt": [], "code": None} | fields
-    )
+    record |= {"requires": [], "files": {}, "missing": [], "corrupt": [], "own_ort": []}
+    return record | {"code": None} | fields
 
 
 class Scene:

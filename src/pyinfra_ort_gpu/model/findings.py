@@ -61,6 +61,7 @@ CODES = (
     # Wheel
     "cpu-wheel-shadow",
     "cpu-build",
+    "own-runtime",
     "glibc-too-old",
     "libstdcxx-too-old",
     "python-unavailable",
@@ -97,6 +98,7 @@ CODES = (
     "unwatched",
     "unmanaged",
     "lock-stale",
+    "not-lasting",
     "rolled-back",
     "old-generation",
     "hook-failed",

@@ -80,6 +80,7 @@ class Uses:
     sass: tuple[str, ...] = ()
     ptx: tuple[str, ...] = ()
     built_with: str | None = None  # the CUDA version that compiled its GPU code, if known
+    own_ort: tuple[str, ...] = ()  # what its own copy of ONNX Runtime runs on, such as "cpu"
 
 
 @dataclass(frozen=True)

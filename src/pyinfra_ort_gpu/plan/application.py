@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from dataclasses import replace
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -11,10 +12,12 @@ from packaging.version import Version
 from ..catalog.measure.uses import wheel_uses
 from ..catalog.uses import read_requirements
 from ..model import nvidia
+from ..model.findings import Finding
 from ..model.stack import Artifact
 from ..model.wheels import Uses
 from ..support.once import once
 from ..support.versions import Wanted, minor
+from .choose.demands import own_runtime
 from .choose.model import GpuPackage, NvidiaDependencies
 from .packages.compile import Question, address, pin
 
@@ -77,9 +80,20 @@ def nvidia_dependencies(versions: dict[str, Version], query: Question) -> Nvidia
     )
 
 
-@once
 def gpu_packages(query: Question) -> tuple[GpuPackage, ...]:
-    """Read the wheels that uv chooses for a query, and return those that use the GPU.
+    """Return the packages that use the GPU, among those that uv chooses for a query."""
+    return tuple(each for each in _read_wheels(query) if replace(each.uses, own_ort=()) != Uses())
+
+
+def own_runtimes(query: Question) -> list[Finding]:
+    """Report each of the query's packages that carries its own copy of ONNX Runtime."""
+    carriers = (each for each in _read_wheels(query) if each.uses.own_ort)
+    return [own_runtime(str(each), each.uses.own_ort) for each in carriers]
+
+
+@once
+def _read_wheels(query: Question) -> tuple[GpuPackage, ...]:
+    """Read the binaries of every wheel that uv chooses for a query.
 
     Source packages, which the host compiles itself, cannot be read.
     """
@@ -90,5 +104,4 @@ def gpu_packages(query: Question) -> tuple[GpuPackage, ...]:
     wheels = [file for file in pin(query) if file.filename.endswith(".whl") and file.name != ORT]
     with ThreadPoolExecutor(8) as pool:
         jobs = [pool.submit(copy_context().run, read, file) for file in wheels]
-        packages = [job.result() for job in jobs]
-    return tuple(package for package in packages if package.uses != Uses())
+        return tuple(job.result() for job in jobs)

@@ -11,7 +11,7 @@ from ..catalog.cuda import defects
 from ..model import nvidia
 from ..model.findings import Finding, FindingError, causes_first, has_error
 from ..model.stack import Spec
-from .application import ORT, cuda_majors, gpu_packages, is_nvidia_library, nvidia_dependencies
+from .application import ORT, cuda_majors, gpu_packages, is_nvidia_library, nvidia_dependencies, own_runtimes
 from .choose.demands import objection
 from .choose.model import GpuPackage, ResolverInputs, StackPlan
 from .online import OnlineResolver
@@ -66,7 +66,8 @@ def run_trial(resolver: OnlineResolver, inputs: ResolverInputs, query: Question)
     plan = resolver.resolve(narrowed)
     checked = {package: objection(package, plan.target) for package in packages}
     objections = {package: finding for package, finding in checked.items() if finding}
-    plan = replace(plan, findings=causes_first([*plan.findings, *objections.values()]))
+    findings = [*plan.findings, *objections.values(), *own_runtimes(query)]
+    plan = replace(plan, findings=causes_first(findings))
 
     # The chosen release has limits of its own, such as numpy<2, which the packages must keep.
     if has_error(objections.values()):

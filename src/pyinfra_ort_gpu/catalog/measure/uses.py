@@ -7,8 +7,8 @@ import struct
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import IO
@@ -20,6 +20,7 @@ from ...model.findings import FindingError, error
 from ...model.stack import Artifact
 from ...model.wheels import Uses
 from ...onhost.checks.elf import gpu_code
+from ...onhost.doctor.own_runtime import holds_runtime, providers
 from ...onhost.doctor.uses import Reading, read_binary, sort_files
 from ...support.local import scratch_dir
 from ...support.once import once
@@ -58,21 +59,24 @@ def _measure(wheel: zipfile.ZipFile) -> Uses:
     requires = _requires(wheel)
     required = {soname for _, soname in declared_libraries(requires)[0]}
     largest = max(map(wheel.getinfo, names), key=lambda member: member.file_size)
-    if largest.file_size > _SAMPLED_FROM and nvidia.RUNTIME.stem in map(nvidia.stem, required):
+    declares_cuda = nvidia.RUNTIME.stem in map(nvidia.stem, required)
+    if largest.file_size > _SAMPLED_FROM and declares_cuda and providers(names) == ["cpu"]:
         # A wheel like torch's declares all its libraries, so only its GPU code must be read.
         with wheel.open(largest) as stream:
             return uses_of([_sampled(stream, required)], copies, requires)
+    readings = []
+    own_ort: list[str] = []
     with scratch_dir() as scratch:
-        return uses_of([*_binaries(wheel, names, scratch / "binary")], copies, requires)
-
-
-def _binaries(wheel: zipfile.ZipFile, names: list[str], path: Path) -> Iterator[Reading]:
-    for name in names:
-        with wheel.open(name) as packed, open(path, "wb") as unpacked:
-            shutil.copyfileobj(packed, unpacked, _CHUNK)
-        reading = read_binary(name, str(path))
-        if reading:
-            yield reading
+        path = str(scratch / "binary")
+        for name in names:
+            with wheel.open(name) as packed, open(path, "wb") as unpacked:
+                shutil.copyfileobj(packed, unpacked, _CHUNK)
+            reading = read_binary(name, path)
+            if reading:
+                readings.append(reading)
+            if holds_runtime(name, path):
+                own_ort = providers(names)
+    return replace(uses_of(readings, copies, requires), own_ort=tuple(own_ort))
 
 
 def _sampled(stream: IO[bytes], linked: set[str]) -> Reading:

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from ...catalog.cuda import driver_floor
 from ...model.findings import Finding, error, warning
-from ...plan.choose.demands import objection
+from ...plan.choose.demands import objection, own_runtime
 from ...plan.choose.model import GpuPackage
 from ..environment.case import Case
 from ..environment.cuda_packages import CudaPackage
@@ -25,6 +25,9 @@ def check_application(case: Case) -> Iterator[Finding]:
     for cuda_package in case.cuda_packages:
         for finding in _unfit(case, cuda_package) or _libraries(case, cuda_package):
             yield replace(finding, severity="warning") if cuda_package.optional else finding
+    for package in case.environment.application:
+        if package.record["own_ort"]:
+            yield own_runtime(str(package), package.record["own_ort"])
 
 
 def obstacles(case: Case) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from ..stack.content import Digests, as_hex, differing
 from ..stack.metadata import normal
 from . import protocol
 from .journal import files_in
+from .own_runtime import holds_runtime, providers
 from .uses import read_binary, sort_files
 
 _FOLDER = re.compile(r"([\w.]+)-(\d[\w.+!]*)(?:-.*)?\.(?:dist|egg)-info$")
@@ -45,7 +46,7 @@ def installed(site: str) -> List[str]:
 
 
 def distributions(sites: Sequence[str], fully: bool) -> List[protocol.DistributionRecord]:
-    """Describe every package in `sites`. `fully` also reads binaries and compares hashes."""
+    """Describe every package in `sites`. `fully` also reads GPU code and compares hashes."""
     found = []
     for site in sites:
         records = {folder: record(site, folder) for folder in installed(site)}
@@ -53,6 +54,7 @@ def distributions(sites: Sequence[str], fully: bool) -> List[protocol.Distributi
         for folder, rows in records.items():
             name, version = _FOLDER.findall(folder)[0]
             vital = {path: size for path, _, size in rows if _VITAL.match(path)}
+            paths = [row[0] for row in rows]
             header = text(site, folder, "METADATA").partition("\n\n")[0]
             each: protocol.DistributionRecord = {
                 "name": normal(name),
@@ -64,7 +66,8 @@ def distributions(sites: Sequence[str], fully: bool) -> List[protocol.Distributi
                 "files": {path: int(size) if size.isdigit() else 0 for path, size in vital.items()},
                 "missing": [path for path in vital if not os.path.exists(os.path.join(site, path))],
                 "corrupt": sorted(corrupt.intersection(vital)),
-                "code": _code(site, [row[0] for row in rows]) if fully and not vital else None,
+                "code": _code(site, paths) if fully and not vital else None,
+                "own_ort": [] if vital else _own_ort(site, paths),
             }
             found.append(each)
     return found
@@ -86,6 +89,12 @@ def _code(site: str, paths: List[str]) -> Optional[protocol.CudaCode]:
         "folders": sorted(set(folders), key=folders.index),
         "extends_torch": any("libc10.so" in each.get("needed", ()) for each in headers),
     }
+
+
+def _own_ort(site: str, paths: List[str]) -> List[str]:
+    names, _ = sort_files(paths)
+    has_copy = any(holds_runtime(name, os.path.join(site, name)) for name in names)
+    return providers(names) if has_copy else []
 
 
 def _corrupt(site: str, records: Dict[str, List[List[str]]]) -> Set[str]:

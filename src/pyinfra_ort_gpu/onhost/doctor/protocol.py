@@ -32,6 +32,7 @@ class DistributionRecord(TypedDict):
     missing: List[str]  # those of `files` that are gone
     corrupt: List[str]  # those of `files` whose content differs from their hashes
     code: Optional[CudaCode]
+    own_ort: List[str]  # what its own copy of ONNX Runtime can run on; empty if it has none
 
 
 class PackageRecord(TypedDict):

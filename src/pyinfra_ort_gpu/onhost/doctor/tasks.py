@@ -71,7 +71,7 @@ def _inspect(name: str, job: protocol.InspectRequest) -> protocol.InspectResult:
 def _add_packages(seen: protocol.InspectResult) -> None:
     """Add the installed packages to an interpreter's description.
 
-    For a stack, binaries and hashes are skipped, since its plan and its verification cover them.
+    For a stack, GPU code and hashes are skipped, since its plan and its verification cover them.
     """
     inside = seen["inside"]
     seen["distributions"] = packages.distributions(inside["sites"], "manifest" not in seen)

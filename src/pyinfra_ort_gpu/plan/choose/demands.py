@@ -1,10 +1,12 @@
 """What the GPU code in the application's packages needs of a stack, the GPUs and the driver."""
 
+from collections.abc import Sequence
+
 from packaging.version import Version
 
 from ...catalog.cuda import driver_floor, ptx_driver
 from ...model import nvidia
-from ...model.findings import Finding, error, warning
+from ...model.findings import Finding, error, info, warning
 from ...model.wheels import OrtBuild
 from .kernels import architecture, code_for
 from .model import Blocker, GpuPackage, StackRequest, Target
@@ -49,6 +51,21 @@ def used_libraries(request: StackRequest, major: int) -> tuple[str, ...]:
         stems -= {nvidia.JIT_LINK.stem, nvidia.FATBIN.stem, nvidia.PROFILER.stem}
     sonames = {nvidia.BY_STEM[stem].soname(major) for stem in stems}
     return tuple(sorted(sonames - {*nvidia.cuda_libraries(major)}))
+
+
+def own_runtime(package: str, providers: Sequence[str]) -> Finding:
+    """Say what a package's own copy of ONNX Runtime can run on."""
+    message = f"{package} carries its own copy of ONNX Runtime, and does not use onnxruntime-gpu."
+    others = ", ".join(name for name in providers if name != "cpu")
+    if "cuda" in providers:
+        message += f" That copy has providers for the GPU ({others}), which no built-in check runs."
+        return info("own-runtime", message, "Prove it with ort_check, or `ort-gpu doctor --check`.")
+    if others:
+        message += f" That copy has no CUDA provider. Besides the CPU's, it has only: {others}."
+    else:
+        message += " That copy can run only on the CPU."
+    remedy = "If its models need the GPU, install a build of the package that was made for CUDA."
+    return warning("own-runtime", message, remedy)
 
 
 def objection(package: GpuPackage, target: Target) -> Finding | None:
