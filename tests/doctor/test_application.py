@@ -2,10 +2,16 @@
 
 import zipfile
 
+import pytest
+
 from lab.wheels import build
+from pyinfra_ort_gpu.doctor.fix.plan import plan_fix
+from pyinfra_ort_gpu.doctor.report import Examined
+from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.onhost.doctor import packages
+from pyinfra_ort_gpu.support.once import Memo
 from tests.doctor.scene import SITE, TOOLKIT, WHEEL, Scene, installed
-from tests.plan.shelf import binary
+from tests.plan.shelf import Shelf, binary
 
 
 def add(scene, name, version="1.0", linked=(), opened=(), sass=(), requires=(), **code):
@@ -105,3 +111,22 @@ def test_numpy_is_not_lowered_under_a_package_that_needs_numpy_2():
     assert scene.codes() == ["numpy-abi"]
     assert "install onnxruntime-gpu==1.24." in scene.remedy
     assert "numpy" not in scene.remedy
+
+
+def test_beside_a_cuda_13_torch_on_python_3_10_it_does_not_go_back_to_cuda_11(tmp_path):
+    scene = Scene("1.23.2")
+    scene.more["version"] = "3.10"
+    del scene.folders[TOOLKIT]
+    add_torch(scene)
+    assert "library-missing" in scene.codes()
+    assert "again with Python 3.11, or install a build of torch for CUDA 12." in scene.remedy
+
+    shelf = Shelf(tmp_path / "index")
+    for torch, vision, cuda in (("2.10.0", "0.25", 12), ("2.11.0", "0.26", 13)):
+        shelf.add("torch", torch, requires=[f"nvidia-cudnn-cu{cuda}"])
+        shelf.add("torchvision", vision, requires=[f"torch=={torch}"])
+    scene.distributions.append(installed("torchvision", "0.26", requires=["torch==2.11.0"]))
+    examined = Examined("python", None, own=scene.findings, case=scene.case)
+    with Memo().active(), pytest.raises(FindingError) as refusal:
+        plan_fix(examined, shelf.settings([]), system=False)
+    assert refusal.value.findings[0].remedy.endswith("install torch==2.10.0 torchvision==0.25")

@@ -49,6 +49,40 @@ def test_the_cause_comes_first(doctor, fault):
     assert doctor(fault) == (1, "failed", [FAULTS[fault]])
 
 
+PROGRAM = """import sys, numpy, onnxruntime
+for model, provider in zip(sys.argv[1::2], sys.argv[2::2]):
+    session = onnxruntime.InferenceSession(model, providers=[provider + "ExecutionProvider"])
+    session.run(None, {i.name: numpy.ones(i.shape, "float32") for i in session.get_inputs()})
+"""
+
+
+def test_check_says_where_a_programs_models_ran(deployed, tmp_path):
+    stack = deployed("wheels")
+    venv, uv = tmp_path / "venv", find_uv_bin()
+    subprocess.run([uv, "venv", "--python", stack.manifest["python"]["path"], venv], check=True)
+    subprocess.run([uv, "pip", "sync", "-p", venv, stack.current / "pylock.toml"], check=True)
+    (tmp_path / "app.py").write_text(PROGRAM)
+    for name in ("a.onnx", "b.onnx"):
+        (tmp_path / name).write_bytes(CONV.encode())
+
+    def check(environment, arguments, *options, variables=""):
+        command = f"cd {tmp_path} && {variables} python app.py {arguments}"
+        options += ("--python", environment, "--check", command, "--json")
+        result = stack.run("ort-gpu", "doctor", *options)
+        (checked,) = json.loads(result.stdout)["hosts"][0]["checks"]
+        places = [each["got"][0].removesuffix("ExecutionProvider") for each in checked["sessions"]]
+        said = " ".join(finding["message"] for finding in checked["findings"])
+        return (result.returncode, checked["gpu"], places), said
+
+    assert check(stack.current, "a.onnx CUDA b.onnx CPU") == ((0, True, ["CUDA", "CPU"]), "")
+    result, said = check(stack.current, "a.onnx CPU")
+    assert (result, "did not ask for CUDA" in said) == ((1, False, ["CPU"]), True)
+    result, said = check(venv, "a.onnx CUDA", variables="CUDA_VISIBLE_DEVICES=")
+    assert (result, "fell back to the CPU" in said) == ((1, False, ["CPU"]), True)
+    # The wheels' libraries are found in a plain environment once --fix has added its hook.
+    assert check(venv, "a.onnx CUDA", "--fix", "-y") == ((0, True, ["CUDA"]), "")
+
+
 # Prints the files of torch, of all that it requires, and of NVIDIA's wheels.
 TORCHS_FILES = """
 import importlib.metadata, json, re

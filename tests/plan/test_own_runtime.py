@@ -59,5 +59,7 @@ def test_real_packages(tmp_path):
     callers += ["onnxruntime-genai", "onnxruntime-extensions"]
     install = [sys.executable, "-m", "uv", "pip", "install", "--no-deps", "--target", tmp_path]
     subprocess.run([*install, "--python-version", "3.11", *carriers, *callers], check=True)
-    found = {each["name"]: each["own_ort"] for each in packages.distributions([str(tmp_path)], False)}
+    found = {
+        each["name"]: each["own_ort"] for each in packages.distributions([str(tmp_path)], False)
+    }
     assert found == {name: ["cpu"] if name in carriers else [] for name in carriers + callers}

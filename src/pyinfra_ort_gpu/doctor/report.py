@@ -4,9 +4,12 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from ..model.findings import Finding, causes_first, has_error
+from ..model.host import Host
 from ..model.stack import Spec
 from ..model.statuses import Status, worst
 from ..onhost.checks.protocol import Outcome
+from ..onhost.doctor.protocol import Session
+from .choice import Source
 from .environment.case import Case
 
 
@@ -53,6 +56,20 @@ class Examined:
 
 
 @dataclass(frozen=True)
+class Checked:
+    """What was observed of the command of `--check`, in one environment."""
+
+    python: str | None  # None: it ran with the login's own PATH
+    gpu: bool
+    summary: str
+    sessions: tuple[Session, ...]
+    findings: tuple[Finding, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "findings": [finding.to_json() for finding in self.findings]}
+
+
+@dataclass(frozen=True)
 class Proposal:
     """A stack that fits the host, in place of an environment that is broken."""
 
@@ -73,14 +90,20 @@ class PackageChange:
 
 @dataclass(frozen=True)
 class Fix:
-    """The outcome of `--fix`. With the status "unfinished", the change may be partly in place."""
+    """The outcome of `--fix`.
 
-    status: Literal["needless", "refused", "planned", "mended", "undone", "unfinished"]
+    With the status "unfinished", the change may be partly in place. With "temporary", it is in
+    place and passed, but the project's next step would undo it.
+    """
+
+    status: Literal["needless", "refused", "planned", "mended", "temporary", "undone", "unfinished"]
     changes: tuple[PackageChange, ...] = ()
     hooks: tuple[str, ...] = ()  # the packages that are told where their libraries are
     findings: tuple[Finding, ...] = ()  # why it was refused or undone, or why it may not last
     # What will be done, or was done, with the change of an earlier run that was interrupted.
     earlier: Literal["keep", "undo", "kept", "undone", "left"] | None = None
+    project: str | None = None  # the folder of the uv project that is changed as well
+    project_changes: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return {**asdict(self), "findings": [finding.to_json() for finding in self.findings]}
@@ -95,6 +118,9 @@ class Report:
     proposal: Proposal | None = None
     offer: str | None = None  # a command with `--fix`, where that may help
     fix: Fix | None = None
+    source: Source = "named"  # how the environments were chosen
+    checks: tuple[Checked, ...] = ()
+    host: Host | None = None
 
     @property
     def host_findings(self) -> tuple[Finding, ...]:
@@ -103,15 +129,19 @@ class Report:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """All findings, about the host and its environments, the root cause first."""
-        return causes_first([*self.host_findings, *(f for e in self.environments for f in e.own)])
+        """All findings, about the host, its environments and `--check`, the root cause first."""
+        own = [finding for each in self.environments for finding in each.own]
+        observed = [finding for each in self.checks for finding in each.findings]
+        return causes_first([*self.host_findings, *own, *observed])
 
     @property
     def status(self) -> str:
         if any(finding.code == "unreachable" for finding in self.trouble):
             return "unreachable"
-        if has_error(self.host_findings):
+        if has_error(self.host_findings) or any(has_error(each.findings) for each in self.checks):
             return "failed"
+        if self.checks and not self.environments:
+            return "verified" if self.checks[0].gpu else "unverified"
         return worst(each.status for each in self.environments)
 
     def to_json(self) -> dict[str, Any]:
@@ -120,6 +150,8 @@ class Report:
             "status": self.status,
             "findings": [finding.to_json() for finding in self.findings],
             "environments": [each.to_json() for each in self.environments],
+            "chosen": self.source,
+            **({"checks": [each.to_json() for each in self.checks]} if self.checks else {}),
             **({"fix": self.fix.to_json()} if self.fix else {}),
             "fitting_stack": proposal
             and {

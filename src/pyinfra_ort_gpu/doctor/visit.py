@@ -27,10 +27,11 @@ from ..remote.ship import lent
 from ..settings import HostSettings, StackSettings
 from ..support.text import redact
 from .checks.packages import check_installation
+from .choice import Source
 from .diagnosis import diagnose, subject_of
 from .environment.case import Case
 from .environment.model import read_environment
-from .fix.plan import is_repairable
+from .fix.refusals import is_repairable
 from .report import Examined, Proposal, Report
 
 _DEPLOY = "pyinfra_ort_gpu.deploys.ort_gpu"
@@ -46,6 +47,11 @@ class DoctorOptions:
     # The flags and the data with which pyinfra or ort-gpu can connect to this host again.
     options: tuple[str, ...] = ()
     data: Mapping[str, object] = field(default_factory=dict)
+    system: bool = False  # `--fix` may change a system Python
+    folder: str | None = None  # the working folder, if the host is this machine
+    check: str | None = None  # the command to observe
+    source: Source = "named"  # how `python` was chosen
+    last_resort: str = "python3"  # the interpreter to examine without `python` and without stacks
 
     def command(self, program: str, *arguments: str, **data: object) -> str:
         """Write a command line that runs `program` on this host, with `data` as `--data` flags."""
@@ -54,9 +60,11 @@ class DoctorOptions:
             words += ["--data", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
         return redact(join(words))
 
-    def fix_command(self, python: str, **data: object) -> str:
+    def fix_command(self, examined: Examined, **data: object) -> str:
         """Write the `ort-gpu doctor --fix` command for this interpreter."""
-        return self.command("ort-gpu doctor", "--python", python, "--fix", **data)
+        is_system = examined.case and examined.case.environment.record["kind"] == "system"
+        flags = ["--fix", "--system"] if is_system else ["--fix"]
+        return self.command("ort-gpu doctor", "--python", examined.python, *flags, **data)
 
 
 def examine(remote: Remote, settings: HostSettings, options: DoctorOptions) -> Report:
@@ -79,12 +87,17 @@ def examine(remote: Remote, settings: HostSettings, options: DoctorOptions) -> R
     broken = any(each.case and not each.stack and has_error(each.own) for each in examined)
     proposal = _proposal(host, settings, options) if broken else None
     data = {"ort_require_gpu": False} if not (host.gpus or host.pci_gpus) else {}
-    offers = (options.fix_command(each.python, **data) for each in examined if is_repairable(each))
-    return Report(tuple(examined), tuple(findings), proposal, next(offers, None))
+    offers = (options.fix_command(each, **data) for each in examined if is_repairable(each))
+    source = options.source
+    if not options.python:
+        source = "stacks" if _stack_pythons(host, settings) else "path"
+    offer = next(offers, None)
+    return Report(tuple(examined), tuple(findings), proposal, offer, source=source, host=host)
 
 
 def _examine(agent: Agent, options: DoctorOptions) -> list[Examined]:
-    pythons = [options.python] if options.python else _default_pythons(agent.host, agent.settings)
+    pythons = [options.python] if options.python else _stack_pythons(agent.host, agent.settings)
+    pythons = pythons or [options.last_resort]
     results = agent.call(protocol.INSPECT, inspect_request(agent, pythons))
     return [_examine_one(agent, options, seen) for seen in results]
 
@@ -107,15 +120,16 @@ def _examine_one(agent: Agent, options: DoctorOptions, seen: protocol.InspectRes
     examined = Examined(python, name, tuple(hardware))
     if not has_error(findings):
         # A deploy with this inventory would make the stack without its keyword arguments.
-        redeploy = _ITS_OWN if lacks_settings(installed, settings) else _redeploy(options)
+        is_foreign = options.inventory and lacks_settings(installed, settings)
+        redeploy = _ITS_OWN if is_foreign else _redeploy(options)
         environment = read_environment(seen)
         case = Case(host, target, environment, load_catalog(), name and redeploy, own.version)
         answer = None if has_error(check_installation(case)) else _verify(agent, case, own)
         findings += diagnose(case, answer)
+        examined = replace(examined, case=case, answer=answer)
         if seen["unfinished"]:
             message = "A --fix is running here, or was interrupted before it could undo its change."
-            findings.append(error("unfinished", message, options.fix_command(python)))
-        examined = replace(examined, case=case, answer=answer)
+            findings.append(error("unfinished", message, options.fix_command(examined)))
     told = with_origin_note(installed, settings, findings) if installed else findings
     return replace(examined, own=causes_first(told))
 
@@ -139,14 +153,14 @@ def trial_of(
     }
 
 
-def _default_pythons(host: Host, settings: HostSettings) -> list[str]:
-    """List the interpreters to examine without `--python`: the stacks', or else `python3`."""
+def _stack_pythons(host: Host, settings: HostSettings) -> list[str]:
+    """List the interpreters of the host's stacks, or of those that `ort_stack` names."""
     folders = [stack.folder for stack in host.prefix.stacks if stack.current]
     folders = folders or list(host.prefix.elsewhere)
     if settings.stack:
         known = {folder.rpartition("/")[2]: folder for folder in folders}
         folders = [known.get(name, f"{host.prefix.path}/{name}") for name in settings.stack]
-    return [f"{folder}/current/bin/python" for folder in folders] or ["python3"]
+    return [f"{folder}/current/bin/python" for folder in folders]
 
 
 def _target(host: Host, settings: StackSettings) -> tuple[Target, list[Finding]]:
@@ -201,6 +215,8 @@ def _installed(host: Host, python: str) -> InstalledStack | None:
 
 def _redeploy(options: DoctorOptions) -> str:
     """Advise a deploy, with a command only if the inventory that made the stack may be known."""
+    if options.source == "project-stack":
+        return "ort-gpu deploy"
     if (options.inventory or "").endswith(".py"):
         return options.command("pyinfra -y", _DEPLOY)
     return _ITS_OWN

@@ -11,7 +11,14 @@ from ..catalog.cuda import defects
 from ..model import nvidia
 from ..model.findings import Finding, FindingError, causes_first, has_error
 from ..model.stack import Spec
-from .application import ORT, cuda_majors, gpu_packages, is_nvidia_library, nvidia_dependencies, own_runtimes
+from .application import (
+    ORT,
+    cuda_majors,
+    gpu_packages,
+    is_nvidia_library,
+    nvidia_dependencies,
+    own_runtimes,
+)
 from .choose.demands import objection
 from .choose.model import GpuPackage, ResolverInputs, StackPlan
 from .online import OnlineResolver

@@ -1,4 +1,4 @@
-"""Python environments on a lab host, for doctor to examine and to mend."""
+"""Python environments on a lab host, for doctor to examine and to repair."""
 
 import itertools
 import shlex
@@ -15,14 +15,14 @@ SYSTEM = "/usr/lib/x86_64-linux-gnu"
 numbers = itertools.count()
 
 
-def start_machine(lab, **options):
+def start_machine(lab, name="patient", **options):
     """Start a host for many environments, so that uv unpacks each wheel once."""
     extra = ["onnxruntime==1.26.0", "pip"]
     wheels = lab.wheels.wheelhouse("1.18.1", "1.26.0", "1.32.0", extra=extra)
     index = lab.serve()
     lab.wheels.link(index.folder, wheels.iterdir())
     binds = {"/usr/local/bin/uv": uv.find_uv_bin(), **options.pop("binds", {})}
-    host = lab.start("patient", binds=binds, **options)
+    host = lab.start(name, binds=binds, **options)
     # Compiled once in uv's cache, NumPy is not compiled again by each look at an environment.
     Patient(lab, host, index).install("numpy")
     host.run("cd .cache/uv/archive*/*/numpy/.. && python3 -c 'import numpy.random'")
@@ -86,10 +86,10 @@ class Patient:
         data = {"ort_require_gpu": False, "ort_index_url": self.index.index_url} | data
         return "doctor", self.lab.inventory(self.host, data, user), "--python", self.python, "--fix"
 
-    def fix(self, **data):
+    def fix(self, *options, **data):
         """Run `--fix -y`, and return what became of it."""
         self.log_in()
-        result = self.lab.ort_gpu(*self.fix_arguments(**data), "-y", "--json")
+        result = self.lab.ort_gpu(*self.fix_arguments(**data), *options, "-y", "--json")
         (self.report,) = result.json()["hosts"]
         self.fixed = self.report["fix"]
         assert (result.returncode == 0) == (self.fixed["status"] in ("mended", "needless")), result

@@ -188,22 +188,69 @@ def test_the_printed_remedy_and_the_fix_each_cure_it_for_good(env, harm, code, r
     assert is_cured() == ([], "staged", release)
 
     env.run(f"rm -r {folder} && mv {folder}.broken {folder}")
-    assert env.fix() == "mended", env.fixed
+    replaces_condas = harm in (conda_with_the_cpu_build_beside_torch, conda_with_its_own_numpy_2)
+    assert env.fix() == ("temporary" if replaces_condas else "mended"), env.fixed
     assert is_cured() == ([], "staged", release)
     env.run(f"uv pip check --python {folder} && rm -r {folder}")
 
 
 @pytest.mark.slow
-def test_in_a_uv_project_the_remedies_outlast_a_sync(env):
+def test_in_a_uv_project_the_remedy_outlasts_a_sync_and_a_failed_fix_leaves_no_trace(env):
     project = shlex.quote(env.folder)
     env.move_to(f"{env.folder}/.venv")
-    for cure in (env.doctor, env.fix):
-        env.run(f"rm -rf {project} && uv init --bare --name app {project}")
-        env.run(f"uv add --project {project} {ORT_12}")
-        cure()
-        env.run((env.findings if cure == env.doctor else env.fixed["findings"])[0]["remedy"])
-        env.run(f"uv sync --project {project}")
-        assert plain_script(env) == "1.26.0"
+    env.login["UV_DEFAULT_INDEX"] = env.index.index_url
+    env.run(f"uv init --bare --name app {project} && uv add --project {project} {ORT_12}")
+    show = f"cat {project}/pyproject.toml {project}/uv.lock"
+    before = env.run(show).stdout
+    env.replace(f"{env.site}/numpy/__init__.py", b"raise ImportError('no repair knows of this')")
+    assert (env.fix(), env.fixed["project_changes"][-1]) == ("undone", "uv lock")
+    assert env.run(show).stdout == before
+
+    env.run(f"uv sync --project {project} --reinstall-package numpy")
+    env.doctor()
+    env.run(env.findings[0]["remedy"])
+    env.run(f"uv sync --project {project}")
+    assert plain_script(env) == "1.26.0"
+
+
+@pytest.mark.slow
+def test_wheels_are_downloaded_once_unless_the_cached_copy_is_damaged(lab, machine):
+    def downloads():
+        env = Patient(lab, *machine)
+        env.install(ORT_12)
+        before = len(env.index.requests)
+        assert env.fix() == "mended"
+        new = env.index.requests[before:]
+        by_uv = [each.path for each in new if each.method == "GET" and "uv/" in str(each.headers)]
+        return env, [path for path in by_uv if path.endswith(".whl") and "cublas" in path]
+
+    machine[0].run("uv cache clean nvidia-cublas-cu12")
+    _, first = downloads()
+    env, second = downloads()
+    assert len(second) == len(first) - 1  # the controller's uv may read a wheel's metadata
+    env.corrupt(f"{env.site}/nvidia/cublas/lib/libcublas.so.12")  # a hard link into the cache
+    assert len(downloads()[1]) == len(first)
+    machine[0].run("uv cache clean nvidia-cublas-cu12")
+
+
+@pytest.mark.slow
+def test_a_system_python_is_fixed_with_system_where_uv_would_install_too(lab):
+    env = Patient(lab, *start_machine(lab, name="container"))
+    env.python = "/usr/bin/python3"
+    env.run(f"uv pip install --system --break-system-packages {CPU}")
+    assert env.fix() == "refused"
+    assert "--system" in env.fixed["findings"][0]["remedy"]
+    assert env.fix("--system") == "refused"
+    assert "EXTERNALLY-MANAGED" in env.fixed["findings"][0]["message"]
+    env.login["PIP_BREAK_SYSTEM_PACKAGES"] = "1"
+    assert env.fix("--system") == "mended", env.fixed
+    assert plain_script(env) == "1.26.0"
+    assert (
+        env.run(
+            "ls -A /usr/local /usr/local/lib/python3.11 | grep -c 'ort-gpu\\|site-' || :"
+        ).stdout
+        == "0\n"
+    )
 
 
 def until(condition, seconds=60):
@@ -257,7 +304,7 @@ def test_after_a_power_cut_it_asks_and_spares_what_the_user_did(env, by_hand, ea
     run = start_fix(env)
     env.run(shlex.join(["rm", f"{env.site}/wait.pth"]))
     env.host.boot()
-    assert "may be partly in place" in finish(run, 120).stdout
+    assert "may be partly applied" in finish(run, 120).stdout
     assert "unfinished" in env.doctor()
 
     if "cudnn" in by_hand:
@@ -298,7 +345,3 @@ def test_it_leaves_alone_what_is_healthy_or_not_its_to_change(env):
     )
     env.move_to("/home/plain/env")
     assert (env.fix(), env.fix(user="plain")) == ("refused", "mended")
-
-    env.python = "/usr/bin/python3"
-    assert env.fix() == "refused"
-    assert "system Python" in env.fixed["findings"][0]["message"]

@@ -151,3 +151,25 @@ def test_the_lock_keeps_out_other_runs_but_is_closed_to_other_users(journal):
             pass
     os.close(folder)
     assert sorted(os.listdir(journal.prefix)) == before
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.parametrize("cut_off", [False, True])
+def test_a_projects_files_go_back_with_the_rest_unless_edited(journal, tmp_path, by_hand, cut_off):
+    pyproject = tmp_path / "pyproject.toml"
+    pyproject.write_text("old")
+    journal.edits.begin([str(pyproject)])
+    if not cut_off:
+        pyproject.write_text("uv's")
+        journal.edits.end()
+        journal.swap([])
+    if by_hand:
+        pyproject.write_text("mine")
+
+    later = Journal(journal.prefix)
+    assert later.conclude() != by_hand
+    assert pyproject.read_text() == ("mine" if by_hand else "old")
+    if by_hand:
+        assert Path(later.backup, "project/pyproject.toml").read_text() == "old"
+    else:
+        assert {name: text for name, text in tree(tmp_path / "env").items() if text} == OLD

@@ -10,7 +10,6 @@ from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from email.parser import BytesHeaderParser
-from pathlib import Path
 from typing import IO
 
 from packaging.requirements import Requirement

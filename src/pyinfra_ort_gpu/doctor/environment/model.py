@@ -61,7 +61,7 @@ class Distribution:
     """An installed package, with its version and its requirements parsed."""
 
     record: DistributionRecord
-    markers: Mapping[str, str]  # its Python and architecture, for evaluating requirements
+    markers: Mapping[str, str]  # those of its environment
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -81,6 +81,11 @@ class Distribution:
         return named or any(path.startswith("onnxruntime/") for path in self.record["files"])
 
     @property
+    def is_alias(self) -> bool:
+        """Whether it is only our note that the GPU build provides the CPU package."""
+        return self.record["installer"] == "pyinfra-ort-gpu"
+
+    @property
     def is_nvidias(self) -> bool:
         """Whether it is one of NVIDIA's wheels."""
         return self.name == "cuda-toolkit" or self.name.startswith("nvidia-")
@@ -93,11 +98,10 @@ class Distribution:
     @cached_property
     def required(self) -> dict[str, Requirement]:
         """The requirements that apply on this host without any extra, by name."""
-        here = {"sys_platform": "linux", "platform_system": "Linux", "extra": "", **self.markers}
         return {
             canonicalize_name(each.name): each
             for each in self.requires
-            if not each.marker or each.marker.evaluate(here)
+            if not each.marker or each.marker.evaluate(dict(self.markers))
         }
 
 
@@ -136,16 +140,23 @@ class Environment:
         torch = self.record["torch"]
         return torch["version"] if torch else ""
 
+    @property
+    def markers(self) -> dict[str, str]:
+        """The values against which a requirement's marker is evaluated."""
+        return {
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": self.machine,
+            "python_version": str(self.version),
+            "python_full_version": f"{self.version}.0",
+            "extra": "",
+        }
+
     @cached_property
     def distributions(self) -> tuple[Distribution, ...]:
         """The installed packages that have a valid version, in the order of sys.path."""
-        markers = {
-            "python_version": str(self.version),
-            "python_full_version": f"{self.version}.0",
-            "platform_machine": self.machine,
-        }
         valid = (record for record in self.installed if parse_version(record["version"]))
-        return tuple(Distribution(record, markers) for record in valid)
+        return tuple(Distribution(record, self.markers) for record in valid)
 
     @property
     def metadata(self) -> list[str]:

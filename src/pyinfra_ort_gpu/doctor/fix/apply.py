@@ -1,7 +1,6 @@
 """Runs `--fix`: the host makes a change, doctor judges the result, and it is kept or undone."""
 
 import secrets
-from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from shlex import quote
@@ -17,12 +16,12 @@ from ...remote.ship import lent
 from ...settings import HostSettings
 from ...support.downloads import fetch, with_login
 from ...support.local import local_path
-from ..checks.remedies import uv_add
 from ..diagnosis import diagnose, subject_of
 from ..environment.case import Case
 from ..environment.model import read_environment
 from ..report import Examined, Fix, Report
 from ..visit import DoctorOptions, examine, inspect_request, trial_of
+from .lasting import plan_to_last, still_threatened, threats_as_it_is
 from .plan import FixPlan, plan_fix
 
 # The host's own remedies for these speak of a prefix for stacks.
@@ -62,12 +61,19 @@ def propose(
         fix = Fix("planned", earlier="keep" if keep else "undo")
         return replace(report, fix=fix, proposal=None), Recovery(examined.case, keep)
     try:
-        plan = plan_fix(examined, settings)
+        plan = plan_fix(examined, settings, options.system)
     except FindingError as refusal:
         return replace(report, fix=Fix("refused", findings=refusal.findings)), None
+    assert examined.case
+    agent = Agent(remote, examined.case.host, settings)
     if not plan:
-        return replace(report, fix=Fix("needless")), None
-    fix = Fix("planned", plan.changes, tuple(hook.package for hook in plan.repair.hooks))
+        threats = threats_as_it_is(agent, examined.case, options.folder)
+        return replace(report, fix=Fix("needless", findings=threats)), None
+    plan, threats = plan_to_last(agent, plan, options.folder)
+    fix = Fix("planned", plan.changes, tuple(hook.package for hook in plan.repair.hooks), threats)
+    if plan.project:
+        folder = plan.project.request["folder"]
+        fix = replace(fix, project=folder, project_changes=plan.project.steps)
     if has_error(report.host_findings):
         fix = replace(fix, status="refused", findings=(_unprovable(report, options),))
         return replace(report, fix=fix), None
@@ -79,9 +85,9 @@ def _unprovable(report: Report, options: DoctorOptions) -> Finding:
     message = "The result could not be verified on this host as it is."
     if {f.code for f in report.host_findings if has_error([f])} != {"no-gpu"}:
         return error("unverified", message, "Fix the host first, as above. Then run this again.")
-    python = report.environments[0].python
     message += " Without a GPU, it can be checked on the CPU alone."
-    return error("unverified", message, options.fix_command(python, ort_require_gpu=False))
+    command = options.fix_command(report.environments[0], ort_require_gpu=False)
+    return error("unverified", message, command)
 
 
 def apply(
@@ -97,9 +103,10 @@ def apply(
             agent, options, protocol.FinishRequest(prefix=prefix, backup=backup, keep=step.keep)
         )
     try:
-        after = _make_change(agent, report.environments[0], step, backup)
+        result = _make_change(agent, step, backup, options.folder)
     except FindingError as failure:
         return replace(report, fix=_failed(report.fix, failure)), None
+    after = _diagnosed(report.environments[0], step.case, result)
     passed = after.status in PASSED
     try:
         verdict = protocol.FinishRequest(prefix=prefix, backup=backup, keep=passed)
@@ -108,7 +115,11 @@ def apply(
         fix = _ended(report.fix, "unfinished", *failure.findings, _UNFINISHED)
         return replace(report, fix=fix), None
     if finished["kept"]:
-        fix = _ended(report.fix, "mended", *_against_the_lock(step))
+        assert after.case
+        threats = still_threatened(step, after.case, result)
+        fix = _ended(report.fix, "temporary" if threats else "mended", *threats)
+        if result["edit_failure"]:
+            fix = replace(fix, project=None, project_changes=())
         return replace(report, environments=(after,), fix=fix), None
     late = error(
         "timeout", "The host timed out waiting to be told to keep the change.", "Run again."
@@ -152,9 +163,12 @@ def _failed(fix: Fix, failure: FindingError) -> Fix:
 
 
 def _ended(
-    fix: Fix, status: Literal["refused", "mended", "undone", "unfinished"], *findings: Finding
+    fix: Fix,
+    status: Literal["refused", "mended", "temporary", "undone", "unfinished"],
+    *findings: Finding,
 ) -> Fix:
-    return replace(fix, status=status, findings=(*fix.findings, *findings))
+    earlier = (finding for finding in fix.findings if finding.code != "not-lasting")
+    return replace(fix, status=status, findings=(*earlier, *findings))
 
 
 def _left(finished: protocol.FinishResult) -> Finding:
@@ -167,19 +181,10 @@ def _left(finished: protocol.FinishResult) -> Finding:
     return warning("drift", message, remedy)
 
 
-def _against_the_lock(plan: FixPlan) -> Iterator[Finding]:
-    """Warn if the environment belongs to a uv project, whose next sync would undo the change."""
-    project = plan.case.environment.record["tools"].get("project")
-    if project and plan.changes:
-        pins = [f"{file.name}=={file.version}" for file in plan.packages]
-        gone = [change.name for change in plan.changes if not change.new]
-        remedy = uv_add(plan.case, pins) if pins and not gone else None
-        remedy = remedy or "Make the same changes in its pyproject.toml."
-        yield warning("lock-stale", f"`uv sync` in {project} would undo these changes.", remedy)
-
-
-def _make_change(agent: Agent, before: Examined, plan: FixPlan, backup: str) -> Examined:
-    """Have the host make the change, and diagnose the result. The change is not yet kept."""
+def _make_change(
+    agent: Agent, plan: FixPlan, backup: str, folder: str | None
+) -> protocol.FixResult:
+    """Have the host make the change, which is not yet kept. `folder` is the working folder."""
     case = plan.case
     repair = plan.repair
     environment = case.environment
@@ -194,7 +199,6 @@ def _make_change(agent: Agent, before: Examined, plan: FixPlan, backup: str) -> 
     }
     sent = [file for file in plan.packages if file.local]
     sent += [_on_controller(plan.uv, index)] if plan.uv else []
-    needs_alias = repair.wheel and environment.limits("onnxruntime")
     with ExitStack() as sending:
         paths = sending.enter_context(lent(agent, sent))
         job = protocol.FixRequest(
@@ -208,16 +212,22 @@ def _make_change(agent: Agent, before: Examined, plan: FixPlan, backup: str) -> 
             files=paths,
             indexes={"UV_DEFAULT_INDEX": index} if index and not local_path(index) else {},
             proxy=agent.settings.proxy,
-            alias=str(repair.build.version) if needs_alias else None,
+            alias=str(plan.alias) if plan.alias else None,
             hooks={hook.name: hook.line for hook in repair.hooks},
+            edit=plan.project.request if plan.project else None,
+            project={"prefix": environment.record["prefix"], "folder": folder},
             inspect=inspect_request(agent, [environment.python]),
             trial=trial,
         )
         try:
             with sending.pop_all():
-                result = agent.call(protocol.FIX, job)
+                return agent.call(protocol.FIX, job)
         except FindingError as failure:
             raise _with_outcome(failure) from None
+
+
+def _diagnosed(before: Examined, case: Case, result: protocol.FixResult) -> Examined:
+    """Diagnose the changed environment."""
     if "inside" not in result["seen"]:
         broken = error("python-unavailable", "Its Python no longer starts.", "Please report it.")
         return replace(before, own=(broken,), answer=None)

@@ -1,38 +1,34 @@
-"""Decides whether `--fix` may touch an environment, and turns its repair into files by hash."""
+"""Chooses the repair that `--fix` makes, and turns it into files by hash."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from ...catalog.cuda import defects
 from ...catalog.measure.refresh import refresh
+from ...catalog.nvidia_wheels import TOOLKIT
 from ...catalog.store import load_catalog, merged
-from ...model.findings import Finding, FindingError, error, has_error
+from ...model import nvidia
+from ...model.findings import FindingError, has_error
 from ...model.stack import Artifact
 from ...model.wheels import Catalog
+from ...plan.application import is_nvidia_library
 from ...plan.packages import wheels
-from ...plan.packages.compile import Kind, Question, pin
+from ...plan.packages.compile import Kind, Question, pin, solve
 from ...plan.packages.files import installer
 from ...settings import HostSettings
 from ...support.once import once
-from ..checks.application import obstacles
-from ..diagnosis import diagnose
+from ..checks.remedies import pip
 from ..environment.case import Case
-from ..environment.model import Distribution, site_of
-from ..repair.options import ORT, Repair, repairs
+from ..environment.model import Distribution
+from ..project.lasting import Repaired
+from ..project.uv import UvChange
+from ..repair.options import ORT, Repair, TorchConflictError, repairs
 from ..repair.sources import ConflictError
 from ..report import Examined, PackageChange
-
-# The findings whose cause may lie in the environment's packages, so that a repair may fix them.
-_WORTH_A_REPAIR = {"cpu-wheel-shadow", "wheel-defect", "library-missing", "cudnn-mixed"}
-_REPAIRABLE = _WORTH_A_REPAIR | {
-    *("not-installed", "broken-install", "numpy-abi", "jetpack-mismatch", "exec-stack"),
-    *("glibc-too-old", "libstdcxx-too-old", "driver-too-old", "no-kernel-image", "ptx-too-new"),
-    *("library-corrupt", "cudnn-incomplete", "cudnn-unsupported-gpu"),
-    *("wrong-result", "cpu-fallback", "inference-failed"),
-}
+from .refusals import needs_repair, refusal, refusals
 
 
 @dataclass(frozen=True)
@@ -43,6 +39,7 @@ class FixPlan:
     repair: Repair
     packages: tuple[Artifact, ...]
     uv: Artifact | None
+    project: UvChange | None = None
 
     @property
     def outgoing(self) -> list[Distribution]:
@@ -68,28 +65,58 @@ class FixPlan:
             changes.append(PackageChange(name, old.get(name), version, file.size if file else 0))
         return tuple(changes)
 
+    @property
+    def alias(self) -> Version | None:
+        """The release at which to record the CPU package, so that no installer adds it again."""
+        environment = self.case.environment
+        present = environment.distribution("onnxruntime")
+        is_absent = not present or present in self.outgoing
+        return (
+            self.repair.build.version if is_absent and environment.limits("onnxruntime") else None
+        )
 
-def is_repairable(examined: Examined) -> bool:
-    """Return whether `--fix` may help, and would agree to change this environment."""
-    case = examined.case
-    found = any(finding.code in _REPAIRABLE for finding in examined.own)
-    return bool(case and found and not any(_refusals(examined, case)))
+    @property
+    def repaired(self) -> Repaired:
+        """What the environment will be like."""
+        before = as_it_is(self.case)
+        old = {each.name for each in self.outgoing}
+        asked = {canonicalize_name(Requirement(line).name) for line in self.repair.add}
+        versions = {name: version for name, version in before.versions.items() if name not in old}
+        for file in self.packages:
+            if _is_relied_on(file.name) or file.name in old | (asked - {TOOLKIT}):
+                versions[file.name] = Version(file.version)
+        alias = self.alias or before.alias
+        return Repaired(versions, self.outgoing, alias, self.repair.build.cuda.major)
 
 
-def plan_fix(examined: Examined, settings: HostSettings) -> FixPlan | None:
+def as_it_is(case: Case) -> Repaired:
+    """Describe an environment that is not changed. The packages of conda are conda's concern."""
+    wheels = [e for e in case.environment.distributions if e.record["installer"] != "conda"]
+    versions = {each.name: each.version for each in reversed(wheels) if _is_relied_on(each.name)}
+    return Repaired(versions, alias=next((e.version for e in wheels if e.is_alias), None))
+
+
+def _is_relied_on(name: str) -> bool:
+    return name == ORT or is_nvidia_library(name)
+
+
+def plan_fix(examined: Examined, settings: HostSettings, system: bool) -> FixPlan | None:
     """Plan the repair, if one is needed. Raises FindingError if none is possible."""
     case = examined.case
     assert case
-    if not _needs_repair(examined, case):
+    if not needs_repair(examined, case):
         return None
-    refusals = list(_refusals(examined, case))
-    if refusals:
-        raise FindingError(*refusals)
+    reasons = list(refusals(examined, case, system))
+    if reasons:
+        raise FindingError(*reasons)
     index = settings.chosen[0].index_url
     try:
         options = repairs(replace(case, catalog=_offered(index)) if index else case)
     except ConflictError as conflict:
-        raise FindingError(_refusal("No set of packages can repair it.", str(conflict))) from None
+        remedy = str(conflict)
+        if isinstance(conflict, TorchConflictError):
+            remedy += _torch_for(conflict, case, index)
+        raise FindingError(refusal("No set of packages can repair it.", remedy)) from None
     failures = []
     for repair in options:
         try:
@@ -103,54 +130,36 @@ def plan_fix(examined: Examined, settings: HostSettings) -> FixPlan | None:
             return plan
         if has_error(examined.own):
             raise FindingError(
-                _refusal("Its packages are not the cause.", "See the findings above.")
+                refusal("Its packages are not the cause.", "See the findings above.")
             )
         return None
     raise failures[0]
 
 
-def _needs_repair(examined: Examined, case: Case) -> bool:
-    """Return whether it has an error, or a problem that shows once LD_LIBRARY_PATH is unset."""
-    findings = examined.own
-    if not case.redeploy:
-        findings += diagnose(replace(case, environment=case.environment.without_exports))
-    return has_error(examined.own) or any(f.code in _WORTH_A_REPAIR for f in findings)
-
-
-def _refusals(examined: Examined, case: Case) -> Iterator[Finding]:
-    """Yield the reasons why `--fix` must not change this environment."""
+def _torch_for(conflict: TorchConflictError, case: Case, index: str | None) -> str:
+    """Name the newest torch on the index that is built for the CUDA which ONNX Runtime has."""
     environment = case.environment
-    ort = environment.record["ort"]
-    if case.redeploy:
-        yield _refusal("It is a stack, which is never changed in place.", case.redeploy)
-    elif environment.record["kind"] == "system" or not environment.record["site"].startswith(
-        f"{environment.record['prefix']}/"
-    ):
-        remedy = "Name a virtual or conda environment with --python, or deploy a stack."
-        yield _refusal("It is a system Python, which --fix never changes.", remedy)
-    elif not environment.record["writable"]:
-        message = f"{case.host.user} cannot write to {environment.record['site']}."
-        yield error("permission-denied", message, "Run this as the environment's owner.")
-    else:
-        ahead = environment.record["sites"][
-            : environment.record["sites"].index(environment.record["site"])
-        ]
-        outside = [f.code for f in examined.own if has_error([f]) and _is_outside(f)]
-        outside += [finding.code for finding in obstacles(case)]
-        outside += ["cpu-wheel-shadow"] if ort and site_of(ort) in ahead else []
-        if outside:
-            codes = ", ".join(sorted(set(outside)))
-            message = f"Changing its ONNX Runtime or CUDA packages would not fix {codes}."
-            yield _refusal(message, "Apply the fix for that, above. Then run this again.")
-
-
-def _is_outside(finding: Finding) -> bool:
-    """Return whether a finding's cause lies outside the environment's packages."""
-    return finding.code not in _REPAIRABLE or finding.kind == "hidden"
-
-
-def _refusal(message: str, remedy: str) -> Finding:
-    return error("unresolvable", message, remedy)
+    assert case.host.glibc
+    names = ["torch"]
+    limits = [
+        f"{nvidia.cudnn_wheel(major)}<0" for major in nvidia.MAJORS if major != conflict.major
+    ]
+    for package in environment.application:
+        limit = package.required.get("torch")
+        if limit and "==" in str(limit.specifier):  # as torchvision does, so it must move too
+            names.append(package.name)
+        elif limit:
+            limits.append(f"torch{limit.specifier}")
+    kind = Kind(environment.version, case.host.arch, case.host.glibc)
+    try:
+        packages = solve(Question(kind, index, tuple(names), tuple(limits)))
+    except FindingError:  # the advice stands without the example
+        return ""
+    versions = {package["name"]: package.get("version") for package in packages}
+    if nvidia.cudnn_wheel(conflict.major) not in versions:
+        return ""
+    command = pip(case, (), [f"{name}=={versions[name]}" for name in names])
+    return f" This installs the index's newest such torch: {command}"
 
 
 @once
@@ -179,7 +188,7 @@ def _pinned(case: Case, repair: Repair, settings: HostSettings) -> FixPlan:
     elif wheel:
         wheel = wheels.inspected(wheel, settings.wheel_mirror)
         if not wheel:
-            raise FindingError(_refusal("Its feed lacks the release that fits.", "Deploy a stack."))
+            raise FindingError(refusal("Its feed lacks the release that fits.", "Deploy a stack."))
         lines.append(f"{ORT} @ {wheels.wheel_file(wheel, None, settings.wheel_mirror).as_uri()}")
     if not lines:
         return FixPlan(case, repair, (), None)

@@ -1,7 +1,7 @@
 """Lists the ways to repair an environment. Doctor prints the best one, and `--fix` makes it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from packaging.requirements import Requirement
@@ -39,6 +39,14 @@ class Repair:
     cost: tuple[int, ...] = ()  # repairs are sorted by this
 
 
+class TorchConflictError(ConflictError):
+    """No release for this Python shares torch's CUDA. There is one for the CUDA `major`."""
+
+    def __init__(self, message: str, major: int) -> None:
+        super().__init__(message)
+        self.major = major
+
+
 def repairs(case: Case) -> list[Repair]:
     """List the possible repairs, the best first. Raises ConflictError if there is none."""
     found = []
@@ -47,10 +55,42 @@ def repairs(case: Case) -> list[Repair]:
         try:
             found.append(_repair(case, build, wheel))
         except ConflictError as conflict:
-            conflicts.append(str(conflict))
+            conflicts.append(conflict)
     if not found:
-        raise ConflictError(conflicts[0] if conflicts else _NO_RELEASE)
+        raise _torch_conflict(case) or (conflicts[0] if conflicts else ConflictError(_NO_RELEASE))
     return sorted(found, key=lambda repair: repair.cost)
+
+
+def _torch_conflict(case: Case) -> TorchConflictError | None:
+    """If no release here has torch's CUDA, name the Python or the torch that would give one."""
+    environment = case.environment
+    torch_cuda = environment.torch_cuda
+    majors = {build.cuda.major for build, wheel in _releases(case) if wheel}
+    if not torch_cuda or not majors or torch_cuda.major in majors:
+        return None
+    message = (
+        f"torch {environment.torch_version} is built for CUDA {torch_cuda.major}, and no release "
+        f"of ONNX Runtime for that CUDA fits Python {environment.version} on this host. "
+    )
+    python = _nearest_python(case, torch_cuda.major)
+    message += (
+        f"Make the environment again with Python {python}, or install" if python else "Install"
+    )
+    message += f" a build of torch for CUDA {max(majors)}. Then run this again."
+    return TorchConflictError(message, max(majors))
+
+
+def _nearest_python(case: Case, cuda_major: int) -> Version | None:
+    """Find the Python nearest to this one on which a release for a CUDA fits the host."""
+    environment = case.environment
+    minor = environment.version.minor
+    for other in sorted(range(8, minor + 6), key=lambda each: (abs(each - minor), -each)):
+        record = environment.record.copy()
+        record["version"] = f"3.{other}"
+        changed = replace(case, environment=replace(environment, record=record))
+        if changed.best(str(cuda_major), version=_pins(case, ORT)):
+            return changed.environment.version
+    return None
 
 
 def _releases(case: Case) -> Iterator[tuple[OrtBuild, Wheel | None]]:
@@ -94,6 +134,17 @@ def _repair(case: Case, build: OrtBuild, wheel: Wheel | None) -> Repair:
     own = (*provider.get("rpath", []), *provider.get("runpath", [])) if provider else ()
     hooks = [_hook(case, "onnxruntime", ["onnxruntime"], folders, own)]
     fetches = bool(sources.requirements)
+    # Two CUDAs in one environment is no repair, unless it is one that the user has put together.
+    torch_cuda = environment.torch_cuda
+    if (
+        torch_cuda
+        and torch_cuda.major != build.cuda.major
+        and (fetches or _is_other(case, build, wheel))
+    ):
+        raise ConflictError(
+            f"ORT {build.version} is for CUDA {build.cuda.major}, and torch for CUDA {torch_cuda}. "
+            "Install builds for one CUDA, or give each an environment of its own."
+        )
     hooks += _supply_cuda_packages(case, build, sources)
 
     remove = [*(ort_distributions(case) if wheel else ()), *sources.remove.values()]
@@ -141,7 +192,7 @@ def _cost(case: Case, build: OrtBuild, wheel: Wheel | None, fetches: bool) -> tu
     `fetches` is true if libraries must be downloaded for it.
     """
     installed = {(each.name, each.version.base_version) for each in ort_distributions(case)}
-    is_other = bool(wheel) and (ORT, str(build.version)) not in installed
+    is_other = _is_other(case, build, wheel)
     is_slow = kernels_for(build, case.target.capabilities, bool(case.host.jetson)) == "jit"
     needed = {n.major(build.cuda.major) for n in case.cuda_packages if not n.optional}
     return (
@@ -155,6 +206,12 @@ def _cost(case: Case, build: OrtBuild, wheel: Wheel | None, fetches: bool) -> tu
         build.version not in SpecifierSet(_pins(case, "onnxruntime")),
         ("onnxruntime", str(build.version)) not in installed,
     )
+
+
+def _is_other(case: Case, build: OrtBuild, wheel: Wheel | None) -> bool:
+    """Say whether a wheel is to be installed whose release is not the one that is there."""
+    installed = {(each.name, each.version.base_version) for each in ort_distributions(case)}
+    return bool(wheel) and (ORT, str(build.version)) not in installed
 
 
 def _numpy(case: Case) -> int:

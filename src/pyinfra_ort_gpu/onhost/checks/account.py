@@ -18,8 +18,9 @@ _CUDA_FAILURE = re.compile(r"(CUDA failure \d+[^\x1b\n]*)")
 _FIX_THE_CAUSE = "Remove the cause that is given. `ort-gpu doctor` checks the driver and libraries."
 _ASK_FOR_CUDA = (
     'Have the program pass providers=["CUDAExecutionProvider"]; most libraries have a setting for '
-    'it. For a check that is meant to run on the CPU, set ort_check={"command": ..., "gpu": False}.'
+    "it."
 )
+_ALLOW_CPU = ' For a check that is meant for the CPU, set ort_check={"command": ..., "gpu": False}.'
 
 
 class ObservedSession(TypedDict):
@@ -63,7 +64,7 @@ def judge(
     >>> judge({"sessions": [], "processes": []}, "", "ort_check", True)
     ({'gpu': False, 'sessions': []}, [])
     """
-    sessions = _in_effect(observation["sessions"])
+    sessions = in_effect(observation["sessions"])
     gpu = _computed_on_gpu(observation)
     reports: List[SessionReport] = []
     for session in sessions:
@@ -120,7 +121,7 @@ def _short_names(providers: List[str]) -> str:
     return "+".join(name.replace("ExecutionProvider", "") for name in providers)
 
 
-def _in_effect(sessions: List[ObservedSession]) -> List[ObservedSession]:
+def in_effect(sessions: List[ObservedSession]) -> List[ObservedSession]:
     """Leave out providers that were replaced before they had computed anything."""
     return [session for session in sessions if session["ran"] or not session["replaced"]]
 
@@ -174,6 +175,7 @@ def _never_asked(
     sessions: List[ObservedSession], processes: List[ObservedProcess], name: str
 ) -> Iterator[Fault]:
     """Judge a command that was never seen on the GPU, and in which nothing fell back."""
+    ask = _ASK_FOR_CUDA + (_ALLOW_CPU if name == "ort_check" else "")
     uncertain = any(process["context"] is None for process in processes)
     if sessions and not uncertain:
         message = "{} never used the GPU, since the program did not ask for CUDA: {}.".format(
@@ -181,15 +183,13 @@ def _never_asked(
         )
         if any(set(session["asked"]) & set(GPU_PROVIDERS) for session in sessions):
             message += " A provider that is listed after the CPU's is given no work."
-        yield finding("cpu-fallback", message, _ASK_FOR_CUDA)
+        yield finding("cpu-fallback", message, ask)
     elif sessions:
         message = (
             "{} did not ask for CUDA: {}. On this platform it cannot be seen whether another "
             "library used the GPU."
         )
-        yield finding(
-            "unverified", message.format(name, _listed(sessions)), _ASK_FOR_CUDA, "warning"
-        )
+        yield finding("unverified", message.format(name, _listed(sessions)), ask, "warning")
     elif not uncertain:
         unseen = {
             process["command"]

@@ -2,16 +2,14 @@
 
 import glob
 import os
-from typing import Iterator, Set, cast
+from typing import Iterator, Set
 
 from ..agent import files
 from ..agent.channel import TaskError, describe, finding, progress
-from ..stack.generations import tools
-from ..stack.installer import Installer
 from ..stack.metadata import normal, write_alias
-from ..stack.protocol import Install
-from . import packages, protocol, tasks
+from . import packages, project, protocol, tasks
 from .journal import Journal, files_in
+from .stage import Stager
 
 
 @protocol.FIX.served_by
@@ -30,22 +28,34 @@ def fix(job: protocol.FixRequest) -> protocol.FixResult:
         guard = journal.begin(job["inspect"]["timeout"])
         try:
             staged = os.path.join(journal.staged, os.path.relpath(site, job["prefix"]))
-            os.makedirs(staged)
             if job["packages"]:
-                _Stager(job, journal.work, lock).stage(job["trial"]["python"], journal.staged)
+                stager = Stager(job, journal, lock)
+                stager.stage()
+                stager.gather_in(staged)
+            os.makedirs(staged, exist_ok=True)
             if job["alias"]:
                 write_alias(staged, job["alias"])
             for name, text in job["hooks"].items():
                 files.write(os.path.join(staged, name), text)
+            edit_failure = None
+            if job["edit"]:
+                limit = job["inspect"]["timeout"]
+                edit_failure = project.edit(job["edit"], journal.edits, limit, [lock, guard])
             journal.swap(_outgoing(job))
             progress("verifying the result")
             (seen,) = tasks.inspect(job["inspect"])
             outcome = tasks.verify(job["trial"])
+            project_files = project.read(job["project"])
             progress("judging the result", verbosity=1)
             os.write(guard, b".")
         except Exception as failure:
             raise _after_undoing(journal, failure) from None
-    return {"seen": seen, "outcome": outcome}
+    return {
+        "seen": seen,
+        "outcome": outcome,
+        "project": project_files,
+        "edit_failure": edit_failure,
+    }
 
 
 def _after_undoing(journal: Journal, failure: Exception) -> TaskError:
@@ -81,24 +91,6 @@ def _finished(journal: Journal, kept: bool) -> protocol.FinishResult:
     left = journal.was_left()
     saved = journal.backup if os.path.isdir(journal.backup) else None
     return {"kept": kept and not left, "left": left, "saved": saved}
-
-
-class _Stager(Installer):
-    """Installs packages into the journal's work folder, which also holds uv and its cache."""
-
-    def __init__(self, job: protocol.FixRequest, work: str, lock: int) -> None:
-        os.makedirs(tools(work))
-        self.packages = job["packages"]
-        install = {**job, "prefix": work, "manifest": {"installer": job["installer"]}}
-        super().__init__(cast(Install, install), lock)
-
-    def stage(self, python: str, folder: str) -> None:
-        pylock = os.path.join(self.prefix, "pylock.toml")
-        files.write(pylock, self._pylock(self.packages))
-        options = ("--require-hashes", "--python", python, "--prefix", folder, "-r", pylock)
-        files.write(os.path.join(folder, ".lock"), "", 0o600)  # uv would open its own to all
-        self._uv("pip", "install", *options)
-        files.remove(os.path.join(folder, ".lock"))
 
 
 def _outgoing(job: protocol.FixRequest) -> Set[str]:

@@ -19,7 +19,13 @@ from . import libraries, protocol
 from .packages import text
 from .uses import numpy_major
 
-_VARIABLES = ("LD_PRELOAD", "PYTHONPATH", "GLIBC_TUNABLES")
+_VARIABLES = (
+    "LD_PRELOAD",
+    "PYTHONPATH",
+    "GLIBC_TUNABLES",
+    "PIP_BREAK_SYSTEM_PACKAGES",
+    "UV_BREAK_SYSTEM_PACKAGES",
+)
 _PROGRAMS = "uv pip3 apt-get dnf yum microdnf tdnf zypper pacman"
 _CONDAS = ("conda", "mamba", "micromamba")
 
@@ -51,7 +57,10 @@ def observe(more_folders: List[str]) -> None:
     hooks = glob.glob(os.path.join(glob.escape(site), "_ort_gpu_*.pth"))
     seen: protocol.InterpreterRecord = {
         "version": "{}.{}".format(*sys.version_info),
-        "prefix": os.path.realpath(sys.prefix),
+        # A distribution's Python lies in /usr, and installs into /usr/local.
+        "prefix": os.path.realpath(
+            sysconfig.get_path("data") if _kind() == "system" else sys.prefix
+        ),
         "site": site,
         "sites": sites,
         "kind": _kind(),

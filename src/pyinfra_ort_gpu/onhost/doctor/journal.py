@@ -18,6 +18,7 @@ from typing import Iterable, Iterator, List, Optional
 from ...model.records import Json
 from ..agent import files
 from ..agent.channel import TaskError, uninterrupted
+from .edits import Edits
 
 _WORK = ".ort-gpu-fix"
 _CLOCK_TICK = 0.01  # seconds by which the times that one rename sets may differ
@@ -32,6 +33,8 @@ class Journal:
         self.backup = os.path.join(prefix, backup)
         self.work = os.path.join(prefix, _WORK)
         self.staged = os.path.join(self.work, "new")  # laid out as the environment is
+        self.edits = Edits(self.work)  # of the project's files
+        self._began = False  # this process, or the one that it guards, made the change
         self._moves = os.path.join(self.work, "journal.json")
         self._verdict = os.path.join(self.work, "verdict")
         self._lock = self.work + ".lock"
@@ -72,6 +75,7 @@ class Journal:
             os.mkdir(self.work)
         except FileExistsError:  # the lock does not reach other hosts that share the folder
             raise self._taken() from None
+        self._began = True
         reader, writer = os.pipe()
         if os.fork():
             self._guarded = True
@@ -140,7 +144,8 @@ class Journal:
             journal = files.read_record(self._moves)
             if keep and self._is_complete(journal):
                 _remove_if_empty(journal.get("emptied", []))
-            elif not keep and self._is_untouched(journal):
+            elif not keep and self._is_untouched(journal) and self.edits.are_untouched(self._began):
+                self.edits.undo()
                 self._undo(journal)
             else:
                 self._save_old_files(journal)
@@ -216,6 +221,7 @@ class Journal:
     def _save_old_files(self, journal: Json) -> None:
         """Leave the environment as it is, and move the replaced files to the backup folder."""
         os.mkdir(self.backup)
+        self.edits.move_copies_to(self.backup)
         work = os.path.join(self.backup, _WORK)
         os.rename(self.work, work)
         for source, target in journal.get("moves", []):

@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional
 
-from ...model.records import FileRecord, ManifestRecord, TypedDict
+from ...model.records import Fault, FileRecord, ManifestRecord, TypedDict
 from ..agent.protocol import Task
 from ..checks.protocol import Binary as Binary
 from ..checks.protocol import Checks, Outcome, Subject
@@ -65,7 +65,7 @@ class InterpreterRecord(TypedDict):
     """What a running Python says about itself."""
 
     version: str
-    prefix: str
+    prefix: str  # the folder below which packages and their scripts get installed
     site: str  # where packages get installed
     sites: List[str]  # sys.path
     kind: str  # "venv", "uv", "conda" or "system"
@@ -80,7 +80,7 @@ class InterpreterRecord(TypedDict):
     # The path of each installer. "project" is the folder of its uv project, and "managed" is its
     # EXTERNALLY-MANAGED file.
     tools: Dict[str, str]
-    variables: Dict[str, str]  # the environment variables that affect imports and the loader
+    variables: Dict[str, str]  # the environment variables that affect imports, loading and installs
 
 
 class InspectRequest(TypedDict):
@@ -113,6 +113,52 @@ class TrialRequest(TypedDict):
     subject: Optional[Subject]  # None for a stack, since its manifest describes it
 
 
+class CommandRequest(TypedDict):
+    """Asks to run a shell command of the user's, and to observe it."""
+
+    command: str
+    folder: Optional[str]  # where it runs; None: in the home folder
+    python: Optional[str]  # the interpreter whose folder goes first on its PATH
+    timeout: int  # seconds
+    needs_gpu: bool  # it is an error if the command keeps to the CPU
+
+
+class Session(TypedDict):
+    """One session of ONNX Runtime that the command made."""
+
+    model: str
+    asked: List[str]
+    got: List[str]  # empty if making it raised an error
+    place: str  # the "file:line" that made it
+    reason: str  # why a provider is missing, in ONNX Runtime's words
+
+
+class CommandResult(TypedDict):
+    gpu: bool  # some process computed on a GPU
+    summary: str  # what that proves, in words that follow "The command"
+    sessions: List[Session]
+    findings: List[Fault]
+
+
+class ProjectRequest(TypedDict):
+    """Asks for the files from which the environment at `prefix` may have been installed."""
+
+    prefix: str
+    folder: Optional[str]  # the user's working folder, if that is on this host
+
+
+ProjectFiles = Dict[str, str]  # the content of each file in base64, by its path
+
+
+class ProjectEdit(TypedDict):
+    """Asks for a change to a uv project."""
+
+    folder: str
+    pyproject: str  # in base64, as the controller saw it
+    new_pyproject: Optional[str]  # text to write before the commands run
+    commands: List[List[str]]
+
+
 class FixRequest(TypedDict):
     """Asks for a change to the environment at `prefix`, and for a check of the result."""
 
@@ -128,6 +174,8 @@ class FixRequest(TypedDict):
     proxy: Optional[str]
     alias: Optional[str]  # the version at which the CPU `onnxruntime` is recorded as installed
     hooks: Dict[str, str]  # the text of each .pth file to write, by its name
+    edit: Optional[ProjectEdit]
+    project: ProjectRequest
     inspect: InspectRequest
     trial: TrialRequest
 
@@ -137,6 +185,8 @@ class FixResult(TypedDict):
 
     seen: InspectResult
     outcome: Outcome
+    project: ProjectFiles
+    edit_failure: Optional[str]  # why the project was left as it was
 
 
 class FinishRequest(TypedDict):
@@ -158,6 +208,8 @@ class FinishResult(TypedDict):
 INSPECT: Task[InspectRequest, List[InspectResult]] = Task("doctor.tasks.inspect")
 INSPECT_INSIDE: Task[List[str], None] = Task("doctor.inside.observe")
 TRY: Task[TrialRequest, Outcome] = Task("doctor.tasks.verify")
+OBSERVE: Task[CommandRequest, CommandResult] = Task("doctor.command.observe")
+READ_PROJECT: Task[ProjectRequest, ProjectFiles] = Task("doctor.project.read")
 FIX: Task[FixRequest, FixResult] = Task("doctor.fix.fix")
 FINISH: Task[FinishRequest, FinishResult] = Task("doctor.fix.finish")
 RESTORE: Task[FinishRequest, FinishResult] = Task("doctor.fix.restore")

@@ -1,0 +1,53 @@
+"""Extends a fix to the environment's uv project, and says what would still undo it."""
+
+from dataclasses import replace
+
+from ...model.findings import Finding
+from ...onhost.doctor import protocol
+from ...remote.agent import Agent
+from ..environment.case import Case
+from ..project.lasting import differences, threats
+from ..project.listings import read_listings
+from ..project.uv import plan_uv_change
+from .plan import FixPlan, as_it_is
+
+
+def plan_to_last(
+    agent: Agent, plan: FixPlan, folder: str | None
+) -> tuple[FixPlan, tuple[Finding, ...]]:
+    """Return the plan with any change to its uv project, and warnings of what would undo it."""
+    environment = plan.case.environment
+    files = _project_files(agent, plan.case, folder)
+    listings = read_listings(files, environment)
+    wheel = plan.repair.wheel
+    from_index = not wheel or (wheel.source == "index" and not wheel.feed)
+    for difference in differences(listings, plan.repaired):
+        if difference.listing.tool == "uv" and from_index:
+            change = plan_uv_change(difference, environment, files)
+            if change:
+                return replace(plan, project=change), ()
+    return plan, tuple(threats(plan.case, listings, plan.repaired))
+
+
+def still_threatened(plan: FixPlan, after: Case, result: protocol.FixResult) -> list[Finding]:
+    """Return an error for each thing that would undo a repair, now that it has been made."""
+    listings = read_listings(result["project"], after.environment)
+    failure = result["edit_failure"]
+    why = f" The project could not be changed: {failure}" if failure else ""
+    return [
+        replace(finding, severity="error", message=finding.message + why)
+        for finding in threats(after, listings, plan.repaired)
+    ]
+
+
+def threats_as_it_is(agent: Agent, case: Case, folder: str | None) -> tuple[Finding, ...]:
+    """Warn of what would break an environment that needs no repair now."""
+    if case.redeploy:
+        return ()
+    listings = read_listings(_project_files(agent, case, folder), case.environment)
+    return tuple(threats(case, listings, as_it_is(case)))
+
+
+def _project_files(agent: Agent, case: Case, folder: str | None) -> protocol.ProjectFiles:
+    prefix = case.environment.record["prefix"]
+    return agent.call(protocol.READ_PROJECT, protocol.ProjectRequest(prefix=prefix, folder=folder))
