@@ -9,7 +9,16 @@ import pytest
 
 from lab import finish
 from lab.lab import CHECKOUT
-from tests.lab.stacks import INFER, RELEASES, deploy, findings, manifest, serves, settings, succeeded
+from tests.lab.stacks import (
+    INFER,
+    RELEASES,
+    deploy,
+    findings,
+    manifest,
+    serves,
+    settings,
+    succeeded,
+)
 
 FIRST = "227ce3b"
 LATEST = "f7c1b5e"

@@ -7,7 +7,9 @@ from dataclasses import replace
 import click
 
 from ..doctor.report import Checked, Examined, Fix, PackageChange, Report
+from ..onhost.checks.account import report_lines
 from ..onhost.checks.session_hook import prefers_gpu
+from ..onhost.watch.processes import process_lines
 from ..support.text import printable, shown
 from .output import print_findings
 
@@ -72,6 +74,9 @@ def _print_findings(report: Report, err: bool) -> None:
         click.echo(f"  Examined {_SOURCES[report.source]}. --python names another.", err=err)
     for examined in report.environments:
         click.echo(f"  {printable(_heading(examined))}", err=err)
+        lines = report_lines(examined.check, "ort_check") if examined.check else []
+        for line in [*lines, *process_lines(examined.processes or [])]:
+            click.echo(f"    {shown(line)}", err=err)
         for number, finding in enumerate(examined.own):
             if report.fix and report.fix.status == "planned":
                 finding = replace(finding, remedy="See the changes below.")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from ..model.findings import Finding, causes_first, has_error
 from ..model.host import Host
+from ..model.observed import CheckReport, RunningProcess
 from ..model.stack import Spec
 from ..model.statuses import Status, worst
 from ..onhost.checks.protocol import Outcome
@@ -23,6 +24,12 @@ class Examined:
     own: tuple[Finding, ...] = ()  # about the environment itself
     case: Case | None = None  # None: the interpreter was not run
     answer: Outcome | None = None  # from the verification
+    processes: list[RunningProcess] | None = None  # those of a stack, if they could be listed
+
+    @property
+    def check(self) -> CheckReport | None:
+        """Where a stack's `ort_check` computed, if it ran."""
+        return self.answer.get("check") if self.answer else None
 
     @property
     def status(self) -> Status:
@@ -51,6 +58,8 @@ class Examined:
                 for name, found in (case.libraries if case else {}).items()
             },
             "runs": self.answer["runs"] if self.answer else [],
+            "check": self.check,
+            "processes": self.processes,
             "findings": [finding.to_json() for finding in self.own],
         }
 

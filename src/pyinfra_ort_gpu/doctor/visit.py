@@ -15,6 +15,7 @@ from ..model.stack import InstalledStack
 from ..model.wheels import OrtBuild
 from ..onhost.checks.protocol import Outcome
 from ..onhost.doctor import protocol
+from ..onhost.watch.processes import fallback_findings
 from ..plan.choose.drift import drift_findings
 from ..plan.choose.model import Target
 from ..plan.choose.target import check_host, find_target
@@ -71,7 +72,7 @@ def examine(remote: Remote, settings: HostSettings, options: DoctorOptions) -> R
     """Diagnose the requested environment, or else the host's stacks. Nothing is changed."""
     # With the interpreter in the survey, it can run the tasks on a host that has no other Python.
     named = (StackSettings("examined", python=options.python),) if options.python else ()
-    host = survey(remote, replace(settings, stacks=(*settings.stacks, *named)))
+    host = survey(remote, replace(settings, stacks=(*settings.stacks, *named)), processes=True)
     findings = [f for f in check_host(host) if f.code != "permission-denied"]
     if not options.python:
         findings += open_attempts(host, settings)
@@ -131,7 +132,9 @@ def _examine_one(agent: Agent, options: DoctorOptions, seen: protocol.InspectRes
             message = "A --fix is running here, or was interrupted before it could undo its change."
             findings.append(error("unfinished", message, options.fix_command(examined)))
     told = with_origin_note(installed, settings, findings) if installed else findings
-    return replace(examined, own=causes_first(told))
+    processes = installed.processes if installed else None
+    fallen = [Finding(**found) for found in fallback_findings(processes or [])]
+    return replace(examined, own=causes_first([*told, *fallen]), processes=processes)
 
 
 def _verify(agent: Agent, case: Case, settings: StackSettings) -> Outcome:
