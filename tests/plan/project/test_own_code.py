@@ -118,6 +118,14 @@ def test_config_settings_reach_the_build(shelf, app):
     assert packed(shelf.plan([line]), "settings.txt") == "{'flavour': 'a b'}"
 
 
+def test_extra_build_dependencies_reach_the_build(shelf, app):
+    text = (app / "pyproject.toml").read_text().replace('["tiny-backend"]', "[]")
+    saved(
+        app, "pyproject.toml", text + '[tool.uv.extra-build-dependencies]\napp = ["tiny-backend"]'
+    )
+    assert "app" in locked(shelf.plan(app))
+
+
 def test_a_project_that_does_not_build_can_be_deployed_without_its_package(shelf, app):
     saved(app, "pyproject.toml", (app / "pyproject.toml").read_text().replace("tiny_", "no_"))
     assert "set `package = false` under [tool.uv]" in said(shelf.plan(app))

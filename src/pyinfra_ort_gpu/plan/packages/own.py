@@ -105,7 +105,7 @@ class Builder:
 def build_folder(folder: Path, indexes: Indexes, config: str) -> OwnPackage:
     """Return a folder's package, from the cache unless the folder has changed since."""
     data = pyproject_of(folder)
-    name = package_name(data)
+    name = package_name(data) or canonicalize_name(folder.name)
     options = uv_settings(config).get("config-settings-package", {}).get(name)
     state = digest_of([*_state_of(folder), repr(options)])
     note = cache_dir() / "projects" / hashlib.sha256(os.fsencode(folder)).hexdigest()

@@ -41,12 +41,7 @@ def local_artifact(path: Path) -> Artifact:
 @once
 def build_project(name: str, folder: Path, indexes: Indexes, config: str) -> Artifact:
     """Build a git checkout into a wheel, or into a source package if it has compiled code."""
-    extra = _extra_build_requirements(name, config)
-    with scratch_dir() as scratch:
-        if extra:
-            folder = shutil.copytree(folder, scratch / name, symlinks=True)
-            _add_build_requirements(extra, folder)
-        return build_sdist(_build(folder, name, "--sdist", indexes, config), indexes, config)
+    return build_sdist(_build(folder, name, "--sdist", indexes, config), indexes, config)
 
 
 @once
@@ -169,6 +164,10 @@ def run_build(
 ) -> Path:
     """Run `uv build` on the folder or source package of `name`. Return the result in the cache."""
     with scratch_dir() as scratch:
+        extra = _extra_build_requirements(name, config)
+        if extra and source.is_dir():  # `uv build` ignores that setting
+            source = shutil.copytree(source, scratch / "project", symlinks=True)
+            _add_build_requirements(extra, source)
         constraints = uv_settings(config).get("build-constraint-dependencies", ())
         (scratch / "constraints.txt").write_text("\n".join(constraints), "utf-8")
         # setuptools would work in the project's folder, and pack what an earlier build left there.
