@@ -42,7 +42,8 @@ class Manager:
         """The unit's main process, or 0 if it is not running."""
         pid = self._state(unit).get("pid", 0)
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            if Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z":
+            state = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+            if state != "Z" or len(os.listdir(f"/proc/{pid}/task")) > 1:  # a thread holds its files
                 return pid
         return 0
 
