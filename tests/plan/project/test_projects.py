@@ -11,7 +11,7 @@ from pyinfra_ort_gpu.model.findings import FindingError
 from tests.catalog.loopback import serving
 from tests.plan.hosts import errors, versions
 from tests.plan.project.projects import BUILT, read, saved, stock
-from tests.plan.shelf import locked, said
+from tests.plan.shelf import Shelf, locked, said
 
 PROJECT = """
 [project]
@@ -185,6 +185,14 @@ def test_a_pylock_gives_versions_hashes_and_extras(stocked, tmp_path):
     found = locked(stocked.plan(path))
     assert (found["base"], "fast" in found) == ("1", False)
     assert "fast" in locked(stocked.plan(path, extras=["cuda"]))
+
+
+def test_a_package_that_was_locked_for_another_python_keeps_its_version(tmp_path):
+    shelf = Shelf(tmp_path / "other", needs={"1.32.0": ["logs"]})
+    stock(shelf, logs="12")
+    text = 'lock-version = "1.0"\n[[packages]]\nname = "logs"\nversion = "1"\n'
+    path = saved(tmp_path, "pylock.toml", text + "marker = \"python_version < '3.11'\"")
+    assert locked(shelf.plan(path))["logs"] == "1"
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ Its digest covers what decides the dependencies. The code of local projects has 
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -92,10 +93,14 @@ def _read(
     if project.package:
         lines.append(f"{own[project.package].file.name} @ {project.package.as_uri()}")
 
+    constraints = [for_kernel(line, kernel) for line in found.constraints]
+    if project.from_lock:
+        constraints += _versions_without_markers(found.lines)
+
     application = Application(
         tuple(dict.fromkeys(lines)),
         digest_of(identity or ["only its own package"] * len(own)),
-        constraints=tuple(dict.fromkeys(for_kernel(each, kernel) for each in found.constraints)),
+        constraints=tuple(dict.fromkeys(constraints)),
         hashes=tuple(dict.fromkeys(found.hashes)),
         python=project.python,
         config=_config(project, lines, opaque),
@@ -108,6 +113,20 @@ def _read(
         build_requires=tuple(package.build_requires for package in own.values()),
     )
     return application, [*found.ort_lines, *_declared_ort_lines(project, own)]
+
+
+def _versions_without_markers(pins: list[str]) -> list[str]:
+    """Return the locked version of each package that a lock has only once, and under a marker.
+
+    Another release of ONNX Runtime than the locked one may need it where that marker is false.
+
+    >>> _versions_without_markers(["a==1 ; os_name == 'nt'", "b==1 ; os_name == 'nt'", "b==2"])
+    ['a==1']
+    """
+    found = (re.match(r"([\w.-]+)==([^\s;]+)\s*(;?)", line) for line in pins)
+    matches = [match for match in found if match]
+    counts = Counter(match[1] for match in matches)
+    return [f"{match[1]}=={match[2]}" for match in matches if match[3] and counts[match[1]] == 1]
 
 
 def _dependencies(folder: Path, package: OwnPackage) -> str:
