@@ -3,13 +3,10 @@
 Keyword arguments such as `ort_version="1.26"` override the host's data.
 """
 
-from .apply import upkeep
-from .apply.host import converge
+from .apply.jobs import JOBS, Job
 from .fleet.engine import Operation
 from .fleet.exit_status import guard_pyinfra_command, mend_exit_status
-from .fleet.run import Job, fleet_deploy, run_job
-from .plan.host import plan_host
-from .plan.upkeep import plan_removal, plan_rollback, plan_upkeep
+from .fleet.run import fleet_deploy, run_job
 
 __all__ = ["driver", "mend_exit_status", "ort_gpu", "remove", "rollback", "verify"]
 
@@ -19,25 +16,25 @@ guard_pyinfra_command()
 @fleet_deploy("ONNX Runtime")
 def ort_gpu(**settings: object) -> Operation:
     """Give the host the stacks that its settings ask for, and prove each with an inference."""
-    return run_job(Job("Converge and verify", plan_host, converge), settings)
+    return run_job(JOBS["deploy"], settings)
 
 
 @fleet_deploy("ONNX Runtime")
 def verify(**settings: object) -> Operation:
     """Run the inference on the installed stacks, and change none of them."""
-    return run_job(Job("Verify", plan_upkeep, upkeep.verify), settings)
+    return run_job(JOBS["verify"], settings)
 
 
 @fleet_deploy("ONNX Runtime")
 def rollback(**settings: object) -> Operation:
     """Return a stack to its previous generation, if that one passes the verification."""
-    return run_job(Job("Roll back", plan_rollback, upkeep.rollback), settings)
+    return run_job(JOBS["rollback"], settings)
 
 
 @fleet_deploy("ONNX Runtime")
 def remove(**settings: object) -> Operation:
     """Remove a stack. Removing the last one also reverts the changes made to the system."""
-    return run_job(Job("Remove", plan_removal, upkeep.remove), settings)
+    return run_job(JOBS["remove"], settings)
 
 
 @fleet_deploy("NVIDIA driver")

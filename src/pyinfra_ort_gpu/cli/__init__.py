@@ -14,6 +14,11 @@ from ..support.secrets import learn
 from ..support.text import shown
 
 COMMANDS = {
+    "deploy": "Install the stack that fits, and prove it with an inference.",
+    "run": "Run a program in this project's stack.",
+    "verify": "Run a stack's checks again.",
+    "rollback": "Return a stack to an earlier generation.",
+    "remove": "Remove a stack.",
     "plan": "Show the stack that each host would get, and why.",
     "doctor": "Diagnose a stack or any Python environment, and repair it with --fix.",
     "status": "Show every host's GPUs, stacks, drift and upgrades.",
@@ -25,6 +30,7 @@ COMMANDS = {
     "init": "Create a fleet folder with starter files.",
     "catalog": "List the known ONNX Runtime wheels, or add newly released ones.",
 }
+_VERBS = ("deploy", "verify", "rollback", "remove")  # these share a module
 
 
 class _Commands(click.Group):
@@ -36,7 +42,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        module = "verbs" if cmd_name in _VERBS else cmd_name
+        command: click.Command = getattr(import_module(f"{__name__}.{module}"), cmd_name)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -82,9 +89,11 @@ def _report(findings: Sequence[Finding], as_json: bool) -> None:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="pyinfra-ort-gpu")
 def main() -> None:
-    """Plan, diagnose and roll out ONNX Runtime GPU stacks.
+    """Deploy, diagnose and roll out ONNX Runtime GPU stacks.
 
     A stack is a Python environment with ONNX Runtime and the CUDA and cuDNN that it needs.
+    Without an INVENTORY, a command means this machine and the project in or above the working
+    folder.
 
     The exit status is 0 on success, 1 if an error was found or a host was refused, and 2 for
     invalid options or input.

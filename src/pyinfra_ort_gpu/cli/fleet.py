@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -13,10 +15,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from ..local.project import find_project
+from ..local.table import settings_table
 from ..model.findings import FindingError
 from ..settings.options import read_option
 from ..support.limits import TOO_DEEP
 from ..support.secrets import hide, is_secret, learn, redact
+from .remedies import for_project
 
 if TYPE_CHECKING:
     from ..fleet.engine import Connection
@@ -44,7 +49,7 @@ class FleetOptions:
 
     def visit(
         self,
-        inventory: str,
+        inventory: str | None,
         visit: Callable[[Connection], T],
         connect: bool = True,
         only: Collection[str] = (),
@@ -61,16 +66,43 @@ class FleetOptions:
         from ..fleet.visit import visit_inventory
 
         exit_on_interrupt()
-        if inventory.endswith((".ini", ".yml", ".yaml")) and Path(inventory).is_file():
-            message = (
-                "for an inventory of Ansible's, give a Python file with these two lines:\n"
-                f"from pyinfra_ort_gpu.inventory import from_ansible\nfrom_ansible({inventory!r})"
-            )
-            raise click.BadParameter(message, param_hint="INVENTORY")
+        if inventory is not None:
+            _check_inventory(inventory)
+        elif self.limit or self.group_data:
+            raise click.UsageError("--limit and --group-data need an INVENTORY.")
         try:
-            return visit_inventory(inventory, visit, connect=connect, only=only, **vars(self))
+            results = visit_inventory(inventory, visit, connect=connect, only=only, **vars(self))
         except ValueError as failure:
             raise click.BadParameter(str(failure), param_hint="INVENTORY") from None
+        return results if inventory else {name: for_project(results[name]) for name in results}
+
+    def report_paths(self, inventory: str | None) -> list[Path]:
+        """List the files that `ort_report` names, even if the inventory could not be read."""
+        from ..fleet.exit_status import named_reports
+        from ..fleet.record import report_path
+
+        if inventory is not None or "ort_report" in self.data:
+            return named_reports(inventory, self.data)
+        folder = find_project().folder
+        with suppress(FindingError):  # it is reported when the settings are read
+            return report_path(settings_table(folder).get("report"), folder)
+        return []
+
+
+def _check_inventory(inventory: str) -> None:
+    """Refuse an argument that pyinfra would take for the name of a host."""
+    if not inventory:  # as from a variable that is not set
+        message = "it is empty"
+    elif os.path.isdir(inventory) and (inventory.startswith(".") or "/" in inventory):
+        message = f"{inventory} is a folder. For a project, run this there without INVENTORY"
+    elif inventory.endswith((".ini", ".yml", ".yaml")) and os.path.isfile(inventory):
+        message = (
+            "for an inventory of Ansible's, give a Python file with these two lines:\n"
+            f"from pyinfra_ort_gpu.inventory import from_ansible\nfrom_ansible({inventory!r})"
+        )
+    else:
+        return
+    raise click.BadParameter(message, param_hint="INVENTORY")
 
 
 def fleet_options(command: Callable[..., None]) -> Callable[..., None]:

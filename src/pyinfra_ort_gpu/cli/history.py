@@ -2,10 +2,13 @@
 
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from typing import Any
 
 import click
 
+from ..local.project import find_project
+from ..local.table import settings_table
 from ..model.findings import Finding, FindingError
 from ..status.history import Past, visit_histories
 from ..support.text import printable, shown
@@ -16,12 +19,20 @@ Histories = dict[str, tuple[Past, ...]]
 
 
 @click.command()
-@click.argument("inventory", type=click.Path())
+@click.argument("inventory", type=click.Path(), required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--last", type=click.IntRange(1), metavar="N", help="Only a stack's last N events.")
 @fleet_options
-def history(inventory: str, as_json: bool, last: int | None, fleet: FleetOptions) -> None:
-    """List each stack's switches, rollbacks and failed attempts, oldest first. Changes nothing."""
+def history(inventory: str | None, as_json: bool, last: int | None, fleet: FleetOptions) -> None:
+    """List each stack's switches, rollbacks and failed attempts, oldest first. Changes nothing.
+
+    Without INVENTORY, it lists those of the project in or above the working folder.
+    """
+    if inventory is None:
+        project = find_project()
+        prefix = settings_table(project.folder).get("prefix")
+        own = {"ort_stack": project.stack, "ort_prefix": prefix}
+        fleet = replace(fleet, data=own | fleet.data)
     with redirect_stdout(sys.stderr):  # an inventory is a program, and may print
         results = fleet.visit(inventory, lambda host: visit_histories(host, host.data(), last))
     if as_json:

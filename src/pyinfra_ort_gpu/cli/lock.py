@@ -32,7 +32,8 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: FleetO
     """Write a lock file for each stack and kind of host, in locks/ or in ort_locks.
 
     Without --upgrade, a lock that still fits its hosts is kept, and an installed stack that has no
-    lock is locked at its installed versions.
+    lock is locked at its installed versions. Without INVENTORY, it locks the project in or above
+    the working folder for this machine.
     """
     if upgrade and fleet.limit:
         message = "--upgrade cannot take --limit, since other hosts may share these locks."

@@ -28,7 +28,10 @@ from .plans import exit_status, plan_fleet
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @fleet_options
 def plan(inventory: str | None, hosts: Path | None, as_json: bool, fleet: FleetOptions) -> None:
-    """Show the stack that each host would get, and why. Changes nothing."""
+    """Show the stack that each host would get, and why. Changes nothing.
+
+    Without INVENTORY, it is about this machine and the project in or above the working folder.
+    """
     plans = plan_fleet(inventory, hosts, fleet)
     skew = fleet_skew(
         {

@@ -32,10 +32,11 @@ def plan_fleet(
 ) -> Plans:
     """Return (name, plan or error) for each host of `inventory`, or of the JSON file `hosts`.
 
+    With neither, the host is this machine, and the settings are those of the project here.
     Set `locking` when the plans will be written as lock files. Without it, hosts from a file get
     only a quick forecast. With `use_locks=False`, existing locks and holds are ignored.
     """
-    if bool(inventory) == bool(hosts):
+    if inventory is not None and hosts:
         raise click.UsageError("Give either an INVENTORY or --hosts FILE.")
 
     if inventory and inventory.endswith(".json"):
@@ -49,14 +50,14 @@ def plan_fleet(
         # `lock --upgrade` ignores holds, since a new lock is one way to end a rollback.
         return plan_host(host if use_locks else host.without_holds(), settings, use_locks=use_locks)
 
-    if inventory:
+    if not hosts:
         return list(fleet.visit(inventory, connected).items())
     if fleet.group_data:
         raise click.UsageError(
             "--group-data does not apply to --hosts. Give the settings as --data."
         )
     try:
-        described = read_hosts(hosts or Path())
+        described = read_hosts(hosts)
     except ValueError as failure:
         raise click.BadParameter(str(failure), param_hint="--hosts") from None
     limit = fleet.limit or ("*",)

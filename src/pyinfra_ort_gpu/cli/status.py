@@ -15,7 +15,7 @@ from .output import print_json
 
 
 @click.command()
-@click.argument("inventory", type=click.Path())
+@click.argument("inventory", type=click.Path(), required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of the table.")
 @click.option(
     "--html",
@@ -25,11 +25,15 @@ from .output import print_json
 @click.option("--strict", is_flag=True, help="Exit 1 on a warning too.")
 @fleet_options
 def status(
-    inventory: str, as_json: bool, html: Path | None, strict: bool, fleet: FleetOptions
+    inventory: str | None, as_json: bool, html: Path | None, strict: bool, fleet: FleetOptions
 ) -> None:
-    """Show every host's GPUs, stacks, drift and upgrades. Changes nothing."""
+    """Show every host's GPUs, stacks, drift and upgrades. Changes nothing.
+
+    Without INVENTORY, it shows this machine, and the stack of the project in or above the working
+    folder.
+    """
     if html:
-        _check_target(html, inventory)
+        _check_target(html, inventory or "")
     with redirect_stdout(sys.stderr):  # an inventory is a program, and may print
         results = fleet.visit(
             inventory, lambda remote: visit_host(remote, remote.data(), remote.settings)
@@ -43,7 +47,7 @@ def status(
     # The page comes first, since a reader such as `head` may cut the output short.
     try:
         if html:
-            _write_page(report, inventory, html)
+            _write_page(report, inventory or "this machine", html)
     finally:
         _print(report, as_json)
     sys.exit(0 if report.ok and not (strict and report.warns) else 1)

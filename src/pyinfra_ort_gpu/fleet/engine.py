@@ -117,6 +117,7 @@ class Connection:
             deploy=deploy,
             inventory=self.files.inventory,
             group_data=self.files.extra_keys(host),
+            project=self.files.project,
         )
 
     def log(self, message: str) -> None:

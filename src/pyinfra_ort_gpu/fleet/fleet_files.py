@@ -16,6 +16,7 @@ from pyinfra.api.inventory import Inventory
 from pyinfra.api.state import BaseStateCallback
 from pyinfra.context import ctx_config, ctx_inventory
 
+from ..local.project import LocalProject
 from ..model.findings import Finding, error
 from ..settings.folder import fleet_folder
 from ..support.text import shown
@@ -28,8 +29,14 @@ _LOGIN_FILES = {"ssh_key", "ssh_config_file", "ssh_known_hosts_file"}
 class FleetFiles(BaseStateCallback):
     """The files of one run's fleet. It is a callback only so that pyinfra keeps it for the run."""
 
-    def __init__(self, inventory: str | None, extra_folders: Sequence[str]) -> None:
+    def __init__(
+        self,
+        inventory: str | None,
+        extra_folders: Sequence[str],
+        project: LocalProject | None = None,
+    ) -> None:
         self.inventory = inventory
+        self.project = project  # the run is for this project on this machine, and has no fleet
         self.folder = fleet_folder(inventory)
         self.extra_folders = extra_folders  # those of `--group-data`
         self.extra_data: GroupData = {}

@@ -7,7 +7,7 @@ import atexit
 import os
 import traceback
 from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import wraps
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,12 +15,11 @@ from typing import Any, TypeVar
 import click
 from pyinfra.api import deploy, operation
 
+from ..apply.jobs import Job
 from ..apply.outcome import HostOutcome, forecast
 from ..model.findings import error, findings_in
-from ..model.host import Host
 from ..plan.choose.model import Plan
-from ..remote.connection import Remote, survey
-from ..settings import HostSettings
+from ..remote.connection import survey
 from ..support.once import Memo
 from ..support.secrets import learn
 from ..support.text import shown
@@ -37,15 +36,6 @@ _NOT_RUN = error(
     "The run ended before this host's plan was carried out.",
     "Fix what pyinfra reported, and run again with -y.",
 )
-
-
-@dataclass(frozen=True)
-class Job:
-    """What a deploy does: `plan` decides from a host's survey, and `act` carries the plan out."""
-
-    title: str
-    plan: Callable[[Host, HostSettings], Plan]
-    act: Callable[[Remote, Plan], HostOutcome]
 
 
 class DeployRun(engine.RunScoped):

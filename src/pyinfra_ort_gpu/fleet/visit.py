@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 import click
 import gevent
 import pyinfra
-from pyinfra.api import Config, State, output
+from pyinfra.api import Config, Inventory, State, output
 from pyinfra.api.command import QuoteString, StringCommand
 from pyinfra.api.host import Host as PyinfraHost
 from pyinfra.context import ctx_config, ctx_host, ctx_inventory, ctx_state
 
+from ..local.project import find_project
 from ..model.findings import FindingError, findings_in
 from .engine import Connection, unreachable
 from .fleet_files import FleetFiles, cause_of
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 
 def visit_inventory(
-    inventory: str,
+    inventory: str | None,
     visit: Callable[[Connection], T],
     *,
     data: dict[str, object],
@@ -39,35 +40,32 @@ def visit_inventory(
     Returns each host's result by its name, or a FindingError if the host failed. `only` narrows the
     hosts further than `limit`. With `connect=False`, no host is contacted.
 
+    Without an inventory, the host is this machine, and the settings are those of the project in or
+    above the working folder. A `config.py` there is the project's own code, and is not run.
+
     Raises ValueError for an inventory that cannot be read, or if no host is selected.
     """
     from pyinfra_cli.cli import _apply_inventory_limit
-    from pyinfra_cli.inventory import make_inventory
     from pyinfra_cli.log import setup_logging
-    from pyinfra_cli.util import exec_file
 
     output.set_formatter(click.style)
     if not pyinfra.logger.handlers:
         setup_logging(logging.WARNING)
+    project = find_project() if inventory is None else None
     state = State()
     config = Config()
     state.cwd = os.getcwd()
-    sys.path.append(state.cwd)
     ctx_state.set(state)
     ctx_config.set(config)
-    if inventory.endswith(".py") and not os.path.isfile(inventory):
-        raise ValueError(f"there is no file {inventory}")
-    try:
-        if os.path.isfile("config.py"):
-            exec_file(os.path.abspath("config.py"))
-        hosts = make_inventory(inventory, data, state.cwd, group_data)
-    except Exception as failure:
-        raise ValueError(f"cannot read {inventory}: {cause_of(failure)}") from None
+    if project:
+        hosts = Inventory((["@local"], {}), override_data=data)
+    else:
+        hosts = _read_inventory(str(inventory), data, group_data)
     config.SUDO = sudo or config.SUDO
     config.PARALLEL = parallel or config.PARALLEL
     ctx_inventory.set(hosts)
     state.init(hosts, config, initial_limit=_apply_inventory_limit(hosts, limit))
-    files = FleetFiles(inventory, group_data)
+    files = FleetFiles(inventory, group_data, project)
     state.add_callback_handler(files)
     files.load(state, limit)
     chosen = [host for host in hosts if state.is_host_in_limit(host)]
@@ -95,6 +93,25 @@ def visit_inventory(
     context = copy_context()  # a new greenlet would not see the command's `Memo`
     results = state.pool.map(lambda host: context.copy().run(call, host), chosen)
     return dict(zip((host.name for host in chosen), results, strict=True))
+
+
+def _read_inventory(
+    inventory: str, data: dict[str, object], group_data: Sequence[str]
+) -> Inventory:
+    """Read the working folder's config.py and an inventory, or raise ValueError."""
+    from pyinfra_cli.inventory import make_inventory
+    from pyinfra_cli.util import exec_file
+
+    sys.path.append(os.getcwd())
+    if inventory.endswith(".py") and not os.path.isfile(inventory):
+        raise ValueError(f"there is no file {inventory}")
+    try:
+        if os.path.isfile("config.py"):
+            exec_file(os.path.abspath("config.py"))
+        hosts: Inventory = make_inventory(inventory, data, os.getcwd(), group_data)
+    except Exception as failure:
+        raise ValueError(f"cannot read {inventory}: {cause_of(failure)}") from None
+    return hosts
 
 
 def _disconnect(host: PyinfraHost, named_container: str | None) -> None:

@@ -1,4 +1,4 @@
-"""The project in the working folder, and its stack on this machine.
+"""A project's folder and its settings there, and its stack on this machine.
 
 `ort-gpu run` goes through here before every program, so these modules import very little.
 """

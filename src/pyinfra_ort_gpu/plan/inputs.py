@@ -45,7 +45,7 @@ def local_inputs(
     source = settings.build_source
     if settings.build and source and source.version:  # only a folder has a version
         inputs = replace(inputs, source_digest=_source_digest(source.location))
-    own_locks = [lock for lock in locks if lock.stack == settings.name]
+    own_locks = [lock for lock in locks if lock.stack == settings.name_in_locks]
     inputs = replace(inputs, files=tuple(_tree(host, each, own_locks) for each in settings.files))
     return _with_stored_digest(host, settings, inputs, locks)
 
@@ -158,7 +158,7 @@ def _with_stored_digest(
     """
     application = inputs.application
     installed = host.prefix.stack(settings.name)
-    stored = [(file.spec, file.lock) for file in locks if file.stack == settings.name]
+    stored = [(file.spec, file.lock) for file in locks if file.stack == settings.name_in_locks]
     if installed and installed.manifest:
         stored.insert(0, (installed.manifest.spec, installed.manifest.lock))
     is_current = any(spec.application == application.digest for spec, _ in stored)

@@ -97,7 +97,10 @@ def _forgotten_setting(plan: StackPlan, settings: HostSettings) -> Finding | Non
 
 def _forgotten_for_host(host: Host, settings: HostSettings) -> Finding | None:
     """Return an error if this run would drop a host-wide setting that any stack remembers."""
+    own = {stack.name for stack in settings.chosen}
     for stack in host.prefix.stacks:
+        if settings.is_local and stack.name not in own:
+            continue
         options = unseen_settings(stack, settings).options
         lost = tuple(pair for pair in options if pair[0] in HOST_KEYS)
         if lost:
@@ -109,7 +112,7 @@ def _forgotten_for_host(host: Host, settings: HostSettings) -> Finding | None:
 
 def _forgotten_stacks(host: Host, plan: StackPlan, settings: HostSettings) -> Finding | None:
     """Return an error if `ort_stacks` was forgotten, so that a stack "default" would be added."""
-    if plan.installed or "ort_stacks" in dict(settings.sources.inventory):
+    if plan.installed or settings.is_local or "ort_stacks" in dict(settings.sources.inventory):
         return None
     for stack in host.prefix.stacks:
         unseen = unseen_settings(stack, settings)

@@ -79,6 +79,7 @@ class StackSettings:
 
     name: str = "default"
     requirements_folder: Path | None = None  # where the paths in a list of requirements start
+    is_local: bool = False  # it is the stack of the working folder's project, on this machine
 
     version: Wanted = setting(values.ort_version, Wanted(), "The ONNX Runtime release", "pin")
     cuda: Wanted = setting(values.cuda_version, Wanted(), "The CUDA version", "pin")
@@ -140,6 +141,11 @@ class StackSettings:
     )
     watch: int = setting(values.period, False, "How often the host verifies the stack by itself")
     metrics: str | None = setting(values.metrics_file, None, "A file on the host for Prometheus")
+
+    @property
+    def name_in_locks(self) -> str:
+        """The name that lock files give the stack. A project's locks must fit every checkout."""
+        return "default" if self.is_local else self.name
 
     def shaping(self, *kinds: Shapes) -> list[str]:
         """List the settings that affect what the stack is made of, and are not at their defaults.
@@ -209,6 +215,11 @@ class HostSettings:
     timeout: int = setting(count, 3600, "Seconds for one step", lasting=False)
     response_timeout: int = setting(count, 60, "Seconds of silence", lasting=False)
     lock_timeout: int = setting(count, 600, "Seconds to wait for another run", lasting=False)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the run is for the working folder's project. Other stacks are not its concern."""
+        return self.shared.is_local
 
     @property
     def chosen(self) -> tuple[StackSettings, ...]:

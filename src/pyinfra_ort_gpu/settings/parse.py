@@ -2,11 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from ..local.folder import project_folder
+from ..local.project import LocalProject
 from ..model.findings import Finding, FindingError, error
 from ..model.stack import Origin
 from ..support.limits import excess
@@ -22,6 +24,7 @@ from .model import (
     StackSettings,
 )
 from .models import locate
+from .project import ProjectData, host_wide_errors, local_data, read_project_data, written_name
 
 STACK_KEYS = {f"ort_{name}": each for name, each in STACK_SETTINGS.items()}
 HOST_KEYS = {f"ort_{name}": each for name, each in HOST_SETTINGS.items()}
@@ -37,13 +40,15 @@ def parse_settings(
     deploy: str = "",
     inventory: str | None = None,
     group_data: Collection[str] | None = None,
+    project: LocalProject | None = None,
 ) -> HostSettings:
     """Check and type a host's `ort_*` settings. A value of None means the default.
 
     `data` comes from the inventory, which the command line names as `inventory`. `options` were
     typed on the command line, and outrank it. `keywords` were passed in the file `deploy`, and
     outrank both. `group_data` lists the keys of `data` that came from `--group-data`, if the run
-    has that option.
+    has that option. All of them outrank a project's `[tool.ort-gpu]`. With a `project`, the run is
+    for that project's stack on this machine.
 
     Relative paths start from the fleet's folder, and those in `options` from the working folder.
     """
@@ -52,13 +57,23 @@ def parse_settings(
     given = {**data, **options, **keywords}
     given = {key: value for key, value in given.items() if key.startswith("ort_")}
     _check_limits(given)
-    folder = fleet_folder(inventory)
+    folder = project.folder if project else fleet_folder(inventory)
     starts = {key: Path.cwd() if key in options else folder for key in KEYS}
     problems = [_unknown(key, KEYS, "") for key in given if key not in KEYS]
     shared = _read(given, STACK_KEYS, starts, "", problems)
     host = _read(given, HOST_KEYS, starts, "", problems)
     stacks = _stacks(given.get("ort_stacks"), shared, starts["ort_stacks"], problems)
 
+    if project:
+        own_data = local_data(project)
+        if given.get("ort_stacks") is not None:
+            problems.append(_invalid("ort_stacks", given["ort_stacks"], "it with an INVENTORY"))
+        shared |= _read_project(own_data, STACK_KEYS, given, problems) | {"is_local": True}
+        host |= _read_project(own_data, HOST_KEYS, given, problems)
+        stacks = {project.stack: dict(shared)}
+        data = {**own_data.values, **data}
+    else:
+        data = {**_add_projects(stacks, given, problems), **data}
     for own in stacks.values():
         _locate_models(own, problems)
     _locate_models(shared, [])  # only a stack that the settings do not name gets these
@@ -83,6 +98,44 @@ def parse_settings(
         inventory=inventory,
         **host,
     )
+
+
+def _add_projects(
+    stacks: dict[str, dict[str, Any]], given: Mapping[str, Any], problems: list[Finding]
+) -> dict[str, object]:
+    """Give each stack of a fleet the settings of its project, and return those as host data."""
+    in_projects: dict[str, object] = {}
+    if problems:  # ort_stacks may be among them
+        return in_projects
+    per_stack = _keys_per_stack(given.get("ort_stacks"))
+    for name, own in stacks.items():
+        named = own.get("requirements", ())
+        folder = project_folder(named, own.get("requirements_folder"))
+        if not folder:
+            continue
+        data = read_project_data(Path(os.path.abspath(folder)))
+        overruled = {*given, *(key for stack, key in per_stack if stack == name)}
+        if isinstance(named, Path):  # it names the project, which may say where its own are
+            overruled.discard("ort_requirements")
+        found = host_wide_errors(data, overruled)
+        own |= _read_project(data, STACK_KEYS, overruled, found)
+        problems += [problem for problem in found if problem not in problems]
+        in_projects |= data.values
+    return in_projects
+
+
+def _read_project(
+    data: ProjectData,
+    readers: Mapping[str, Setting],
+    overruled: Collection[str],
+    problems: list[Finding],
+) -> dict[str, Any]:
+    """Read those of a project's settings that `readers` knows, and that are not `overruled`."""
+    learn(data.values)
+    given = {key: value for key, value in data.values.items() if key not in overruled}
+    _check_limits(given)
+    starts = dict.fromkeys(given, data.folder)
+    return _read(given, readers, starts, data.where, problems, spell=written_name)
 
 
 def _check_limits(given: Mapping[str, object]) -> None:
@@ -179,11 +232,12 @@ def _read(
     starts: Mapping[str, Path],
     where: str,
     problems: list[Finding],
+    spell: Callable[[str], str] = str,
 ) -> dict[str, Any]:
     """Read the settings that `readers` knows, and append any mistakes to `problems`.
 
     `starts` gives the folder from which each setting's relative paths start. `where` follows the
-    setting's name in messages, as in " of stack web".
+    setting's name in messages, as in " of stack web". `spell` gives that name for a key.
     """
     read = {}
     for key, value in given.items():
@@ -192,10 +246,10 @@ def _read(
             try:
                 read[key.removeprefix("ort_")] = readers[key].read(*arguments)
             except ValueError as expected:
-                problems.append(_invalid(key + where, value, str(expected)))
+                problems.append(_invalid(spell(key) + where, value, str(expected)))
             except OSError as problem:
                 expected_path = f"a path that can be read ({problem.strerror})"
-                problems.append(_invalid(key + where, value, expected_path))
+                problems.append(_invalid(spell(key) + where, value, expected_path))
     if read.get("requirements"):
         read["requirements_folder"] = starts["ort_requirements"]
     return read

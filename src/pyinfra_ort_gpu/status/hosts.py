@@ -33,6 +33,8 @@ def visit_host(
 
 def assess_host(host: Host, settings: HostSettings) -> HostStatus:
     """Judge a surveyed host. This reads the files that the settings name, and uses no network."""
+    if settings.is_local:
+        host = _with_only(host, {stack.name for stack in settings.chosen})
     findings = check_host(host)
     usable = not has_error(findings)
     # A login that may only read the prefix still learns what a deploy would do.
@@ -62,6 +64,17 @@ def assess_host(host: Host, settings: HostSettings) -> HostStatus:
         tuple(_with_last_change(host, stack) for stack in stacks),
         (*findings, *attempts, *_elsewhere(host, stacks)),
     )
+
+
+def _with_only(host: Host, names: set[str]) -> Host:
+    """Leave out the other stacks of a host, such as those of other projects."""
+    prefix = replace(
+        host.prefix,
+        stacks=tuple(stack for stack in host.prefix.stacks if stack.name in names),
+        attempts=tuple(attempt for attempt in host.prefix.attempts if attempt[0] in names),
+        elsewhere=tuple(f for f in host.prefix.elsewhere if f.rpartition("/")[2] in names),
+    )
+    return replace(host, prefix=prefix)
 
 
 def _with_processes(host: Host, stack: StackStatus) -> StackStatus:

@@ -169,6 +169,9 @@ def _plan_loader(plan: Plan, record: SystemRecord) -> SystemPlan:
     host = plan.host
     mode = plan.settings.ld_so
     strict = mode == "strict"
+    own = any(record.registered == libraries_of(host, stack.name) for stack in plan.stacks)
+    if plan.settings.is_local and mode == "isolated" and not own:
+        return SystemPlan()  # a project leaves the loader as the host's owner has set it
     steps = []
     if record.installing:
         steps.append("finish an installation that was cut off")

@@ -7,7 +7,7 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from lab.wheels import build
-from pyinfra_ort_gpu.plan.project.location import project_folder
+from pyinfra_ort_gpu.local.folder import project_folder
 from tests.catalog.loopback import serving
 from tests.plan.hosts import errors
 from tests.plan.project.projects import package, saved, stock, uv_lock

@@ -68,6 +68,8 @@ def _sources(request: StackRequest, kept: CudaChoice | None) -> list[CudaSource]
         return ["existing"]
     if request.jetpack:
         sources = ["jetpack"]
+    elif request.settings.is_local and not request.settings.cuda_toolkit:
+        sources = ["wheels"]  # a project leaves the system alone, even as root
     elif request.host.root and request.platform and request.platform.repository:
         sources = ["packages", "wheels"]
     return list(dict.fromkeys([kept.source, *sources])) if kept else sources

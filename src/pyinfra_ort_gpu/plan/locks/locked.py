@@ -123,7 +123,8 @@ def plan_by_lock(
         release = file.spec.wheel.build.version
         return file.system == system, file.gpus == gpus, file.lock.hashes == in_use, release
 
-    own = (file for file in files if file.stack == settings.name and _same_machine(host, file))
+    name = settings.name_in_locks
+    own = (file for file in files if file.stack == name and _same_machine(host, file))
     objections = []
     for file in sorted(own, key=preference, reverse=True):
         # NVIDIA's repositories differ, so a lock shows only what its own distribution's carries.
@@ -183,7 +184,8 @@ def plan_by_new_lock(
     assert installed
     if installed.previous and not installed.previous_hashes:  # damage hides what it left
         return None
-    if any((f.stack, f.lock.hashes) == (settings.name, installed.previous_hashes) for f in files):
+    left = (settings.name_in_locks, installed.previous_hashes)
+    if any((file.stack, file.lock.hashes) == left for file in files):
         return None
     plan = plan_by_lock(host.without_holds(), settings, inputs, files)
     return plan if isinstance(plan, StackPlan) and plan.action == "install" else None

@@ -28,7 +28,7 @@ def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[Lo
         made_for = os.path.relpath(source.resolve(), folder.resolve()) if source else ""
         for stack in plan.stacks:
             assert stack.spec
-            kind = (stack.name, system_of(plan.host), gpus_of(stack.target))
+            kind = (stack.settings.name_in_locks, system_of(plan.host), gpus_of(stack.target))
             spec = replace(stack.spec, own_code=(), files=())
             sources = tuple((each.name, _absolute(each.path)) for each in stack.settings.files)
             file = LockFile(folder, *kind, spec, _pinned(plan, stack), made_for, sources)

@@ -10,8 +10,8 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from ...local.folder import has_project_file
 from .lines import local
-from .location import has_project_file
 from .model import Line, bad, name_of
 
 _HASH = re.compile(r"\s+--hash[= ]\s*(\w+):(\w+)")

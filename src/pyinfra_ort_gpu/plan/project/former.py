@@ -17,6 +17,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.version import Version
 
+from ...local.folder import is_lock
 from ...model.findings import FindingError
 from ...model.stack import Lock, Spec
 from ...support.local import sha256_file
@@ -25,7 +26,6 @@ from ..choose.model import Application
 from ..packages.own import describe
 from .conda import load_environment
 from .groups import groups_of
-from .location import is_lock
 from .markers import host_environment
 from .model import Project, digest_of, errors_of, name_of, text_of, toml_of, tool_table
 from .pins import with_ort_lines

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from ...local.folder import has_project_file, is_lock, project_folder
 from ...model.findings import warning
 from ..packages.own import Builder
 from .conda import read_environment
@@ -18,9 +19,6 @@ from .groups import extras_of, groups_of
 from .lines import LineReader
 from .location import (
     find_lock,
-    has_project_file,
-    is_lock,
-    project_folder,
     refuse_other_tools_file,
     refuse_other_tools_lock,
     workspace_members,
