@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeVar
 from ..model.stack import Artifact, CudaSource, Origin
 from ..support.versions import Wanted
 from . import sources, values
+from .check import UserCheck, user_check
 from .files import FileSource, files
 from .models import UserModel, models
 from .service import account, units
@@ -126,6 +127,7 @@ class StackSettings:
     )
     user: str | None = setting(account, None, "The account that runs the checks")
     service: tuple[str, ...] = setting(units, (), "The systemd unit that runs from the stack")
+    strict: bool = setting(flag, False, "Make a fallback to the CPU raise", "content")
     on_switch: str | None = setting(values.text, None, "A shell command to run after a switch")
     keep: int = setting(count, 2, "How many generations to keep")
 
@@ -134,7 +136,9 @@ class StackSettings:
     )
     verify_timeout: int | None = setting(count, None, "Seconds for the inference", lasting=False)
     model: tuple[UserModel, ...] = path_setting(models, (), "Your ONNX models")
-    check: str | None = setting(values.text, None, "A shell command that must pass before a switch")
+    check: UserCheck | None = setting(
+        user_check, None, "A shell command that must pass before a switch"
+    )
     health: str | None = setting(values.text, None, "A shell command that must pass after a switch")
     health_timeout: int = setting(
         count, 60, "Seconds within which `ort_health` must pass", lasting=False

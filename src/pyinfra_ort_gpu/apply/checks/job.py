@@ -33,7 +33,8 @@ def checks_for(
     return {
         "gpus": _gpus(target),
         "models": [_model_record(model, paths) for model in settings.model],
-        "command": settings.check,
+        "command": settings.check.command if settings.check else None,
+        "cpu_allowed": bool(settings.check and not settings.check.gpu),
         "content": True,
         "patience": settings.verify_timeout or _TIMEOUTS[kernels],
         "circumstances": "",
@@ -146,7 +147,10 @@ def _user_checks_digest(settings: StackSettings) -> str:
         return ""
     hashes = {file.sha256: file.sha256 for file in model_files(settings)}
     models = [_model_record(model, hashes) for model in settings.model]
-    parts = (models, settings.check, *sorted(_private_files(settings)), *account.items())
+    command = settings.check.command if settings.check else None
+    parts = (models, command, *sorted(_private_files(settings)), *account.items())
+    if settings.check and not settings.check.gpu:
+        parts += ("on the CPU",)
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
