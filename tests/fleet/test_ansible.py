@@ -78,7 +78,12 @@ def test_text_from_an_ini_file_gets_the_type_of_its_setting():
     given = {"ort_require_gpu": "no", "ort_keep": "3", "ort_check": "true", "ort_version": "1.20"}
     given |= {"ort_python": 3.1, "ort_stacks": '{"web": {"ort_c_api": true}}', "other": "1"}
     (stack,) = parse_settings(pyinfra_host("a", given, {})[1]).stacks
-    assert (stack.name, stack.require_gpu, stack.keep, stack.check.command) == ("web", False, 3, "true")
+    assert (stack.name, stack.require_gpu, stack.keep, stack.check.command) == (
+        "web",
+        False,
+        3,
+        "true",
+    )
     assert (str(stack.version.named), str(stack.python.named), stack.c_api) == (
         "1.20",
         "3.10",

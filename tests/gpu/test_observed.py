@@ -83,7 +83,7 @@ class Application(Deployed):
 
     def check(self, command, **options):
         command = f"cd {shlex.quote(str(self.folder))}; {command}"
-        return self.deploy(check={"command": command, **options} if options else command)
+        return self.deploy(check={"command": command, **options})
 
     @contextmanager
     def started(self, command, wait=True):
@@ -137,42 +137,10 @@ def test_rapidocr_as_it_comes_fails_and_with_cuda_passes(stack):
     assert stack.manifest["generation"] == 1
 
 
-def test_a_check_that_is_meant_for_the_cpu_passes(stack):
-    allowed = stack.check("python convolve.py CPU", gpu=False)
-    assert (allowed["ok"], allowed["check"]["gpu"]) == (True, False)
-    assert "proves nothing of the GPU" in allowed["output"]
-
-
 def test_a_check_that_falls_back_fails_with_the_reason(stack):
     result = stack.check(f"{HIDDEN} python convolve.py CUDA CPU")
     assert (result["status"], first_providers(result)) == ("failed", [CPU])
     assert "CUDA failure 100" in fallback(result)
-
-
-def test_tensorrt_may_give_way_to_cuda(stack):
-    result = stack.check("python convolve.py Tensorrt CUDA CPU")
-    if first_providers(result) == ["TensorrtExecutionProvider"]:
-        pytest.skip("this machine's own TensorRT was loaded")
-    assert (result["status"], first_providers(result)) == ("verified", [CUDA])
-    assert "asked for TensorrtExecutionProvider" in fallback(result, "warning")
-
-
-def test_piper_passes(stack):
-    voice = os.environ.get("ORT_GPU_TEST_PIPER")
-    if not voice:
-        pytest.skip("ORT_GPU_TEST_PIPER names no voice")
-    result = stack.check(f"python speak.py {shlex.quote(os.path.abspath(voice))}")
-    assert (result["status"], result["check"]["gpu"]) == ("verified", True)
-    assert first_providers(result) == [CUDA]
-
-
-def test_a_c_program_is_placed_as_a_check(stack):
-    on_gpu = stack.check("./fall_back conv.onnx")
-    assert (on_gpu["status"], on_gpu["check"]) == ("verified", {"gpu": True, "sessions": []})
-    fallen = stack.check(f"{HIDDEN} ./fall_back conv.onnx")
-    assert fallen["status"] == "failed"
-    assert "fall_back asked" in fallback(fallen)
-    assert "CUDA failure 100" in fallback(fallen)
 
 
 def test_a_running_program_that_fell_back_is_an_error_everywhere(stack):
@@ -206,6 +174,22 @@ def test_a_running_program_that_fell_back_is_an_error_everywhere(stack):
     assert counts['ort_gpu_processes{stack="default",device="cpu-fallback"}'] == 2
 
 
+def test_a_c_program_is_placed_as_a_check(stack):
+    on_gpu = stack.check("./fall_back conv.onnx")
+    assert (on_gpu["status"], on_gpu["check"]) == ("verified", {"gpu": True, "sessions": []})
+    fallen = stack.check(f"{HIDDEN} ./fall_back conv.onnx")
+    assert fallen["status"] == "failed"
+    assert "fall_back asked" in fallback(fallen)
+    assert "CUDA failure 100" in fallback(fallen)
+
+
+def test_a_forked_child_raises_no_alarm(stack):
+    with stack.started("python fork.py CUDA") as parent:
+        places = stack.places()
+    assert places.pop(parent.pid) == "gpu"
+    assert list(places.values()) in (["unknown"], ["gpu"])
+
+
 def test_a_program_that_is_still_making_its_session_raises_no_alarm(stack):
     seen = set()
     for _ in range(3):
@@ -220,11 +204,27 @@ def test_a_program_that_is_still_making_its_session_raises_no_alarm(stack):
     assert seen - {None} == {"unknown", "gpu"}
 
 
-def test_a_forked_child_raises_no_alarm(stack):
-    with stack.started("python fork.py CUDA") as parent:
-        places = stack.places()
-    assert places.pop(parent.pid) == "gpu"
-    assert list(places.values()) in (["unknown"], ["gpu"])
+def test_piper_passes(stack):
+    voice = os.environ.get("ORT_GPU_TEST_PIPER")
+    if not voice:
+        pytest.skip("ORT_GPU_TEST_PIPER names no voice")
+    result = stack.check(f"python speak.py {shlex.quote(os.path.abspath(voice))}")
+    assert (result["status"], result["check"]["gpu"]) == ("verified", True)
+    assert first_providers(result) == [CUDA]
+
+
+def test_tensorrt_may_give_way_to_cuda(stack):
+    result = stack.check("python convolve.py Tensorrt CUDA CPU")
+    if first_providers(result) == ["TensorrtExecutionProvider"]:
+        pytest.skip("this machine's own TensorRT was loaded")
+    assert (result["status"], first_providers(result)) == ("verified", [CUDA])
+    assert "asked for TensorrtExecutionProvider" in fallback(result, "warning")
+
+
+def test_a_check_that_is_meant_for_the_cpu_passes(stack):
+    allowed = stack.check("python convolve.py CPU", gpu=False)
+    assert (allowed["ok"], allowed["check"]["gpu"]) == (True, False)
+    assert "proves nothing of the GPU" in allowed["output"]
 
 
 def test_a_strict_stack_raises_the_cause(stack):

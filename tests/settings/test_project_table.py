@@ -61,7 +61,7 @@ def test_on_this_machine_the_check_runs_in_the_project(project):
     (stack,) = parse_settings({}, project=LocalProject(app)).stacks
     assert (stack.name, stack.require_gpu) == (LocalProject(app).stack, False)
     assert stack.requirements == app / "pyproject.toml"
-    subprocess.run(getattr(stack.check, "command", stack.check), shell=True, cwd="/", check=True)
+    subprocess.run(stack.check.command, shell=True, cwd="/", check=True)
 
 
 @pytest.mark.parametrize(
