@@ -5,6 +5,7 @@ the downloads and ONNX Runtime itself are stand-ins. Each task runs in a forked 
 be killed just before any of its writes.
 """
 
+import errno
 import importlib
 import json
 import os
@@ -55,6 +56,7 @@ class Bench:
         self.stack = self.folder / "prefix/default"
         self.writes = None  # how many more may happen before the host's process is killed
         self.cut = False
+        self.full = self.folder / "full-disk"  # while it exists, the prefix takes no new file
         self.surveyed = None
         self.patches = ExitStack()
         for owner, name, stand_in in (
@@ -166,6 +168,9 @@ class Bench:
 
     def _count(self, event, arguments):
         opening = event == "open" and arguments[2] & os.O_CREAT
+        new = opening and not os.path.exists(arguments[0])
+        if new and str(self.stack.parent) in str(arguments[0]) and self.full.exists():
+            raise OSError(errno.ENOSPC, "No space left on device")
         # Of the many writes that fill a generation, only those at its top differ in kind.
         filling = any(part in repr(arguments[:2]) for part in ("/lib", "/bin/", ".so"))
         if self.writes is not None and (event in WRITES or opening) and not filling:

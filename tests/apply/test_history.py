@@ -116,7 +116,8 @@ def test_a_refusal_that_status_finds_itself_or_on_a_new_host_leaves_nothing(benc
 @pytest.mark.parametrize(
     ("old", "new", "warned"),
     [
-        ([10], [16, 17], True),
+        ([10, 10], [16, 17], True),
+        ([10, 18], [16, 17], False),  # the host has become busy
         ([10], [14], False),
         ([10], [30, 11], False),  # the first measurement was disturbed
         ([0.05], [0.2], False),

@@ -64,12 +64,26 @@ class Stack(RuleBasedStateMachine):
     def deploy_again(self, upgrade, cut):
         self.deploy(upgrade, cut)
 
+    @rule(cut=CUTS)
+    def retry(self, cut):
+        assert "rolled-back" not in codes(self.deploy(False, cut, retry=True))
+
+    @rule(upgrade=st.booleans())
+    def fill_the_disk_after_the_switch(self, upgrade):
+        full, generation = self.bench.full, self.generation
+        outcome = self.deploy(upgrade, None, on_switch=f"touch {full}")
+        went_ahead = self.generation != generation and generation
+        assert not (went_ahead and "disk-full" in codes(outcome))
+        self.bench.flag(full.name, on=False)
+        self.failure = None  # there was no room to record it
+
     def deploy(self, upgrade, cut, **run):
         run = {"typed": {"keep": None}} | run
         bench, pin = self.bench, self.wanted["version"]
         before, previous = bench.release(), bench.release("previous")
         generation, pending = self.generation, (bench.stack / "switched").exists()
         held = any(stack.rolled_back for stack in bench.status(**self.wanted).stacks)
+        held = held and not run.get("retry")
         outcome = bench.job("deploy", cut, upgrade=upgrade, **self.wanted, **run)
         now = bench.release()
 
@@ -249,8 +263,8 @@ def test_an_unhealthy_service_is_taken_back_even_by_the_next_run(bench):
     assert bench.cut
     assert "unfinished" in codes(bench.status(version=OLD), "warning")
     assert codes(bench.job("deploy", version=OLD, keep=1)) == ["unhealthy"]
-    assert (bench.release(), codes(bench.status(version=OLD))) == (NEW, ["unhealthy"])
-    assert "rolled-back" in codes(bench.job("deploy", version=OLD), "warning")
+    assert (bench.release(), codes(bench.status(version=OLD))[0]) == (NEW, "unhealthy")
+    assert codes(bench.job("deploy", version=OLD)) == ["rolled-back"]
 
 
 def test_a_repeated_rollback_runs_the_hook_that_failed(bench):
@@ -290,8 +304,10 @@ def test_an_unhealthy_service_goes_back_to_the_generation_that_served(bench, bef
 
 
 def test_a_generation_that_cannot_be_deleted_is_no_change(bench, monkeypatch):
-    def refuse(path):
-        raise PermissionError(13, "Permission denied", path)
+    def refuse(path, ignore_errors=False, remove=shutil.rmtree):
+        if not ignore_errors:
+            raise PermissionError(13, "Permission denied", path)
+        remove(path)
 
     monkeypatch.setattr(shutil, "rmtree", refuse)
     assert bench.job("deploy", version=OLD).ok

@@ -97,6 +97,7 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         "suspect": suspect,
         "origin": origin.to_json() if origin else None,
         "held": plan.held,
+        "hold_seen": plan.settings.retry or bool(plan.installed and plan.installed.held),
         "why": _why(plan),
         "may_stop": False,
         "verify": recorded_checks(agent, plan, spec),

@@ -169,6 +169,11 @@ def _renew(agent: Agent, plan: Plan, stack: StackPlan) -> StackOutcome:
             outcome, note="interrupted; `current` is the old generation or a verified new one"
         )
     try:
+        now = survey(agent.remote, plan.settings).prefix.stack(stack.name)
+        if now and now.current != stack.installed.current:
+            spec = now.manifest.spec if now.manifest else None
+            note = f"the run failed, and generation {now.current} is current now"
+            return replace(outcome, spec=spec, note=note, changed=True)
         (old,) = verify_current(agent, [stack])
     except FindingError:
         return replace(outcome, note=note)
@@ -178,7 +183,7 @@ def _renew(agent: Agent, plan: Plan, stack: StackPlan) -> StackOutcome:
 def _repairable(outcome: StackOutcome) -> bool:
     """Say whether a failed verification has causes that a new generation would fix."""
     # A new generation does not repair the host's libraries, though their findings have these codes.
-    found = (finding for finding in outcome.findings if finding.severity == "error")
+    found = (f for f in outcome.findings if f.severity == "error" and f.code != "rolled-back")
     errors = {"system" if finding.kind == "system" else finding.code for finding in found}
     if outcome.status == "failed" and "library-corrupt" in errors and "system" not in errors:
         return True  # the damage may explain any other failure, such as that of `ort_check`
@@ -206,12 +211,21 @@ def finish(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutcom
         return outcome
     settled_by_restart = ("old-generation", "unhealthy")
     findings = [finding for finding in outcome.findings if finding.code not in settled_by_restart]
-    if has_error(findings) or not agent.host.prefix.writable:
+    blocking = [finding for finding in findings if finding.code != "rolled-back"]
+    if has_error(blocking) or not agent.host.prefix.writable:
         return outcome
     answer = agent.call(FINISH, switch_job(agent, stack))
-    outcome = replace(outcome, findings=(*findings, *findings_of(answer)))
+    faults = findings_of(answer)
+    outcome = replace(outcome, findings=(*findings, *faults))
     if answer.get("undone"):
         return undone(outcome, installed, answer)
     if answer["idle"]:
         return outcome
-    return replace(outcome, note="finished a run that was cut off", changed=True)
+    earlier = {finding.code for finding in dict(agent.host.prefix.attempts).get(stack.name, ())}
+    if has_error(faults):
+        note = "its service was tried again, and failed"
+    elif earlier & {"unhealthy", "hook-failed"}:
+        note = "its service, which had failed, was started again"
+    else:
+        note = "finished a run that was cut off"
+    return replace(outcome, note=note, changed=True)

@@ -48,7 +48,8 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
     origin = origin_after(stack, agent.settings)
     job["origin"] = origin.to_json() if origin else None
     # A hold that other settings have ended must not come back with the old ones.
-    job["lift"] = bool(installed and installed.held and not stack.held and not errors)
+    was_held = stack.settings.retry or bool(installed and installed.held)
+    job["lift"] = was_held and not stack.held and not errors
     overdue = job["lift"] or stack.name in dict(prefix.attempts)
     changed = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
     if changed and outcome.status in PASSED:

@@ -5,26 +5,16 @@ from __future__ import annotations
 import math
 import re
 import sys
-import time
 from contextlib import redirect_stdout
-from dataclasses import replace
 from fnmatch import fnmatch
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from ..apply.outcome import HostOutcome, forecast
-from ..fleet.record import ReportFiles, run_json
-from ..fleet.report import plan_lines, summary
-from ..model.findings import FindingError
+from ..fleet.record import ReportFiles
+from .batches import Rollout
 from .fleet import FleetOptions, fleet_options
 from .output import print_json
-from .undo import SwitchedStacks
-
-if TYPE_CHECKING:
-    from ..fleet.engine import Connection
 
 
 @click.command()
@@ -33,6 +23,7 @@ if TYPE_CHECKING:
 @click.option("--batch", default="25%", show_default=True, help="Hosts at a time: N or N%.")
 @click.option("--pause", default=0, type=click.IntRange(0), help="Seconds between the batches.")
 @click.option("--upgrade", is_flag=True, help="Upgrade to the newest versions that fit each host.")
+@click.option("--retry", is_flag=True, help="End the holds of rollbacks, and try the change again.")
 @click.option("--dry", is_flag=True, help="Show the batches and their plans, and change nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON. Other output goes to stderr.")
 @fleet_options
@@ -42,6 +33,7 @@ def rollout(
     batch: str,
     pause: int,
     upgrade: bool,
+    retry: bool,
     dry: bool,
     as_json: bool,
     fleet: FleetOptions,
@@ -51,43 +43,30 @@ def rollout(
     If a host fails, the rollout stops after that batch, and prints the command that rolls back the
     stacks that it has switched.
     """
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+    from ..fleet.patches import on_interrupt
+
+    stdout = sys.stdout
+    with redirect_stdout(sys.stderr if as_json else stdout):
         reports = ReportFiles()
-        switched = SwitchedStacks()
         try:
             named = fleet.visit(inventory, lambda host: None, connect=False)
         finally:  # a mistyped option must not leave an earlier run's success
             reports.claim(_report_paths(inventory, fleet))
-        batches = _batches(list(named), canary, batch)
-        run = replace(fleet, data=fleet.data | ({"ort_upgrade": True} if upgrade else {}))
-        deploy = partial(_deploy, dry=dry, switched=switched)
+        progress = Rollout(inventory, fleet, _batches(list(named), canary, batch), dry)
 
-        outcomes: dict[str, HostOutcome] = {}
-        for number, hosts in enumerate(batches):
-            time.sleep(pause if number and not dry else 0)
-            title = f"Batch {number}" if number else "Canary"
-            click.secho(f"--> {title}: {', '.join(hosts)}", bold=True)
-            for name, result in run.visit(inventory, deploy, only=hosts).items():
-                if isinstance(result, FindingError):
-                    result = HostOutcome(host_findings=result.findings)
-                outcomes[name] = result
-            if not dry and not all(outcome.ok for outcome in outcomes.values()):
-                break
+        def conclude(interrupted: bool) -> bool:
+            report = progress.conclude(interrupted)
+            reports.write(report)
+            if as_json:
+                with redirect_stdout(stdout):
+                    print_json(report)
+            return bool(report["ok"])
 
-        click.echo("\n".join(["", *summary(outcomes)]))
-        untouched = [name for name in named if name not in outcomes]
-        if untouched:
-            click.echo(f"Halted. Not touched: {', '.join(untouched)}")
-        report = run_json(outcomes, dry)
-        halted = not (report["ok"] or dry)
-        if halted:
-            click.echo("\n".join(switched.advice(inventory, fleet)))
-    undo = switched.command(inventory, fleet) if halted else None
-    report |= {"batches": batches, "halted": halted, "untouched": untouched, "undo": undo}
-    reports.write(report)
-    if as_json:
-        print_json(report)
-    sys.exit(0 if report["ok"] else 1)
+        once = {"ort_upgrade": upgrade, "ort_retry": retry}
+        with on_interrupt(lambda: conclude(interrupted=True)):
+            progress.run({key: True for key in once if once[key]}, pause)
+        ok = conclude(interrupted=False)
+    sys.exit(0 if ok else 1)
 
 
 def _report_paths(inventory: str, fleet: FleetOptions) -> list[Path]:
@@ -110,23 +89,3 @@ def _batches(names: list[str], canary: str | None, batch: str) -> list[list[str]
     rest = [name for name in names if name not in first]
     size = math.ceil(len(names) * int(batch[:-1]) / 100) if batch.endswith("%") else int(batch)
     return [first, *(rest[start : start + size] for start in range(0, len(rest), size))]
-
-
-def _deploy(connection: Connection, dry: bool, switched: SwitchedStacks) -> HostOutcome:
-    """Plan and deploy one host, and record in `switched` which of its stacks were switched."""
-    from ..apply.host import converge
-    from ..plan.host import plan_host
-    from ..remote.connection import survey
-
-    settings = connection.settings()
-    plan = plan_host(survey(connection, settings), settings)
-    for line in plan_lines(plan, brief=True):
-        connection.log(line)
-    if dry:
-        return forecast(plan)
-    outcome = HostOutcome()
-    try:
-        outcome = converge(connection, plan)
-    finally:
-        switched.record(connection, plan, outcome)
-    return outcome

@@ -13,13 +13,15 @@ import signal
 import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from paramiko import BufferedFile, ProxyCommand
 from pyinfra.connectors import util
+
+_last_words: list[Callable[[], object]] = []
 
 
 @cache  # once for the process
@@ -47,10 +49,25 @@ def exit_on_interrupt() -> None:
     def interrupted(number: int, frame: object) -> None:
         message = b"\nInterrupted. No host switches to a stack that has not passed verification.\n"
         os.write(sys.stderr.fileno(), message)
-        os._exit(130)
+        try:
+            for action in _last_words:
+                action()
+        finally:
+            os._exit(130)
 
     with suppress(ValueError):  # not the main thread
         signal.signal(signal.SIGINT, interrupted)
+
+
+@contextmanager
+def on_interrupt(action: Callable[[], object]) -> Iterator[None]:
+    """Call `action` before the process exits, if Ctrl-C is pressed within the block."""
+    exit_on_interrupt()
+    _last_words.append(action)
+    try:
+        yield
+    finally:
+        _last_words.remove(action)
 
 
 @dataclass(frozen=True)

@@ -187,6 +187,10 @@ def read_pending(data: Any, current: Optional[int]) -> Pending:
     return Pending(current, data if isinstance(data, int) else None, False)
 
 
+# A line of a `held` file, among its digests: the rollback was automatic, since the service failed.
+AFTER_FAILURE = "after-failure"
+
+
 def hold_text(digests: List[str], generations: List[int]) -> str:
     r"""Return the text of a `held` file, which is in force while one of the generations is current.
 
@@ -206,4 +210,7 @@ def held_digests(text: str, current: Optional[int]) -> Optional[List[str]]:
     """
     generations = [int(number) for number in re.findall(r"^generation (\d+)$", text, re.M)]
     ended = generations and current is not None and current not in generations
-    return None if ended else re.findall("[0-9a-f]{64}", text)
+    if ended:
+        return None
+    digests: List[str] = re.findall("[0-9a-f]{64}", text)
+    return [*digests, AFTER_FAILURE] if digests and AFTER_FAILURE in text else digests

@@ -6,6 +6,7 @@ from ..settings import HostSettings
 from ..system.plan import plan_system
 from .choose.model import Plan, StackPlan
 from .choose.target import check_host
+from .holds import for_retry, with_cause_of_hold
 from .service import announce_service
 from .stack import PlanOptions, plan_stack
 from .watch import is_due, watch_words
@@ -29,8 +30,11 @@ def plan_host(
         return Plan(host, settings, (), tuple(findings))
 
     options = PlanOptions("full" if thorough else "preview", use_locks)
-    planned = (plan_stack(host, settings, stack, options).plan for stack in settings.chosen)
-    stacks = tuple(map(announce_service, planned))
+    planned = (
+        plan_stack(for_retry(host, stack), settings, stack, options).plan
+        for stack in settings.chosen
+    )
+    stacks = tuple(announce_service(with_cause_of_hold(plan)) for plan in planned)
     watches = tuple(watch_words(stack.settings) for stack in stacks if is_due(stack))
     return plan_system(Plan(host, settings, stacks, tuple(findings), watches=watches))
 

@@ -92,6 +92,7 @@ class StackSettings:
     cuda_home: str | None = setting(values.host_path, None, "The host's toolkit to use", "pin")
     cuda_toolkit: bool = setting(flag, False, "Install the whole toolkit")
     upgrade: bool = setting(flag, False, "Move to the best fit", lasting=False)
+    retry: bool = setting(flag, False, "End a hold, and try the change again", lasting=False)
     wheel: str | None = path_setting(values.wheel, None, "Your own wheel", "content")
     index_url: str | None = path_setting(values.url_or_folder, None, "A package index")
 

@@ -19,6 +19,7 @@ from ..plan.choose.drift import (
 )
 from ..plan.choose.model import ResolverInputs, StackPlan
 from ..plan.choose.stack import resolve_stack
+from ..plan.holds import with_cause_of_hold
 from ..plan.inputs import local_inputs
 from ..plan.origin import lacks_settings, with_origin_note
 from ..plan.stack import PlanOptions, plan_stack
@@ -45,7 +46,7 @@ def managed_stack(
     if not usable:
         return status
     result = plan_stack(host, shared, settings, PlanOptions("offline"))
-    plan, inputs = result.plan, result.inputs
+    plan, inputs = with_cause_of_hold(result.plan), result.inputs
     if result.needs_network and not plan.settled:
         warnings = [finding for finding in plan.findings if finding.code == "lock-stale"]
         return replace(_with_findings(status, *warnings), pending=_UNKNOWN)

@@ -1,9 +1,13 @@
 """A halted rollout prints a command that takes back its own switches."""
 
 import json
+import signal
+import time
+
+import pytest
 
 from lab import finish
-from tests.lab.stacks import RELEASES, STAGING, findings, manifest, succeeded
+from tests.lab.stacks import RELEASES, STAGING, findings, manifest, settings, succeeded
 
 
 def test_the_printed_command_takes_back_just_that_rollout(lab, stack_image, tmp_path):
@@ -41,3 +45,29 @@ def test_the_printed_command_takes_back_just_that_rollout(lab, stack_image, tmp_
 
     again = lab.ort_gpu("rollout", inventory, "--limit", "a", "--dry", *options)
     assert findings(again, "warning") == ["rolled-back"]
+
+
+@pytest.mark.slow
+def test_ctrl_c_keeps_the_undo_and_a_held_canary_lets_no_change_through(lab, stack_image, index):
+    canary, other = hosts = [lab.start(name, image=stack_image, layered=True) for name in "ab"]
+    inventory = lab.inventory(hosts, settings(index, version="1.32"))
+    process = lab.process("ort-gpu", "rollout", inventory, "--pause", "600", "--json")
+    while manifest(canary)["generation"] == 1 or canary.exists("/opt/ort-gpu/default/switched"):
+        assert process.poll() is None
+        time.sleep(0.5)
+    commands = None
+    while commands != canary.commands():  # until the pause has begun
+        commands = canary.commands()
+        time.sleep(4)
+    process.send_signal(signal.SIGINT)
+    stopped = finish(process)
+    report = stopped.json()
+    assert (stopped.returncode, report["ok"], report["untouched"]) == (130, False, ["b"])
+    paste = f"import os; os.execlp('sh', 'sh', '-c', {report['undo']!r})"
+    succeeded(finish(lab.process("python", "-c", paste)))
+
+    again = lab.ort_gpu("rollout", inventory)
+    assert (again.returncode, findings(again)) == (1, ["rolled-back"])
+    assert [manifest(host)["generation"] for host in hosts] == [1, 1]
+    succeeded(lab.ort_gpu("rollout", inventory, "--retry"))
+    assert manifest(canary)["ort"]["version"] == manifest(other)["ort"]["version"] == "1.32.0"

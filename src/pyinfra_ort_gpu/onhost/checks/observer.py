@@ -35,8 +35,10 @@ class Observer:
     observation: Observation
 
     def __enter__(self) -> "Observer":
+        # A full disk must not fail the check of a rollback.
+        in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
         # Any user may enter the outer folder, but only the command is told the inner one's name.
-        self._outer = tempfile.mkdtemp(prefix="ort-gpu-observer-")
+        self._outer = tempfile.mkdtemp(prefix="ort-gpu-observer-", dir=in_memory)
         self._folder = os.path.join(self._outer, os.urandom(16).hex())
         try:
             os.chmod(self._outer, 0o711)

@@ -3,6 +3,7 @@
 import os
 from typing import List, Optional
 
+from ..agent.channel import TaskError
 from ..checks.protocol import Checks, Outcome
 from ..checks.verify import verify_generation
 from ..service.health import service_findings
@@ -19,6 +20,8 @@ def check(jobs: List[protocol.CheckRequest]) -> List[Outcome]:
     for job in jobs:
         stack = Stack(job["prefix"], job["name"])
         outcome = verify_and_save(stack, job["generation"] or 0, job["verify"])
+        if stack.linked("current") != job["generation"]:
+            raise changed_meanwhile(stack)
         outcome = answer(stack, outcome, job["generation"])
         if job["verify"]["content"]:  # the main job starts what is down, and the others report it
             outcome["findings"] += service_findings(stack, outcome.get("processes"))
@@ -43,3 +46,9 @@ def answer(stack: Stack, outcome: Outcome, current: Optional[int]) -> Outcome:
     old = stack.users(number for number in stack.numbers() if number != current)
     stragglers = {str(number): users for number, users in old.items()}
     return {**outcome, "generation": current, "stragglers": stragglers}
+
+
+def changed_meanwhile(stack: Stack) -> TaskError:
+    """Return the error for a stack that is no longer as the controller's survey found it."""
+    message = "Another run changed stack {} after this one had planned.".format(stack.name)
+    return TaskError("host-locked", message, "Run again.")

@@ -12,7 +12,7 @@ from ..service.accounts import application_account
 from ..service.room import Room
 from . import attempts, history, installer, protocol
 from .cache import files_of
-from .check import answer, verify_and_save
+from .check import answer, changed_meanwhile, verify_and_save
 from .content import hash_tree, note_installed, note_others
 from .generations import MANIFESTS, Stack
 from .isolate import isolate, write_watch
@@ -21,7 +21,7 @@ from .lock import lock_prefix
 from .metadata import reconcile
 from .slowdown import slower_models
 from .store import Store
-from .switch import after_switch, changed_meanwhile
+from .switch import after_switch
 
 
 @protocol.BUILD.served_by
@@ -34,6 +34,8 @@ def build(job: protocol.GenerationRequest) -> Outcome:
         current = stack.linked("current")
         if current != job["generation"]:
             return _overtaken(stack, job)
+        if stack.hold() is not None and not job["hold_seen"]:
+            raise changed_meanwhile(stack)
         number = stack.begin()
         try:
             history.begin(stack, "switch", job["why"], number, dict(job["manifest"]))
@@ -50,12 +52,13 @@ def build(job: protocol.GenerationRequest) -> Outcome:
             old = stack.generation(current or 0)
             broken = job["repair"] or (job["suspect"] and not _works(old, job["verify"]))
             if current and not broken and not room.stopped:  # timing would prolong the pause
-                new = stack.generation(number)
-                outcome["findings"] += slower_models(old, new, job["verify"], outcome)
+                outcome["findings"] += slower_models(stack, current, number, job["verify"], outcome)
             # A generation is no fallback if it is broken, or its service was never seen healthy.
             pending = stack.pending()
             tested = job["health"] or job["services"]
             unproven = bool(tested and pending and pending.undoable and pending.previous)
+            if current:
+                stack.spares.refill()
             with uninterrupted():
                 if job["origin"]:  # a run that is cut off after the switch must not lose this
                     files.write_json(stack.path("origin.json"), job["origin"])
@@ -111,7 +114,9 @@ def _overtaken(stack: Stack, job: protocol.GenerationRequest) -> Outcome:
     planned: Json = {"files": None, **job["manifest"]}
     if attempts.is_open(stack):  # this run began it by sending its files
         attempts.close(stack)
-    if not current or any(manifest.get(key) != value for key, value in planned.items()):
+    different = any(manifest.get(key) != value for key, value in planned.items())
+    # A switch that is still pending is one that its service has not followed.
+    if not current or different or stack.pending():
         raise changed_meanwhile(stack)
     outcome = verify_and_save(stack, current, job["verify"])
     return {**answer(stack, outcome, current), "overtaken": True}

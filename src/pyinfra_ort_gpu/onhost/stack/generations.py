@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import json
 import os
 import re
 from shlex import quote
@@ -11,6 +12,7 @@ from ...model.records import Json, Pending, held_digests, hold_text, read_pendin
 from ..agent import files
 from ..agent.channel import TaskError, finding
 from ..agent.protocol import Fault
+from .spares import Spares
 
 MANIFESTS = ("manifest.json", ".manifest.json")  # the second is a copy, in case of damage
 OWN_FILES = ("previous", "current", "held", "switched", "origin.json")
@@ -46,6 +48,7 @@ class Stack:
         self.prefix = prefix
         self.name = name
         self.folder = os.path.join(prefix, name)
+        self.spares = Spares(tools(prefix, "spare"))
 
     def path(self, *parts: str) -> str:
         """Return a path inside the stack's folder."""
@@ -117,11 +120,11 @@ class Stack:
         pending = self.pending()
         if pending and pending.current != current:  # it never happened
             if pending.earlier:
-                files.write_json(self.path("switched"), pending.earlier)
+                self.spares.write(self.path("switched"), json.dumps(pending.earlier))
             else:
                 files.remove(self.path("switched"))
         elif pending and pending.previous not in (None, current, self.linked("previous")):
-            files.link("generations/{}".format(pending.previous), self.path("previous"))
+            self.spares.link("generations/{}".format(pending.previous), self.path("previous"))
         if self.hold() is None:
             files.remove(self.path("held"))
         for number in self.numbers():
@@ -170,12 +173,12 @@ class Stack:
         if hold is not None or holding:
             numbers = holding if hold is None else [*holding, number]
             digests = held if hold is None else hold
-            files.write(self.path("held"), hold_text(digests or [], numbers))
+            self.spares.write(self.path("held"), hold_text(digests or [], numbers))
         previous = self.linked("previous") if unfit else current
         earlier = self.pending()
         pending = Pending(number, previous, undoable, earlier and earlier._replace(earlier=None))
-        files.write_json(self.path("switched"), pending)
-        files.link("generations/{}".format(number), self.path("current"))
+        self.spares.write(self.path("switched"), json.dumps(pending))
+        self.spares.link("generations/{}".format(number), self.path("current"))
         self.clear_debris()
 
     def prune(self, keep: int) -> Tuple[List[Json], List[Fault]]:

@@ -65,6 +65,7 @@ class GenerationRequest(CheckedSwitchRequest, Install):
     origin: Optional[Json]  # the content of origin.json, which hosts only store
     needs: List[str]  # the sonames that must load
     held: bool  # the stack is on hold, and stays so
+    hold_seen: bool  # any hold that the stack has was known when the controller planned
     repair: bool  # the current generation is known to be broken
     suspect: bool  # the current generation's files have changed
     why: str  # for the stack's history

@@ -4,7 +4,7 @@ import os
 import time
 from typing import List, Optional, Sequence, Set
 
-from ...model.records import PASSED
+from ...model.records import AFTER_FAILURE, PASSED
 from ..agent import files, process
 from ..agent.channel import finding, progress
 from ..agent.protocol import Fault
@@ -34,7 +34,7 @@ def follow_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -
         progress("the service is not healthy: going back to generation {}".format(previous))
         why = "{} on generation {}.".format(trouble.what, pending.current)
         history.begin(stack, "rollback", why, previous, stack.manifest(previous))
-        stack.switch(previous, hold=job["hold"])
+        stack.switch(previous, hold=[*job["hold"], AFTER_FAILURE])
         history.end(stack)
         outcome["undone"] = True
         faults = _run_on_switch(stack, job)
@@ -42,13 +42,13 @@ def follow_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -
         result = "and is not healthy there either" if further_trouble else "and healthy"
         message = "On generation {}, {}. The stack is back on {}, {}."
         message = message.format(pending.current, trouble, previous, result)
-        remedy = "Fix the application, and change its settings; or delete {}."
+        remedy = "Fix the application and deploy it; or try again with --data ort_retry=true."
         if further_trouble and not job["services"]:
             remedy += (
                 " If the service is down, start it: ort_on_switch must start one that has crashed,"
                 " which `systemctl restart` does and `try-restart` does not."
             )
-        outcome["findings"].append(_unhealthy(message, trouble, remedy.format(stack.path("held"))))
+        outcome["findings"].append(_unhealthy(message, trouble, remedy))
         trouble = further_trouble
     elif trouble:
         message = "{}, and there is no generation to go back to.".format(trouble)

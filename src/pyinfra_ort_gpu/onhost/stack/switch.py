@@ -9,7 +9,7 @@ from ..checks.verify import failed
 from ..service.room import Room
 from . import attempts, history, protocol
 from .cache import forget
-from .check import answer
+from .check import answer, changed_meanwhile
 from .generations import Stack
 from .lock import lock_prefix
 from .service import follow_switch
@@ -46,6 +46,8 @@ def finish(job: protocol.SwitchRequest) -> Outcome:
     """Complete an interrupted run: delete unfinished generations, and run the hooks if due."""
     stack = Stack(job["prefix"], job["name"])
     with lock_prefix(job), uninterrupted():
+        if stack.linked("current") != job["generation"]:
+            raise changed_meanwhile(stack)
         due = stack.pending()
         numbers = stack.numbers()
         stack.clear_debris()
@@ -70,9 +72,3 @@ def after_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) ->
     with contextlib.suppress(OSError):  # it only frees room, and the switch has been made
         forget(stack.prefix, gone)
     return answer(stack, outcome, stack.linked("current"))
-
-
-def changed_meanwhile(stack: Stack) -> TaskError:
-    """Return the error for a stack that is no longer as the controller's survey found it."""
-    message = "Another run changed stack {} after this one had planned.".format(stack.name)
-    return TaskError("host-locked", message, "Run again.")

@@ -1,0 +1,104 @@
+"""Exit 0 means that the release which was asked for is in use, unless the user went back."""
+
+import pytest
+
+from pyinfra_ort_gpu.apply.host import converge
+from pyinfra_ort_gpu.model.findings import FindingError
+from pyinfra_ort_gpu.onhost.stack.spares import Spares
+from pyinfra_ort_gpu.plan.host import plan_host
+from tests.apply.bench import LIBRARY, Bench, codes
+from tests.apply.test_states import MIDDLE, NEW, OLD, ill
+
+
+@pytest.fixture
+def bench(tmp_path):
+    bench = Bench(tmp_path)
+    with bench.patches:
+        assert bench.job("deploy", version=MIDDLE).ok
+        yield bench
+
+
+def test_a_hold_that_a_failure_caused_fails_until_a_retry_or_another_release(bench):
+    bench.flag(ill(NEW))
+    assert codes(bench.job("deploy", version=NEW)) == ["unhealthy"]
+    (bench.stack / "current" / LIBRARY).write_text("harmed")  # a repair keeps the hold's cause
+    bench.touched()
+    for _ in range(2):
+        assert (codes(bench.job("deploy", version=NEW)), bench.release()) == (
+            ["rolled-back"],
+            MIDDLE,
+        )
+    assert (bench.stack / "current" / LIBRARY).read_text() == "whole"
+    assert not bench.status(version=NEW).ok
+
+    assert codes(bench.job("deploy", version=NEW, retry=True)) == ["unhealthy"]
+    assert codes(bench.job("deploy", version=NEW)) == ["rolled-back"]
+    assert bench.job("deploy", version=OLD).ok
+    bench.flag(ill(NEW), on=False)
+    assert (bench.job("deploy", version=NEW).ok, bench.release()) == (True, NEW)
+
+
+def test_a_hold_that_the_user_asked_for_is_a_warning_until_a_retry(bench):
+    assert bench.job("deploy", version=NEW).ok
+    assert bench.job("rollback", version=NEW).ok
+    held = bench.job("deploy", version=NEW)
+    assert (held.ok, "rolled-back" in codes(held, "warning")) == (True, True)
+    assert (bench.job("deploy", version=NEW, retry=True).ok, bench.release()) == (True, NEW)
+    assert "rolled-back" not in codes(bench.job("deploy", version=NEW), "warning")
+
+
+def test_a_retry_that_changes_nothing_ends_the_hold_too(bench):
+    assert bench.job("deploy", upgrade=True).ok
+    assert bench.job("rollback").ok
+    assert bench.job("deploy", retry=True).ok
+    assert not bench.status().stacks[0].rolled_back
+
+
+def test_going_back_needs_no_free_space(bench):
+    bench.flag(ill(NEW))
+    fill = f"touch {bench.folder}/full-disk"
+    outcome = bench.job("deploy", version=NEW, on_switch=fill)
+    assert (codes(outcome), bench.release()) == (["unhealthy"], MIDDLE)
+    assert codes(bench.job("deploy", version=NEW, on_switch=fill)) == ["rolled-back"]
+
+
+def test_nor_does_a_rollback_that_is_asked_for(bench):
+    assert bench.job("deploy", version=NEW).ok
+    bench.flag("full-disk")
+    assert (codes(bench.job("rollback", version=NEW)), bench.release()) == ([], MIDDLE)
+    assert bench.release("previous") == NEW
+
+
+def test_a_run_that_could_not_go_back_says_which_generation_is_current(bench, monkeypatch):
+    monkeypatch.setattr(Spares, "refill", lambda self: None)
+    bench.flag(ill(NEW))
+    outcome = bench.job("deploy", version=NEW, on_switch=f"touch {bench.folder}/full-disk")
+    assert (codes(outcome), bench.release()) == (["disk-full"], NEW)
+    assert "generation 2 is current" in outcome.stacks[0].note
+
+
+@pytest.mark.parametrize("planned", ["before the switch", "after the switch"])
+def test_a_run_that_waits_out_anothers_rollback_fails(bench, planned):
+    if planned == "after the switch":
+        bench.flag("bad-hook")
+        assert codes(bench.job("deploy", version=NEW)) == ["hook-failed"]
+        bench.flag("bad-hook", on=False)
+    plan = plan_host(*bench._seen({"version": NEW}))
+    bench.flag(ill(NEW))
+    assert codes(bench.job("deploy", version=NEW)) == ["unhealthy"]
+    bench.flag(ill(NEW), on=False)
+    try:
+        findings = converge(bench, plan).findings
+    except FindingError as failure:
+        findings = failure.findings
+    assert ("host-locked" in [each.code for each in findings], bench.release()) == (True, MIDDLE)
+
+
+def test_an_unhealthy_first_install_was_not_cut_off(tmp_path):
+    bench = Bench(tmp_path)
+    with bench.patches:
+        bench.flag(ill(NEW))
+        assert codes(bench.job("deploy")) == ["unhealthy"]
+        assert bench.job("deploy").stacks[0].note == "its service was tried again, and failed"
+        bench.flag(ill(NEW), on=False)
+        assert "was started again" in bench.job("deploy").stacks[0].note
