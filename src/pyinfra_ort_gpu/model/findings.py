@@ -99,10 +99,10 @@ CODES = (
     "unmanaged",
     "lock-stale",
     "not-lasting",
-    "rolled-back",
     "old-generation",
     "hook-failed",
     "unhealthy",
+    "rolled-back",
     "unfinished",
     "fleet-skew",
     # Result

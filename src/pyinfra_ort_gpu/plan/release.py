@@ -6,10 +6,10 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from ..local.folder import project_folder
 from ..model.release import Release
 from ..support.once import once
 from .choose.model import StackPlan
-from .project.location import project_folder
 from .project.model import pyproject_of
 
 # In a git hook, these variables would lead to the repository of the hook.
