@@ -22,6 +22,7 @@ from ..system.model import SystemPlan
 from ..system.python import prepare_python
 from .checks.job import model_files, recorded_checks
 from .checks.verdict import outcome_of
+from .files import send_files
 from .outcome import StackOutcome
 from .service import with_room
 
@@ -86,6 +87,8 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
     models = [file for file in model_files(plan.settings) if file.sha256 not in prefix.shipped]
     if models:
         require_room(agent, models if agent.remote.is_local else [*models, *sent], more=2 * size)
+    if spec.files:
+        send_files(agent, plan, suspect, reserve=2 * size)
     origin = origin_after(plan, agent.settings)
     job: protocol.GenerationRequest = {
         **switch_job(agent, plan),
@@ -143,7 +146,7 @@ def _why(plan: StackPlan) -> str:
         drift.append(f"It is locked by {plan.lock_file}.")
     elif plan.settings.upgrade:
         drift.append("ort_upgrade asked for the best fit.")
-    return shown(" ".join(drift)) or "Its settings or its requirements changed."
+    return shown(" ".join(drift)) or "Its settings, its requirements or its files changed."
 
 
 def _indexes(plan: StackPlan) -> dict[str, str]:

@@ -42,6 +42,7 @@ class FileRecord(TypedDict):
 class _LaterSpec(TypedDict, total=False):
     pins: str
     strict: bool  # only in a manifest, and only when `ort_strict` is on
+    release: Json  # only in a manifest; a `model.release.Release`
     files: List[Json]  # see `onhost.stack.listing`
     own_code: Dict[str, str]
 
@@ -59,11 +60,7 @@ class SpecRecord(_LaterSpec):
     tensorrt: Optional[Json]
 
 
-class _Named(TypedDict, total=False):
-    release: Json  # a `model.release.Release`
-
-
-class PlannedManifest(SpecRecord, _Named):
+class PlannedManifest(SpecRecord):
     """The part of `manifest.json` that the controller knows before the generation is built."""
 
     format: int

@@ -188,6 +188,7 @@ class HostSettings:
     undo: tuple[tuple[str, str, str], ...] = setting(
         values.switches, (), "Limit a rollback to the switches of one rollout", lasting=False
     )
+    rollback_to: int | None = setting(count, None, "The generation to go back to", lasting=False)
     prefix: str | None = setting(values.host_path, None, "Where stacks live", lasting=False)
     ld_so: str = setting(values.stack_name, "isolated", "What the loader's global cache holds")
     repo_url: str | None = setting(values.url, None, "A mirror of NVIDIA's package repository")

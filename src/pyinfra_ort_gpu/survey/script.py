@@ -36,6 +36,7 @@ def survey_script(settings: HostSettings, lister: str = "", modules: str = "") -
         "WATCHED": [WATCHED],
         "BUILDING": ["yes" for stack in stacks if stack.build],
         "HISTORY": ["yes"] if settings.history else [],
+        "ALL": ["yes"] if settings.rollback_to else [],
         "LISTER": [lister],
         "MODULES": [modules],
     }
