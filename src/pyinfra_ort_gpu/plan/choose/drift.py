@@ -157,6 +157,8 @@ def changes(old: Spec, new: Spec) -> list[str]:
         phrases.append("the C API from off to on" if new.c_api else "the C API from on to off")
     if old.wheel.recipe and new.wheel.recipe and old.wheel.recipe != new.wheel.recipe:
         phrases.append("the source or the options of ORT's build")
+    if old.strict != new.strict:
+        phrases.append(f"ort_strict to {new.strict}")
     if old.application != new.application:
         phrases.append("the application's requirements")
     elif old.own_code != new.own_code:
@@ -215,7 +217,7 @@ def held_to(
 ) -> tuple[StackSettings, ResolverInputs]:
     """Return settings and inputs under which the resolver keeps the stack `spec` as it is."""
     settings = settings.without("upgrade", *settings.shaping())
-    settings = replace(settings, system_site_packages=spec.system_site_packages)
+    settings = replace(settings, system_site_packages=spec.system_site_packages, strict=spec.strict)
     application = replace(inputs.application, ort=Wanted(), cpu=Wanted(), python=Wanted())
     application = replace(application, digest=spec.application, pins=spec.pins)
     application = replace(application, own_code=spec.own_code, own_files=())

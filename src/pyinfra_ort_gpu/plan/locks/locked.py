@@ -192,11 +192,12 @@ def plan_by_new_lock(
 
 
 def portable(spec: Spec) -> Spec:
-    """Return what a lock file fixes of a spec: not the host's paths, nor own code and files."""
+    """Return what a lock file fixes of a spec: no paths, own code, files or strictness."""
     return replace(
         spec,
         own_code=(),
         files=(),
+        strict=False,
         python=replace(spec.python, path=""),
         cuda=replace(spec.cuda, folders=()),
         cudnn=replace(spec.cudnn, folder=spec.cudnn.folder and "host"),

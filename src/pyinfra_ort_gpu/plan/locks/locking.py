@@ -29,7 +29,7 @@ def locks_for(plans: list[Plan], source: Path | None, everyone: bool) -> list[Lo
         for stack in plan.stacks:
             assert stack.spec
             kind = (stack.settings.name_in_locks, system_of(plan.host), gpus_of(stack.target))
-            spec = replace(stack.spec, own_code=(), files=())
+            spec = replace(stack.spec, own_code=(), files=(), strict=False)
             sources = tuple((each.name, _absolute(each.path)) for each in stack.settings.files)
             file = LockFile(folder, *kind, spec, _pinned(plan, stack), made_for, sources)
             files.setdefault((folder, _content(file)), file)
