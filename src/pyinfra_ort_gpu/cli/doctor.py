@@ -57,7 +57,8 @@ def doctor(
         raise click.UsageError("With an inventory, --fix needs --python or --system.")
     if yes and not fix:
         raise click.UsageError("-y only confirms the changes of --fix. Add --fix, or drop -y.")
-    choice = _choice(python, check, system, is_local=not inventory)
+    names_stacks = bool({"ort_stack", "ort_prefix"} & set(fleet.data))
+    choice = _choice(python, check, system, is_local=not (inventory or names_stacks))
     plans: dict[str, Step] = {}
     questions: dict[str, DoctorOptions] = {}
 

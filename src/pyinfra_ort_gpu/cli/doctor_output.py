@@ -33,7 +33,7 @@ _OUTCOMES = {
     "refused": "Nothing was changed.",
     "planned": "--fix would make these changes:",
     "mended": "Repaired, with these changes:",
-    "temporary": "It works for now, with these changes, but that will not last:",
+    "temporary": "Repaired for now, but that will not last:",
     "undone": "The repair failed, so the environment was put back as it was.",
     "unfinished": "The repair did not finish, and may be partly applied.",
 }
@@ -78,7 +78,7 @@ def _print_findings(report: Report, err: bool) -> None:
         for line in [*lines, *process_lines(examined.processes or [])]:
             click.echo(f"    {shown(line)}", err=err)
         for number, finding in enumerate(examined.own):
-            if report.fix and report.fix.status == "planned":
+            if report.fix and report.fix.status == "planned" and finding.code != "own-runtime":
                 finding = replace(finding, remedy="See the changes below.")
             elif any(finding.remedy == earlier.remedy for earlier in examined.own[:number]):
                 finding = replace(finding, remedy="As above.")

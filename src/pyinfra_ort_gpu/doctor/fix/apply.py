@@ -21,7 +21,7 @@ from ..environment.case import Case
 from ..environment.model import read_environment
 from ..report import Examined, Fix, Report
 from ..visit import DoctorOptions, examine, inspect_request, trial_of
-from .lasting import plan_to_last, still_threatened, threats_as_it_is
+from .lasting import plan_to_last, still_threatened, without_change
 from .plan import FixPlan, plan_fix
 
 # The host's own remedies for these speak of a prefix for stacks.
@@ -67,8 +67,7 @@ def propose(
     assert examined.case
     agent = Agent(remote, examined.case.host, settings)
     if not plan:
-        threats = threats_as_it_is(agent, examined.case, options.folder)
-        return replace(report, fix=Fix("needless", findings=threats)), None
+        return replace(report, fix=without_change(agent, examined.case, options.folder)), None
     plan, threats = plan_to_last(agent, plan, options.folder)
     fix = Fix("planned", plan.changes, tuple(hook.package for hook in plan.repair.hooks), threats)
     if plan.project:

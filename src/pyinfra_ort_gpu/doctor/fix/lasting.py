@@ -9,6 +9,7 @@ from ..environment.case import Case
 from ..project.lasting import differences, threats
 from ..project.listings import read_listings
 from ..project.uv import plan_uv_change
+from ..report import Fix
 from .plan import FixPlan, as_it_is
 
 
@@ -40,12 +41,17 @@ def still_threatened(plan: FixPlan, after: Case, result: protocol.FixResult) -> 
     ]
 
 
-def threats_as_it_is(agent: Agent, case: Case, folder: str | None) -> tuple[Finding, ...]:
-    """Warn of what would break an environment that needs no repair now."""
+def without_change(agent: Agent, case: Case, folder: str | None) -> Fix:
+    """Return the outcome for an environment that works now, with whatever would break it."""
     if case.redeploy:
-        return ()
+        return Fix("needless")
     listings = read_listings(_project_files(agent, case, folder), case.environment)
-    return tuple(threats(case, listings, as_it_is(case)))
+    state = as_it_is(case)
+    found = threats(case, listings, state)
+    was_fixed = bool(state.alias or case.environment.record["hooks"])
+    if found and was_fixed:  # running it twice must not turn a temporary fix into a success
+        return Fix("temporary", findings=tuple(replace(each, severity="error") for each in found))
+    return Fix("needless", findings=tuple(found))
 
 
 def _project_files(agent: Agent, case: Case, folder: str | None) -> protocol.ProjectFiles:

@@ -39,8 +39,7 @@ def fix(job: protocol.FixRequest) -> protocol.FixResult:
                 files.write(os.path.join(staged, name), text)
             edit_failure = None
             if job["edit"]:
-                limit = job["inspect"]["timeout"]
-                edit_failure = project.edit(job["edit"], journal.edits, limit, [lock, guard])
+                edit_failure = project.edit(job["edit"], journal.edits, [lock, guard])
             journal.swap(_outgoing(job))
             progress("verifying the result")
             (seen,) = tasks.inspect(job["inspect"])

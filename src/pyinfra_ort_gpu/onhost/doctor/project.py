@@ -35,9 +35,7 @@ def read(job: protocol.ProjectRequest) -> protocol.ProjectFiles:
     return {path: _encoded(path) for path in readable if os.path.getsize(path) <= _LARGEST}
 
 
-def edit(
-    change: protocol.ProjectEdit, edits: Edits, limit: int, shared: Sequence[int]
-) -> Optional[str]:
+def edit(change: protocol.ProjectEdit, edits: Edits, shared: Sequence[int]) -> Optional[str]:
     """Make a change to a uv project. If that fails, put its files back and return the reason.
 
     uv holds the descriptors in `shared`, so that nothing is undone while it still runs.
@@ -59,7 +57,7 @@ def edit(
             stream.write(change["new_pyproject"])
     failure = None
     for command in change["commands"]:
-        result = process.run(command, limit, _UNSET, keep_fds=shared)
+        result = process.run(command, None, _UNSET, keep_fds=shared)
         if result.status != 0:
             failure = "uv {} {}".format(command[1], result.ending)
             edits.undo()
