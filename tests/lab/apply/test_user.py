@@ -64,3 +64,16 @@ def test_a_switch_that_locks_users_out_is_refused(lab, serving, index, closing, 
     assert findings(result) == ["permission-denied"]
     assert f"{who} can run the stack now" in result.output
     assert serving.run(f"readlink {CURRENT}").stdout == "generations/1\n"
+
+
+@pytest.mark.slow
+def test_a_file_becomes_private_only_for_a_named_account(lab, serving, index, tmp_path):
+    (tmp_path / "key").write_text("secret")
+    wanted = {"files": {"key": str(tmp_path / "key")}, **SAME}
+    succeeded(deploy(lab, serving, index, **wanted))
+    (tmp_path / "key").chmod(0o600)
+    assert "Every user can read files/key now" in deploy(lab, serving, index, **wanted).output
+    succeeded(deploy(lab, serving, index, user="plain", **wanted))
+    assert serving.run(f"cat {CURRENT}/files/key", user="plain").stdout == "secret"
+    serving.run(f"test ! -r {CURRENT}/files/key", user="deploy")
+    assert "unchanged" in succeeded(deploy(lab, serving, index, user="plain", **wanted)).output

@@ -55,7 +55,7 @@ def test_the_service_follows_its_stack(lab, index):
 
     # An upgrade that the service cannot start on is taken back, and the service with it.
     vm.write("/srv/picky", "")
-    assert findings(run()) == ["unhealthy"]
+    assert "error [unhealthy] On generation 2, myapp.service exited" in run().output
     assert answer(vm) == "1.26.0"
 
     vm.run("rm /srv/picky /opt/ort-gpu/default/held")
