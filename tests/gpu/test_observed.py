@@ -227,14 +227,14 @@ def test_a_check_that_is_meant_for_the_cpu_passes(stack):
     assert "proves nothing of the GPU" in allowed["output"]
 
 
-def test_a_strict_stack_raises_the_cause(stack):
-    assert stack.deploy(strict=True, check=f"python {stack.folder}/convolve.py CUDA")["ok"]
+def test_a_strict_program_raises_the_cause(stack):
     program = [stack.current / "bin/python", stack.folder / "convolve.py", "CUDA"]
-    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    strict = os.environ | {"ORT_GPU_STRICT": "1"}
+    assert subprocess.run(program, env=strict).returncode == 0
+    hidden = strict | {"CUDA_VISIBLE_DEVICES": ""}
     raised = subprocess.run(program, env=hidden, capture_output=True, text=True)
     assert raised.returncode == 1
     assert "CUDA failure 100" in raised.stderr.rpartition("CpuFallbackError: ")[2]
-    assert subprocess.run(program, env=hidden | {"ORT_GPU_STRICT": "0"}).returncode == 0
 
 
 def test_faster_whisper_passes_with_its_voice_detector_on_the_cpu(tmp_path):
