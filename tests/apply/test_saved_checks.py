@@ -1,6 +1,8 @@
 """Which checks a generation keeps for its `ort-verify`."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -21,12 +23,71 @@ def saved(bench, link="current"):
     return json.loads((bench.stack / link / "checks.private.json").read_text())["command"]
 
 
-def test_checks_that_are_meant_for_another_generation_are_not_kept(bench):
+def only_on(release):
+    return f"test -d $ORT_GPU_GENERATION/{SITE}/onnxruntime_gpu-{release}.0.dist-info"
+
+
+def test_only_checks_that_a_generation_has_passed_are_kept(bench):
     assert not bench.job("deploy", version="1.32", check="false").ok
-    assert bench.job("verify", check=": once").ok
-    assert saved(bench) == "true"
+    assert bench.status(version="1.26", check="true").stacks[0].status == "staged"
     assert not bench.job("deploy", version="1.26", check="false").ok
-    assert saved(bench) == "false"
+    assert saved(bench) == "true"
+    outcome = bench.job("verify", check="false")
+    assert (outcome.ok, "unverified" in codes(outcome, "warning")) == (True, True)
+    assert codes(bench.status(version="1.26", check="false")) == ["check-failed"]
+
+
+@pytest.mark.parametrize("source", ["inventory", "typed", "keywords"])
+def test_a_new_check_is_never_run_on_the_old_generation(bench, source):
+    new = {"version": "1.32", "check": only_on("1.32")}
+    run = new if source == "inventory" else {source: new, "check": None}
+    assert bench.job("deploy", **run).ok
+    assert bench.job("rollback", **run).ok
+    assert bench.job("deploy", **run).stacks[0].status == "staged"
+    assert bench.job("verify", **run).ok
+    assert bench.status(**run).stacks[0].status == "staged"
+    (bench.stack / "current/env.sh").unlink()
+    bench.touched()
+    assert bench.job("deploy", **run).stacks[0].note == "repaired as generation 3"
+    assert (bench.release(), saved(bench)) == ("1.26.0", "true")
+
+
+@pytest.mark.parametrize("source", ["typed", "keywords"])
+def test_a_check_that_this_run_is_not_given_still_runs(bench, source):
+    given = {source: {"check": f"test ! -e {bench.folder}/bad"}}
+    for version in ("1.26", "1.32"):
+        assert bench.job("deploy", version=version, check=None, **given).ok
+    bench.flag("bad")
+    for job in ("verify", "verify", "rollback"):
+        assert codes(bench.job(job, check=None)) == ["check-failed"]
+    assert bench.status(check=None).stacks[0].status == "failed"
+    assert bench.job("rollback", typed={"check": None}).ok
+    assert saved(bench) == given[source]["check"]
+
+
+def test_a_check_that_is_typed_for_a_verification_runs_too_and_is_not_recorded(bench):
+    assert codes(bench.job("verify", typed={"check": "false"})) == ["check-failed"]
+    assert bench.status(check="true").stacks[0].status == "staged"
+
+
+def test_lost_checks_fail_a_verification_and_do_not_stop_a_rollback(bench):
+    assert bench.job("deploy", version="1.32", check=only_on("1.32")).ok
+    for path in bench.stack.glob("generations/*/checks.private.json"):
+        path.write_text("{")
+    assert codes(bench.job("verify")) == ["broken-install"]
+    assert "broken-install" in codes(bench.job("rollback", check=only_on("1.32")), "warning")
+    assert bench.release() == "1.26.0"
+
+
+def test_the_checks_that_release_0_1_saved_are_run(bench):
+    assert bench.job("deploy", version="1.32", check="true").ok
+    (bench.stack / "previous/checks.private.json").unlink()
+    old = bench.stack / "previous/checks.json"
+    shutil.copy(Path(__file__).parents[1] / "formats/checks-1.json", old)
+    checks = json.loads(old.read_text())
+    old.write_text(json.dumps(checks | {"models": [], "command": f"touch {bench.folder}/ran"}))
+    assert bench.job("rollback", check="false").ok
+    assert (bench.folder / "ran").exists()
 
 
 def test_a_deploy_that_could_skip_the_inference_still_brings_them_up_to_date(bench):
@@ -70,7 +131,7 @@ def test_a_check_that_other_work_leaves_no_room_is_no_failure(
     probed = verify.failed() | {"status": "staged", "shared": shared}
     with monkeypatch.context() as patch:
         patch.setattr(verify, "verify_python", lambda *_: probed)
-        outcome = bench.job("verify", check=f"echo {said}; false")
+        outcome = bench.job("verify", typed={"check": f"echo {said}; false"})
     assert {f.code for f in outcome.findings} & {"gpu-busy", "check-failed"} == {code}
     assert outcome.ok == (code == "gpu-busy")
 

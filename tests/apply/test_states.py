@@ -33,7 +33,9 @@ class Stack(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.bench = Bench(tempfile.mkdtemp())
-        self.wanted = {"version": MIDDLE}
+        self.model = self.bench.folder / "model"
+        self.ship_model("first")
+        self.wanted = {"version": MIDDLE, **self.application}
         self.holds = []  # the settings under which a rollback may have been made
         self.harmed = set()  # the generations whose library is harmed
         self.lost = False  # the link `current` was deleted
@@ -47,13 +49,39 @@ class Stack(RuleBasedStateMachine):
     def generation(self):
         return self.bench.linked("current")
 
+    def ship_model(self, content):
+        """Give the application another model, and a check that passes with that one alone."""
+        self.model.write_text(content)
+        check = (
+            f"cd $ORT_GPU_GENERATION && test ! -e {self.bench.folder}/bad-check"
+            f" && {{ grep -qx {content} files/model || ! touch {self.bench.folder}/mismatch; }}"
+            f" && echo {content} >passed"
+        )
+        self.application = {"files": {"model": str(self.model)}, "check": check}
+
     @initialize()
     def install(self):
-        assert self.bench.job("deploy", version=OLD).ok
+        assert self.bench.job("deploy", version=OLD, **self.application).ok
+
+    @rule(content=st.sampled_from(["first", "second", "third"]), cut=CUTS)
+    def change_the_model(self, content, cut):
+        self.ship_model(content)
+        self.wanted = self.wanted | self.application
+        self.deploy(False, cut)
+
+    @precondition(lambda self: self.generation)
+    @rule()
+    def verify_without_the_settings(self):
+        passed = self.generation / "passed"
+        content = passed.read_text()
+        os.utime(passed, (0, 0))
+        if self.bench.job("verify", check=None).ok:
+            assert (passed.read_text(), passed.stat().st_mtime > 0) == (content, True)
+            self.failure = None if self.failure == "check-failed" else self.failure
 
     @rule(version=st.sampled_from([None, OLD, MIDDLE, NEW]), shared=st.booleans(), cut=CUTS)
     def change_settings(self, version, shared, cut):
-        self.wanted = {"version": version, "system_site_packages": shared}
+        self.wanted = {"version": version, "system_site_packages": shared, **self.application}
         self.deploy(False, cut)
 
     @rule(name=st.sampled_from(["bad-check", "bad-hook", ill(MIDDLE), ill(NEW)]), on=st.booleans())
@@ -97,6 +125,7 @@ class Stack(RuleBasedStateMachine):
         assert not held or self.wanted in self.holds or not (bench.stack / "held").read_text()
         if outcome.ok:
             assert now == asked
+            assert stated or (self.generation / "files/model").read_text() == self.model.read_text()
             assert self.generation not in self.harmed
             self.holds = self.holds if stated else []
         elif bench.cut or "unhealthy" in codes(outcome):
@@ -166,7 +195,10 @@ class Stack(RuleBasedStateMachine):
         self.lost &= self.generation is None
         self.harmed = {each for each in self.harmed if (each / LIBRARY).exists()}
         self.harmed = {each for each in self.harmed if (each / LIBRARY).read_text() != "whole"}
-        assert not self.generation or (self.generation / "passed").exists()
+        assert not (self.bench.folder / "mismatch").exists()  # no check met another's model
+        if self.generation:
+            checked = (self.generation / "passed").read_text().strip()
+            assert (self.generation / "files/model").read_text() == checked
         status = self.bench.status(**self.wanted)
         (stack,) = status.stacks
         assert stack.generation == (int(self.generation.name) if self.generation else None)
@@ -322,7 +354,7 @@ def test_a_check_from_a_keyword_is_not_overruled_by_commands_that_lack_it(bench)
     assert bench.status(check=None).stacks[0].status == "staged"
     bench.flag("bad-check")
     assert codes(bench.job("deploy", origin=own)) == ["check-failed"]
-    assert bench.job("verify", check=None).ok
+    assert codes(bench.job("verify", check=None)) == ["check-failed"]
     assert "check-failed" in codes(bench.status(check=None))
 
 

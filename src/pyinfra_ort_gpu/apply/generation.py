@@ -1,6 +1,7 @@
 """Has a host build, verify and switch to a new generation."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 from ..catalog.tables import parse_toml
@@ -17,27 +18,43 @@ from ..plan.choose.extras import tensorrt_sonames
 from ..plan.choose.model import StackPlan
 from ..plan.origin import origin_after
 from ..remote.agent import Agent
+from ..settings import StackSettings
 from ..support.text import shown
 from ..system.model import SystemPlan
 from ..system.python import prepare_python
 from .checks.job import model_files, recorded_checks
+from .checks.saved import FOLLOWED, saved_checks
 from .checks.verdict import outcome_of
-from .files import send_files
 from .outcome import StackOutcome
 from .service import with_room
 
 
-def switch_job(agent: Agent, plan: StackPlan) -> protocol.SwitchRequest:
-    """Build the part of a request that says what follows a switch: the hooks, and what to keep."""
+def hooks_of(settings: StackSettings) -> protocol.Hooks:
+    """Return the settings that say what follows a switch, which the stack saves."""
+    return {
+        "user": settings.user,
+        "services": list(settings.service),
+        "on_switch": settings.on_switch,
+        "health": settings.health,
+        "health_timeout": settings.health_timeout,
+        "keep": settings.keep,
+    }
+
+
+def switch_job(
+    agent: Agent, plan: StackPlan, overruling: Collection[str] | None = None
+) -> protocol.SwitchRequest:
+    """Build the part of a request that says what follows a switch.
+
+    Any job but the main one names the settings that are `overruling` the stack's saved hooks.
+    """
+    fields = {"services" if name == "service" else name for name in overruling or ()}
     return {
         **agent.site,
+        **hooks_of(plan.settings),
         "name": plan.name,
         "generation": plan.installed.current if plan.installed else None,
-        "services": list(plan.settings.service),
-        "on_switch": plan.settings.on_switch,
-        "health": plan.settings.health,
-        "health_timeout": plan.settings.health_timeout,
-        "keep": plan.settings.keep,
+        "overruling": None if overruling is None else sorted(fields),
         "hold": [plan.digest],
     }
 
@@ -52,7 +69,9 @@ def undone(outcome: StackOutcome, was: InstalledStack, answer: Outcome) -> Stack
 
 def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> StackOutcome:
     """Install, verify and switch to a generation. Raises FindingError if nothing was switched."""
+    from ..plan.release import release_of
     from ..remote.ship import require_room, ship
+    from .files import send_files
 
     for note in prepare_python(agent, plan):
         agent.remote.log(note)
@@ -89,10 +108,18 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         require_room(agent, models if agent.remote.is_local else [*models, *sent], more=2 * size)
     if spec.files:
         send_files(agent, plan, suspect, reserve=2 * size)
+    if plan.held and plan.installed and plan.installed.current:  # the same release is made again
+        checks = saved_checks(agent, plan, spec, plan.installed.current, FOLLOWED)
+    else:
+        checks = {"verify": recorded_checks(agent, plan, spec), "saved": None}
+    manifest = manifest_to_json(plan.name, spec, lock)
+    release = release_of(plan)
+    if release:
+        manifest["release"] = release.to_json()
     origin = origin_after(plan, agent.settings)
     job: protocol.GenerationRequest = {
         **switch_job(agent, plan),
-        "manifest": manifest_to_json(plan.name, spec, lock),
+        "manifest": manifest,
         "files": ship(agent, [lock.uv, *sent, *lock.extras], " ".join(indexes.values()).split()),
         "indexes": indexes,
         "needs": sorted(needs),
@@ -103,7 +130,7 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         "hold_seen": plan.settings.retry or bool(plan.installed and plan.installed.held),
         "why": _why(plan),
         "may_stop": False,
-        "verify": recorded_checks(agent, plan, spec),
+        **checks,
     }
 
     def attempt(may_stop: bool) -> Outcome:

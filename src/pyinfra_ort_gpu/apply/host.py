@@ -204,7 +204,9 @@ def _repair(agent: Agent, plan: Plan, stack: StackPlan, failed: StackOutcome) ->
     return replace(outcome, findings=(*outcome.findings, drift))
 
 
-def finish(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutcome:
+def finish(
+    agent: Agent, stack: StackPlan, outcome: StackOutcome, overruling: set[str] | None = None
+) -> StackOutcome:
     """Complete what an earlier run left undone on a stack that has just passed."""
     installed = stack.installed
     if not installed or not installed.unfinished:
@@ -214,7 +216,7 @@ def finish(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutcom
     blocking = [finding for finding in findings if finding.code != "rolled-back"]
     if has_error(blocking) or not agent.host.prefix.writable:
         return outcome
-    answer = agent.call(FINISH, switch_job(agent, stack))
+    answer = agent.call(FINISH, switch_job(agent, stack, overruling))
     faults = findings_of(answer)
     outcome = replace(outcome, findings=(*findings, *faults))
     if answer.get("undone"):

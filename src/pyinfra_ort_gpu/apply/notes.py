@@ -5,12 +5,15 @@ from contextlib import suppress
 from ..model.findings import LOST, Finding, FindingError
 from ..model.host import Host
 from ..model.records import PASSED, Fault
-from ..onhost.stack import protocol
+from ..onhost.stack import hooks, protocol
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.origin import origin_after
 from ..remote.agent import Agent
+from ..settings import StackSettings
 from ..support.text import shown
 from .checks.job import circumstances, model_files
+from .checks.saved import has_new_checks
+from .generation import hooks_of
 from .outcome import HostOutcome, StackOutcome
 
 
@@ -33,11 +36,18 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
     if stack.action == "refuse" and (stack.settled or not prefix.used):
         return
     job = protocol.NoteRequest(
-        **agent.site, name=stack.name, faults=[], passed=not errors, origin=None, lift=False
+        **agent.site,
+        name=stack.name,
+        faults=[],
+        passed=not errors,
+        origin=None,
+        hooks=None,
+        lift=False,
     )
     if errors and not outcome.changed:
         # A current generation's failure is in its verdict, and the host has noted its service's.
-        if stack.action != "keep":
+        # Checks that it has never passed are not saved, so the watch would replace their verdict.
+        if stack.action != "keep" or (outcome.status == "failed" and has_new_checks(agent, stack)):
             with suppress(FindingError):  # what made the change fail may stop this too
                 job["faults"] = list(map(_as_record, errors))
                 if stack.action == "refuse":  # a run that is at work will leave its own record
@@ -52,8 +62,18 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
     job["lift"] = was_held and not stack.held and not errors
     overdue = job["lift"] or stack.name in dict(prefix.attempts)
     changed = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
-    if changed and outcome.status in PASSED:
+    job["hooks"] = _changed_hooks(stack)
+    if (changed or job["hooks"]) and outcome.status in PASSED:
         agent.call(protocol.NOTE, job)
+
+
+def _changed_hooks(stack: StackPlan) -> protocol.Hooks | None:
+    """Return the hooks of a stack that gets no new generation, unless it has saved the same."""
+    if stack.action != "keep" or not stack.installed:
+        return None
+    wanted = hooks_of(stack.settings)
+    saved = stack.installed.hooks or hooks.digest(hooks_of(StackSettings()))
+    return None if hooks.digest(wanted) == saved else wanted
 
 
 def release_models(agent: Agent, plan: Plan, outcome: HostOutcome) -> None:

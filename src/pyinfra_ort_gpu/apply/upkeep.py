@@ -2,23 +2,33 @@
 
 from dataclasses import replace
 
-from ..model.findings import FindingError
+from ..model.findings import Finding, FindingError, error
 from ..model.records import PASSED
+from ..model.stack import InstalledStack
 from ..onhost.checks.protocol import Outcome
 from ..onhost.stack import protocol
 from ..plan.choose.drift import settings_digest
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.inputs import local_inputs
 from ..plan.locks.locked import lock_files
-from ..plan.origin import lacks_settings, unseen_settings
+from ..plan.origin import unseen_settings
 from ..remote.agent import Agent
 from ..remote.connection import Remote
-from .checks.job import recorded_checks
-from .checks.verdict import outcome_of, verify_current, with_fallbacks_as_errors
+from ..settings import HostSettings
+from .checks.job import model_files
+from .checks.saved import given_for_this_run, saved_checks
+from .checks.verdict import (
+    outcome_of,
+    verify_current,
+    verify_with_given_checks,
+    with_fallbacks_as_errors,
+)
 from .generation import switch_job
 from .host import finish, finish_host
 from .outcome import HostOutcome, StackOutcome, refused
 from .service import with_room
+
+_HOOKS = ("service", "on_switch", "health")
 
 
 def verify(remote: Remote, plan: Plan) -> HostOutcome:
@@ -27,7 +37,7 @@ def verify(remote: Remote, plan: Plan) -> HostOutcome:
     kept = [stack for stack in plan.stacks if stack.action == "keep"]
     checked = iter(verify_current(agent, kept, upkeep=True))
     stacks = [
-        with_fallbacks_as_errors(next(checked))
+        with_fallbacks_as_errors(verify_with_given_checks(agent, stack, next(checked)))
         if stack.action == "keep"
         else replace(refused(stack), status="failed", note="")
         for stack in plan.stacks
@@ -44,33 +54,66 @@ def rollback(remote: Remote, plan: Plan) -> HostOutcome:
 def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
     if stack.action == "refuse":
         return refused(stack)
+    installed = stack.installed
+    assert installed
+    given = given_for_this_run(stack, agent.settings)
+    lacking = _lacking_hooks(installed, agent.settings)
+    if lacking and (stack.action != "keep" or installed.unfinished):
+        return refused(replace(stack, findings=(lacking,)))
     if stack.action == "keep":
         (outcome,) = verify_current(agent, [stack], upkeep=True)
-        return replace(finish(agent, stack, outcome), note="already rolled back")
+        # If the saved hooks are still due, they have failed, and the settings may have mended them.
+        given |= {name for name in _HOOKS if getattr(stack.settings, name)}
+        named = agent.settings.rollback_to
+        note = f"already on generation {named}" if named else "already rolled back"
+        return replace(finish(agent, stack, outcome, given), note=note)
     assert stack.spec
-    assert stack.installed
+    assert installed.previous
     locks = lock_files(agent.settings)[0] if agent.settings.bundle else []
     digests = [settings_digest(stack.settings, local_inputs(agent.host, stack.settings, locks))]
-    checks = recorded_checks(agent, stack, stack.spec, content=True)
-    unseen = unseen_settings(stack.installed, agent.settings)
+    unseen = unseen_settings(installed, agent.settings)
     if unseen.keys:
         digests.append(unseen.digest)  # it must hold against the command that made the stack too
-    if lacks_settings(stack.installed, agent.settings):
-        checks["standing"]["save"] = "never"  # that deploy may have checks that are unknown here
-    job: protocol.SwitchRequest = {**switch_job(agent, stack), "hold": digests}
+    job: protocol.SwitchRequest = {**switch_job(agent, stack, given), "hold": digests}
+    # The generation may share a model with the settings, and a damaged copy is then sent again.
+    sent = [
+        file for file in model_files(stack.settings) if file.sha256 in agent.host.prefix.shipped
+    ]
+    if sent:
+        from ..remote.ship import ship
+
+        ship(agent, sent, lasting=True)
+    checks = saved_checks(agent, stack, stack.spec, installed.previous, given)
+    checks["verify"]["content"] = True
 
     def attempt(may_stop: bool) -> Outcome:
-        request: protocol.RollbackRequest = {**job, "verify": checks, "may_stop": may_stop}
+        request: protocol.RollbackRequest = {
+            **job,
+            **checks,
+            "may_stop": may_stop,
+            "to": agent.settings.rollback_to,
+        }
         return agent.call(protocol.ROLLBACK, request)
 
     answer = with_room(agent, stack.name, attempt)
-    outcome = outcome_of(stack, stack.spec, stack.installed.folder, answer)
+    outcome = outcome_of(stack, stack.spec, installed.folder, answer)
     if outcome.status not in PASSED:
-        note = f"left as it was, since generation {stack.installed.previous} did not pass"
+        note = f"left as it was, since generation {installed.previous} did not pass"
         return replace(refused(stack), note=note, findings=outcome.findings)
-    return replace(
-        outcome, note=f"rolled back to generation {stack.installed.previous}", changed=True
+    return replace(outcome, note=f"rolled back to generation {installed.previous}", changed=True)
+
+
+def _lacking_hooks(installed: InstalledStack, settings: HostSettings) -> Finding | None:
+    """Return an error if neither the host nor this run has the hooks. Release 0.1 saved none."""
+    unseen = unseen_settings(installed, settings).keys
+    keys = [key for key in unseen if key.removeprefix("ort_") in _HOOKS]
+    if installed.hooks or not keys:
+        return None
+    message = (
+        f"Stack {installed.name} was deployed with {', '.join(keys)}, which it has not saved and "
+        "this run does not see. So its service would not follow a rollback."
     )
+    return error("other-settings", message, "Give that with --data, or as null to go without.")
 
 
 def remove(remote: Remote, plan: Plan) -> HostOutcome:

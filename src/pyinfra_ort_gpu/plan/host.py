@@ -26,6 +26,9 @@ def plan_host(
         message = f"ort_stack names {name}, and the settings have {', '.join(known)}."
         remedy = "Name one of those, or add it to ort_stacks."
         findings.append(error("bad-setting", message, remedy))
+    if settings.rollback_to:
+        message = "ort_rollback_to is set, and only a rollback follows it."
+        findings.append(error("bad-setting", message, "Run deploys/rollback.py, or remove it."))
     if has_error(findings):
         return Plan(host, settings, (), tuple(findings))
 

@@ -131,7 +131,7 @@ def _forgotten_inventory(plan: StackPlan, settings: HostSettings) -> Finding | N
     installed, wanted = plan.installed, plan.settings
     if not settings.sources.bare_hosts or not installed or not installed.manifest:
         return None
-    had_checks = installed.verdict and "+" in str(installed.verdict.circumstances)
+    had_checks = installed.verdict and installed.verdict.circumstances.user_checks
     lost = {
         "ort_requirements": installed.manifest.spec.application and not wanted.requirements,
         "ort_check": had_checks and not (wanted.check or wanted.model),

@@ -55,10 +55,16 @@ def plan_upkeep(host: Host, settings: HostSettings) -> Plan:
 
 def plan_rollback(host: Host, settings: HostSettings) -> Plan:
     """Plan a rollback. A stack that is already rolled back stays, so a repeat does not undo it."""
+    if settings.undo and settings.rollback_to:
+        message = "ort_undo and ort_rollback_to each say where to go back to."
+        raise FindingError(error("bad-setting", message, "Give only one of them."))
     if settings.undo:
         return _plan_undo(host, settings)
     _require_one_named(settings, "roll back")
     plan = plan_upkeep(host, settings)
+    if settings.rollback_to:
+        named = (_plan_rollback_to(stack, settings.rollback_to) for stack in plan.stacks)
+        return replace(plan, stacks=tuple(named))
     stacks = (s if s.installed and s.installed.held else _plan_rollback(s) for s in plan.stacks)
     return replace(plan, stacks=tuple(stacks))
 
@@ -92,6 +98,26 @@ def _plan_undo(host: Host, settings: HostSettings) -> Plan:
     )
     stacks = tuple(map(_plan_rollback, plan.stacks))
     return replace(plan, stacks=stacks, host_findings=(*plan.host_findings, *moved))
+
+
+def _plan_rollback_to(stack: StackPlan, number: int) -> StackPlan:
+    """Plan a rollback to this generation, which then counts as the previous one."""
+    installed = stack.installed
+    if stack.action == "refuse" or not installed or number == installed.current:
+        return stack
+    target = next((each for each in installed.generations if each.generation == number), None)
+    if not target:
+        kept = [
+            f"{each.generation}: {each.release}" if each.release else str(each.generation)
+            for each in installed.generations
+        ]
+        message = f"Stack {stack.name} has no generation {number}. It has {'; '.join(kept)}."
+        remedy = "Name one of those. ort_keep says how many are kept."
+        return replace(stack, action="refuse", findings=(error("not-installed", message, remedy),))
+    installed = replace(
+        installed, previous=number, previous_spec=target.spec, previous_lock=target.lock
+    )
+    return _plan_rollback(replace(stack, installed=installed))
 
 
 def _plan_rollback(stack: StackPlan) -> StackPlan:

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from ..apply.checks.job import circumstances, with_unseen_checks
+from ..apply.checks.job import circumstances
+from ..apply.checks.saved import with_saved_checks
 from ..fleet.report import model_figures
 from ..model.findings import Finding, causes_first, error, has_error, info, warning
 from ..model.host import Host
@@ -121,8 +122,7 @@ def _with_verdict(
     if not verdict or verdict.status not in (*PASSED, "failed"):
         finding = warning("unverified", f"Stack {name} has no verdict on record.", _VERIFY)
         return _with_findings(replace(status, status="unverified"), finding)
-    known = circumstances(host, plan, installed.replaced)
-    now = with_unseen_checks(known, installed, shared)
+    now = with_saved_checks(circumstances(host, plan, installed.replaced), installed, shared)
     status = replace(
         status,
         status=verdict.status,
@@ -139,7 +139,8 @@ def _with_verdict(
         )
     if status.changed:
         message = f"The host, stack {name} or its check has changed since its last verdict."
-        remedy = _VERIFY if now == known else "Run deploys/ort_gpu.py."
+        saved = installed.saved_checks.fingerprint if installed.saved_checks else now
+        remedy = _VERIFY if now.user_checks == saved.user_checks else "Run deploys/ort_gpu.py."
         return _with_findings(
             replace(status, status="stale"), warning("unverified", message, remedy)
         )

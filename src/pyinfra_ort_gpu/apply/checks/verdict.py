@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from ...explain import explain_text
 from ...model.findings import Finding, causes_first, warning
-from ...model.fingerprint import Fingerprint
 from ...model.host import Host
 from ...model.observed import RunningProcess
 from ...model.records import PASSED
@@ -18,7 +17,8 @@ from ...plan.choose.model import StackPlan
 from ...remote.agent import Agent
 from ...remote.code import program_digest
 from ..outcome import StackOutcome
-from .job import circumstances, recorded_checks, with_unseen_checks
+from .job import circumstances, model_files, recorded_checks
+from .saved import FOLLOWED, given_for_this_run, has_new_checks, new_checks_warning, saved_checks
 
 
 def verify_current(
@@ -26,44 +26,84 @@ def verify_current(
 ) -> list[StackOutcome]:
     """Verify the current generation of each stack, all in one command.
 
-    Set `upkeep` for any job but the main one. It then compares hashes too, and saves no checks,
-    since it may not know the user's. A model that the host finds damaged is sent again.
+    It gets the settings' checks only if the main job keeps it as the one that they describe, and
+    otherwise its saved ones. Set `upkeep` for any other job, which then compares hashes too. A
+    model that the host finds damaged is sent again.
     """
-    jobs = [_check_job(agent, plan, upkeep, trust_sent=True) for plan in plans]
+    jobs = [_check_job(agent, plan, _checks(agent, plan, upkeep)) for plan in plans]
     answers = agent.call(protocol.CHECK, jobs) if jobs else []
-    outcomes = []
-    for plan, answer in zip(plans, answers, strict=True):
-        damaged = [found for found in answer["findings"] if found["code"] == "model-corrupt"]
-        if damaged and agent.host.prefix.writable:
-            job = _check_job(agent, plan, upkeep, trust_sent=False)
-            (again,) = agent.call(protocol.CHECK, [job])
-            for found in damaged:
-                found["severity"] = "warning"
-                found["remedy"] = "None needed: it was sent again."
-            again["findings"] += damaged
-            outcomes.append(current_outcome(plan, again))
-        else:
-            outcomes.append(current_outcome(plan, answer))
-    return outcomes
+    return [
+        current_outcome(plan, _with_models_resent(agent, plan, job, answer))
+        for plan, job, answer in zip(plans, jobs, answers, strict=True)
+    ]
 
 
-def _check_job(
-    agent: Agent, plan: StackPlan, upkeep: bool, trust_sent: bool
-) -> protocol.CheckRequest:
+def verify_with_given_checks(agent: Agent, plan: StackPlan, saved: StackOutcome) -> StackOutcome:
+    """Add to the outcome of the `saved` checks that of any which are given for this run alone.
+
+    Those are not recorded. If the inventory has other checks than the host, this only warns.
+    """
+    given = given_for_this_run(plan, agent.settings)
+    if not any(getattr(plan.settings, name) for name in given & {"check", "model"}):
+        changed = not given & {"check", "model"} and has_new_checks(agent, plan)
+        warnings = [new_checks_warning(plan)] if changed else []
+        return replace(saved, findings=(*saved.findings, *warnings))
+    if saved.status not in PASSED:
+        return saved
+    assert saved.spec
+    settings = plan.settings.without(*{"check", "model"} - given)
+    checks = recorded_checks(agent, replace(plan, settings=settings), saved.spec)
+    checks["circumstances"] = ""
+    (answer,) = agent.call(
+        protocol.CHECK, [_check_job(agent, plan, {"verify": checks, "saved": None})]
+    )
+    outcome = current_outcome(plan, answer)
+    return replace(outcome, findings=causes_first([*outcome.findings, *saved.findings]))
+
+
+def _checks(agent: Agent, plan: StackPlan, upkeep: bool) -> protocol.WhichChecks:
     installed = plan.installed
     assert installed
     assert installed.manifest
+    assert installed.current
     spec = installed.manifest.spec
-    checks = recorded_checks(agent, plan, spec, installed.replaced, upkeep, trust_sent)
-    if plan.action == "keep" and not plan.held:  # the checks are meant for this generation
-        checks["standing"]["save"] = "always"
-    if upkeep:
-        checks["standing"]["save"] = "never"
-        known = Fingerprint.parse(checks["circumstances"])
-        complete = with_unseen_checks(known, installed, agent.settings)
-        checks["partial"] = complete != known
-        checks["circumstances"] = str(complete)
-    return {**agent.site, "name": plan.name, "generation": installed.current, "verify": checks}
+    kept = plan.action == "keep" and not upkeep
+    if kept and not plan.held:
+        own = recorded_checks(agent, plan, spec, installed.replaced, trust_sent=True)
+        return {"verify": own, "saved": None}
+    overruled = FOLLOWED if kept else ()
+    checks = saved_checks(
+        agent, plan, spec, installed.current, overruled, installed.replaced, upkeep
+    )
+    checks["verify"]["content"] = upkeep
+    if not kept:
+        checks["verify"]["standing"]["save"] = "never"
+    return checks
+
+
+def _check_job(
+    agent: Agent, plan: StackPlan, checks: protocol.WhichChecks
+) -> protocol.CheckRequest:
+    assert plan.installed
+    return {**agent.site, "name": plan.name, "generation": plan.installed.current, **checks}
+
+
+def _with_models_resent(
+    agent: Agent, plan: StackPlan, job: protocol.CheckRequest, answer: Outcome
+) -> Outcome:
+    """If the host has found a model damaged, send the settings' models again and ask once more."""
+    damaged = [found for found in answer["findings"] if found["code"] == "model-corrupt"]
+    if not damaged or not agent.host.prefix.writable:
+        return answer
+    from ...remote.ship import ship
+
+    ship(agent, model_files(plan.settings), lasting=True)
+    (again,) = agent.call(protocol.CHECK, [job])
+    for found in damaged:
+        if found not in again["findings"]:
+            remedy = "None needed: it was sent again."
+            again["findings"].append({**found, "severity": "warning", "remedy": remedy})
+    return again
 
 
 def reuse_verdict(host: Host, plan: StackPlan) -> StackOutcome | None:
@@ -72,6 +112,8 @@ def reuse_verdict(host: Host, plan: StackPlan) -> StackOutcome | None:
     if plan.settings.verify == "always" or not installed or not installed.verdict:
         return None
     verdict = installed.verdict
+    if plan.held:  # its checks are not those of the settings
+        return None
     if any(model.host_path for model in plan.settings.model):  # the survey does not watch those
         return None
     now = circumstances(host, plan, installed.replaced)

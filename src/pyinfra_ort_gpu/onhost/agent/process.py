@@ -9,7 +9,19 @@ import signal
 import subprocess
 import time
 from shlex import quote
-from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import (
+    IO,
+    Any,
+    Callable,
+    Dict,
+    List,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Sequence,
+    Set,
+    Tuple,
+)
 
 from ...model.loader import read_cache
 from . import channel
@@ -17,6 +29,7 @@ from .protocol import Request, Task, TaskEvent
 
 _MAX_OUTPUT = 32 << 20  # bytes; far more than any program prints whose output we parse
 _MAX_SHELL_OUTPUT = 1 << 20
+_AFTER_END = 1 << 20  # bytes; a pipe holds no more, so any further output is a daemon's
 _COMMAND = "_ORT_GPU_COMMAND"
 
 
@@ -194,6 +207,7 @@ def _communicate(
     """Feed a child its input and collect its output, until it ends or the deadline passes."""
     assert child.stdin
     assert child.stdout
+    left = _AFTER_END
     with child.stdin, child.stdout:
         while time.monotonic() < deadline:
             if not stdin:
@@ -208,8 +222,26 @@ def _communicate(
                 except BrokenPipeError:
                     stdin = b""
             block = os.read(child.stdout.fileno(), 1 << 16) if readable else b""
-            if not block and (ended or readable):
+            if readable and not block:
                 break
             output.add(block)
+            left -= len(block) if ended else 0
+            if ended and (not block or left < 0):
+                _discard(child.stdout)
+                break
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(max(0, deadline - time.monotonic()))
+
+
+def _discard(pipe: IO[bytes]) -> None:
+    """Have a pipe read for as long as a daemon writes to it. Without a reader, that would die."""
+    with contextlib.suppress(OSError):
+        subprocess.call(
+            ["sh", "-c", "exec 3<&0; cat <&3 &"],
+            stdin=pipe,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env={"PATH": os.environ.get("PATH", os.defpath)},
+            start_new_session=True,
+        )

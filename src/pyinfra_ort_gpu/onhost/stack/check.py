@@ -9,7 +9,7 @@ from ..checks.verify import verify_generation
 from ..service.health import service_findings
 from ..watch.processes import processes_in_time
 from ..watch.program import save_for_ort_verify
-from . import protocol
+from . import protocol, saved
 from .generations import Stack
 
 
@@ -19,7 +19,9 @@ def check(jobs: List[protocol.CheckRequest]) -> List[Outcome]:
     answers = []
     for job in jobs:
         stack = Stack(job["prefix"], job["name"])
-        outcome = verify_and_save(stack, job["generation"] or 0, job["verify"])
+        checks = saved.resolved(stack, job)
+        outcome = verify_and_save(stack, job["generation"] or 0, checks)
+        saved.add_left_out(stack, job, outcome)
         if stack.linked("current") != job["generation"]:
             raise changed_meanwhile(stack)
         outcome = answer(stack, outcome, job["generation"])

@@ -10,7 +10,7 @@ from ..checks.verdict import now
 from ..checks.verify import verify_generation
 from ..service.accounts import application_account
 from ..service.room import Room
-from . import attempts, history, installer, protocol
+from . import attempts, history, hooks, installer, protocol, saved
 from .cache import files_of
 from .check import answer, changed_meanwhile, verify_and_save
 from .content import hash_tree, note_installed, note_others
@@ -28,6 +28,7 @@ from .switch import after_switch
 def build(job: protocol.GenerationRequest) -> Outcome:
     """Make a generation beside the current one, verify it, and only then switch to it."""
     stack = Stack(job["prefix"], job["name"])
+    job["verify"] = saved.resolved(stack, job)
     with lock_prefix(job) as lock, Room(stack, job) as room:
         application_account(job["verify"])  # a missing account or unit should cost no installation
         stack.clear_debris()
@@ -60,7 +61,8 @@ def build(job: protocol.GenerationRequest) -> Outcome:
             if current:
                 stack.spares.refill()
             with uninterrupted():
-                if job["origin"]:  # a run that is cut off after the switch must not lose this
+                hooks.save(stack, job)  # a run that is cut off after the switch must not lose these
+                if job["origin"]:
                     files.write_json(stack.path("origin.json"), job["origin"])
                 hold = stack.hold() if job["held"] else None
                 stack.switch(number, broken or unproven, hold, undoable=not broken)

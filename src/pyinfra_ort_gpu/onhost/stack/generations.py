@@ -15,7 +15,15 @@ from ..agent.protocol import Fault
 from .spares import Spares
 
 MANIFESTS = ("manifest.json", ".manifest.json")  # the second is a copy, in case of damage
-OWN_FILES = ("previous", "current", "held", "switched", "origin.json")
+OWN_FILES = (
+    "previous",
+    "current",
+    "held",
+    "switched",
+    "origin.json",
+    "hooks",
+    "hooks.private.json",
+)
 
 
 def tools(prefix: str, *parts: str) -> str:

@@ -17,6 +17,7 @@ from typing import Dict, List, Optional, Sequence
 from ..agent import files
 from ..checks.protocol import ModelRecord
 from .generations import tools
+from .listing import FOLDER
 
 _SENT = "/.ort-gpu/files/"
 _MODEL_FILE_NAMES = ("model.onnx", "weights", "inputs.npz")
@@ -30,10 +31,13 @@ def paths_of(model: ModelRecord) -> List[str]:
     return [model["path"], *model["weights"].values(), *inputs]
 
 
-def is_closed(model: ModelRecord) -> bool:
+def is_closed(model: ModelRecord, generation: str = "") -> bool:
     """Say whether this user may not read one of the files that were sent for a model."""
-    sent = [path for path in paths_of(model) if _SENT in path and os.path.exists(path)]
-    return not all(os.access(path, os.R_OK) for path in sent)
+    sent = [path for path in paths_of(model) if _SENT in path]
+    if model["path"].startswith(FOLDER + "/"):  # weights lie beside it, as in a.onnx_data
+        path = os.path.join(generation, model["path"])
+        sent += [path, *glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "*data"))]
+    return not all(os.access(path, os.R_OK) for path in sent if os.path.exists(path))
 
 
 def set_modes(prefix: str, models: Sequence[ModelRecord], private: Sequence[str]) -> None:

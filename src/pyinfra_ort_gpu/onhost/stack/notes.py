@@ -2,7 +2,7 @@
 
 from ..agent import files
 from ..agent.protocol import Site
-from . import attempts, history, protocol
+from . import attempts, history, hooks, protocol
 from .generations import Stack, release_models
 from .lock import lock_prefix
 
@@ -23,6 +23,8 @@ def note(job: protocol.NoteRequest) -> None:
             history.fail(stack, job["faults"], explaining=attempts.is_open(stack))
             attempts.record(stack, job["faults"])
             return
+        if job["hooks"]:
+            hooks.save(stack, job["hooks"])
         if job["passed"]:
             attempts.close(stack)
         if job["lift"]:

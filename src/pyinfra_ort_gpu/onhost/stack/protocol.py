@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional
 
-from ...model.records import Fault, Json, PlannedManifest
+from ...model.records import Fault, Json, PlannedManifest, TypedDict
 from ..agent.protocol import Site, Task
 from ..checks.protocol import Checks, Outcome
 from .listing import TreeRecord
@@ -18,20 +18,42 @@ class _PlannedRequest(Named):
     generation: Optional[int]  # the one that was current when the controller planned
 
 
-class CheckRequest(_PlannedRequest):
-    """Verify the current generation."""
+class SavedRequest(TypedDict):
+    """Asks for the checks that a generation has saved, in place of those of the settings."""
+
+    generation: int
+    overruled: List[str]  # the settings, such as "check", for which the request holds after all
+    timeout: Optional[int]  # `ort_verify_timeout`, if it is set
+    required: bool  # it is a failure if they are lost
+
+
+class WhichChecks(TypedDict):
+    """The checks of the settings, and any saved ones that take their place."""
 
     verify: Checks
+    saved: Optional[SavedRequest]
 
 
-class SwitchRequest(_PlannedRequest):
-    """What to do after a switch: the user's hooks, and how many generations to keep."""
+class CheckRequest(_PlannedRequest, WhichChecks):
+    """Verify the current generation."""
 
+
+class Hooks(TypedDict):
+    """What to do after a switch, and as whom the application runs. The stack saves each field."""
+
+    user: Optional[str]
     services: List[str]
     on_switch: Optional[str]
     health: Optional[str]
     health_timeout: int
     keep: int
+
+
+class SwitchRequest(_PlannedRequest, Hooks):
+    """Do what follows a switch."""
+
+    # None for the main job, whose hooks are saved. Otherwise, those that outrank the saved ones.
+    overruling: Optional[List[str]]
     hold: List[str]  # the digests of the settings under which a rollback would hold
 
 
@@ -72,7 +94,9 @@ class GenerationRequest(CheckedSwitchRequest, Install):
 
 
 class RollbackRequest(CheckedSwitchRequest):
-    """Verify the previous generation, and switch to it."""
+    """Verify an older generation, and switch to it."""
+
+    to: Optional[int]  # None for the previous one
 
 
 class NoteRequest(Named):
@@ -81,6 +105,7 @@ class NoteRequest(Named):
     faults: List[Fault]  # why the run failed; the other fields count only if this is empty
     passed: bool  # any earlier failure is over
     origin: Optional[Json]  # the content of origin.json, which hosts only store
+    hooks: Optional[Hooks]  # to be saved, if they have changed
     lift: bool  # the settings have changed since the rollback, so its hold ends
 
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from typing import List, Optional, Sequence, Set
+from typing import Dict, List, Optional, Sequence
 
 from ...model.records import AFTER_FAILURE, PASSED
 from ..agent import files, process
@@ -84,11 +84,8 @@ def _had_passed(stack: Stack, number: int) -> bool:
     return verdict.get("status") in PASSED or (bool(errors) and not own)
 
 
-def _run(
-    stack: Stack, command: str, limit: float, running: Optional[Set[int]] = None
-) -> process.Result:
-    environment = {"ORT_GPU_STACK": stack.name, "ORT_GPU_CURRENT": stack.path("current")}
-    return process.run_shell(command, limit, environment, running=running)
+def _variables(stack: Stack) -> Dict[str, str]:
+    return {"ORT_GPU_STACK": stack.name, "ORT_GPU_CURRENT": stack.path("current")}
 
 
 def _run_on_switch(stack: Stack, job: protocol.SwitchRequest) -> List[Fault]:
@@ -96,7 +93,7 @@ def _run_on_switch(stack: Stack, job: protocol.SwitchRequest) -> List[Fault]:
     if not job["on_switch"]:
         return []
     progress("running ort_on_switch")
-    result = _run(stack, job["on_switch"], _HOOK_LIMIT)
+    result = process.run_shell(job["on_switch"], _HOOK_LIMIT, _variables(stack))
     message = "The stack was switched, but ort_on_switch " + result.ending
     remedy = "Fix the command; the next run tries it again."
     return [] if result.status == 0 else [finding("hook-failed", message, remedy)]
@@ -124,7 +121,9 @@ def _wait_for_health(
     progress("waiting for ort_health")
     deadline = time.monotonic() + timeout
     while not restart.exit:
-        result = _run(stack, command, max(1.0, deadline - time.monotonic()), restart.running)
+        limit = max(1.0, deadline - time.monotonic())
+        launcher = [stack.path("current", "bin", "ort-run")]
+        result = process.run_shell(command, limit, _variables(stack), launcher, restart.running)
         if result.status == 0:
             trouble = misplaced(stack, restart.names)
         else:

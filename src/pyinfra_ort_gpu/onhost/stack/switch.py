@@ -7,7 +7,7 @@ from ..agent.channel import TaskError, uninterrupted
 from ..checks.protocol import Outcome
 from ..checks.verify import failed
 from ..service.room import Room
-from . import attempts, history, protocol
+from . import attempts, history, hooks, protocol, saved
 from .cache import forget
 from .check import answer, changed_meanwhile
 from .generations import Stack
@@ -19,10 +19,13 @@ from .service import follow_switch
 def rollback(job: protocol.RollbackRequest) -> Outcome:
     """Verify the previous generation, then switch to it and hold the stack there."""
     stack = Stack(job["prefix"], job["name"])
+    job["verify"] = saved.resolved(stack, job)
+    hooks.take_saved(stack, job)
     with lock_prefix(job), Room(stack, job) as room:
         stack.clear_debris()
-        previous = stack.linked("previous")
-        if previous is None or stack.linked("current") != job["generation"]:
+        previous = job["to"] or stack.linked("previous")
+        moved = stack.linked("current") != job["generation"]
+        if moved or not previous or not stack.is_ours(previous):
             raise changed_meanwhile(stack)
         why = "A rollback was asked for."
         history.begin(stack, "rollback", why, previous, stack.manifest(previous))
@@ -31,12 +34,15 @@ def rollback(job: protocol.RollbackRequest) -> Outcome:
         except TaskError as error:
             history.end(stack, [error.finding])
             raise
+        saved.add_left_out(stack, job, outcome)
         if outcome["status"] not in PASSED:
             history.end(stack, outcome["findings"])
             attempts.record(stack, (f for f in outcome["findings"] if f["severity"] == "error"))
             return answer(stack, outcome, job["generation"])
         with uninterrupted():
-            stack.switch(previous, hold=job["hold"])
+            # Further back on hold, `previous` stays the release that the hold is against.
+            further = stack.hold() is not None and stack.linked("previous") not in (None, previous)
+            stack.switch(previous, unfit=further, hold=job["hold"])
             history.end(stack)
             return after_switch(stack, job, outcome)
 
@@ -48,6 +54,10 @@ def finish(job: protocol.SwitchRequest) -> Outcome:
     with lock_prefix(job), uninterrupted():
         if stack.linked("current") != job["generation"]:
             raise changed_meanwhile(stack)
+        if job["overruling"] is None:
+            with contextlib.suppress(OSError):  # a full disk must not stop a restart
+                hooks.save(stack, job)
+        hooks.take_saved(stack, job)
         due = stack.pending()
         numbers = stack.numbers()
         stack.clear_debris()

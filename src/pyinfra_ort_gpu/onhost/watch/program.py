@@ -44,13 +44,13 @@ def save_for_ort_verify(
     failed `ort_health` may make it current.
     """
     _write_program(generation, manifest["python"]["path"])
-    when = checks["standing"]["save"]
-    if when == "always" or (when == "passed" and passed):
+    if passed and checks["standing"]["save"] == "passed":
         _save(generation, checks)
     general = str(Fingerprint.parse(checks["circumstances"]).without_user_checks())
     for watch in glob.glob(os.path.join(glob.escape(os.path.dirname(generation)), "*", "watch")):
         other = os.path.dirname(watch)
-        if not os.path.exists(os.path.join(other, _CHECKS)):
+        has_checks = any(os.path.exists(os.path.join(other, n)) for n in (_CHECKS, _PRIVATE))
+        if other != generation and not has_checks:
             _write_program(other, manifest["python"]["path"])
             _save(other, {**checks, "models": [], "command": None, "circumstances": general})
     _protect(generation, checks)
