@@ -20,7 +20,7 @@ from .listing import trees_of
 from .lock import lock_prefix
 from .metadata import reconcile
 from .slowdown import slower_models
-from .store import Store
+from .store import Store, watch_files
 from .switch import after_switch
 
 
@@ -87,12 +87,13 @@ def _complete(generation: str, number: int, job: protocol.GenerationRequest) -> 
         "libraries": isolate(generation, job),
     }
     hashes = hash_tree(generation)  # nothing has run in it yet
-    hashes.update(Store(job["prefix"]).link_into(generation, trees_of(manifest)))
-    note_installed(generation, hashes)
+    linked = Store(job["prefix"]).link_into(generation, trees_of(manifest))
+    note_installed(generation, {**hashes, **linked})
     note_others(generation, manifest)
     for name in MANIFESTS:
         files.write_json(os.path.join(generation, name), manifest)
     write_watch(generation, manifest)
+    watch_files(generation, linked)
 
 
 def _drop_corrupt_files(job: protocol.GenerationRequest, outcome: Outcome) -> None:

@@ -20,6 +20,7 @@ from .listing import FOLDER, ListedFile, TreeRecord, read_listing
 
 Key = Tuple[str, int]  # a file's hash and mode; hard links share the mode
 UPLOADS = ("content", "pack.tar")  # the names under which a large file, or many small ones, arrive
+_MOST_WATCHED = 400  # files; the survey names them all in one command
 
 
 class Store:
@@ -134,6 +135,15 @@ class Store:
             os.utime(path, (time.time() - 2,) * 2)
         self.paths[key] = self._path(key, os.stat(path))
         os.replace(path, self.paths[key])
+
+
+def watch_files(generation: str, paths: Iterable[str]) -> None:
+    """Add the largest of a generation's `ort_files` to its file `watch`, which the survey reads."""
+    found = [(os.stat(os.path.join(generation, path)), path) for path in paths]
+    found.sort(key=lambda each: each[0].st_size, reverse=True)
+    with open(os.path.join(generation, "watch"), "a", encoding="utf-8") as stream:
+        for status, path in found[:_MOST_WATCHED]:
+            stream.write("{} {} {}\n".format(status.st_size, int(status.st_mtime), path))
 
 
 def has_hash(path: str, sha256: str) -> bool:
