@@ -315,6 +315,7 @@ def test_after_a_power_cut_it_asks_and_spares_what_the_user_did(env, by_hand, ea
     declined = env.lab.ort_gpu(*env.fix_arguments())
     assert ("Nothing was changed" in declined.stderr, env.files()) == (True, files)
 
+    env.login["UV_NO_CACHE"] = "1"  # so that a file that is installed again has a new inode
     assert (env.fix(), env.fixed["earlier"]) == (status, earlier)
     cudnn = {line for line in files.splitlines() if f"{env.site}/nvidia/cudnn/" in line}
     assert (cudnn < set(env.files().splitlines())) == (earlier != "undone")
