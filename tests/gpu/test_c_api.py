@@ -4,6 +4,7 @@ ORT_GPU_TEST_HEADERS names a folder with onnxruntime_c_api.h, for a machine with
 """
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -49,6 +50,32 @@ def test_a_c_program_runs_on_the_gpu(stack):
     without_gpu = through_ort_run(stack, program, model, CUDA_VISIBLE_DEVICES="")
     assert without_gpu.returncode != 0
     assert not without_gpu.stdout
+
+
+def test_a_program_keeps_the_gpu_after_an_upgrade_that_prunes_its_generation(tmp_path):
+    """The upgrade also goes from CUDA 12 to 13, where the driver allows that."""
+    stack = Deployed(tmp_path, "wheels")
+    data = {"ort_c_api": os.environ.get("ORT_GPU_TEST_HEADERS", True), "ort_keep": 1}
+    assert stack.pyinfra("deploys/ort_gpu.py", ort_version="1.26.0", **data).returncode == 0
+    first = stack.current.resolve()
+    model = tmp_path / "conv.onnx"
+    model.write_bytes(CONV.encode())
+    description = (first / "lib/pkgconfig/libonnxruntime.pc").read_text()
+    libs = re.search("^Libs: (.*)", description, re.M)[1].replace("${prefix}", str(first))
+    source = Path(__file__).with_name("convolve.c")
+    flags = [f"-I{first}/include/onnxruntime", *libs.split()]
+    subprocess.run(["cc", source, "-o", tmp_path / "convolve", *flags], check=True)
+
+    def computed():
+        command = [tmp_path / "convolve", model]
+        result = subprocess.run(command, env={}, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    assert computed() == "1.26.0 7200 27.00 27.00\n"
+    assert stack.pyinfra("deploys/ort_gpu.py", ort_version=">1.26.0", **data).returncode == 0
+    assert not first.exists()
+    assert computed() == f"{stack.manifest['ort']['version']} 7200 27.00 27.00\n"
 
 
 def test_the_probe_knows_where_the_header_puts_each_function(stack):

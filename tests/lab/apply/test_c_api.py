@@ -16,6 +16,18 @@ find_package(onnxruntime 1.20 REQUIRED)
 add_executable(release release.c)
 target_link_libraries(release onnxruntime::onnxruntime)
 """
+# It asks for cuDNN by name, as the CUDA provider does, and prints the file that it got.
+PRINT_LOADED = """
+#include <dlfcn.h>
+#include <link.h>
+#include <onnxruntime_c_api.h>
+#include <stdio.h>
+int main(void) {
+  struct link_map *cudnn = dlopen("libcudnn.so.9", RTLD_LAZY);
+  const char *release = OrtGetApiBase()->GetVersionString();
+  return printf("%s %s\\n", release, cudnn ? cudnn->l_name : "none") < 0;
+}
+"""
 
 
 def archive(path, members):
@@ -24,6 +36,7 @@ def archive(path, members):
             packed.add(source, name)
 
 
+@pytest.mark.slow
 def test_programs_build_against_the_stack_and_run_with_it(lab, index, tmp_path):
     """They are compiled here, in a prefix that this machine and the host both see."""
     prefix = lab.serve().folder
@@ -55,6 +68,29 @@ def test_programs_build_against_the_stack_and_run_with_it(lab, index, tmp_path):
     succeeded(deploy(lab, host, index, **data))
     assert host.run(f"{run} /srv/by-pkg-config").stdout == "1.26.0\n"
     assert len(mirror.requests) == 1
+
+
+def test_a_program_outlives_its_generation_and_finds_cuda_by_itself(lab, index, tmp_path):
+    prefix = lab.serve().folder
+    prefix.chmod(0o755)
+    host = lab.start("host", writable_binds={"/srv": prefix})
+    data = {"c_api": sources.HEADERS, "prefix": "/srv/ort", "keep": 1}
+    succeeded(deploy(lab, host, index, version="1.26.0", **data))
+
+    first = (prefix / "ort/default/current").resolve()
+    (tmp_path / "release.c").write_text(PRINT_LOADED)
+    (tmp_path / "CMakeLists.txt").write_text(CMAKE_PROJECT)
+    flags = tool("pkg-config", "--cflags", "--libs", first / "lib/pkgconfig/libonnxruntime.pc")
+    tool("gcc", tmp_path / "release.c", "-o", prefix / "by-pkg-config", *flags.split())
+    tool("cmake", "-S", tmp_path, "-B", prefix / "cmake", f"-DCMAKE_PREFIX_PATH={first}")
+    tool("cmake", "--build", prefix / "cmake")
+    programs = "env -i /srv/by-pkg-config && env -i /srv/cmake/release"
+    libs = "/srv/ort/default/generations/{}/libs/libcudnn.so.9"
+    assert host.run(programs, user="plain").stdout == f"1.26.0 {libs.format(1)}\n" * 2
+
+    succeeded(deploy(lab, host, index, version="1.32.0", **data))
+    assert not first.exists()
+    assert host.run(programs, user="plain").stdout == f"1.32.0 {libs.format(2)}\n" * 2
 
 
 def test_given_headers_need_no_download(lab, serving, index):

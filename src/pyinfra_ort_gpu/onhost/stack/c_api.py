@@ -1,15 +1,25 @@
-"""Lays out a generation's C API: libonnxruntime, its headers, and pkg-config and CMake files."""
+"""Lays out a generation's C API: libonnxruntime, its headers, and pkg-config and CMake files.
+
+A program must outlive the generation that it was built with, so two libraries without code stand
+between it and the real one:
+
+- It is linked with `lib/link/libonnxruntime.so`. That names the same functions, without the
+  version tags that would tie the program to one release.
+- Its RUNPATH leads to `current/lib/run/libonnxruntime.so.1`, which loads that generation's CUDA
+  libraries and then the real library. A RUNPATH alone would not reach the CUDA provider, which
+  ONNX Runtime opens later.
+"""
 
 import glob
 import os
 import re
 import shutil
 import tarfile
-from typing import Dict, Optional
+from typing import Dict, List, Optional
 
 from ..agent import files
 from ..agent.channel import TaskError
-from . import protocol
+from . import protocol, stubs
 
 _LIBRARY = re.compile(r"libonnxruntime(\.so[.\d]*|_providers_\w+\.so)$")
 # Where Microsoft's archives put the public headers of a source tree.
@@ -21,6 +31,7 @@ _NESTED = re.compile(
     r"core/providers/(custom_op_context|resource|cuda/cuda_(context|resource))\.h$"
 )
 
+_SONAME = "libonnxruntime.so.1"
 _PKG_CONFIG = """\
 prefix=${{pcfiledir}}/../..
 libdir=${{prefix}}/libs
@@ -29,16 +40,18 @@ includedir=${{prefix}}/include/onnxruntime
 Name: onnxruntime
 Description: ONNX Runtime with CUDA
 Version: {version}
-Libs: -L${{libdir}} -lonnxruntime
+Libs: -L${{prefix}}/lib/link -lonnxruntime {runpath}
 Cflags: -I${{includedir}}
 """
 _CMAKE_CONFIG = """\
-get_filename_component(_ort_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
+get_filename_component(_ort_prefix "${{CMAKE_CURRENT_LIST_DIR}}/../../.." ABSOLUTE)
 if(NOT TARGET onnxruntime::onnxruntime)
-  add_library(onnxruntime::onnxruntime SHARED IMPORTED)
+  # For a SHARED library, CMake would put this generation's folder in the RUNPATH.
+  add_library(onnxruntime::onnxruntime INTERFACE IMPORTED)
   set_target_properties(onnxruntime::onnxruntime PROPERTIES
-    IMPORTED_LOCATION "${_ort_prefix}/libs/libonnxruntime.so"
-    INTERFACE_INCLUDE_DIRECTORIES "${_ort_prefix}/include/onnxruntime")
+    INTERFACE_LINK_OPTIONS "-L${{_ort_prefix}}/lib/link;{runpath}"
+    INTERFACE_LINK_LIBRARIES "-lonnxruntime"
+    INTERFACE_INCLUDE_DIRECTORIES "${{_ort_prefix}}/include/onnxruntime")
 endif()
 unset(_ort_prefix)
 """
@@ -83,13 +96,18 @@ def install(generation: str, package: str, job: protocol.GenerationRequest) -> D
         message = "The stack's files hold no libonnxruntime.so, or no onnxruntime_c_api.h."
         raise TaskError("library-missing", message, "Check ort_wheel_mirror, or set ort_build.")
     # The soname is the full version up to 1.18, and libonnxruntime.so.1 since.
-    for name in ("libonnxruntime.so", "libonnxruntime.so.1"):
+    for name in ("libonnxruntime.so", _SONAME):
         libraries[name] = libraries[max(main, key=len)]
 
+    _write_stubs(generation, libraries[_SONAME], job["needs"])
+    current = os.path.join(os.path.dirname(os.path.dirname(generation)), "current")
+    # Unlike an RPATH, a RUNPATH yields to ort-run, so a check tests the generation that it is for.
+    runpath = "-Wl,--enable-new-dtags,-rpath," + os.path.join(current, "lib", "run")
+    escaped = re.sub(r"""([\s\\"'#$])""", r"\\\1", runpath)  # pkg-config and CMake agree on this
     version = manifest["ort"]["version"]
     for path, text in (
-        ("pkgconfig/libonnxruntime.pc", _PKG_CONFIG.format(version=version)),
-        ("cmake/onnxruntime/onnxruntimeConfig.cmake", _CMAKE_CONFIG),
+        ("pkgconfig/libonnxruntime.pc", _PKG_CONFIG.format(version=version, runpath=escaped)),
+        ("cmake/onnxruntime/onnxruntimeConfig.cmake", _CMAKE_CONFIG.format(runpath=escaped)),
         (
             "cmake/onnxruntime/onnxruntimeConfigVersion.cmake",
             _CMAKE_VERSION.format(version=version),
@@ -99,6 +117,18 @@ def install(generation: str, package: str, job: protocol.GenerationRequest) -> D
         os.makedirs(os.path.dirname(path), exist_ok=True)
         files.write(path, text)
     return libraries
+
+
+def _write_stubs(generation: str, real: str, needs: List[str]) -> None:
+    """Write the library that programs are linked with, and the one that they load."""
+    libs = os.path.join(generation, "libs")
+    to_link = stubs.library(real, soname=_SONAME, functions=stubs.exported_functions(real))
+    to_run = stubs.library(real, needed=[*needs, os.path.join(libs, _SONAME)], rpath=libs)
+    for name, content in (("link/libonnxruntime.so", to_link), ("run/" + _SONAME, to_run)):
+        path = os.path.join(generation, "lib", name)
+        os.mkdir(os.path.dirname(path))
+        with open(path, "wb") as output:
+            output.write(content)
 
 
 def _unpack(path: str, sha256: str, headers: str, libraries: str) -> None:

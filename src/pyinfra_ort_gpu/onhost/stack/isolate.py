@@ -176,7 +176,7 @@ def write_watch(generation: str, manifest: ManifestRecord) -> None:
     own += [os.path.join(generation, name) for name in ("systemd.env", "pyvenv.cfg")]
     own += [os.path.join(generation, name) for name in ("manifest.json", content.INSTALLED)]
     if manifest["c_api"]:
-        for part in ("include", "lib/pkgconfig", "lib/cmake"):
+        for part in ("include", "lib/pkgconfig", "lib/cmake", "lib/link", "lib/run"):
             walk = os.walk(os.path.join(generation, part))
             own += [os.path.join(folder, name) for folder, _, names in walk for name in names]
     for folder, _, names in os.walk(site):
