@@ -10,8 +10,10 @@ from ..model.findings import Finding
 from ..model.records import PASSED, ModelReport
 from ..model.statuses import COLOURS
 from ..onhost.checks.account import report_lines
+from ..onhost.checks.served import in_words
 from ..plan.changes import change_line, planned_changes
 from ..plan.choose.model import Plan, StackPlan
+from ..plan.served import served_gpus
 from ..plan.skew import fleet_skew
 from ..support.text import printable, shown
 from ..support.wording import finding_lines, some, tally
@@ -98,7 +100,7 @@ def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
     notes = [
         (host, note)
         for host, outcome in outcomes.items()
-        for note in (*outcome.notes, *(line for s in outcome.stacks for line in _models(s)))
+        for note in (*outcome.notes, *(line for s in outcome.stacks for line in _stack_notes(s)))
     ]
     yield from (f"[{printable(host)}] {shown(note)}" for host, note in notes)
     if hosts_by_finding or notes:
@@ -113,10 +115,12 @@ def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
         yield f"{printable(host):{host_width}}  {stack.name:{name_width}}  {status}  {details}"
 
 
-def _models(stack: StackOutcome) -> Iterator[str]:
+def _stack_notes(stack: StackOutcome) -> Iterator[str]:
     for run in stack.runs:
         for model in run["models"]:
             yield f"{stack.name}: {model['name']}: {model_figures(model, run['on'])}"
+    if stack.status == "staged" and stack.spec:
+        yield f"{stack.name}: it serves {in_words(served_gpus(stack.spec))}"
     if stack.check:
         yield from (f"{stack.name}: {line}" for line in report_lines(stack.check, "ort_check"))
 

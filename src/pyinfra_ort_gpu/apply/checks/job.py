@@ -16,6 +16,7 @@ from ...onhost.watch.program import ORT_VERIFY
 from ...plan.choose.kernels import kernels_for
 from ...plan.choose.model import StackPlan, Target
 from ...plan.origin import lacks_settings
+from ...plan.served import served_gpus
 from ...remote.agent import Agent
 from ...remote.code import checks_digest, program_digest
 from ...settings import HostSettings, StackSettings
@@ -73,6 +74,7 @@ def recorded_checks(
             "gpus": list(plan.settings.gpus),
             "private": sorted(paths[digest] for digest in _private_files(plan.settings)),
             "program": program_digest(ORT_VERIFY),
+            "serves": served_gpus(spec),
         },
     }
 

@@ -47,6 +47,15 @@ class ModelRecord(TypedDict):
     min_speedup: Optional[float]
 
 
+class ServedGpus(TypedDict):
+    """A range of compute capabilities, where 86 means 8.6, and the oldest driver for them."""
+
+    first: int
+    last: int
+    driver: str  # empty on a Jetson
+    cuda: str  # the newest CUDA that this driver runs
+
+
 class RepeatOptions(TypedDict):
     """What `ort-verify` needs in order to repeat a generation's checks by itself."""
 
@@ -54,6 +63,7 @@ class RepeatOptions(TypedDict):
     gpus: List[str]  # `ort_gpus`, which is empty for all
     private: List[str]  # the paths of the models' files that other users must not read
     program: str  # a digest of the code of `ort-verify`; earlier releases did not store it
+    serves: List[ServedGpus]  # nor did they store this
 
 
 class AccountOptions(TypedDict, total=False):

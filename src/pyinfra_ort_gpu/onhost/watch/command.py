@@ -15,6 +15,7 @@ from ..agent.protocol import Fault
 from ..checks.account import report_lines
 from ..checks.protocol import Checks, GpuRecord, Outcome
 from ..checks.sections import host_digest
+from ..checks.served import find_misfit
 from ..checks.user_check import CHECKING
 from ..checks.verdict import as_verdict, check_has_failed, is_of_check, last_verdict, now
 from ..checks.verify import failed, verify_generation
@@ -42,15 +43,19 @@ def main() -> None:
     program = os.path.abspath(sys.argv[1])
     folder = sys.argv[2]
     options = _parser().parse_args(sys.argv[3:])
+    if options.quick and (options.prometheus or options.scheduled):
+        _parser().error("--quick reaches no verdict, so it takes no --prometheus or --scheduled")
     if CHECKING in os.environ:
         sys.exit("ort-verify runs ort_check, so ort_check cannot run ort-verify.")
     channel.stand_alone()
     try:
-        report = _run(program, folder, options)
+        report = _quick(program, folder) if options.quick else _run(program, folder, options)
     except Exception as error:
         failure = describe(error)
         report = {**failed(failure["finding"]), "ok": False, "log": failure["log"]}
-    print(json.dumps(report, indent=1) if options.json else "\n".join(_lines(report)))
+    text = json.dumps(report, indent=1) if options.json else "\n".join(_lines(report))
+    if text:
+        print(text)
     sys.exit(0 if report["ok"] else 1)
 
 
@@ -72,7 +77,23 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="first wait for any deploy to end, and after a boot for the driver",
     )
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="only check that there is a GPU, and that the stack serves it and its driver",
+    )
     return parser
+
+
+def _quick(program: str, home: str) -> Json:
+    """Report whether the generation serves this machine, as an image asks before it starts."""
+    generation, checks = _locate(program, home)
+    served = checks["standing"].get("serves") if checks else None
+    if served is None:
+        message = "{} has no record of the GPUs that it serves.".format(generation)
+        raise TaskError("broken-install", message, "Run deploys/ort_gpu.py.")
+    misfit = find_misfit(served)
+    return {"ok": not misfit, "findings": [misfit] if misfit else [], "log": ""}
 
 
 def _run(program: str, home: str, options: argparse.Namespace) -> Json:
