@@ -16,6 +16,7 @@ from pyinfra_ort_gpu.onhost.watch import metrics, timer
 from tests.manual import ROOT
 from tests.metrics import present, samples
 from tests.programs import program
+from tests.systemctl import Manager
 
 MODEL = {"name": 'a\\"\n\udcffé.onnx', "gpu_ms": 1.5, "cpu_ms": 30, "gpu_nodes": 3, "cpu_nodes": 1}
 
@@ -40,12 +41,15 @@ def stack(prefix, name, file, **verdict):
 
 
 @pytest.fixture
-def file(tmp_path):
+def file(tmp_path, monkeypatch):
     """The metrics of three stacks that share a file."""
     path, lost = tmp_path / "collector/ort.prom", finding("library-missing", "", "")
     busy = {"busy_at": "2026-01-01T00:01:00Z"}
     stack(tmp_path, "web", path, status="verified", seconds=2.5, models=[MODEL], **busy)
-    stack(tmp_path, "batch", path, status="failed", findings=[lost, lost])
+    batch = stack(tmp_path, "batch", path, status="failed", findings=[lost, lost])
+    monkeypatch.setenv("PATH", str(Manager(tmp_path / "manager").install().folder), prepend=":")
+    checks = {"services": [r"a\x2db.service"]}
+    Path(batch.path("current", "checks.json")).write_text(json.dumps(checks))
     stack(tmp_path, "apart", tmp_path / "other.prom", status="verified")
     assert metrics.refresh(stack(tmp_path, "old", path)) == []
     return path
@@ -60,6 +64,7 @@ def test_stacks_share_a_file_that_promtool_accepts(file):
     assert web[f"ort_gpu_model_gpu_nodes_ratio{{{model}}}"] == 0.75
     assert web['ort_gpu_verdict_timestamp_seconds{stack="web"}'] == 1767225600
     assert web['ort_gpu_check_timestamp_seconds{stack="web"}'] == 1767225660
+    assert samples(text)[r'ort_gpu_service_up{stack="batch",unit="a\\x2db.service"}'] == 0
     assert text.count("library-missing") == 1
     promtool("check", "metrics", input=text)
 
