@@ -23,11 +23,13 @@ def uses_of(binaries: Sequence[Reading], copies: Copies, requires: Iterable[Requ
     """
     copies = dict(copies)
     _, optional = declared_libraries(requires)
-    named = {name for each in binaries for name in each["linked"] + each["opened"]}
+    named = {name for each in binaries for name in _sonames(each)}
     if not named and not copies and not any(each["code_size"] for each in binaries):
         return Uses()
     # A library whose name is put together at run time shows only in the package's extras.
     named.update(soname for _, soname in optional)
+    if _cudnn_is_optional(binaries):
+        named = {name for name in named if not name.startswith("libcudnn")}
     if "libcudnn" in copies and not any(stem.startswith("libcudnn_") for stem in copies):
         named.add(f"libcudnn.so.{copies.pop('libcudnn')}")  # it opens its parts from the stack
     named = {name for name in named if SONAME.fullmatch(name) and nvidia.stem(name) not in copies}
@@ -106,6 +108,24 @@ def _cuda_majors(binaries: Iterable[Iterable[str]]) -> set[int]:
     candidates.discard(frozenset())
     narrowest = [one for one in candidates if not any(other < one for other in candidates)]
     return {major for majors in narrowest for major in majors}
+
+
+def _sonames(binary: Reading) -> list[str]:
+    return binary["linked"] + binary["opened"]
+
+
+def _cudnn_is_optional(binaries: Sequence[Reading]) -> bool:
+    """Say whether only a side module uses cuDNN, as in CuPy, whose arrays work without it.
+
+    The package's main binary is the one with the most GPU code. If none has any, every binary
+    that uses CUDA counts alike, and the majority decides.
+    """
+    on_gpu = [each for each in binaries if _sonames(each) or each["code_size"]]
+    main = _main_code(on_gpu) if any(each["code_size"] for each in on_gpu) else []
+    with_cudnn = [each for each in on_gpu if any("libcudnn" in name for name in _sonames(each))]
+    if any(each in with_cudnn for each in main):
+        return False
+    return bool(main) or 2 * len(with_cudnn) <= len(on_gpu)
 
 
 def _main_code(binaries: Sequence[Reading]) -> list[Reading]:

@@ -1,9 +1,10 @@
 """Finds older releases of the packages that keep an application from sharing a stack."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import product
+from typing import NamedTuple
 
+from ..catalog.nvidia_wheels import cuda_projects
 from ..model import nvidia
 from ..model.findings import FindingError
 from ..model.wheels import Uses
@@ -11,10 +12,16 @@ from .application import ORT, is_nvidia_library
 from .choose.model import GpuPackage, NvidiaDependencies, ResolverInputs
 from .online import OnlineResolver
 from .packages.compile import Question
-from .packages.files import cuda_projects
-from .trial import Trial, is_unresolvable, run_trial
+from .trial import NO_RELEASE, Trial, is_unresolvable, run_trial
 
 _MOST_DOWNGRADES = 16  # rounds, before the search gives up
+
+
+class Conflict(NamedTuple):
+    """Why a package must be older."""
+
+    reason: str
+    every_release: bool = False  # it is NVIDIA's wheel for a CUDA that must go altogether
 
 
 def newest_that_fit(resolver: OnlineResolver, inputs: ResolverInputs, query: Question) -> Trial:
@@ -31,39 +38,59 @@ def newest_that_fit(resolver: OnlineResolver, inputs: ResolverInputs, query: Que
         conflicts = _conflicts(resolver, last)
         if not conflicts:
             break
-        for name, reason in conflicts.items():
-            downgraded.setdefault(name, reason)
-        try:
-            last = run_trial(resolver, inputs, _below(last, conflicts))
-        except FindingError as failure:
-            if not is_unresolvable(failure):
-                raise
+        for name, conflict in conflicts.items():
+            downgraded.setdefault(name, conflict.reason)
+        older = _try_older(resolver, inputs, _below(last, conflicts))
+        if not older:
             break
+        last = older
         # A release from before the package used a GPU at all is no solution.
         on_gpu = {package.name for package in last.inputs.packages.gpu_packages or ()}
-        if last.usable and any(name in last.versions and name not in on_gpu for name in conflicts):
+        lowered = {name for name in conflicts if not is_nvidia_library(name)} & {*last.versions}
+        if last.usable and lowered - on_gpu:
             break
     return best
 
 
-def _conflicts(resolver: OnlineResolver, trial: Trial) -> dict[str, str]:
+def _try_older(resolver: OnlineResolver, inputs: ResolverInputs, query: Question) -> Trial | None:
+    """Run a trial, or return None if no packages meet the query.
+
+    uv also lowers whatever holds those packages up, and stops at the first old source package that
+    no longer builds. It is then told to go on with that package's wheels.
+    """
+    while True:
+        try:
+            return run_trial(resolver, inputs, query)
+        except FindingError as failure:
+            if not is_unresolvable(failure):
+                raise
+            unbuildable = failure.findings[0].unbuildable
+        if not unbuildable or unbuildable in query.binary:
+            return None
+        query = replace(query, binary=(*query.binary, unbuildable))
+
+
+def _conflicts(resolver: OnlineResolver, trial: Trial) -> dict[str, Conflict]:
     """Map each package that must be older, or NVIDIA wheel that must go, to the reason."""
     nvidia_wheels = trial.inputs.packages.nvidia_wheels
     packages = trial.inputs.packages.gpu_packages
-    if nvidia_wheels and (packages is None or trial.mixes_cuda):
+    if nvidia_wheels and trial.mixes_cuda:
         return _rule_out(nvidia_wheels, "does not fit")
+    if nvidia_wheels and packages is None:
+        too_new = _too_new(resolver, trial.inputs, nvidia_wheels)
+        return too_new or _rule_out(nvidia_wheels, "does not fit")
 
     common = None if trial.plan.spec else _common_cuda(resolver, trial.inputs)
     if not common:
         worst = "warning" if trial.usable else "error"
         objections = trial.objections.items()
-        return {package.name: f.message for package, f in objections if f.severity == worst}
+        return {each.name: Conflict(f.message) for each, f in objections if f.severity == worst}
 
     major, cudnn = common
     if nvidia_wheels and nvidia_wheels.major != major:
         return _rule_out(nvidia_wheels, "does not serve every package")
     return {
-        package.name: f"{package} cannot use the stack's CUDA {major} and cuDNN {cudnn}."
+        package.name: Conflict(f"{package} cannot use the stack's CUDA {major} and cuDNN {cudnn}.")
         for package in packages or ()
         if major not in (package.uses.majors or [major])
         or cudnn not in (package.uses.cudnn or [cudnn])
@@ -88,32 +115,49 @@ def _common_cuda(resolver: OnlineResolver, inputs: ResolverInputs) -> tuple[int,
     return None
 
 
-def _rule_out(wheels: NvidiaDependencies, problem: str) -> dict[str, str]:
+def _too_new(
+    resolver: OnlineResolver, inputs: ResolverInputs, wheels: NvidiaDependencies
+) -> dict[str, Conflict]:
+    """Name NVIDIA's wheel that must be older, if another release of the same CUDA major may fit."""
+
+    def fits(other: NvidiaDependencies) -> bool:
+        return bool(resolver.resolve(inputs.with_packages(nvidia_wheels=other)).spec)
+
+    if wheels.cudnn and fits(replace(wheels, cudnn=None)):
+        name, part = nvidia.cudnn_wheel(wheels.major), f"cuDNN {wheels.cudnn}"
+    elif wheels.cuda and fits(replace(wheels, cuda=None, cudnn=None)):
+        name, part = nvidia.RUNTIME.wheel(wheels.major), f"CUDA {wheels.cuda}"
+    else:
+        return {}
+    return {name: Conflict(f"{wheels.by} is not used: it depends on {part}, which does not fit.")}
+
+
+def _rule_out(wheels: NvidiaDependencies, problem: str) -> dict[str, Conflict]:
     """Mark all of NVIDIA's wheels for one CUDA as conflicts, so that uv finds another torch."""
     reason = f"{wheels.by} is not used: it depends on CUDA {wheels.major}, which {problem}."
     names = (*cuda_projects(wheels.major), nvidia.cudnn_wheel(wheels.major))
-    return dict.fromkeys(names, reason)
+    return dict.fromkeys(names, Conflict(reason, every_release=True))
 
 
-def _below(trial: Trial, names: Iterable[str]) -> Question:
-    """Return a query for older releases of `names`, in which other packages stay if they can.
-
-    NVIDIA's libraries get the limit `<0`, which rules out all of their releases.
-    """
+def _below(trial: Trial, conflicts: dict[str, Conflict]) -> Question:
+    """Return a query for older releases of these packages, in which the others stay if they can."""
     versions, query = trial.versions, trial.query
-    current = {name: versions[name].public for name in versions if not is_nvidia_library(name)}
-    limits = [f"{name}<{current.get(name, 0)}" for name in names]
+    limits = [
+        name + (NO_RELEASE if conflict.every_release else f"<{versions[name].public}")
+        for name, conflict in conflicts.items()
+    ]
     return replace(
         query,
         constraints=(*query.constraints, *limits),
-        binary=(*query.binary, *names),
+        binary=(*query.binary, *conflicts),
         preferred=tuple((name, str(versions[name])) for name in versions if name != ORT),
     )
 
 
 def _explain(downgraded: dict[str, str], trial: Trial) -> list[str]:
     """Add to the reason for each downgrade the version that the package ended at."""
+    versions = {name: v for name, v in trial.versions.items() if not is_nvidia_library(name)}
     return [
-        f"{reason} It gets {trial.versions[name]}." if name in trial.versions else reason
+        f"{reason} It gets {versions[name]}." if name in versions else reason
         for name, reason in downgraded.items()
     ]

@@ -19,6 +19,7 @@ from .choose.model import ResolverInputs, StackPlan, StackRequest
 from .choose.pythons import python_options
 from .downgrade import newest_that_fit
 from .inputs import application_for
+from .locked_cuda import fits_as_locked, without_ort_extras
 from .online import OnlineResolver
 from .packages.compile import Kind, Question, solve
 from .packages.files import application_question
@@ -40,6 +41,7 @@ class Candidate:
 
     inputs: ResolverInputs
     query: Question
+    reasons: tuple[str, ...] = ()  # why the query is not the application's own
 
 
 def search(resolver: OnlineResolver, inputs: ResolverInputs, plan: StackPlan) -> Trial:
@@ -54,6 +56,7 @@ def search(resolver: OnlineResolver, inputs: ResolverInputs, plan: StackPlan) ->
     space = SearchSpace(resolver, inputs, _pythons_to_try(resolver, plan, inputs))
     tried: list[Version] = []
     failures: list[FindingError] = []
+    refusals: list[Trial] = []
     needs_compiler: list[Candidate] = []
     wheels_only: list[str] = []  # packages that are not to be built again for each Python
     same_release: list[str] = []  # pins of those, since an older release is no better than a build
@@ -65,15 +68,20 @@ def search(resolver: OnlineResolver, inputs: ResolverInputs, plan: StackPlan) ->
         tried.append(python)
         constraints = (*candidate.query.constraints, *same_release)
         query = replace(candidate.query, binary=tuple(wheels_only), constraints=constraints)
-        candidate = replace(candidate, query=query)
         try:
-            without_wheel = _without_wheel(space, query)
-            if not without_wheel:
-                return _explain_python(_try_strategies(space, candidate), why_not_first)
-            needs_compiler.append(candidate)
-            wheels_only += without_wheel
-            same_release += without_wheel.values()
-            problem = f"{', '.join(without_wheel.values())} has no wheel for Python {python}"
+            candidate = _with_cuda_that_fits(space, replace(candidate, query=query))
+            without_wheel = _without_wheel(space, candidate.query)
+            if without_wheel:
+                needs_compiler.append(candidate)
+                wheels_only += without_wheel
+                same_release += without_wheel.values()
+                problem = f"{', '.join(without_wheel.values())} has no wheel for Python {python}"
+            else:
+                trial = _try_strategies(space, candidate)
+                if trial.usable or trial.plan.settled:
+                    return _explain_python(trial, why_not_first)
+                refusals.append(trial)
+                problem = f"no packages for Python {python} suit both the host and ONNX Runtime"
         except FindingError as failure:
             if not is_unresolvable(failure):
                 raise
@@ -82,9 +90,50 @@ def search(resolver: OnlineResolver, inputs: ResolverInputs, plan: StackPlan) ->
             problem = f"the requirements cannot be met on Python {python}"
         why_not_first = why_not_first or problem
 
-    if needs_compiler:  # no Python has wheels of everything, so the host compiles the rest
-        return _try_strategies(space, needs_compiler[0])
+    for candidate in needs_compiler:  # no Python will do with wheels alone, so the host compiles
+        try:
+            trial = _try_strategies(space, candidate)
+        except FindingError as failure:
+            if not is_unresolvable(failure):
+                raise
+            failures.append(failure)
+            continue
+        if trial.usable:
+            return trial
+        refusals.append(trial)
+    if refusals:
+        return refusals[0]
     raise _no_python_works(failures[0], tried[1:])
+
+
+def with_tested_advice(
+    resolver: OnlineResolver, inputs: ResolverInputs, refused: StackPlan
+) -> StackPlan:
+    """Make a refusal of the GPU package's pin suggest a release that suits the packages too."""
+    if not inputs.application.lines or not inputs.application.required_ort or refused.settled:
+        return refused
+    resolver = replace(resolver, fetch_wheels=False)
+    unpinned = inputs.with_packages(ignore_gpu_pin=True)
+    plan = resolver.resolve(unpinned)
+    if plan.action == "refuse":
+        return refused
+    try:
+        spec = search(resolver, unpinned, plan).plan.spec
+    except FindingError:  # the pin is the first thing to mend, whatever else is wrong
+        return refused
+    release = spec.wheel.build.version if spec else None
+    return resolver.resolve(inputs.with_lookups(release_without_pin=release))
+
+
+def _with_cuda_that_fits(space: SearchSpace, candidate: Candidate) -> Candidate:
+    """Drop NVIDIA's wheels that a lock has only for ONNX Runtime, unless all fits as locked."""
+    query = without_ort_extras(candidate.inputs.application, candidate.query)
+    if query == candidate.query or fits_as_locked(
+        space.resolver, candidate.inputs, candidate.query
+    ):
+        return candidate
+    reason = "NVIDIA's wheels that the lock has only for ONNX Runtime give way to ones that fit."
+    return Candidate(candidate.inputs, query, (reason,))
 
 
 def _try_strategies(space: SearchSpace, candidate: Candidate) -> Trial:
@@ -93,7 +142,7 @@ def _try_strategies(space: SearchSpace, candidate: Candidate) -> Trial:
     for strategy in _STRATEGIES:
         trial = strategy(space, candidate)
         if trial and trial.usable:
-            return trial
+            return trial.with_reasons(*candidate.reasons)
         if trial:
             refusals.append(trial)
     return refusals[0]
@@ -108,10 +157,11 @@ def _change_python(space: SearchSpace, candidate: Candidate) -> Trial | None:
         return None
     for python in space.pythons:
         same_cuda = newest.inputs.with_packages(python=python, newest_ort=None)
-        if python == current or not resolver.resolve(same_cuda).spec:
+        if python == current or not _meets_pins(resolver.resolve(same_cuda)):
             continue
         try:
             other = _candidate(space, python)
+            other = other and _with_cuda_that_fits(space, other)
             if not other or _without_wheel(space, other.query):
                 continue
             trial = newest_that_fit(resolver, other.inputs, other.query)
@@ -129,16 +179,21 @@ def _downgrade_packages(space: SearchSpace, candidate: Candidate) -> Trial | Non
     return newest_that_fit(space.resolver, candidate.inputs, candidate.query)
 
 
-def _ignore_cpu_pin(space: SearchSpace, candidate: Candidate) -> Trial | None:
-    """Allow another release than the pinned CPU package's, since that pin says nothing of CUDA."""
-    if not candidate.inputs.application.cpu.named:
+def _ignore_soft_pin(space: SearchSpace, candidate: Candidate) -> Trial | None:
+    """Let a lock's release, or a pin of the CPU package, give way to the packages' CUDA."""
+    if not candidate.inputs.application.has_soft_pin:
         return None
-    inputs = candidate.inputs.with_packages(ignore_cpu_pin=True)
+    inputs = candidate.inputs.with_packages(ignore_soft_pin=True)
     return newest_that_fit(space.resolver, inputs, candidate.query)
 
 
 # Each returns None where it does not apply.
-_STRATEGIES = (_change_python, _downgrade_packages, _ignore_cpu_pin)
+_STRATEGIES = (_change_python, _downgrade_packages, _ignore_soft_pin)
+
+
+def _meets_pins(plan: StackPlan) -> bool:
+    """Say whether a plan has a stack for which no pin of ONNX Runtime gave way."""
+    return bool(plan.spec and plan.application.ort.allows(plan.spec.wheel.build.version))
 
 
 def _pythons_to_try(
@@ -152,7 +207,13 @@ def _pythons_to_try(
         python_options(request, standalone=True),
         key=lambda p: (p.standalone, abs(p.version.minor - first.minor), p.version < first),
     )
-    return list(dict.fromkeys([first, *(option.version for option in options)]))
+    pythons = list(dict.fromkeys([first, *(option.version for option in options)]))
+    if inputs.application.has_soft_pin:  # it gives way to a Python only if no other will do
+        release = plan.spec.wheel.build.version
+        builds = inputs.catalog.ort
+        offered = {p for build in builds if build.version == release for p in build.by_python}
+        pythons.sort(key=lambda python: python != first and python not in offered)
+    return pythons
 
 
 def _candidate(space: SearchSpace, python: Version) -> Candidate | None:
@@ -160,7 +221,8 @@ def _candidate(space: SearchSpace, python: Version) -> Candidate | None:
     resolver, guessed = space.resolver, space.inputs.application
     # The pins of ONNX Runtime may have markers, which were read for a guess of the Python.
     exact = application_for(resolver.settings, resolver.host, python)
-    applications = [replace(guessed, ort=exact.ort, cpu=exact.cpu, gpu=exact.gpu)]
+    pinned = replace(guessed, ort=exact.ort, cpu=exact.cpu, gpu=exact.gpu)
+    applications = [replace(pinned, ort_requirements=exact.ort_requirements)]
     if python == space.pythons[0]:
         applications.append(guessed)
     for application in applications:

@@ -164,13 +164,15 @@ def _search_online(
     """Choose the stack again with what the indexes offer, and pin its files."""
     from .generation import check_resolvable, pin_generation
     from .online import OnlineResolver
-    from .search import search
+    from .search import search, with_tested_advice
 
     full = options.depth == "full"
     resolver = OnlineResolver(host, shared, plan.settings, fetch_wheels=full)
     inputs, repository_findings = resolver.read_indexes(inputs)
     plan = resolver.resolve(inputs)
-    if plan.action != "refuse":
+    if plan.action == "refuse":
+        plan = with_tested_advice(resolver, inputs, plan)
+    else:
         trial = search(resolver, inputs, plan)
         plan = trial.plan
         if trial.usable and full:

@@ -24,6 +24,8 @@ from .choose.model import GpuPackage, ResolverInputs, StackPlan
 from .online import OnlineResolver
 from .packages.compile import Question, solve
 
+NO_RELEASE = "<0"  # a limit that rules a package out
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -103,7 +105,9 @@ def pinned_query(trial: Trial) -> Question:
         free |= set(filter(is_nvidia_library, trial.versions))
     free |= {nvidia.JIT_LINK.wheel(major) for major in nvidia.MAJORS}
     pins = [f"{name}=={version}" for name, version in trial.versions.items() if name not in free]
-    return replace(trial.query, constraints=(*trial.query.constraints, *pins))
+    # The stack may need a CUDA that was ruled out only to make uv find older packages.
+    limits = [each for each in trial.query.constraints if not each.endswith(NO_RELEASE)]
+    return replace(trial.query, constraints=(*limits, *pins))
 
 
 def is_unresolvable(failure: FindingError) -> bool:

@@ -13,6 +13,7 @@ from ...model.stack import CudaChoice, CudaSource, Spec
 from ...model.wheels import OrtBuild
 from ...support.versions import minor
 from .demands import used_libraries
+from .kernels import first_of_major
 from .model import Blocker, StackRequest
 
 
@@ -84,6 +85,16 @@ def _is_allowed(request: StackRequest, build: OrtBuild, cuda: Version) -> bool:
     )
 
 
+def _can_share(request: StackRequest, build: OrtBuild, cuda: Version) -> bool:
+    """Say the same of the application's CUDA, which may predate a GPU that runs its kernels."""
+    if cuda.major != build.cuda.major or not request.settings.cuda.allows(cuda):
+        return False
+    return all(
+        gpu_family(cc).cuda.allows(cuda) or gpu_family(first_of_major(cc)).cuda.allows(cuda)
+        for cc in request.target.capabilities
+    )
+
+
 def _unavailable(request: StackRequest, build: OrtBuild, found: str, remedy: str) -> Blocker:
     """Return the blocker for a source that has no suitable CUDA. `found` says what it has."""
     what = f"CUDA {build.cuda} or a later {build.cuda.major}.x"
@@ -119,7 +130,7 @@ def _wheels(
             "jetpack-mismatch", "need", "NVIDIA's wheels", "Use ort_cuda_source=jetpack.", found
         )
     if required:
-        if required.cuda and _is_allowed(request, build, required.cuda):
+        if required.cuda and _can_share(request, build, required.cuda):
             return CudaChoice(required.cuda, "wheels")
         if required.cuda or required.major != build.cuda.major:
             remedy = (

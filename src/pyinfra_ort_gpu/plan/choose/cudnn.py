@@ -1,10 +1,13 @@
 """Which cuDNN a stack gets: JetPack's, one that the host has, or NVIDIA's wheel."""
 
+from packaging.version import Version
+
 from ...catalog.jetpack import JetPack
 from ...catalog.nvidia_wheels import best_cudnn, cudnn_releases, why_cudnn_fails
 from ...model.nvidia import cudnn_libraries, cudnn_wheel
 from ...model.stack import CudaSource, CudnnChoice
 from ...model.wheels import OrtBuild
+from .kernels import first_of_major
 from .model import Blocker, StackRequest
 
 
@@ -24,10 +27,20 @@ def choose_cudnn(
         and request.settings.cudnn.allows(option.version)
     ]
     versions = (option.version for option in allowed)
-    best = best_cudnn(versions, build.cudnn_major, request.target.capabilities)
+    best = best_cudnn(versions, build.cudnn_major, _capabilities(request))
     if not best:
         return _unavailable(request, build, allowed)
     return next(option for option in allowed if option.version == best)
+
+
+def _capabilities(request: StackRequest) -> list[Version]:
+    """List the GPUs that cuDNN must know. The application's own may be older than a GPU."""
+    capabilities = request.target.capabilities
+    required = request.inputs.packages.nvidia_wheels
+    if not required or not required.cudnn:
+        return list(capabilities)
+    cudnn = required.cudnn
+    return [first_of_major(cc) if why_cudnn_fails(cudnn, [cc]) else cc for cc in capabilities]
 
 
 def _options(

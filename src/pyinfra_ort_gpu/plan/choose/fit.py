@@ -130,9 +130,8 @@ def _system_blockers(request: StackRequest, build: OrtBuild) -> Iterator[Blocker
     if build.exec_stack and host.glibc and host.glibc >= _NO_EXEC_STACK:
         found = f"glibc {host.glibc} refuses that"
         yield Blocker("exec-stack", "need", "an executable stack", "Use 1.17 or later.", found)
-    pinned = request.settings.version.named == build.version or request.inputs.own_wheel
     for defect in defects(build):
-        if not defect.constraint and not pinned and not _installed(request, build):
+        if not defect.constraint and not request.allow_defects and not _installed(request, build):
             yield Blocker("wheel-defect", "have", "a defect", "Use another release.", defect.reason)
 
 

@@ -40,6 +40,11 @@ def kernels_for(build: OrtBuild, capabilities: Iterable[Version], tegra: bool = 
     return "jit" if "jit" in kinds else "native"
 
 
+def first_of_major(capability: Version) -> Version:
+    """Return the oldest GPU whose code this one runs natively: 8.9 runs that of 8.0 to 8.9."""
+    return Version(f"{capability.major}.0")
+
+
 def architecture(capability: Version) -> str:
     """Spell a compute capability as nvcc does: 8.7 becomes "87"."""
     return f"{capability.major}{capability.minor}"

@@ -1,6 +1,6 @@
 """The resolver's inputs and results."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, TypeVar, cast
@@ -30,6 +30,13 @@ class OrtRequirement:
     file: str  # its path, or "ort_requirements" for a line of a list
     locked: bool = False  # a lock chose this version; nobody wrote it
 
+    @property
+    def is_gpu(self) -> bool:
+        return self.package == "onnxruntime-gpu"
+
+    def __str__(self) -> str:
+        return f"{self.package}{self.wanted} in {self.file}"
+
 
 @dataclass(frozen=True)
 class Application:
@@ -44,6 +51,7 @@ class Application:
     cpu: Wanted = Wanted()  # the part of `ort` that pins the CPU package
     gpu: Wanted = Wanted()  # the part that pins the GPU package
     pins: str = ""  # a digest of the lines that `ort` was read from
+    equal_pins: frozenset[str] = frozenset()  # that, and other digests of the same lines
     python: Wanted = Wanted()  # the Pythons that a project allows
     config: str = ""  # a pyproject.toml that holds the project's settings for uv
     notes: tuple[Finding, ...] = ()  # on what was left out
@@ -52,6 +60,7 @@ class Application:
     ort_index: str = ""  # the index that the project names as the source of onnxruntime-gpu
     # Each line on ONNX Runtime. With a lock, `ort`, `cpu` and `gpu` hold only the lock's pins.
     ort_requirements: tuple[OrtRequirement, ...] = ()
+    declared: tuple[str, ...] = ()  # beside a lock: what the project itself asks for, by name
     own_files: tuple[Artifact, ...] = ()  # the packages that were built from local projects
     own_code: tuple[tuple[str, str], ...] = ()  # the name of each, and a digest of its content
     build_requires: tuple[tuple[str, ...], ...] = ()  # what each needs in order to be built
@@ -59,14 +68,27 @@ class Application:
     @property
     def declared_ort(self) -> Wanted:
         """The releases of ONNX Runtime that the project allows, whatever its lock has chosen."""
-        ranges = (str(each.wanted) for each in self.ort_requirements if not each.locked)
-        return Wanted(",".join(filter(None, ranges)))
+        return _joined(each for each in self.ort_requirements if not each.locked)
+
+    @property
+    def required_ort(self) -> Wanted:
+        """The part of that which is about the GPU package. It never gives way."""
+        return _joined(each for each in self.ort_requirements if each.is_gpu and not each.locked)
+
+    @property
+    def has_soft_pin(self) -> bool:
+        """Whether a lock or a pin of the CPU package narrows that further. Those may give way."""
+        return bool(self.cpu or self.locked_ort)
 
     @property
     def locked_ort(self) -> Version | None:
         """The release in the project's lock: of the GPU package, or else of the CPU package."""
         locked = {each.package: each.wanted.named for each in self.ort_requirements if each.locked}
         return locked.get("onnxruntime-gpu") or locked.get("onnxruntime")
+
+
+def _joined(requirements: Iterable[OrtRequirement]) -> Wanted:
+    return Wanted(",".join(dict.fromkeys(str(each.wanted) for each in requirements if each.wanted)))
 
 
 @dataclass(frozen=True)
@@ -102,6 +124,7 @@ class Lookups:
     # What NVIDIA's apt or dnf repository carries. None: it has not been read.
     cuda_minors: tuple[Version, ...] | None = None
     tensorrt_versions: tuple[str, ...] | None = None
+    release_without_pin: Version | None = None  # what a search found without a pin that is refused
 
 
 @dataclass(frozen=True)
@@ -112,8 +135,9 @@ class PackageLimits:
     newest_ort: Version | None = None  # the newest release that those which need ORT allow
     nvidia_wheels: NvidiaDependencies | None = None
     gpu_packages: tuple[GpuPackage, ...] | None = None  # None: their wheels have not been read
-    # The CPU package is pinned, and the GPU package of that version cannot share their CUDA.
-    ignore_cpu_pin: bool = False
+    # The release that a lock or a pin of the CPU package names cannot share their CUDA.
+    ignore_soft_pin: bool = False
+    ignore_gpu_pin: bool = False  # only to learn which release a refusal should suggest
 
 
 @dataclass(frozen=True)
@@ -175,6 +199,7 @@ class StackRequest:
     inputs: ResolverInputs
     target: Target
     kept: Spec | None  # the installed or locked stack, whose parts stay where they still fit
+    allow_defects: bool = False  # no release without a known defect fits
 
     @cached_property
     def platform(self) -> Platform | None:

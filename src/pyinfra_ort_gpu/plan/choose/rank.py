@@ -28,7 +28,7 @@ class Choice:
 
 def choose(request: StackRequest) -> Choice:
     """Choose the best wheel. A build is tried only when no published wheel fits."""
-    published = _with_any_python(request, candidates(request))
+    published = _choose_among(request, candidates(request))
     if published.best or not request.settings.build or request.inputs.own_wheel:
         return published
     built = choose_build(request)
@@ -37,7 +37,16 @@ def choose(request: StackRequest) -> Choice:
 
 def choose_build(request: StackRequest) -> Choice:
     """Choose the best release to build from source."""
-    return _with_any_python(request, _allowed_wheels(request, build_candidates(request)))
+    return _choose_among(request, _allowed_wheels(request, build_candidates(request)))
+
+
+def _choose_among(request: StackRequest, wheels: list[Wheel]) -> Choice:
+    """Choose among the wheels. One with a known defect is the last resort: a stack can run it."""
+    choice = _with_any_python(request, wheels)
+    codes = {blocker.code for _, blockers in choice.lost for blocker in blockers}
+    if choice.best or "wheel-defect" not in codes:
+        return choice
+    return _with_any_python(replace(request, allow_defects=True), wheels)
 
 
 def _with_any_python(request: StackRequest, wheels: list[Wheel]) -> Choice:

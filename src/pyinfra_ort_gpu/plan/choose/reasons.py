@@ -9,7 +9,7 @@ from ...catalog.feeds import feed_wheels
 from ...catalog.nvidia_wheels import why_cudnn_fails
 from ...model.findings import Finding, error
 from ...support.versions import Wanted
-from .model import Blocker, Fit, StackRequest
+from .model import Application, Blocker, Fit, StackRequest
 from .rank import Choice, Rejected, choose, choose_build
 
 _SINGULAR = {"need": "needs", "lack": "lacks", "have": "has"}
@@ -167,12 +167,18 @@ def _on_a_feed(request: StackRequest) -> str:
     return ""
 
 
+def pin_text(application: Application) -> str:
+    """Name what the application requires of the GPU package, and where that is written."""
+    lines = (each for each in application.ort_requirements if each.is_gpu and not each.locked)
+    return " with ".join(str(each) for each in lines if each.wanted)
+
+
 def _nothing_allowed(request: StackRequest) -> str:
     """Say which pins left no release to try."""
     pins = [f"ort_version={request.settings.version}"] if request.settings.version else []
-    pin = request.inputs.application.gpu
-    if pin:  # a pin of the CPU package would have been overridden
-        pins.append(f"onnxruntime-gpu{pin} in ort_requirements")
+    application = request.inputs.application
+    if application.required_ort:  # any other pin would have given way
+        pins.append(pin_text(application))
     newest = request.inputs.packages.newest_ort
     if newest:
         pins.append(f"onnxruntime-gpu<={newest}, which a requirement needs")

@@ -12,7 +12,7 @@ from ...settings import StackSettings
 from . import drift, reasons
 from .fit import fit_wheel
 from .model import Fit, ResolverInputs, StackPlan, StackRequest
-from .pins import choose_by_pins
+from .pins import choose_by_pins, pinned_refusal
 from .pythons import python_options
 from .target import find_target
 
@@ -51,11 +51,12 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
         )
     kept = inputs.locked or (None if settings.upgrade else current)
     request = StackRequest(host, settings, inputs, target, kept)
-    choice, notes = choose_by_pins(request)
+    pinned = choose_by_pins(request)
+    choice = pinned.choice
     findings += drift.drift_findings(installed) if installed else []
     fit = choice.best
     if not fit:
-        return replace(plan, findings=causes_first(findings + reasons.refusal(request, choice)))
+        return replace(plan, findings=causes_first(findings + pinned_refusal(pinned)))
 
     if inputs.locked and replace(inputs.locked, files=()) == fit.spec:
         fit = replace(fit, spec=replace(fit.spec, pins=inputs.locked.pins))  # as the lock has them
@@ -67,7 +68,7 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
         why.insert(0, "The installed stack still fits.")
     else:
         plan = replace(plan, action="install")
-        findings += notes
+        findings += pinned.notes
         if current:
             why.insert(0, f"This will change {', '.join(drift.changes(current, fit.spec))}.")
             findings += _no_longer_fits(request, current)
@@ -76,11 +77,12 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
         message = f"{host.user} cannot write to {host.prefix.path}."
         findings.append(error("permission-denied", message, "Use --sudo, or another ort_prefix."))
         plan = replace(plan, action="refuse", settled=True)
+    order = "nearest" if pinned.notes else "newest"
     return replace(
         plan,
         spec=fit.spec,
         kernels=fit.kernels,
-        reasons=tuple(why or ["It is the newest release that the settings allow."]),
+        reasons=tuple(why or [f"It is the {order} release that the settings allow."]),
         findings=causes_first(findings),
     )
 

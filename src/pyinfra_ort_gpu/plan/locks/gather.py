@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ...catalog.logins import with_any_login
 from ...model.stack import Artifact, Lock, Spec
 from ...onhost.stack.listing import read_listing
 from ...support.downloads import download
 from ...support.local import cache_dir, sha256_file, write_whole
-from ..packages.uv import with_any_login
 from ..release_files import bundled_file, bundled_listing, bundled_tree, read_tree
 from .lockfiles import LockFile, files_of
 

@@ -25,9 +25,9 @@ from ..project.variables import VARIABLE
 from .hashes import Hashes, check_file, mismatch, needs_content, unhashed
 from .indexes import Indexes, check_searched, indexes_for, with_links_first, without_indexes
 from .own import build_folder
+from .placeholder import run_uv_sparingly
 from .pylock import Entry, best_wheel, choose_file, file_name, file_sha256, listed_hashes, tag_ranks
 from .sources import build_project, build_sdist, check_out, local_artifact
-from .uv import run_uv
 
 # uv resolves for these glibc minors only.
 _UV_GLIBC = (17, 28, *range(31, 41))
@@ -191,7 +191,7 @@ def _compile(query: Question, ruled_out: list[str]) -> tuple[Entry, ...]:
             *("--python-platform", f"{kind.arch}-manylinux_2_{glibc}"),
             *(f"--only-binary={name}" for name in only_binary),
         ]
-        run_uv(arguments, failure, folder, query.indexes)
+        run_uv_sparingly(arguments, failure, folder, query.indexes)
         packages = parse_toml(output.read_text("utf-8")).get("packages", [])
         for package in packages:
             files = [package[key] for key in ("archive", "sdist", "directory") if key in package]

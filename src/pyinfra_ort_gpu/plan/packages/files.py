@@ -14,7 +14,6 @@ from packaging.version import Version
 from ...catalog.cuda import defects
 from ...catalog.index import list_files
 from ...catalog.logins import with_any_login
-from ...catalog.nvidia_wheels import cuda_projects as cuda_projects
 from ...catalog.nvidia_wheels import for_stack
 from ...model.findings import FindingError, error
 from ...model.host import Host

@@ -59,8 +59,9 @@ def check_file(path: Path, listed: list[str]) -> None:
 
 def listed_for_ort(application: Application, wheel: Wheel) -> list[str]:
     """List the hashes that ONNX Runtime's wheel may have. An empty list allows any."""
-    # Another tool's lock cannot know of the wheel that a Jetson, a feed or a build supplies.
-    if application.from_lock and wheel.source != "index":
+    # Another tool's lock knows only its own release, and no wheel of a Jetson, a feed or a build.
+    is_locked = wheel.source == "index" and application.gpu.allows(wheel.build.version)
+    if application.from_lock and not is_locked:
         return []
     return listed_for(application.hashes, "onnxruntime-gpu")
 

@@ -26,7 +26,8 @@ from ...support.once import once
 from ...support.text import read_text, redact
 from ..project.model import bad, uv_settings
 from .indexes import Indexes
-from .uv import run_program, run_uv
+from .placeholder import run_uv_sparingly
+from .uv import run_program
 
 
 def local_artifact(path: Path) -> Artifact:
@@ -180,7 +181,8 @@ def run_build(
             *(["--build-constraints", "constraints.txt"] if constraints else []),
             *build_options(name, config),
         ]
-        run_uv(arguments, failure, scratch, indexes, environment if "--wheel" in options else {})
+        variables = environment if "--wheel" in options else {}
+        run_uv_sparingly(arguments, failure, scratch, indexes, variables)
         return fetch(next((scratch / "out").glob("[!.]*")), None)
 
 

@@ -10,8 +10,6 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from ...catalog.logins import own_logins as own_logins
-from ...catalog.logins import with_any_login as with_any_login
 from ...explain.failures import explain_failure
 from ...model.findings import Finding, FindingError, error
 from ...support.local import scratch_dir

@@ -10,7 +10,7 @@ from packaging.version import Version
 from ...support.versions import Wanted
 from ..choose.model import Application, OrtRequirement
 from ..packages.hashes import unhashed
-from .markers import can_apply, host_environment
+from .markers import PYTHONS, can_apply, host_environment
 from .model import ORT_NAMES, Line, bad, digest_of, name_of
 
 
@@ -49,7 +49,7 @@ def with_ort_lines(
         hashes += [(name_of(each.requirement), digest) for digest in each.hashes]
 
     in_force = [each.requirement for each in applying if not each.superseded]
-    texts = [str(each.requirement) for each in binding]
+    texts = [str(each.requirement) for each in found]
     return replace(
         application,
         hashes=tuple(hashes),
@@ -57,8 +57,27 @@ def with_ort_lines(
         cpu=_range(in_force, "onnxruntime"),
         gpu=_range(in_force, "onnxruntime-gpu"),
         pins=digest_of([str(python), *texts]) if texts else "",
+        equal_pins=_equal_pins(found, arch, python, kernel),
         ort_requirements=tuple(dict.fromkeys(map(_described, applying))),
     )
+
+
+def _equal_pins(found: list[OrtLine], arch: str, python: Version, kernel: str) -> frozenset[str]:
+    """Return each digest under which a stack or a lock file may have stored these same pins.
+
+    It may have been made for another host's Python, or by a release that read only a lock's lines.
+    """
+
+    def applying(version: Version) -> list[bool]:
+        environment = host_environment(arch, version, kernel)
+        markers = (each.requirement.marker for each in found)
+        return [marker.evaluate(environment) for marker in markers if marker]
+
+    pythons = [each for each in {python, *PYTHONS} if applying(each) == applying(python)]
+    everything = [str(each.requirement) for each in found]
+    binding = [str(each.requirement) for each in found if not each.superseded]
+    forms = filter(None, (everything, binding))
+    return frozenset(digest_of([str(each), *texts]) for texts in forms for each in pythons)
 
 
 def _range(requirements: Iterable[Requirement], *names: str) -> Wanted:

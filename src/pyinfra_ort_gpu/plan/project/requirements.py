@@ -13,6 +13,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from ...catalog.uses import read_requirements
 from ...support.local import sha256_file
 from ...support.once import once
 from ...support.text import redact
@@ -23,7 +24,7 @@ from .entries import Entry, parse_entry
 from .folders import Folder, with_folders, with_inner_folders
 from .indexes import is_public, is_vendors
 from .lines import LineReader
-from .markers import can_apply, for_kernel
+from .markers import can_apply, for_kernel, marked
 from .model import (
     ORT_NAMES,
     Line,
@@ -108,6 +109,7 @@ def _read(
         require_hashes=found.require_hashes,
         from_lock=project.from_lock,
         ort_index=expanded(project.ort_index),
+        declared=tuple(_declared_names(project)),
         own_files=tuple(package.file for package in own.values()),
         own_code=tuple(sorted((package.file.name, package.digest) for package in own.values())),
         build_requires=tuple(package.build_requires for package in own.values()),
@@ -150,6 +152,15 @@ def _config(project: Project, lines: list[str], opaque: list[OwnPackage]) -> str
     if any(map(is_vendors, urls)) and all(is_vendors(url) or is_public(url) for url in urls):
         settings.setdefault("index-strategy", "unsafe-first-match")
     return replace(project, settings=settings).config
+
+
+def _declared_names(project: Project) -> Iterator[str]:
+    """Yield the names and extras that a project with a lock asks for, besides ONNX Runtime."""
+    lines = (line.text for line in (*project.declared, *project.added))
+    for each in read_requirements(lines):
+        if name_of(each) not in ORT_NAMES:
+            extras = f"[{','.join(sorted(each.extras))}]" if each.extras else ""
+            yield marked(each.name + extras, each.marker)
 
 
 def _declared_ort_lines(project: Project, own: dict[Path, OwnPackage]) -> Iterator[OrtLine]:
