@@ -99,7 +99,7 @@ def test_a_locks_hashes_count_only_for_its_own_release(shelf, tmp_path):
         ("onnxruntime-gpu", "1.22.0", {}, "1.22.0"),
         ("onnxruntime-gpu", "1.30.0", OLD_DRIVER, "1.26.0"),
         ("onnxruntime-gpu!=1.26.*", "1.30.0", OLD_DRIVER, "1.25.1"),
-        ("onnxruntime-gpu", "1.32.0", {"gpus": ["7.5"]}, "1.28.0"),
+        ("onnxruntime-gpu", "1.32.0", {"gpus": ["6.1"]}, "1.26.0"),
         ("onnxruntime-gpu>=1.20", "1.30.0", ORIN, "1.24.0"),
     ],
 )

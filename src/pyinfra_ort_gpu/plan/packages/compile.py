@@ -13,7 +13,7 @@ from packaging.version import Version
 from ...catalog.index import IndexFile, size_of
 from ...catalog.logins import with_any_login
 from ...catalog.tables import parse_toml
-from ...model.findings import error
+from ...model.findings import FindingError, error
 from ...model.stack import Artifact
 from ...support.downloads import fetch
 from ...support.local import local_path, scratch_dir
@@ -111,7 +111,16 @@ def pin(query: Question) -> tuple[Artifact, ...]:
         ]
         if without_hash:
             raise unhashed(without_hash)
-    return tuple(_artifact(package, query) for package in packages)
+    files = []
+    for package in packages:
+        try:
+            files.append(_artifact(package, query))
+        except FindingError as refusal:
+            first, *rest = refusal.findings
+            if first.code != "unresolvable" or "sdist" not in package:
+                raise
+            raise FindingError(replace(first, unbuildable=package["name"]), *rest) from None
+    return tuple(files)
 
 
 def _check_variables(query: Question) -> None:
