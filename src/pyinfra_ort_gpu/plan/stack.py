@@ -155,7 +155,8 @@ def _only_code_or_files_changed(plan: StackPlan) -> bool:
     manifest = plan.installed and plan.installed.manifest
     if plan.action != "install" or not plan.spec or not manifest or _is_upgrade(plan):
         return False
-    return plan.spec == replace(manifest.spec, own_code=plan.spec.own_code, files=plan.spec.files)
+    kept = replace(manifest.spec, own_code=plan.spec.own_code, files=plan.spec.files)
+    return plan.spec == replace(kept, strict=plan.spec.strict)
 
 
 def _search_online(

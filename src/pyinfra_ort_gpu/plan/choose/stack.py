@@ -61,7 +61,7 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
     if inputs.locked and replace(inputs.locked, files=()) == fit.spec:
         fit = replace(fit, spec=replace(fit.spec, pins=inputs.locked.pins))  # as the lock has them
     files = inputs.held.files if inputs.held else inputs.file_digests
-    fit = replace(fit, spec=replace(fit.spec, files=files))
+    fit = replace(fit, spec=replace(fit.spec, files=files, strict=settings.strict))
     why = [*reasons.why_others_lost(choice), *reasons.why_this(request, fit)]
     if installed and fit.spec == current:
         plan = replace(plan, action="repair" if drift.damage(installed) else "keep")
