@@ -104,6 +104,14 @@ def test_a_release_that_exits_is_taken_back_and_its_journal_quoted(
     assert not any("logits" in path.read_text() for path in stored)
 
 
+def test_a_generation_from_before_the_unit_was_named_is_watched_too(bench):
+    assert bench.job("deploy", service=None).ok
+    (bench.folder / "crashing").write_text("1.32")
+    assert "The stack is back on 1" in said(bench.job("deploy", version="1.32"))
+    bench.manager.stop(UNIT)
+    assert "app.service is not running" in said(bench.job("verify", version="1.32"))
+
+
 def test_a_unit_that_does_not_follow_current_fails(bench):
     bench.define(through="generations/1")
     assert bench.job("deploy").ok

@@ -48,8 +48,8 @@ def file(tmp_path, monkeypatch):
     stack(tmp_path, "web", path, status="verified", seconds=2.5, models=[MODEL], **busy)
     batch = stack(tmp_path, "batch", path, status="failed", findings=[lost, lost])
     monkeypatch.setenv("PATH", str(Manager(tmp_path / "manager").install().folder), prepend=":")
-    checks = {"services": [r"a\x2db.service"]}
-    Path(batch.path("current", "checks.json")).write_text(json.dumps(checks))
+    hooks = {"services": [r"a\x2db.service"]}
+    Path(batch.path("hooks.private.json")).write_text(json.dumps(hooks))
     stack(tmp_path, "apart", tmp_path / "other.prom", status="verified")
     assert metrics.refresh(stack(tmp_path, "old", path)) == []
     return path

@@ -6,10 +6,11 @@ import time
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set
 
 from ...model.observed import RunningProcess
-from ..agent import files, process
+from ..agent import process
 from ..agent.channel import finding, progress
 from ..agent.protocol import Fault
 from ..checks.verdict import last_verdict
+from ..stack import hooks
 from ..stack.generations import Stack
 from ..watch.processes import CPU_FALLBACK, processes_in_time
 from . import units
@@ -148,8 +149,8 @@ def not_serving(
 
 def watched_units(stack: Stack) -> List[str]:
     """List the units of a stack's `ort_service`. Only its owner shares a manager with them."""
-    saved = files.read_record(stack.path("current", "checks.json"))
-    if not saved or os.stat(stack.path("current")).st_uid != os.geteuid():
+    saved = hooks.saved(stack)
+    if not saved or os.stat(stack.folder).st_uid != os.geteuid():
         return []
     return list(saved.get("services", []))
 

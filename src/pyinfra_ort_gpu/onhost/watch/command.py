@@ -20,7 +20,7 @@ from ..checks.user_check import CHECKING
 from ..checks.verdict import as_verdict, check_has_failed, is_of_check, last_verdict, now
 from ..checks.verify import failed, verify_generation
 from ..service.health import service_findings
-from ..stack import model_files
+from ..stack import hooks, model_files
 from ..stack.generations import Stack, tools
 from . import look, metrics, processes, procfs
 from .program import expect_gpus, saved_checks
@@ -195,6 +195,10 @@ def _verify(
     host = host_digest(seen.machine(), seen.replaced(stack.name), indexes, code)
     fingerprint = Fingerprint.parse(saved["circumstances"])._replace(host=host)
     checks: Checks = {**saved, "gpus": gpus, "visible_only": True}
+    own = hooks.saved(stack)  # the stack's account serves every generation, however old
+    if own:
+        checks["user"] = own.get("user") or ""
+        checks["services"] = own.get("services", [])
     checks["circumstances"] = str(fingerprint) if recording else ""
     checks.pop("standing", None)  # only a deploy saves checks
     closed = [model["name"] for model in saved["models"] if model_files.is_closed(model)]
