@@ -87,7 +87,7 @@ def edit(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("file", "stale", "verified_again"),
     [
-        ("onhost/system/dnf.py", False, False),
+        ("onhost/system/managers/dnf.py", False, False),
         ("onhost/stack/installer.py", False, False),
         ("onhost/watch/metrics.py", False, True),  # which updates ort-verify
         ("onhost/checks/judge.py", True, True),
