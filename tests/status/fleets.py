@@ -8,7 +8,7 @@ import shutil
 from dataclasses import replace
 from datetime import datetime, timezone
 
-from pyinfra_ort_gpu.apply.checks.job import circumstances
+from pyinfra_ort_gpu.apply.checks.job import fingerprint
 from pyinfra_ort_gpu.model.findings import error, warning
 from pyinfra_ort_gpu.model.host import Driver
 from pyinfra_ort_gpu.model.stack import Artifact, InstalledStack, Lock, Manifest, Verdict
@@ -50,7 +50,7 @@ def deployed(host, verdict="verified", **data):
             f"{host.prefix.path}/{settings.name}",
             current=1,
             manifest=Manifest(1, plan.spec, Lock((numpy,), numpy)),
-            verdict=Verdict(verdict, circumstances(host, plan, ()), AT),
+            verdict=Verdict(verdict, fingerprint(host, plan, ()), AT),
             distributions=(("numpy", "2.3.0"),),
         )
         stacks.append(stack)

@@ -11,7 +11,7 @@ from ..plan.origin import origin_after
 from ..remote.agent import Agent
 from ..settings import StackSettings
 from ..support.text import shown
-from .checks.job import circumstances, model_files
+from .checks.job import fingerprint, model_files
 from .checks.saved import has_new_checks
 from .generation import hooks_of
 from .outcome import HostOutcome, StackOutcome
@@ -103,7 +103,7 @@ def _verdict_is_valid(host: Host, stack: StackPlan) -> bool:
     installed = stack.installed
     if not installed or not installed.verdict:
         return False
-    return installed.verdict.circumstances == circumstances(host, stack, installed.replaced)
+    return installed.verdict.circumstances == fingerprint(host, stack, installed.replaced)
 
 
 def _as_record(finding: Finding) -> Fault:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..apply.checks.job import circumstances
+from ..apply.checks.job import fingerprint
 from ..apply.checks.saved import with_saved_checks
 from ..fleet.report import model_figures
 from ..model.findings import Finding, causes_first, error, has_error, info, warning
@@ -122,7 +122,7 @@ def _with_verdict(
     if not verdict or verdict.status not in (*PASSED, "failed"):
         finding = warning("unverified", f"Stack {name} has no verdict on record.", _VERIFY)
         return _with_findings(replace(status, status="unverified"), finding)
-    now = with_saved_checks(circumstances(host, plan, installed.replaced), installed, shared)
+    now = with_saved_checks(fingerprint(host, plan, installed.replaced), installed, shared)
     status = replace(
         status,
         status=verdict.status,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...model.fingerprint import Fingerprint
 from ...model.host import Host
-from ...model.stack import Artifact, InstalledStack, Spec
+from ...model.stack import Artifact, Spec
 from ...model.wheels import OrtBuild
 from ...onhost.checks import protocol
 from ...onhost.checks.protocol import Checks, GpuRecord
@@ -15,11 +15,10 @@ from ...onhost.checks.sections import host_digest
 from ...onhost.watch.program import ORT_VERIFY
 from ...plan.choose.kernels import kernels_for
 from ...plan.choose.model import StackPlan, Target
-from ...plan.origin import lacks_settings
 from ...plan.served import served_gpus
 from ...remote.agent import Agent
 from ...remote.code import checks_digest, program_digest
-from ...settings import HostSettings, StackSettings
+from ...settings import StackSettings
 from ...settings.models import UserModel
 from ...support.local import sha256_file
 
@@ -48,14 +47,13 @@ def recorded_checks(
     plan: StackPlan,
     spec: Spec,
     replaced: tuple[str, ...] = (),
-    content: bool = False,
     trust_sent: bool = False,
 ) -> Checks:
     """Send the user's models to the host, and return checks whose verdict is recorded.
 
-    Comparing the files' `content` with their hashes takes seconds, so the main job does not.
-    For the same reason, `trust_sent` takes the models that the host already has to be undamaged.
-    A generation that passes keeps the checks for `ort-verify`.
+    Comparing files with their hashes takes seconds, so these checks do not. For the same reason,
+    `trust_sent` takes the models that the host already has to be undamaged. A generation that
+    passes keeps the checks.
     """
     paths = {}
     files = model_files(plan.settings)
@@ -67,8 +65,8 @@ def recorded_checks(
     return {
         **checks,
         **_account(plan.settings),
-        "circumstances": str(circumstances(agent.host, plan, replaced)),
-        "content": content,
+        "circumstances": str(fingerprint(agent.host, plan, replaced)),
+        "content": False,
         "standing": {
             "save": "passed",
             "gpus": list(plan.settings.gpus),
@@ -129,7 +127,7 @@ def _model_record(model: UserModel, paths: Mapping[str, str]) -> protocol.ModelR
     }
 
 
-def circumstances(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> Fingerprint:
+def fingerprint(host: Host, plan: StackPlan, replaced: tuple[str, ...]) -> Fingerprint:
     """Return the fingerprint that a verdict would get now.
 
     `replaced` lists the stack's files that have changed since it was made, as the survey saw them.
@@ -154,19 +152,6 @@ def _user_checks_digest(settings: StackSettings) -> str:
     if settings.check and not settings.check.gpu:
         parts += ("on the CPU",)
     return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def with_unseen_checks(
-    now: Fingerprint, installed: InstalledStack, settings: HostSettings
-) -> Fingerprint:
-    """Give a fingerprint the user's checks of the last verdict, if this run cannot see them.
-
-    That is so when a deploy file's keyword arguments made the stack, and this run lacks them.
-    """
-    recorded = installed.verdict.circumstances.user_checks if installed.verdict else ""
-    if recorded and lacks_settings(installed, settings):
-        return now._replace(user_checks=recorded)
-    return now
 
 
 def _gpus(target: Target) -> list[GpuRecord]:

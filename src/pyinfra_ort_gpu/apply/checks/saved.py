@@ -15,7 +15,7 @@ from ...plan.origin import lacks_settings
 from ...remote.agent import Agent
 from ...settings import HostSettings
 from ...settings.parse import STACK_KEYS
-from .job import circumstances, recorded_checks
+from .job import fingerprint, recorded_checks
 
 # The settings that are not of one generation, so that the main job follows them even on hold.
 FOLLOWED = ("user", "service", "gpus")
@@ -80,7 +80,7 @@ def has_new_checks(agent: Agent, plan: StackPlan) -> bool:
     installed = plan.installed
     if not installed or not installed.saved_checks:
         return False
-    now = with_saved_checks(circumstances(agent.host, plan, ()), installed, agent.settings)
+    now = with_saved_checks(fingerprint(agent.host, plan, ()), installed, agent.settings)
     return now.user_checks != installed.saved_checks.fingerprint.user_checks
 
 

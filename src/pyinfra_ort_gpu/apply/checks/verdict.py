@@ -17,7 +17,7 @@ from ...plan.choose.model import StackPlan
 from ...remote.agent import Agent
 from ...remote.code import program_digest
 from ..outcome import StackOutcome
-from .job import circumstances, model_files, recorded_checks
+from .job import fingerprint, model_files, recorded_checks
 from .saved import FOLLOWED, given_for_this_run, has_new_checks, new_checks_warning, saved_checks
 
 
@@ -116,7 +116,7 @@ def reuse_verdict(host: Host, plan: StackPlan) -> StackOutcome | None:
         return None
     if any(model.host_path for model in plan.settings.model):  # the survey does not watch those
         return None
-    now = circumstances(host, plan, installed.replaced)
+    now = fingerprint(host, plan, installed.replaced)
     if verdict.status not in PASSED or verdict.circumstances != now:
         return None
     wanted = SavedChecks(now.without_host(), plan.settings.gpus, program_digest(ORT_VERIFY))

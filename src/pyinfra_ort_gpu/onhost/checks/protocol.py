@@ -59,7 +59,7 @@ class ServedGpus(TypedDict):
 class RepeatOptions(TypedDict):
     """What `ort-verify` needs in order to repeat a generation's checks by itself."""
 
-    save: str  # when these become the generation's checks: "always", "passed" or "never"
+    save: str  # when these become the generation's checks: "passed" or "never"
     gpus: List[str]  # `ort_gpus`, which is empty for all
     private: List[str]  # the paths of the models' files that other users must not read
     program: str  # a digest of the code of `ort-verify`; earlier releases did not store it

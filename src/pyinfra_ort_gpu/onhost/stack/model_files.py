@@ -31,7 +31,7 @@ def paths_of(model: ModelRecord) -> List[str]:
     return [model["path"], *model["weights"].values(), *inputs]
 
 
-def is_closed(model: ModelRecord, generation: str = "") -> bool:
+def is_closed(model: ModelRecord, generation: str) -> bool:
     """Say whether this user may not read one of the files that were sent for a model."""
     sent = [path for path in paths_of(model) if _SENT in path]
     if model["path"].startswith(FOLDER + "/"):  # weights lie beside it, as in a.onnx_data

@@ -6,12 +6,21 @@ from ...model.fingerprint import Fingerprint
 from ...model.records import Json
 from ..agent.channel import finding
 from ..checks.protocol import Checks, Outcome
-from ..checks.verdict import last_verdict
-from ..watch.command import _add_private_results
+from ..checks.verdict import check_has_failed, is_of_check, last_verdict
 from ..watch.program import saved_checks
 from . import hooks, model_files
 from .generations import Stack
 from .protocol import WhichChecks
+
+# The findings with which one of the user's models can fail.
+_MODEL_FAILURES = {
+    "bad-setting",
+    "cpu-fallback",
+    "inference-failed",
+    "no-speedup",
+    "timeout",
+    "wrong-result",
+}
 
 
 def resolved(stack: Stack, request: WhichChecks) -> Checks:
@@ -77,7 +86,7 @@ def add_left_out(stack: Stack, request: WhichChecks, outcome: Outcome) -> None:
     saved: Optional[Checks] = saved_checks(generation)
     if saved:
         closed = [m["name"] for m in saved["models"] if model_files.is_closed(m, generation)]
-        _add_private_results(outcome, last_verdict(generation), saved["partial"], closed)
+        add_private_results(outcome, last_verdict(generation), saved["partial"], closed)
         return
     message = "The saved checks of {} are missing or damaged, so only the built-in ones ran."
     found = finding("broken-install", message.format(generation), "Run deploys/ort_gpu.py.")
@@ -86,3 +95,29 @@ def add_left_out(stack: Stack, request: WhichChecks, outcome: Outcome) -> None:
         outcome["findings"].append(found)
     else:
         outcome["findings"].append({**found, "severity": "warning"})
+
+
+def add_private_results(outcome: Outcome, last: Json, check: bool, models: List[str]) -> None:
+    """Add the owner's last results for `ort_check` and the `models` that this user cannot read."""
+    left_out = (["ort_check"] if check else []) + models
+    if not left_out:
+        return
+    remedy = "Run ort-verify as the stack's owner, which shows more and records a new verdict."
+    errors = [found for found in last.get("findings", []) if found["severity"] == "error"]
+    failures = []
+    if check and check_has_failed(last):
+        message = "ort_check failed when the stack's owner last ran it."
+        failures.append(finding("check-failed", message, remedy))
+    for found in errors:
+        if models and found["code"] in _MODEL_FAILURES and not is_of_check(found):
+            message = "When the stack's owner last verified it: " + found["message"]
+            failures.append(finding(found["code"], message, remedy))
+    if check and last.get("check"):
+        outcome["check"] = last["check"]
+    if failures:
+        outcome["status"] = "failed"
+        outcome["findings"] += failures
+    else:
+        message = "Only the stack's owner can read {}, so this run did not repeat that."
+        message = message.format(" and ".join(left_out))
+        outcome["findings"].append(finding("unverified", message, remedy, "warning"))

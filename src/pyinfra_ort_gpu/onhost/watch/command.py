@@ -17,25 +17,17 @@ from ..checks.protocol import Checks, GpuRecord, Outcome
 from ..checks.sections import host_digest
 from ..checks.served import find_misfit
 from ..checks.user_check import CHECKING
-from ..checks.verdict import as_verdict, check_has_failed, is_of_check, last_verdict, now
+from ..checks.verdict import as_verdict, last_verdict, now
 from ..checks.verify import failed, verify_generation
 from ..service.health import service_findings
 from ..stack import hooks, model_files
 from ..stack.generations import Stack, tools
+from ..stack.saved import add_private_results
 from . import look, metrics, processes, procfs
 from .program import expect_gpus, saved_checks
 from .timer import note_run
 
 _LOCK_TIMEOUT = 3600  # seconds
-# The findings with which one of the user's models can fail.
-_MODEL_FAILURES = {
-    "bad-setting",
-    "cpu-fallback",
-    "inference-failed",
-    "no-speedup",
-    "timeout",
-    "wrong-result",
-}
 
 
 def main() -> None:
@@ -201,37 +193,11 @@ def _verify(
         checks["services"] = own.get("services", [])
     checks["circumstances"] = str(fingerprint) if recording else ""
     checks.pop("standing", None)  # only a deploy saves checks
-    closed = [model["name"] for model in saved["models"] if model_files.is_closed(model)]
+    closed = [m["name"] for m in saved["models"] if model_files.is_closed(m, generation)]
     checks["models"] = [model for model in saved["models"] if model["name"] not in closed]
     outcome = verify_generation(generation, checks, fault)
-    _add_private_results(outcome, last_verdict(generation), saved["partial"], closed)
+    add_private_results(outcome, last_verdict(generation), saved["partial"], closed)
     return outcome, gpus
-
-
-def _add_private_results(outcome: Outcome, last: Json, check: bool, models: List[str]) -> None:
-    """Add the owner's last results for `ort_check` and the `models` that this user cannot read."""
-    left_out = (["ort_check"] if check else []) + models
-    if not left_out:
-        return
-    remedy = "Run ort-verify as the stack's owner, which shows more and records a new verdict."
-    errors = [found for found in last.get("findings", []) if found["severity"] == "error"]
-    failures = []
-    if check and check_has_failed(last):
-        message = "ort_check failed when the stack's owner last ran it."
-        failures.append(finding("check-failed", message, remedy))
-    for found in errors:
-        if models and found["code"] in _MODEL_FAILURES and not is_of_check(found):
-            message = "When the stack's owner last verified it: " + found["message"]
-            failures.append(finding(found["code"], message, remedy))
-    if check and last.get("check"):
-        outcome["check"] = last["check"]
-    if failures:
-        outcome["status"] = "failed"
-        outcome["findings"] += failures
-    else:
-        message = "Only the stack's owner can read {}, so this run did not repeat that."
-        message = message.format(" and ".join(left_out))
-        outcome["findings"].append(finding("unverified", message, remedy, "warning"))
 
 
 def _despite_busy(outcome: Outcome, verdict: VerdictRecord, last: Json) -> VerdictRecord:
