@@ -1,36 +1,49 @@
 """The README's commands, as a newcomer without root types them on a new machine."""
 
+import os
+import shlex
 import subprocess
 
 import pytest
 
 from lab.lab import CHECKOUT
-from tests.lab.stacks import manifest
+from lab.machine import CA_BUNDLE
 from tests.manual import example
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
 
-CURRENT = "/home/plain/.local/share/ort-gpu/default/current"
 
-
-def test_the_quick_start_the_application_and_the_tests(lab, host):
-    quick_start = example("quick-start")
-    tests = example("run-the-tests")
+@pytest.fixture
+def typed(host):
+    """Types a command as a plain user, on a host that has git and uv, and the tool's repository."""
     archive = subprocess.run(["git", "archive", "HEAD"], cwd=CHECKOUT, capture_output=True).stdout
     host.write("/srv/clone.tar", archive)
-    host.run("apt-get update && apt-get install -y python3-venv")
-    host.run("mkdir clone && tar -xf /srv/clone.tar -C clone", user="plain")
+    host.run("apt-get update && apt-get install -y --no-install-recommends git pipx")
+    # The model's hub may be reached through a mirror.
+    variables = {name: value for name, value in os.environ.items() if name.startswith("HF_")}
+    variables |= {"TOOL": "git+file:///home/plain/clone", "SSL_CERT_FILE": CA_BUNDLE}
+    exports = "export PATH=~/.local/bin:$PATH " + shlex.join(map("=".join, variables.items()))
 
-    def typed(command):
-        return host.run(f"cd clone && {{ {command}\n}} 2>&1", user="plain", timeout=3600).stdout
+    def run(folder, command):
+        script = f"{exports}; set -e; cd {folder}; {{ {command}\n}} 2>&1"
+        return host.run(script, user="plain", timeout=3600).stdout
 
-    assert "default  staged" in typed(quick_start)
+    run("~", "pipx install uv; mkdir clone; tar -xf /srv/clone.tar -C clone")
+    run("clone", "git init; git add -A; git -c user.name=A -c user.email=a@b commit -qm A")
+    return run
 
+
+def test_two_commands_lead_from_the_examples_folder_to_its_program(typed):
+    output = typed("clone/examples/embedder", example("quick-start"))
+    assert ("staged" in output, "Similarity" in output.splitlines()[-1]) == (True, True)
+    assert typed("clone", "git status --short --ignored") == ""
+    url = "git+file://localhost/home/plain/clone"  # pipx takes no URL without a host
+    by_pipx = f"pipx run --spec {url} ort-gpu run embedder-selftest"
+    assert "Similarity" in typed("clone/examples/embedder/src", by_pipx)
+
+
+def test_the_application_and_the_tests(host, typed):
     host.write("/srv/transcriber/pyproject.toml", example("application-pyproject"))
     host.write("/srv/transcriber/selftest.py", "import faster_whisper")
-    settings = example("application-settings")
-    host.write("/home/plain/clone/group_data/this_machine.py", settings, user="plain")
-    assert "new, generation 2" in typed(quick_start)
-    assert manifest(host, CURRENT)["cuda"]["version"].startswith("12.")
-
-    assert " passed" in typed(tests)
+    assert "CUDA 12." in typed("/srv/transcriber", example("quick-start").splitlines()[0])
+    assert " passed" in typed("clone", example("run-the-tests"))
