@@ -1,16 +1,24 @@
-"""The manual's Dockerfile, built by Buildah with the real packages and wheels."""
+"""The example's Dockerfile, built by Buildah with the real packages, wheels and model."""
 
 import json
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
-from lab.cache import tool
+from lab.cache import LabError, tool
 from lab.containers import Buildah
-from tests.lab.stacks import CURRENT, INFER
-from tests.manual import ROOT, example
+from tests.lab.stacks import CURRENT
+from tests.manual import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
+
+HOST = {"name": "gpu-1", "os": "debian", "os_version": "12", "arch": "x86_64"}
+HOST |= {"driver": "580.65.06", "gpus": ["9.0"]}
+MODEL = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", "tokenizer.json")
 
 
 @pytest.fixture
@@ -20,25 +28,58 @@ def buildah(tmp_path):
     buildah = Buildah(tmp_path / "store")
     yield buildah
     buildah("rm", "--all")
-    buildah("rmi", "--all")
+    buildah("rmi", "--all", "--force")
 
 
-def test_the_image_builds_and_any_user_runs_a_model_in_it(buildah, tmp_path):
-    context = tmp_path / "context"
-    for name in tool("git", "ls-files", "-z", cwd=ROOT).split("\0")[:-1]:
-        (context / "pyinfra-ort-gpu" / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, context / "pyinfra-ort-gpu" / name)
-    (context / "Dockerfile").write_text(example("dockerfile"))
-    # Debian 12 takes the place of the Dockerfile's Ubuntu.
+@pytest.fixture
+def examples(tmp_path):
+    """A copy of the examples, with the model and the lock of a fleet."""
+    folder = shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    download = ["tool", "run", "--from=huggingface-hub", "hf", "download", *MODEL]
+    tool(find_uv_bin(), *download, "--local-dir", folder / "embedder/model")
+    (tmp_path / "hosts.json").write_text(json.dumps(HOST))
+    lock = [Path(sys.executable).with_name("ort-gpu"), "lock", "--hosts", tmp_path / "hosts.json"]
+    data = ["--data=ort_requirements=embedder", "--data=ort_locks=fleet/locks"]
+    subprocess.run([*lock, *data], cwd=folder, check=True)
+    return folder
+
+
+def test_the_image_follows_the_lock_and_keeps_its_large_layer(buildah, examples, tmp_path):
+    source = tmp_path / "source"  # a copy, which stays the same between the two builds
+    shutil.copytree(ROOT / "src", source / "src")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+
+    def build():
+        """Return the image's description. Debian 12 takes the place of the Dockerfile's Ubuntu."""
+        options = ["--pull-never", "--layers", "--from=localhost/base", "--tag=localhost/app"]
+        buildah("build", *options, f"--build-context=ort-gpu={source}", examples)
+        return json.loads(buildah("inspect", "--type=image", "localhost/app"))
+
     buildah.make_base("localhost/base")
-    buildah("build", "--pull-never", "--from=localhost/base", "--tag=localhost/app", context)
+    first = build()["OCIv1"]["rootfs"]["diff_ids"]
+    with open(examples / "embedder/src/embedder/__init__.py", "a") as code:
+        code.write("EDITED = 42\n")
+    image = build()
+    layers = image["OCIv1"]["rootfs"]["diff_ids"]
+    assert (layers[:-2], layers[-1] != first[-1]) == (first[:-2], True)
+    sizes = [layer["size"] for layer in json.loads(image["Manifest"])["layers"]]
+    print("The layers' sizes:", sizes)
+    assert sizes[-1] < 50 << 20 < 1 << 30 < sizes[-3]
 
     container = buildah("from", "--pull-never", "localhost/app").strip()
-    entrypoint = json.loads(buildah("inspect", container))["OCIv1"]["config"]["Entrypoint"]
 
-    def python(code):
-        return buildah("run", "--user=4242", container, "--", *entrypoint, "-c", code)
+    def run(*command):
+        return buildah("run", container, "--", *command).strip()
 
-    record = json.loads(python(f"print(open('{CURRENT}/manifest.json').read())"))
-    assert python(INFER).strip() == record["ort"]["version"]
-    python(f"import ctypes; list(map(ctypes.CDLL, {record['needs']!r}))")
+    assert run("id", "-u") == "10001"
+    assert run("python", "-c", "import embedder; print(embedder.EDITED)") == "42"
+    assert "Similarity" in run("embedder-selftest")
+    assert "default  staged" in run("ort-verify")
+    assert run("sh", "-c", "test ! -e /tool && ls -A /opt/ort-gpu/.ort-gpu") == ""
+    (lock,) = (examples / "fleet/locks").glob("pylock.*.toml")
+    manifest = json.loads(run("cat", f"{CURRENT}/manifest.json"))
+    unlocked = [p["name"] for p in manifest["packages"] if p["sha256"] not in lock.read_text()]
+    assert unlocked == ["embedder"]
+    with pytest.raises(LabError, match=r"no-gpu.*\n.*--gpus all"):
+        run(*image["OCIv1"]["config"]["Entrypoint"], "true")

@@ -1,8 +1,6 @@
 """The manual's examples, run as they are written, against a lab host."""
 
 import configparser
-import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -11,14 +9,12 @@ import pytest
 
 from lab import finish
 from tests.lab.stacks import (
-    CURRENT,
     INFER,
     deploy,
     findings,
     manifest,
     serves,
     settings,
-    statuses,
     succeeded,
 )
 from tests.manual import example
@@ -69,21 +65,15 @@ def test_a_fleet_from_init_to_an_air_gap(lab, index, shell, tmp_path):
     assert serves(sealed) == "1.32.0"
 
 
-def test_the_image_and_the_service(lab, host, index):
-    """This runs their commands alone. Opt-in tests use a real builder and a real systemd."""
-    dockerfile = example("dockerfile").replace("\\\n", "")
-    arguments = shlex.split(re.search(r"pyinfra -y @local (.*)", dockerfile)[1])
-    baked = lab.pyinfra(host, *arguments, data={"ort_index_url": index.index_url})
-    assert statuses(succeeded(baked)) == {("host", "default"): "staged"}
-    assert f'ENTRYPOINT ["{CURRENT}/bin/python"]' in dockerfile
-
+def test_the_service(lab, serving):
+    """This runs its command alone. Opt-in tests use a real systemd."""
     unit = configparser.ConfigParser()
     unit.read_string(example("service-unit"))
     user = unit["Service"]["User"]
-    host.run(f"useradd -m {user}")
-    host.write(f"/home/{user}/myapp.py", INFER, user=user)
-    started = host.run(f"env -i {unit['Service']['ExecStart']}", user=user)
-    assert started.stdout.strip() == manifest(host)["ort"]["version"]
+    serving.run(f"useradd -m {user}")
+    serving.write(f"/home/{user}/myapp.py", INFER, user=user)
+    started = serving.run(f"env -i {unit['Service']['ExecStart']}", user=user)
+    assert started.stdout.strip() == manifest(serving)["ort"]["version"]
 
 
 def test_a_newcomers_mistakes(lab, serving, tmp_path):
