@@ -108,6 +108,14 @@ def test_the_nearest_release_in_the_declared_range_wins(shelf, tmp_path, line, h
     assert versions(offline(shelf, app, described(**host)))[0] == release
 
 
+def test_a_jetson_gets_the_release_that_takes_the_locked_numpy(shelf, tmp_path):
+    build(shelf.folder, "numpy", "2.2.6", {})
+    lock = pylock(tmp_path, numpy="2.2.6", onnxruntime_gpu="1.23.2")
+    (plan,) = shelf.whole_plan(lock, described(**ORIN), False, cuda_source="jetpack").stacks
+    assert versions(plan)[0] == "1.24.0"
+    assert "1.23.0 needs numpy<2" in said(plan)
+
+
 def test_a_stack_that_gave_way_follows_a_narrower_range(shelf, tmp_path):
     app = declaring(tmp_path / "a", "onnxruntime-gpu", onnxruntime_gpu="1.32.0")
     host = deployed(linux(**OLD_DRIVER), shelf.plan(app, linux(**OLD_DRIVER)))

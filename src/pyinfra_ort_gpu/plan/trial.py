@@ -84,7 +84,15 @@ def run_trial(resolver: OnlineResolver, inputs: ResolverInputs, query: Question)
     elif plan.spec:
         stricter = _with_release_limits(query, plan.spec, versions)
         if stricter != query:
-            again = run_trial(resolver, inputs, stricter)
+            try:
+                again = run_trial(resolver, inputs, stricter)
+            except FindingError as failure:
+                other = is_unresolvable(failure) and _another_release(
+                    resolver, inputs, query, plan.spec
+                )
+                if not other:
+                    raise
+                return other
             if again.plan.spec != plan.spec:
                 return again
             return replace(again, plan=replace(again.plan, reasons=plan.reasons))
@@ -113,6 +121,20 @@ def pinned_query(trial: Trial) -> Question:
 def is_unresolvable(failure: FindingError) -> bool:
     """Say whether uv found no set of packages, as opposed to failing to reach an index, say."""
     return failure.findings[0].code == "unresolvable"
+
+
+def _another_release(
+    resolver: OnlineResolver, inputs: ResolverInputs, query: Question, spec: Spec
+) -> Trial | None:
+    """Let a pin give way further, if its release needs NumPy 1, say, and NumPy 2 is locked."""
+    build = spec.wheel.build
+    limits = [defect.constraint for defect in defects(build) if defect.constraint]
+    if not limits or not inputs.application.has_soft_pin:
+        return None
+    others = inputs.with_packages(ruled_out=(*inputs.packages.ruled_out, build.version))
+    trial = run_trial(resolver, others, query)
+    reason = f"{build.version} needs {' and '.join(limits)}, which the requirements rule out."
+    return trial.with_reasons(reason) if trial.usable else None
 
 
 def _with_older_ort(resolver: OnlineResolver, inputs: ResolverInputs, trial: Trial) -> Trial | None:

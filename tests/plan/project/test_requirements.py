@@ -145,8 +145,8 @@ def test_a_pin_of_the_cpu_package_yields_with_a_note(lines, settings, release):
     assert (again.action, again.findings) == ("keep", ())
 
 
-def test_a_pin_with_a_twin_or_of_the_gpu_package_does_not_yield():
-    for line in ("onnxruntime==1.32.0", "onnxruntime-gpu==1.22.1"):
+def test_a_pin_of_the_gpu_package_does_not_yield():
+    for line in ("onnxruntime-gpu==1.32.0", "onnxruntime-gpu==1.22.1"):
         inputs = ResolverInputs(load_catalog(), read((line,)))
         plan = resolve_stack(described(driver="570.133.20"), StackSettings(), inputs)
         assert plan.action == "refuse"

@@ -135,6 +135,7 @@ class PackageLimits:
     newest_ort: Version | None = None  # the newest release that those which need ORT allow
     nvidia_wheels: NvidiaDependencies | None = None
     gpu_packages: tuple[GpuPackage, ...] | None = None  # None: their wheels have not been read
+    ruled_out: tuple[Version, ...] = ()  # releases whose limits, such as numpy<2, they break
     # The release that a lock or a pin of the CPU package names cannot share their CUDA.
     ignore_soft_pin: bool = False
     ignore_gpu_pin: bool = False  # only to learn which release a refusal should suggest

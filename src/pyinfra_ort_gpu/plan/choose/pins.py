@@ -11,7 +11,7 @@ from packaging.version import Version
 from ...catalog.cuda import defects
 from ...model.findings import Finding, error, info
 from ...support.versions import Wanted, find_version
-from .model import Application, PackageLimits, StackRequest
+from .model import Application, StackRequest
 from .rank import Choice, candidates, choose
 from .reasons import clause, pin_text, refusal
 
@@ -85,7 +85,7 @@ def _may_give_way(request: StackRequest) -> bool:
     if limits.ignore_soft_pin or not (limits.nvidia_wheels or limits.gpu_packages):
         return True
     # If only the packages are in the way, the search first looks for older ones.
-    host_only = PackageLimits(limits.python, limits.newest_ort)
+    host_only = replace(limits, nvidia_wheels=None, gpu_packages=None)
     return not choose(replace(request, inputs=replace(inputs, packages=host_only))).best
 
 
@@ -108,7 +108,9 @@ def _nearest(request: StackRequest, pin: Wanted | None = None) -> Choice:
 
     def distance(release: Version) -> tuple[int, bool, int]:
         minors = release.minor - target.minor
-        return abs(minors), minors < 0, abs(release.micro - target.micro) if not minors else 0
+        if minors < 0:
+            return -minors, True, -release.micro
+        return minors, False, release.micro if minors else abs(release.micro - target.micro)
 
     builds = (wheel.build for wheel in candidates(request))
     sound = {build.version for build in builds if all(d.constraint for d in defects(build))}

@@ -110,6 +110,8 @@ def allowed(request: StackRequest, wheel: Wheel) -> bool:
     """Say whether `ort_version` and the application's requirements allow this release."""
     version = wheel.build.version
     inputs = request.inputs
+    if version in inputs.packages.ruled_out:
+        return False
     pinned = request.settings.version.allows(version) and inputs.application.ort.allows(version)
     return pinned and not (inputs.packages.newest_ort and version > inputs.packages.newest_ort)
 
