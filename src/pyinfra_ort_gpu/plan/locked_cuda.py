@@ -26,7 +26,11 @@ _EXTRAS = frozenset(
 
 
 def without_ort_extras(application: Application, query: Question) -> Question:
-    """Return the query without those wheels. Any that the project or a package needs stay."""
+    """Return the query without the NVIDIA wheels that only ONNX Runtime brought into the lock.
+
+    A wheel stays if the project or another package needs it too. To find out which do, this
+    resolves the requirements once without ONNX Runtime.
+    """
     if not application.locked_ort:
         return query
     suspects = {_name(line) for line in query.requirements} & _EXTRAS
@@ -63,5 +67,5 @@ def fits_as_locked(resolver: OnlineResolver, inputs: ResolverInputs, query: Ques
 
 
 def _name(line: str) -> str:
-    """Return the package that a line requires, or nothing for an option or an address."""
+    """Return the package that a line requires, or "" if the line is an option or a URL."""
     return next((canonicalize_name(each.name) for each in read_requirements([line])), "")

@@ -43,12 +43,18 @@ class Case:
 
     @cached_property
     def cuda_packages(self) -> tuple[CudaPackage, ...]:
-        """The other packages that use CUDA. For a stack there are none: its plan checked them."""
+        """The installed packages that use CUDA, such as torch, apart from ONNX Runtime.
+
+        The result is empty for a deployed stack, whose packages were checked when it was planned.
+        """
         return () if self.redeploy else tuple(find_cuda_packages(self.environment))
 
     @property
     def usual_cuda(self) -> int:
-        """The CUDA major to assume for a package that supports several: torch's, or else ORT's."""
+        """The CUDA major to assume for a package that supports several.
+
+        It is torch's, or else ONNX Runtime's, or else the newest that is known.
+        """
         cuda = self.environment.torch_cuda or (self.build and self.build.cuda)
         return cuda.major if cuda else MAJORS[-1]
 
@@ -98,13 +104,16 @@ class Case:
 
     @cached_property
     def prelude(self) -> str | None:
-        """The line of `preludes` that makes the missing libraries load, if there is one."""
+        """The line of Python, such as `import torch`, that lets ORT find its missing libraries.
+
+        It is None if no library is missing or damaged, or if no line in `preludes` cures that.
+        """
         helpful = (line for line in self.preludes if not unusable(self.after(line)))
         return next(helpful, None) if unusable(self.plain) else None
 
     @cached_property
     def libraries(self) -> Resolution:
-        """The libraries that ORT gets, after `prelude` if that is needed."""
+        """The libraries that ORT gets, in a program that first runs `prelude` if there is one."""
         return self.after(self.prelude) if self.prelude else self.plain
 
     def is_sbsa(self, file: Binary) -> bool:
