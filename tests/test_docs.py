@@ -81,7 +81,9 @@ def shown_commands():
 
 
 @pytest.mark.parametrize("words", list(shown_commands()), ids=" ".join)
-def test_each_command_that_is_shown_is_understood(words):
+def test_each_command_that_is_shown_is_understood(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "app.log").touch()
     command = main
     while isinstance(command, click.Group):
         name, *words = words

@@ -103,7 +103,10 @@ class Scene:
     def codes(self, *runs):
         """Each run is the probe's events and its log, which the real judge reads."""
         job = checks_for(StackSettings(), self.case.target, self.build, {}) | subject_of(self.case)
-        runs = [ProbeRun(job["gpus"][0], events, -6, log) for events, log in runs]
+        runs = [
+            ProbeRun(job["gpus"][0], events, 0 if {"result": None} in events else -6, log)
+            for events, log in runs
+        ]
         answer = {
             "findings": [finding for run in runs for finding in judge(run, job)],
             "log": "\n".join(run.log for run in runs),
