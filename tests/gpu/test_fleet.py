@@ -2,6 +2,7 @@
 
 ORT_GPU_TEST_DEBS names a folder of NVIDIA's debs for CUDA 13, to use in place of its repository.
 ORT_GPU_TEST_UBUNTU names a root file system of Ubuntu 24.04 with sshd and Python, and without CUDA.
+Debian 11 has no distutils, so its plain user gets a standalone Python, which uv downloads.
 The tests share the fleet, so the removal comes last.
 """
 
