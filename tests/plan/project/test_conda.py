@@ -3,6 +3,7 @@
 import pytest
 from packaging.version import Version
 
+from pyinfra_ort_gpu.plan.packages.indexes import indexes_for
 from tests.plan.hosts import errors, versions
 from tests.plan.project.projects import package, read, saved, stock
 from tests.plan.shelf import locked, said
@@ -77,3 +78,17 @@ def test_pixis_tables_are_taken_whole(shelf, tmp_path):
     assert read(alone.parent).lines == ("tqdm", "numpy<2")
     saved(app, "pixi.lock", "")
     assert "pixi workspace export" in said(shelf.plan(app))
+
+
+@pytest.mark.parametrize("scope", ["", "workspace.", "project.", "feature.serve."])
+def test_pixis_indexes_count_wherever_they_are_named(tmp_path, scope):
+    text = f"""
+    [{scope}pypi-options]
+    extra-index-urls = ["https://ours.invalid/simple"]
+    [feature.serve.pypi-dependencies]
+    special = "*"
+    [feature.other.pypi-options]
+    index-url = "https://other.invalid/simple"
+    """
+    found = read(saved(tmp_path, "pixi.toml", text), "serve")
+    assert indexes_for(None, found.lines, found.config).first == ("https://ours.invalid/simple",)

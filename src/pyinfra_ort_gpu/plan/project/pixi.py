@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from .conda import CondaPackage, from_conda
 from .groups import extras_of, groups_of
 from .markers import marked
-from .model import Table, package_name, tool_table
+from .model import Table, listed, package_name, tool_table
 from .pyproject import declared_requirements, source_address
 
 # pixi's targets that include Linux hosts, each with its marker.
@@ -57,7 +57,18 @@ def from_pixi(path: Path, data: Table, extras: tuple[str, ...]) -> Table:
         "optional-dependencies": known,
     }
     uv = {"package": is_package} | tool_table(data, "uv")
-    return data | {"project": project, "tool": data["tool"] | {"uv": uv}}
+    pixi["pypi-options"] = _index_options(pixi, tables[1:])
+    return data | {"project": project, "tool": data["tool"] | {"uv": uv, "pixi": pixi}}
+
+
+def _index_options(pixi: Table, features: list[Table]) -> Table:
+    """Gather the indexes of the chosen features, the default one and the workspace, in order."""
+    workspace = pixi.get("workspace") or pixi.get("project", {})
+    options = [table.get("pypi-options", {}) for table in (*features, pixi, workspace)]
+    return {
+        key: [place for table in options for place in listed(table.get(key, []))]
+        for key in ("index-url", "extra-index-urls", "find-links")
+    }
 
 
 def _features(pixi: Table, extras: tuple[str, ...]) -> tuple[str, ...]:
