@@ -92,3 +92,9 @@ def test_pixis_indexes_count_wherever_they_are_named(tmp_path, scope):
     """
     found = read(saved(tmp_path, "pixi.toml", text), "serve")
     assert indexes_for(None, found.lines, found.config).first == ("https://ours.invalid/simple",)
+
+
+def test_pixis_conda_pin_holds_within_the_projects_range(shelf, tmp_path):
+    stock(shelf, numpy="12")
+    app = package(tmp_path / "app", ["numpy>=1"], '[tool.pixi.dependencies]\nnumpy = "1.*"')
+    assert locked(shelf.plan(app))["numpy"] == "1"

@@ -81,15 +81,18 @@ def read_environment(path: Path) -> Project:
 
 
 def from_conda(
-    path: Path, packages: list[CondaPackage], pip_lines: list[str]
+    path: Path, packages: list[CondaPackage], pip_lines: list[str], pip_wins: bool = True
 ) -> tuple[list[str], Wanted]:
     """Return the requirements that replace the conda packages of a file, and its Python.
 
-    pip runs after conda, so a version that `pip_lines` gives overrides conda's. If any package has
-    no certain counterpart, the refusal lists all that is known, ready to be saved.
+    pip runs after conda, so a version that `pip_lines` gives overrides conda's. pixi has to meet
+    both, which is what happens without `pip_wins`. If any package has no certain counterpart, the
+    refusal lists all that is known, ready to be saved.
     """
     known = table("conda")
     pinned_by_pip = _pinned_names(path, pip_lines)
+    if not pip_wins:  # two packages of one family would still overwrite each other
+        pinned_by_pip &= {"onnxruntime", "opencv"}
     python = Wanted()
     lines, unknown = [], []
     for package in packages:

@@ -46,7 +46,7 @@ def from_pixi(path: Path, data: Table, extras: tuple[str, ...]) -> Table:
             is_package |= canonicalize_name(name) == itself
             lines.append(marked(_requirement(name, given, path.parent), marker))
 
-    counterparts, python = from_conda(path, conda, lines)
+    counterparts, python = from_conda(path, conda, lines, pip_wins=False)
     of_conda = f"=={python}.*" if python.named else str(python)
     names = {*pixi.get("feature", ()), *pixi.get("environments", ())}
     known: Table = {canonicalize_name(name): [] for name in (*names, *groups_of(data))}
