@@ -5,6 +5,7 @@ import hashlib
 import pytest
 
 from lab.wheels import build
+from pyinfra_ort_gpu.plan.project.model import uv_settings
 from tests.plan.hosts import versions
 from tests.plan.project.projects import BUILT, read, saved, stock
 from tests.plan.shelf import locked, said
@@ -106,3 +107,15 @@ def test_a_project_that_is_no_package_is_not_built(tmp_path):
     )
     assert (found.own_files, str(found.python)) == ((), "<4.0,>=3.12")
     assert 'index = "gpu"' in found.config
+
+
+@pytest.mark.parametrize("table", ["dev-dependencies", "group.dev.dependencies"])
+def test_a_groups_package_keeps_its_source(tmp_path, table):
+    text = f"""
+    [tool.poetry]
+    package-mode = false
+    source = [{{ name = "ours", url = "https://ours.invalid/simple", priority = "explicit" }}]
+    {table}.special = {{ version = "*", source = "ours" }}
+    """
+    found = read(saved(tmp_path, "pyproject.toml", text), "dev")
+    assert uv_settings(found.config)["sources"] == {"special": [{"index": "ours"}]}

@@ -124,7 +124,8 @@ def poetry_sources(data: Table) -> dict[str, list[Table]]:
     poetry = tool_table(data, "poetry")
     indexes = {index_name(each["name"]): each.get("url") for each in poetry.get("source", ())}
     sources: dict[str, list[Table]] = {}
-    for table in (poetry, *poetry.get("group", {}).values()):
+    old_dev_group = {"dependencies": poetry.get("dev-dependencies", {})}
+    for table in (poetry, old_dev_group, *poetry.get("group", {}).values()):
         for name, given in table.get("dependencies", {}).items():
             for entry in listed(given):
                 source = _source(name, entry, indexes) if isinstance(entry, dict) else None
