@@ -159,6 +159,14 @@ def test_a_verification_reports_a_service_that_is_down_and_a_deploy_starts_it(be
     assert (bench.serving(), up + "1" in (bench.folder / "a.prom").read_text()) == (1, True)
 
 
+def test_a_deploy_starts_it_also_while_a_failure_holds_the_stack(bench):
+    assert bench.job("deploy").ok
+    (bench.folder / "crashing").write_text("1.32")
+    assert codes(bench.job("deploy", version="1.32")) == ["unhealthy"]
+    bench.manager.stop(UNIT)
+    assert (codes(bench.job("deploy", version="1.32")), bench.serving()) == (["rolled-back"], 1)
+
+
 @pytest.fixture
 def crowded(bench, monkeypatch):
     """A stack whose checks find the GPU full while its service runs."""

@@ -29,7 +29,9 @@ def with_room(agent: Agent, name: str, attempt: Callable[[bool], Outcome]) -> Ou
 
 def start_service(agent: Agent, job: SwitchRequest, outcome: StackOutcome) -> StackOutcome:
     """Start the units of an unchanged stack that are down, or run from an older generation."""
-    if not job["services"] or has_error(outcome.findings) or not agent.host.prefix.writable:
+    # A hold that a failure caused is an error, but the generation that it holds is sound.
+    blocking = [finding for finding in outcome.findings if finding.code != "rolled-back"]
+    if not job["services"] or has_error(blocking) or not agent.host.prefix.writable:
         return outcome
     answer = agent.call(START, job)
     if not answer["started"]:
