@@ -129,7 +129,7 @@ def test_rapidocr_as_it_comes_fails_and_with_cuda_passes(stack):
     assert first_providers(plain) == [CPU] * 3
     assert "did not ask for CUDA" in fallback(plain)
     assert "/rapidocr/" in fallback(plain)
-    assert stack.run(stack.current / "bin/ort-verify").returncode == 1
+    assert stack.run("ort-gpu", "status", stack.inventory).returncode == 1
 
     on_gpu = stack.check("python ocr.py cuda")
     assert (on_gpu["status"], on_gpu["check"]["gpu"]) == ("verified", True)
