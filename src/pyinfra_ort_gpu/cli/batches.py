@@ -10,8 +10,8 @@ from ..apply.outcome import HostOutcome, forecast
 from ..fleet.record import run_json
 from ..fleet.report import plan_lines, summary
 from ..model.findings import FindingError, error
+from ..plan.choose.drift import RETRY
 from ..plan.choose.model import Plan
-from ..plan.holds import RETRY
 from ..remote.connection import Remote
 from ..settings import HostSettings
 from .fleet import FleetOptions

@@ -6,9 +6,8 @@ from ..model.findings import error
 from ..model.host import Host
 from ..model.records import AFTER_FAILURE
 from ..settings import StackSettings
+from .choose.drift import RETRY
 from .choose.model import StackPlan
-
-RETRY = "To try the same change again, deploy with --data ort_retry=true, or --retry."
 
 
 def for_retry(host: Host, settings: StackSettings) -> Host:

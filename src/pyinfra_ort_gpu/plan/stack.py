@@ -4,7 +4,6 @@ A stack that stays as it is, or follows a lock file, costs no request to any ind
 that need a network are imported late, since most runs never reach them.
 """
 
-import shlex
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -213,12 +212,12 @@ def _check_lock_keeps_added_packages(plan: StackPlan) -> None:
 
 
 def _held_outside_locks(installed: InstalledStack) -> Finding:
-    held = shlex.quote(f"{installed.folder}/held")
     return error(
         "lock-stale",
         f"Stack {installed.name} was rolled back, and cannot be made again from the same files. "
         "Any others would be outside its locks.",
-        f"Lock other versions with `ort-gpu lock`, or return to the present lock: rm {held}",
+        "Lock other versions with `ort-gpu lock`, or return to the present lock with "
+        "--data ort_retry=true.",
     )
 
 

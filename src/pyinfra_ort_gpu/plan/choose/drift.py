@@ -14,6 +14,7 @@ from ...settings import StackSettings
 from ...support.versions import Wanted
 from .model import PackageLimits, ResolverInputs, StackPlan
 
+RETRY = "To try the same change again, deploy with --data ort_retry=true, or --retry."
 # What the first release digested for a `held` file, in its order. Such files must still hold.
 _FIRST_DIGEST = (
     *("version", "cuda", "cudnn", "python", "cuda_source", "system_site_packages", "requirements"),
@@ -78,7 +79,7 @@ def refuse_blind_upgrade(plan: StackPlan) -> StackPlan:
         f"Stack {plan.name} is left alone: its {what}, so a new generation might be an upgrade.",
         f"Pin the release in ort_version{f' (it was {release})' if release else ''}, or allow the "
         "best fit with ort_upgrade=true."
-        + (f" Then delete {installed.folder}/held." if installed.held else ""),
+        + (" Then deploy with --data ort_retry=true." if installed.held else ""),
     )
     return replace(plan, action="refuse", findings=causes_first([*plan.findings, finding]))
 

@@ -1,6 +1,5 @@
 """The resolver's entry point, which chooses one stack for one host and does no I/O."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -46,7 +45,7 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
             warning(
                 "rolled-back",
                 f"Stack {settings.name} was rolled back, and stays so until its settings change.",
-                f"Change them, or let it move again: rm {shlex.quote(f'{installed.folder}/held')}",
+                drift.RETRY,
             )
         )
     kept = inputs.locked or (None if settings.upgrade else current)
