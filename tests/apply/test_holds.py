@@ -1,5 +1,7 @@
 """Exit 0 means that the release which was asked for is in use, unless the user went back."""
 
+import os
+
 import pytest
 
 from pyinfra_ort_gpu.apply.host import converge
@@ -38,11 +40,25 @@ def test_a_hold_that_a_failure_caused_fails_until_a_retry_or_another_release(ben
     assert (bench.job("deploy", version=NEW).ok, bench.release()) == (True, NEW)
 
 
+def test_a_repair_that_only_the_verification_calls_for_fails_too(bench):
+    bench.flag(ill(NEW))
+    assert codes(bench.job("deploy", version=NEW)) == ["unhealthy"]
+    library = bench.stack / "current" / LIBRARY
+    written = library.stat().st_mtime
+    library.write_text("wrong")
+    os.utime(library, (written, written))  # the survey sees only its size and time
+    repaired = bench.job("deploy", version=NEW)
+    assert (codes(repaired), repaired.changed, bench.release()) == (["rolled-back"], True, MIDDLE)
+    assert "had failed: The content of" in " ".join(each.message for each in repaired.findings)
+
+
 def test_a_hold_that_the_user_asked_for_is_a_warning_until_a_retry(bench):
     assert bench.job("deploy", version=NEW).ok
     assert bench.job("rollback", version=NEW).ok
     held = bench.job("deploy", version=NEW)
-    assert (held.ok, "rolled-back" in codes(held, "warning")) == (True, True)
+    (warning,) = (each for each in held.findings if each.code == "rolled-back")
+    assert (held.ok, warning.severity) == (True, "warning")
+    assert "ort_retry=true" in warning.remedy
     assert (bench.job("deploy", version=NEW, retry=True).ok, bench.release()) == (True, NEW)
     assert "rolled-back" not in codes(bench.job("deploy", version=NEW), "warning")
 

@@ -197,7 +197,7 @@ def _repair(agent: Agent, plan: Plan, stack: StackPlan, failed: StackOutcome) ->
     outcome = failed if repair.action == "refuse" else _renew(agent, plan, repair)
     if outcome.status not in PASSED:
         return replace(outcome, findings=causes_first([*outcome.findings, *repair.findings]))
-    cause = failed.findings[0]
+    cause = next(finding for finding in failed.findings if finding.code != "rolled-back")
     drift = Finding(
         "drift", "warning", f"Stack {stack.name} had failed: {cause.message}", "None needed."
     )

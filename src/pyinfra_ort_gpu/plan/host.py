@@ -44,4 +44,6 @@ def plan_host(
 
 def plan_repair(plan: Plan, stack: StackPlan) -> StackPlan:
     """Plan a new generation for a stack that seemed intact, and then failed its verification."""
-    return plan_stack(plan.host, plan.settings, stack.settings, PlanOptions(broken=True)).plan
+    host = for_retry(plan.host, stack.settings)
+    repair = plan_stack(host, plan.settings, stack.settings, PlanOptions(broken=True)).plan
+    return with_cause_of_hold(repair)
