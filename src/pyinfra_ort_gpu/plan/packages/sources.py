@@ -105,7 +105,8 @@ def _repacked_with(sdist: Path, extra: list[str]) -> Path:
             shutil.unpack_archive(sdist, scratch / "tree", filter="data")
         top = next((scratch / "tree").glob("*/PKG-INFO")).parent
         _add_build_requirements(extra, top)
-        return fetch(shutil.make_archive(str(scratch / top.name), "gztar", top.parent), None)
+        archive = shutil.make_archive(str(scratch / top.name), "gztar", top.parent, top.name)
+        return fetch(archive, None)
 
 
 def check_out(vcs: dict[str, Any], requirements: tuple[str, ...]) -> Path:
