@@ -34,9 +34,9 @@ def paths_of(model: ModelRecord) -> List[str]:
 def is_closed(model: ModelRecord, generation: str) -> bool:
     """Say whether this user may not read one of the files that were sent for a model."""
     sent = [path for path in paths_of(model) if _SENT in path]
-    if model["path"].startswith(FOLDER + "/"):  # weights lie beside it, as in a.onnx_data
-        path = os.path.join(generation, model["path"])
-        sent += [path, *glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "*data"))]
+    if model["path"].startswith(FOLDER + "/"):  # any file in its folder may hold its weights
+        walk = os.walk(os.path.dirname(os.path.join(generation, model["path"])))
+        sent += [os.path.join(folder, name) for folder, _, names in walk for name in names]
     return not all(os.access(path, os.R_OK) for path in sent if os.path.exists(path))
 
 
