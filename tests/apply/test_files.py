@@ -84,7 +84,7 @@ def test_an_unchanged_file_is_not_sent_hashed_or_stored_again(bench, monkeypatch
         return run
 
     monkeypatch.setattr(files, "sha256", guarded(files.sha256))
-    monkeypatch.setattr(release_files, "sha256_now", guarded(release_files.sha256_now))
+    monkeypatch.setattr(release_files, "sha256_uncached", guarded(release_files.sha256_uncached))
     said = []
     bench.log = said.append
     for label in ("dog", "cow", "hen"):

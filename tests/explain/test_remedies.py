@@ -11,7 +11,7 @@ import pytest
 from pyinfra_ort_gpu.explain import explain_stream, explain_text
 from pyinfra_ort_gpu.explain.place import COMPONENTS, Place
 from pyinfra_ort_gpu.explain.rules.tables import RULES, load
-from pyinfra_ort_gpu.explain.wording import worded
+from pyinfra_ort_gpu.explain.wording import fill_template
 
 CPU_BUILD = "Specified provider 'CUDAExecutionProvider' is not in available provider names"
 NO_CUBLAS = "libonnxruntime_providers_cuda.so with error: libcublas.so.12 not found"
@@ -38,7 +38,7 @@ def test_every_wording_fills_in_and_its_commands_parse():
     places = [({tag, *(k for k, v in CLUES["also"].items() if tag in v)}, "") for tag in TAGS]
     places += [(set(), component) for component in (*COMPONENTS, "example")]
     texts = {
-        worded(text, values | {"component": component}, Place(frozenset(tags), {}))
+        fill_template(text, values | {"component": component}, Place(frozenset(tags), {}))
         for rule in RULES
         for text in (rule.message, rule.remedy)
         for tags, component in places
@@ -204,5 +204,5 @@ def test_poetry_nix_and_native_programs_get_no_pip_commands(clue, says, error):
 @pytest.mark.parametrize("tool", ["poetry", "nix"])
 def test_no_rule_has_pip_change_an_environment_of_poetry_or_nix(tool):
     values = dict.fromkeys(("library", "number", "majors", "tensorrt"), "7") | {"version": "12.4"}
-    texts = [worded(rule.remedy, values, Place(frozenset({tool}), {})) for rule in RULES]
+    texts = [fill_template(rule.remedy, values, Place(frozenset({tool}), {})) for rule in RULES]
     assert not [text for text in texts if re.search("-m pip (un)?install", text)]

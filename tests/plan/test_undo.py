@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from pyinfra_ort_gpu.plan.upkeep import plan_rollback, switch_mark
+from pyinfra_ort_gpu.plan.upkeep import plan_rollback, switch_id
 from pyinfra_ort_gpu.settings import parse_settings
 from tests.plan.choose.test_installed import holding
 from tests.plan.hosts import described, planned
@@ -20,7 +20,7 @@ def host_with(name="gpu-1", **changes):
 
 
 def undone(host):
-    undo = {"gpu-1": {"web": switch_mark(host_with().prefix.stack("web"))}}
+    undo = {"gpu-1": {"web": switch_id(host_with().prefix.stack("web"))}}
     settings = parse_settings({"ort_stacks": {"web": {}, "batch": {}}, "ort_undo": undo})
     plan = plan_rollback(host, settings)
     assert plan.ok

@@ -223,7 +223,7 @@ def test_a_large_files_digest_outlasts_the_run_but_not_a_change(tmp_path, monkey
     first = sha256_file(path)
     local._digest.cache_clear()
     with monkeypatch.context() as patched:
-        patched.setattr(local, "sha256_now", lambda path: pytest.fail("it was read again"))
+        patched.setattr(local, "sha256_uncached", lambda path: pytest.fail("it was read again"))
         assert sha256_file(path) == first
     with path.open("r+b") as stream:
         stream.write(b"x")

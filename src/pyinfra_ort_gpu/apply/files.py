@@ -13,7 +13,7 @@ from ..onhost.stack.store import UPLOADS
 from ..plan.choose.model import StackPlan
 from ..remote.agent import Agent
 from ..remote.ship import require_room, ship
-from ..support.local import scratch_dir, sha256_now
+from ..support.local import scratch_dir, sha256_uncached
 
 _SMALL = 2 << 20  # bytes; smaller files travel in archives, since each transfer takes a command
 _ARCHIVE = 32 << 20  # bytes
@@ -98,5 +98,5 @@ def _send_archive(agent: Agent, files: list[Artifact]) -> str:
                 member.size = file.path.stat().st_size
                 with file.path.open("rb") as content:
                     archive.addfile(member, content)
-        packed = _artifact(UPLOADS[1], sha256_now(path), path)
+        packed = _artifact(UPLOADS[1], sha256_uncached(path), path)
         return ship(agent, [packed])[packed.sha256]

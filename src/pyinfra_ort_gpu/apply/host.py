@@ -9,7 +9,7 @@ from ..onhost.stack.protocol import FINISH
 from ..onhost.watch.protocol import WATCH, WatchRequest
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.host import plan_host, plan_repair
-from ..plan.watch import is_due, watch_words, without_systemd
+from ..plan.watch import describe_watch, watch_needs_update, without_systemd
 from ..remote.agent import Agent
 from ..remote.connection import Remote, survey
 from ..system.apply import SystemOutcome, finish_system, prepare_system
@@ -107,7 +107,9 @@ def _with_watch(agent: Agent, stack: StackPlan, outcome: HostOutcome) -> HostOut
     settings = stack.settings
     codes = {finding.code for finding in outcome.findings}
     # A verification only warns of metrics that it cannot write. Trying again makes that an error.
-    due = is_due(stack) or bool(settings.metrics and codes & {"unwatched", "bad-setting"})
+    due = watch_needs_update(stack) or bool(
+        settings.metrics and codes & {"unwatched", "bad-setting"}
+    )
     due = due and stack.action != "refuse"
     if not (due or settings.watch) or LOST & codes:
         return outcome
@@ -123,8 +125,8 @@ def _with_watch(agent: Agent, stack: StackPlan, outcome: HostOutcome) -> HostOut
         except FindingError as failure:
             faults = list(failure.findings)
         unchanged = (was.period, was.metrics) == (settings.watch, settings.metrics)
-        retried = unchanged and (faults or not is_due(stack))
-        notes = [] if retried or has_error(faults) else [watch_words(settings)]
+        retried = unchanged and (faults or not watch_needs_update(stack))
+        notes = [] if retried or has_error(faults) else [describe_watch(settings)]
         findings += faults
     return replace(
         outcome,

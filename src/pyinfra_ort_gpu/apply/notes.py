@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from ..model.findings import LOST, Finding, FindingError
 from ..model.host import Host
-from ..model.records import PASSED, Fault
+from ..model.records import PASSED, FindingRecord
 from ..onhost.stack import hooks, protocol
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.origin import origin_after
@@ -106,9 +106,9 @@ def _verdict_is_valid(host: Host, stack: StackPlan) -> bool:
     return installed.verdict.circumstances == fingerprint(host, stack, installed.replaced)
 
 
-def _as_record(finding: Finding) -> Fault:
+def _as_record(finding: Finding) -> FindingRecord:
     """Convert a finding for the host to store, with secrets masked."""
-    return Fault(
+    return FindingRecord(
         code=finding.code,
         severity=finding.severity,
         message=shown(finding.message),

@@ -20,13 +20,13 @@ from ..plan.locks.lockfiles import system_of
 from ..plan.packages import wheels
 from ..plan.packages.archives import artifact
 from ..plan.packages.c_api import tag_archive
-from ..plan.packages.compile import Kind, Question, pin
+from ..plan.packages.compile import HostKind, PackageQuery, pin
 from ..plan.packages.files import installer
 from ..support.downloads import fetch
 from ..support.local import cache_dir, cached_folder, sha256_file
 from ..support.once import once
 from .inputs import packed
-from .releases import needs_of, repairs
+from .releases import build_requirements, repairs
 
 # Raise it when onhost/build makes a different wheel from the same inputs.
 _PROCEDURE = 1
@@ -143,7 +143,7 @@ def build_tools(host: Host, spec: Spec, index: str | None) -> Lock:
     """Pin the Python packages that the build runs with: CMake, Ninja, and cuDNN's headers."""
     version = spec.wheel.build.version
     major = spec.wheel.build.cuda.major
-    needs = needs_of(version, host.arch)
+    needs = build_requirements(version, host.arch)
     assert needs
     assert host.glibc
     requirements = [
@@ -154,6 +154,6 @@ def build_tools(host: Host, spec: Spec, index: str | None) -> Lock:
     if not spec.cudnn.folder:
         requirements.append(cudnn_requirement(major, spec.cudnn.version))
     libraries = (nvidia.BLAS.wheel(major), nvidia.RTC.wheel(major))
-    kind = Kind(spec.python.version, host.arch, host.glibc)
-    question = Question(kind, index, tuple(requirements), excludes=libraries)
+    kind = HostKind(spec.python.version, host.arch, host.glibc)
+    question = PackageQuery(kind, index, tuple(requirements), excludes=libraries)
     return Lock(pin(question), installer(question))

@@ -15,7 +15,15 @@ from ..plan.choose.model import Blocker, StackRequest
 from ..settings import StackSettings
 from ..support.tags import abi
 from ..support.text import redact
-from .releases import Needs, compilers, compiles_against, fatal_options, gcc_range, needs_of, tags
+from .releases import (
+    BuildRequirements,
+    build_requirements,
+    compilers,
+    compiles_against,
+    fatal_options,
+    gcc_range,
+    tags,
+)
 
 
 def build_candidates(request: StackRequest) -> list[Wheel]:
@@ -24,7 +32,7 @@ def build_candidates(request: StackRequest) -> list[Wheel]:
     jetpack = request.jetpack
     published = {(b.version.release[:2], b.cuda) for b in request.inputs.catalog.ort}
     for version in _releases(request):
-        needs = needs_of(version, request.host.arch)
+        needs = build_requirements(version, request.host.arch)
         if not needs:
             continue
         proven = _proven_minors(version, published)
@@ -50,7 +58,7 @@ def build_blockers(request: StackRequest, wheel: Wheel) -> Iterator[Blocker]:
     """Yield what keeps a host from compiling a wheel that is yet to be built."""
     host = request.host
     cuda = wheel.build.cuda
-    needs = needs_of(wheel.build.version, host.arch)
+    needs = build_requirements(wheel.build.version, host.arch)
     assert needs
     if not request.target.capabilities:
         remedy = "Name them in ort_assume."
@@ -129,7 +137,9 @@ def _proven_minors(
     return frozenset(best.values())
 
 
-def _minors(request: StackRequest, needs: Needs, proven: frozenset[Version]) -> list[Version]:
+def _minors(
+    request: StackRequest, needs: BuildRequirements, proven: frozenset[Version]
+) -> list[Version]:
     """Pick the best CUDA minor of each major, for a release that compiles with `proven`.
 
     If the host can have none that suits the release, pick one anyway, so that the refusal names it.
@@ -146,7 +156,7 @@ def _minors(request: StackRequest, needs: Needs, proven: frozenset[Version]) -> 
     return sorted(best.values(), reverse=True) or [next(filter(needs.cuda.allows, cuda_minors()))]
 
 
-def _drawbacks(request: StackRequest, needs: Needs) -> dict[Version, tuple[bool, ...]]:
+def _drawbacks(request: StackRequest, needs: BuildRequirements) -> dict[Version, tuple[bool, ...]]:
     """Map each available CUDA minor to its drawbacks, the worst first. Sorting finds the best."""
     return {
         cuda: (
@@ -159,7 +169,7 @@ def _drawbacks(request: StackRequest, needs: Needs) -> dict[Version, tuple[bool,
     }
 
 
-def _has_compiler(request: StackRequest, needs: Needs, cuda: Version) -> bool:
+def _has_compiler(request: StackRequest, needs: BuildRequirements, cuda: Version) -> bool:
     """Say whether the distribution has a GCC for the build. True for an unknown one."""
     known = compilers(request.platform)
     return not known or any(major in known for major in gcc_range(needs, cuda))
@@ -179,7 +189,7 @@ def _source_name(settings: StackSettings) -> str:
 
 
 def _candidate(
-    request: StackRequest, version: Version, needs: Needs, cuda: Version, cudnn: int
+    request: StackRequest, version: Version, needs: BuildRequirements, cuda: Version, cudnn: int
 ) -> Wheel:
     settings = request.settings
     jetpack = request.jetpack
@@ -206,7 +216,7 @@ def _unbuilt(
     version: Version, arch: str, recipe: Recipe, cudnn: int, tensorrt: int | None
 ) -> Wheel:
     """Describe the wheel that a build is expected to make."""
-    needs = needs_of(version, arch)
+    needs = build_requirements(version, arch)
     assert needs
     build = declared_build(
         version,

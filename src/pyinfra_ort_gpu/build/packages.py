@@ -12,7 +12,7 @@ from ..system.managers import manager_of
 from ..system.model import Need, Package
 from ..system.packages import toolkit_package
 from .candidates import toolkit_for
-from .releases import compilers, gcc_range, needs_of
+from .releases import build_requirements, compilers, gcc_range
 
 
 def build_need(host: Host, stack: StackPlan) -> Need | None:
@@ -43,7 +43,7 @@ def build_need(host: Host, stack: StackPlan) -> Need | None:
 
 def gcc_majors(host: Host, spec: Spec) -> list[int]:
     """Return the GCC majors that can make this build, the distribution's own first."""
-    needs = needs_of(spec.wheel.build.version, host.arch)
+    needs = build_requirements(spec.wheel.build.version, host.arch)
     assert needs
     assert spec.wheel.recipe
     accepted = gcc_range(needs, spec.wheel.recipe.cuda)

@@ -15,7 +15,7 @@ _CMAKE_FALSE = ("", "0", "OFF", "NO", "FALSE", "N", "IGNORE", "NOTFOUND")
 
 
 @dataclass(frozen=True)
-class Needs:
+class BuildRequirements:
     """The versions of CUDA, Python and the build tools that one release can be built with."""
 
     cuda: Wanted
@@ -33,11 +33,11 @@ def tags() -> tuple[Version, ...]:
 
 
 @cache
-def needs_of(version: Version, arch: str) -> Needs | None:
+def build_requirements(version: Version, arch: str) -> BuildRequirements | None:
     """Return what a release needs to be built, or None if it is older than any in the table."""
     for row in reversed(table("builds")["release"]):
         if Version(row.get("from", row["tags"][0])) <= Version(version.base_version):
-            return Needs(
+            return BuildRequirements(
                 Wanted(row["cuda"]),
                 tuple(row["cudnn"]),
                 tuple(row["tensorrt"]),
@@ -70,7 +70,7 @@ def _nvcc(cuda: Version) -> dict[str, Any]:
     return rows[max((first for first in rows if Version(first) <= cuda), key=Version)]
 
 
-def gcc_range(needs: Needs, cuda: Version) -> range:
+def gcc_range(needs: BuildRequirements, cuda: Version) -> range:
     """Return the GCC majors that both the release and nvcc accept."""
     return range(needs.gcc, _nvcc(cuda)["gcc"] + 1)
 

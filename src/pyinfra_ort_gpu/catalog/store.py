@@ -13,7 +13,7 @@ from packaging.version import Version
 from ..model.findings import FindingError, error
 from ..model.manifest import build_from_json, build_to_json
 from ..model.wheels import Catalog, NvidiaRelease, OrtBuild, Uses
-from ..support.local import cache_dir, write_whole
+from ..support.local import cache_dir, write_atomically
 
 PACKAGE_DATA = Path(__file__).parent / "data"
 EMPTY = Catalog(ort=(), cuda=(), cudnn=())
@@ -184,7 +184,7 @@ def _read(path: Path, default: Any) -> Any:
 
 def _write(path: Path, text: str) -> None:
     try:
-        write_whole(path, text + "\n")
+        write_atomically(path, text + "\n")
     except OSError as problem:
         message = f"Cannot write {path}: {problem.strerror}."
         remedy = "Check that folder's permissions and free space; ORT_GPU_CACHE moves the cache."

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..doctor.choice import Choice, choose_locally, python_of, python_on_path
+from ..doctor.choice import ChosenPython, choose_locally, python_of, python_on_path
 from ..doctor.report import Report
 from ..model.findings import FindingError, has_error
 from ..support.secrets import is_secret
@@ -130,16 +130,16 @@ def doctor(
     sys.exit(1 if has_error(findings) else 0)
 
 
-def _choice(python: str | None, check: str | None, system: bool, is_local: bool) -> Choice:
+def _choice(python: str | None, check: str | None, system: bool, is_local: bool) -> ChosenPython:
     """Decide what to examine, as far as that can be told before a host is surveyed."""
     if python:
-        return Choice(python, "named")
+        return ChosenPython(python, "named")
     if system:
-        return Choice(python_on_path(system) if is_local else "python3", "path")
+        return ChosenPython(python_on_path(system) if is_local else "python3", "path")
     in_command = python_of(check) if check else None
     if in_command:
-        return Choice(in_command, "command")
-    return choose_locally() if is_local else Choice(None, "stacks")
+        return ChosenPython(in_command, "command")
+    return choose_locally() if is_local else ChosenPython(None, "stacks")
 
 
 def _reports(results: Mapping[str, Report | FindingError]) -> dict[str, Report]:

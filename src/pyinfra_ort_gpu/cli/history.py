@@ -10,12 +10,12 @@ import click
 from ..local.project import find_project
 from ..local.table import settings_table
 from ..model.findings import Finding, FindingError
-from ..status.history import Past, visit_histories
+from ..status.history import HistoryEntry, visit_histories
 from ..support.text import printable, shown
 from .fleet import FleetOptions, fleet_options
 from .output import print_findings, print_json
 
-Histories = dict[str, tuple[Past, ...]]
+Histories = dict[str, tuple[HistoryEntry, ...]]
 
 
 @click.command()

@@ -9,7 +9,7 @@ from ..apply.outcome import HostOutcome
 from ..model.findings import FindingError
 from ..model.records import PASSED
 from ..plan.choose.model import Plan
-from ..plan.upkeep import switch_mark
+from ..plan.upkeep import switch_id
 from ..remote.connection import Remote, survey
 from ..support.text import printable
 from .fleet import FleetOptions, data_options
@@ -51,7 +51,7 @@ class SwitchedStacks:
             now = prefix.stack(name)
             if not now or now.current == generation:
                 continue
-            mark = switch_mark(now) if now.previous == generation else None
+            mark = switch_id(now) if now.previous == generation else None
             if mark:
                 self.marks.setdefault(remote.name, {})[name] = mark
             else:

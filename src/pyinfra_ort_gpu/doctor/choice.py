@@ -14,28 +14,28 @@ from ..local.project import find_project
 Source = Literal["named", "command", "active", "project-stack", "project-venv", "stacks", "path"]
 
 
-class Choice(NamedTuple):
+class ChosenPython(NamedTuple):
     """An interpreter or its environment's folder, and how it was found."""
 
     python: str | None  # None: the host's stacks, or else its python3
     source: Source
 
 
-def choose_locally() -> Choice:
+def choose_locally() -> ChosenPython:
     """Take the first there is of: the active environment, the project's stack, and its `.venv`."""
     active = [os.environ.get("VIRTUAL_ENV")]
     if os.environ.get("CONDA_DEFAULT_ENV") != "base":  # conda activates that one in every shell
         active.append(os.environ.get("CONDA_PREFIX"))
     for folder in filter(None, active):
         if _is_worth_examining(Path(folder)):
-            return Choice(os.path.abspath(folder), "active")
+            return ChosenPython(os.path.abspath(folder), "active")
     project = find_project()
     current = project.current()
     if current:
-        return Choice(str(current / "bin/python"), "project-stack")
+        return ChosenPython(str(current / "bin/python"), "project-stack")
     if _is_worth_examining(project.folder / ".venv"):
-        return Choice(str(project.folder / ".venv"), "project-venv")
-    return Choice(None, "stacks")
+        return ChosenPython(str(project.folder / ".venv"), "project-venv")
+    return ChosenPython(None, "stacks")
 
 
 def python_on_path(system: bool) -> str:

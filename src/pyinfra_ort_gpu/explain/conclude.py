@@ -15,7 +15,7 @@ from .rules.groups import GPU_IN_USE, KERNEL_ERRORS, ON_CUDA
 from .rules.lookups import LOOKUPS
 from .rules.tables import RULES
 from .scan import Position, Scanner, ScanResult, SuspectLine
-from .wording import worded
+from .wording import fill_template
 
 _UNKNOWN = "Run {DOCTOR}. If it finds no problem, the cause is in the program or its input."
 
@@ -84,7 +84,7 @@ def with_unknown(
     if worst.weight > HINT and (severity == "error" or not has_warning):
         what = "what may be an error, and" if worst.weight == DOUBTFUL else "an error that"
         message = f"The log holds {what} is not recognised:\n{_quoted(worst)}"
-        remedy = worded(_UNKNOWN, {}, place)
+        remedy = fill_template(_UNKNOWN, {}, place)
         findings += (Finding("unknown-error", severity, message, remedy),)
     return causes_first(findings)
 
@@ -165,8 +165,8 @@ def _explains(cause: _RuleMatch, effect: _RuleMatch) -> bool:
 
 def _finding(match: _RuleMatch, place: Place) -> Finding:
     rule = match.rule
-    message = redact(worded(rule.message, match.values, place))
-    remedy = redact(worded(rule.remedy, match.values, place))
+    message = redact(fill_template(rule.message, match.values, place))
+    remedy = redact(fill_template(rule.remedy, match.values, place))
     if match.recovered and rule.severity == "error":
         message += " The program continued after this error."
         return Finding(rule.code, "warning", message, remedy, rule.kind)

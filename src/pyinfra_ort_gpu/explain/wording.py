@@ -28,10 +28,10 @@ _MACRO = re.compile(r"(?<!\$)\{([A-Z_]+)(?::([^}]*))?\}")
 _USUAL_CUDA = 12  # it runs on the most drivers and GPUs
 
 
-def worded(text: Text, values: Mapping[str, str], place: Place) -> str:
+def fill_template(text: Text, values: Mapping[str, str], place: Place) -> str:
     """Fill in a template. Of one that has several variants, the first whose tag applies is used.
 
-    >>> worded("^{host|a server} needs CUDA {cuda}.", {"cuda": "12"}, Place(frozenset(), {}))
+    >>> fill_template("^{host|a server} needs CUDA {cuda}.", {"cuda": "12"}, Place(frozenset(), {}))
     'A server needs CUDA 12.'
     """
     tags = {*place.tags, "any"}

@@ -11,7 +11,7 @@ from ..apply.outcome import HostOutcome, StackOutcome
 from ..model.findings import Finding, FindingError, error
 from ..model.stack import Spec
 from ..settings.values import controller_path
-from ..support.local import write_whole
+from ..support.local import write_atomically
 from ..support.text import without_secrets
 from .report import skew_of
 
@@ -127,7 +127,7 @@ def _is_report(content: object) -> bool:
 def _write(path: Path, report: Mapping[str, Any]) -> None:
     text = json.dumps(without_secrets(report), indent=2)
     try:
-        write_whole(Path(os.path.realpath(path)), f"{text}\n")
+        write_atomically(Path(os.path.realpath(path)), f"{text}\n")
     except OSError as failure:
         message = f"ort_report names {path}, which cannot be written: {failure.strerror}."
         raise FindingError(error("bad-setting", message, "Name another file.")) from None

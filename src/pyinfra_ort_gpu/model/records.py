@@ -80,7 +80,7 @@ class ManifestRecord(PlannedManifest):
     libraries: Dict[str, str]  # the path of each soname
 
 
-class Fault(TypedDict):
+class FindingRecord(TypedDict):
     """A `Finding` as JSON, the form in which hosts report and store it."""
 
     code: str
@@ -108,7 +108,7 @@ class ModelReport(_Measured):
 
 
 class _Details(TypedDict, total=False):
-    findings: List[Fault]
+    findings: List[FindingRecord]
     models: List[ModelReport]
     check: Optional["CheckReport"]  # None if `ort_check` did not run
     corrupt: List[str]  # libraries whose content is wrong; the stack's own by relative path
@@ -155,7 +155,7 @@ class Watch(NamedTuple):
 class AttemptRecord(TypedDict):
     """A change to a stack that has not succeeded. With no findings, it has not ended either."""
 
-    findings: List[Fault]
+    findings: List[FindingRecord]
     packages: List[FileRecord]  # what it may have left in the cache
 
 

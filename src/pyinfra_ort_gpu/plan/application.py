@@ -19,7 +19,7 @@ from ..support.once import once
 from ..support.versions import Wanted, minor
 from .choose.demands import own_runtime
 from .choose.model import GpuPackage, NvidiaDependencies
-from .packages.compile import Question, address, pin
+from .packages.compile import PackageQuery, address, pin
 
 ORT = "onnxruntime-gpu"
 _PROJECTS = "|".join(each.project for each in nvidia.LIBRARIES if each != nvidia.JIT_LINK)
@@ -58,7 +58,9 @@ def cuda_majors(versions: Mapping[str, Version]) -> set[int]:
     return majors
 
 
-def nvidia_dependencies(versions: dict[str, Version], query: Question) -> NvidiaDependencies | None:
+def nvidia_dependencies(
+    versions: dict[str, Version], query: PackageQuery
+) -> NvidiaDependencies | None:
     """Describe NVIDIA's wheels among the `versions` that uv chose for `query`, if there are any."""
     major = max(cuda_majors(versions), default=0)
     if not major:
@@ -80,19 +82,19 @@ def nvidia_dependencies(versions: dict[str, Version], query: Question) -> Nvidia
     )
 
 
-def gpu_packages(query: Question) -> tuple[GpuPackage, ...]:
+def gpu_packages(query: PackageQuery) -> tuple[GpuPackage, ...]:
     """Return the packages that use the GPU, among those that uv chooses for a query."""
     return tuple(each for each in _read_wheels(query) if replace(each.uses, own_ort=()) != Uses())
 
 
-def own_runtimes(query: Question) -> list[Finding]:
+def own_runtimes(query: PackageQuery) -> list[Finding]:
     """Report each of the query's packages that carries its own copy of ONNX Runtime."""
     carriers = (each for each in _read_wheels(query) if each.uses.own_ort)
     return [own_runtime(str(each), each.uses.own_ort) for each in carriers]
 
 
 @once
-def _read_wheels(query: Question) -> tuple[GpuPackage, ...]:
+def _read_wheels(query: PackageQuery) -> tuple[GpuPackage, ...]:
     """Read the binaries of every wheel that uv chooses for a query.
 
     Source packages, which the host compiles itself, cannot be read.

@@ -16,7 +16,7 @@ from ..catalog.measure.ranges import open_wheel
 from ..catalog.uses import read_requirements
 from ..model.stack import Artifact, InstalledStack, Lock
 from .choose.drift import added_by_hand
-from .packages.compile import Question, address, solve
+from .packages.compile import PackageQuery, address, solve
 
 # What an installer writes itself: launchers outside site-packages, bytecode, and its own notes.
 _INSTALLERS_OWN = re.compile(
@@ -25,7 +25,7 @@ _INSTALLERS_OWN = re.compile(
 
 
 def not_reproduced(
-    installed: InstalledStack, names: Iterable[str], lock: Lock, query: Question
+    installed: InstalledStack, names: Iterable[str], lock: Lock, query: PackageQuery
 ) -> list[str]:
     """List those of `names` that `lock` lacks, or would install with other contents."""
     files = {package.name: package for package in lock.packages}
@@ -36,7 +36,7 @@ def not_reproduced(
     ]
 
 
-def displaced(installed: InstalledStack, lock: Lock, query: Question) -> list[str]:
+def displaced(installed: InstalledStack, lock: Lock, query: PackageQuery) -> list[str]:
     """List the packages added by hand that `lock` would replace with unrelated ones of that name.
 
     That happens when a new requirement depends on the name. A package is not listed if the
@@ -57,7 +57,7 @@ def displaced(installed: InstalledStack, lock: Lock, query: Question) -> list[st
     return not_reproduced(installed, names, lock, query)
 
 
-def _is_installed(file: Artifact, installed: InstalledStack, query: Question) -> bool:
+def _is_installed(file: Artifact, installed: InstalledStack, query: PackageQuery) -> bool:
     """Say whether a wheel has the same contents as the installed package of its name."""
     record = dict(installed.records).get(file.name)
     if record is None:  # it was carried over before, and the manifest has its file

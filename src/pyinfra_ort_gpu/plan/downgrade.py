@@ -11,7 +11,7 @@ from ..model.wheels import Uses
 from .application import ORT, is_nvidia_library
 from .choose.model import GpuPackage, NvidiaDependencies, ResolverInputs
 from .online import OnlineResolver
-from .packages.compile import Question
+from .packages.compile import PackageQuery
 from .trial import NO_RELEASE, Trial, is_unresolvable, run_trial
 
 _MOST_DOWNGRADES = 16  # rounds, before the search gives up
@@ -24,7 +24,7 @@ class Conflict(NamedTuple):
     every_release: bool = False  # it is NVIDIA's wheel for a CUDA that must go altogether
 
 
-def newest_that_fit(resolver: OnlineResolver, inputs: ResolverInputs, query: Question) -> Trial:
+def newest_that_fit(resolver: OnlineResolver, inputs: ResolverInputs, query: PackageQuery) -> Trial:
     """Find the newest packages that run on the host and share one CUDA with ONNX Runtime.
 
     Each round downgrades the packages that are in the way. If that never helps, the first trial
@@ -52,7 +52,9 @@ def newest_that_fit(resolver: OnlineResolver, inputs: ResolverInputs, query: Que
     return best
 
 
-def _try_older(resolver: OnlineResolver, inputs: ResolverInputs, query: Question) -> Trial | None:
+def _try_older(
+    resolver: OnlineResolver, inputs: ResolverInputs, query: PackageQuery
+) -> Trial | None:
     """Run a trial, or return None if no packages meet the query.
 
     uv also lowers whatever holds those packages up, and stops at the first old source package that
@@ -139,7 +141,7 @@ def _rule_out(wheels: NvidiaDependencies, problem: str) -> dict[str, Conflict]:
     return dict.fromkeys(names, Conflict(reason, every_release=True))
 
 
-def _below(trial: Trial, conflicts: dict[str, Conflict]) -> Question:
+def _below(trial: Trial, conflicts: dict[str, Conflict]) -> PackageQuery:
     """Return a query for older releases of these packages, in which the others stay if they can."""
     versions, query = trial.versions, trial.query
     limits = [

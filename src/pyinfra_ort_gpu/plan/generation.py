@@ -11,8 +11,8 @@ from .choose.drift import added_by_hand, would_be_lost
 from .choose.model import StackPlan
 from .packages import wheels
 from .packages.c_api import c_api_files
-from .packages.compile import Question, solve
-from .packages.files import lock_stack, stack_question
+from .packages.compile import PackageQuery, solve
+from .packages.files import lock_stack, stack_query
 from .trial import Trial, pinned_query
 
 
@@ -21,7 +21,7 @@ def check_resolvable(trial: Trial) -> None:
     spec = trial.plan.spec
     if spec and spec.wheel.source == "index":
         nvidia_wheels = trial.inputs.packages.nvidia_wheels
-        solve(stack_question(spec, pinned_query(trial), nvidia_wheels, None, {}))
+        solve(stack_query(spec, pinned_query(trial), nvidia_wheels, None, {}))
 
 
 def pin_generation(host: Host, trial: Trial, mirror: str | None, broken: bool) -> StackPlan:
@@ -55,7 +55,7 @@ def pin_generation(host: Host, trial: Trial, mirror: str | None, broken: bool) -
 
 
 def _with_added_by_hand(
-    trial: Trial, query: Question, mirror: str | None, installed: InstalledStack, lock: Lock
+    trial: Trial, query: PackageQuery, mirror: str | None, installed: InstalledStack, lock: Lock
 ) -> Lock:
     """Lock the packages that were added by hand too. Refuse unless the index has the same files."""
     lost = displaced(installed, lock, query)
@@ -80,14 +80,14 @@ def _with_added_by_hand(
     return lock
 
 
-def _lock(trial: Trial, query: Question, mirror: str | None, by_hand: dict[str, str]) -> Lock:
+def _lock(trial: Trial, query: PackageQuery, mirror: str | None, by_hand: dict[str, str]) -> Lock:
     """Pin the packages of `query` and `by_hand`, ONNX Runtime, NVIDIA's wheels and the C API."""
     plan, inputs = trial.plan, trial.inputs
     assert plan.spec
     ort_url = None
     if plan.spec.wheel.source != "index":
         ort_url = wheels.wheel_file(plan.spec.wheel, plan.settings.wheel, mirror).as_uri()
-    query = stack_question(plan.spec, query, inputs.packages.nvidia_wheels, ort_url, by_hand)
+    query = stack_query(plan.spec, query, inputs.packages.nvidia_wheels, ort_url, by_hand)
     lock = lock_stack(plan.spec, query, inputs.application, by_hand)
     return replace(lock, extras=c_api_files(plan, mirror))
 

@@ -9,7 +9,7 @@ from .choose.target import check_host
 from .holds import for_retry, with_cause_of_hold
 from .service import announce_service
 from .stack import PlanOptions, plan_stack
-from .watch import is_due, watch_words
+from .watch import describe_watch, watch_needs_update
 
 
 def plan_host(
@@ -38,7 +38,7 @@ def plan_host(
         for stack in settings.chosen
     )
     stacks = tuple(announce_service(with_cause_of_hold(plan)) for plan in planned)
-    watches = tuple(watch_words(stack.settings) for stack in stacks if is_due(stack))
+    watches = tuple(describe_watch(stack.settings) for stack in stacks if watch_needs_update(stack))
     return plan_system(Plan(host, settings, stacks, tuple(findings), watches=watches))
 
 

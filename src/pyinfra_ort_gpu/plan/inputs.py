@@ -66,7 +66,7 @@ def application_for(
 
     Local projects are built, with the build tools of `locks` where a bundle holds those.
     """
-    from .packages.own import Builder
+    from .packages.own import BuildSources
     from .project.requirements import read_application
 
     tools = {tool.path.parent for file in locks for tool in file.lock.build_tools if tool.local}
@@ -79,7 +79,7 @@ def application_for(
         settings.extras,
         settings.requirements_folder,
         kernel,
-        Builder(settings.index_url, tuple(sorted(tools))),
+        BuildSources(settings.index_url, tuple(sorted(tools))),
     )
 
 

@@ -15,7 +15,7 @@ from ..model.findings import FindingError
 from .application import ORT
 from .choose.model import Application, ResolverInputs
 from .online import OnlineResolver
-from .packages.compile import Question, solve
+from .packages.compile import PackageQuery, solve
 from .trial import is_unresolvable, run_trial
 
 _EXTRAS = frozenset(
@@ -25,7 +25,7 @@ _EXTRAS = frozenset(
 )
 
 
-def without_ort_extras(application: Application, query: Question) -> Question:
+def without_ort_extras(application: Application, query: PackageQuery) -> PackageQuery:
     """Return the query without the NVIDIA wheels that only ONNX Runtime brought into the lock.
 
     A wheel stays if the project or another package needs it too. To find out which do, this
@@ -54,7 +54,7 @@ def without_ort_extras(application: Application, query: Question) -> Question:
     )
 
 
-def fits_as_locked(resolver: OnlineResolver, inputs: ResolverInputs, query: Question) -> bool:
+def fits_as_locked(resolver: OnlineResolver, inputs: ResolverInputs, query: PackageQuery) -> bool:
     """Say whether the host can have the lock's ONNX Runtime with all of the lock's packages."""
     try:
         trial = run_trial(resolver, inputs, query)

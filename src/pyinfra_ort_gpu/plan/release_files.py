@@ -11,7 +11,7 @@ from pathlib import Path
 from ..model.findings import FindingError, error
 from ..model.stack import FileTree
 from ..onhost.stack.listing import ListedFile, listing_text, read_listing
-from ..support.local import cache_dir, sha256_now, write_whole
+from ..support.local import cache_dir, sha256_uncached, write_atomically
 from ..support.once import once
 
 MOST_FILES = 100_000  # in one entry
@@ -37,7 +37,7 @@ def read_tree(name: str, path: Path) -> FileTree:
                 continue
             key = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
             key += f" {relative}"
-            hashes[key] = noted.get(key) or sha256_now(source)
+            hashes[key] = noted.get(key) or sha256_uncached(source)
             mode = 0o555 if status.st_mode & stat.S_IXUSR else 0o444
             mode &= 0o700 if private else 0o777
             listed.append(ListedFile(relative, hashes[key], status.st_size, mode))
@@ -50,7 +50,7 @@ def read_tree(name: str, path: Path) -> FileTree:
         raise _refusal(name, place, reason, "Correct the path, or that file.") from None
     if hashes != noted:
         with suppress(OSError):  # it only saves time
-            write_whole(note, json.dumps(hashes))
+            write_atomically(note, json.dumps(hashes))
     text = listing_text(listed)
     return FileTree(name, _sha256(text), text, sources)
 

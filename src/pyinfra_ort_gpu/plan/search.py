@@ -21,8 +21,8 @@ from .downgrade import newest_that_fit
 from .inputs import application_for
 from .locked_cuda import fits_as_locked, without_ort_extras
 from .online import OnlineResolver
-from .packages.compile import Kind, Question, solve
-from .packages.files import application_question
+from .packages.compile import HostKind, PackageQuery, solve
+from .packages.files import application_query
 from .trial import Trial, is_unresolvable, run_trial
 
 
@@ -40,7 +40,7 @@ class Candidate:
     """The inputs for the resolver and the query for uv, on one Python."""
 
     inputs: ResolverInputs
-    query: Question
+    query: PackageQuery
     reasons: tuple[str, ...] = ()  # why the query is not the application's own
 
 
@@ -236,13 +236,13 @@ def _candidate(space: SearchSpace, python: Version) -> Candidate | None:
     return None
 
 
-def _query(resolver: OnlineResolver, plan: StackPlan, inputs: ResolverInputs) -> Question:
+def _query(resolver: OnlineResolver, plan: StackPlan, inputs: ResolverInputs) -> PackageQuery:
     """Return uv's query for the application on the plan's Python. It prefers what is installed."""
     host, settings = resolver.host, resolver.settings
     assert plan.spec
     assert host.glibc
-    kind = Kind(plan.spec.python.version, host.arch, host.glibc)
-    query = application_question(inputs.application, kind, settings.index_url)
+    kind = HostKind(plan.spec.python.version, host.arch, host.glibc)
+    query = application_query(inputs.application, kind, settings.index_url)
     # Modules that were built for NumPy 1, as JetPack's cv2 is, do not load under NumPy 2.
     built_for_numpy_1 = host.system_numpy_1 or host.jetson
     if settings.system_site_packages and built_for_numpy_1:
@@ -255,7 +255,7 @@ def _query(resolver: OnlineResolver, plan: StackPlan, inputs: ResolverInputs) ->
     return replace(query, preferred=installed)
 
 
-def _without_wheel(space: SearchSpace, query: Question) -> dict[str, str]:
+def _without_wheel(space: SearchSpace, query: PackageQuery) -> dict[str, str]:
     """Find the packages that the host would compile, although another Python has their wheel.
 
     Returns a pin for each name, such as {"numba": "numba==0.59.0"}.

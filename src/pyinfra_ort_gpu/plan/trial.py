@@ -19,10 +19,10 @@ from .application import (
     nvidia_dependencies,
     own_runtimes,
 )
-from .choose.demands import objection
+from .choose.demands import check_gpu_code
 from .choose.model import GpuPackage, ResolverInputs, StackPlan
 from .online import OnlineResolver
-from .packages.compile import Question, solve
+from .packages.compile import PackageQuery, solve
 
 NO_RELEASE = "<0"  # a limit that rules a package out
 
@@ -33,7 +33,7 @@ class Trial:
 
     plan: StackPlan
     inputs: ResolverInputs  # what the resolver was given
-    query: Question  # what uv was given
+    query: PackageQuery  # what uv was given
     versions: dict[str, Version] = field(default_factory=dict)  # what uv chose, by package
     # The packages whose own GPU code cannot run on the host, and why.
     objections: dict[GpuPackage, Finding] = field(default_factory=dict)
@@ -58,7 +58,7 @@ class Trial:
         return replace(self, plan=replace(self.plan, reasons=joined))
 
 
-def run_trial(resolver: OnlineResolver, inputs: ResolverInputs, query: Question) -> Trial:
+def run_trial(resolver: OnlineResolver, inputs: ResolverInputs, query: PackageQuery) -> Trial:
     """Resolve the application's packages, and choose a stack that agrees with them."""
     versions = {p["name"]: Version(p["version"]) for p in solve(query) if "version" in p}
 
@@ -73,7 +73,7 @@ def run_trial(resolver: OnlineResolver, inputs: ResolverInputs, query: Question)
     packages = gpu_packages(query)
     narrowed = narrowed.with_packages(gpu_packages=packages)
     plan = resolver.resolve(narrowed)
-    checked = {package: objection(package, plan.target) for package in packages}
+    checked = {package: check_gpu_code(package, plan.target) for package in packages}
     objections = {package: finding for package, finding in checked.items() if finding}
     findings = [*plan.findings, *objections.values(), *own_runtimes(query)]
     plan = replace(plan, findings=causes_first(findings))
@@ -100,7 +100,7 @@ def run_trial(resolver: OnlineResolver, inputs: ResolverInputs, query: Question)
     return _with_older_ort(resolver, inputs, trial) or trial
 
 
-def pinned_query(trial: Trial) -> Question:
+def pinned_query(trial: Trial) -> PackageQuery:
     """Return the trial's query with its packages pinned, so that adding ORT cannot move them.
 
     What ONNX Runtime requires itself, and NVIDIA's wheels that the stack chooses, may still move.
@@ -124,7 +124,7 @@ def is_unresolvable(failure: FindingError) -> bool:
 
 
 def _another_release(
-    resolver: OnlineResolver, inputs: ResolverInputs, query: Question, spec: Spec
+    resolver: OnlineResolver, inputs: ResolverInputs, query: PackageQuery, spec: Spec
 ) -> Trial | None:
     """Let a pin give way further, if its release needs NumPy 1, say, and NumPy 2 is locked."""
     build = spec.wheel.build
@@ -162,7 +162,9 @@ def _with_older_ort(resolver: OnlineResolver, inputs: ResolverInputs, trial: Tri
     return older.with_reasons(reason) if older.plan.spec else None
 
 
-def _with_release_limits(query: Question, spec: Spec, versions: dict[str, Version]) -> Question:
+def _with_release_limits(
+    query: PackageQuery, spec: Spec, versions: dict[str, Version]
+) -> PackageQuery:
     """Add to the query each limit of the chosen release that `versions` does not keep."""
     build = spec.wheel.build
     limits = [f"{ORT}<={build.version}", *(d.constraint for d in defects(build) if d.constraint)]

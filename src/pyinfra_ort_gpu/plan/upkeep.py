@@ -69,7 +69,7 @@ def plan_rollback(host: Host, settings: HostSettings) -> Plan:
     return replace(plan, stacks=tuple(stacks))
 
 
-def switch_mark(installed: InstalledStack | None) -> str | None:
+def switch_id(installed: InstalledStack | None) -> str | None:
     """Return an id for a stack's last switch, such as "3-to-4-1a2b3c4d", or None if it had none.
 
     It includes a digest, since the numbers of generations start again after a removal.
@@ -85,7 +85,7 @@ def switch_mark(installed: InstalledStack | None) -> str | None:
 def _plan_undo(host: Host, settings: HostSettings) -> Plan:
     """Plan to roll back those stacks in `ort_undo` that are still as their rollout left them."""
     marks = {stack: mark for name, stack, mark in settings.undo if name == host.name}
-    due = tuple(name for name in marks if switch_mark(host.prefix.stack(name)) == marks[name])
+    due = tuple(name for name in marks if switch_id(host.prefix.stack(name)) == marks[name])
     plan = plan_upkeep(host, replace(settings, stack=due)) if due else Plan(host, settings, ())
     moved = (
         info(

@@ -12,14 +12,14 @@ from .choose.model import StackPlan
 _HOUR, _DAY = 3600, 86400
 
 
-def is_due(stack: StackPlan) -> bool:
+def watch_needs_update(stack: StackPlan) -> bool:
     """Say whether a stack's timer or its metrics are not as the settings ask."""
     watch = stack.installed.watch if stack.installed else Watch()
     wanted = (stack.settings.watch, stack.settings.metrics)
     return stack.action != "refuse" and (watch.stopped or (watch.period, watch.metrics) != wanted)
 
 
-def watch_words(settings: StackSettings) -> str:
+def describe_watch(settings: StackSettings) -> str:
     """Describe the settings, as in "default: watch every 6h, metrics in /x.prom"."""
     units = (("d", _DAY), ("h", _HOUR), ("m", 60), ("s", 1))
     period = next(f"{settings.watch // n}{unit}" for unit, n in units if not settings.watch % n)

@@ -18,7 +18,7 @@ _NEEDED = ("ort_prefix", "ort_stack", "ort_response_timeout")
 
 
 @dataclass(frozen=True)
-class Past:
+class HistoryEntry:
     """One event in the history of a stack. `onhost/stack/history.py` describes the fields."""
 
     at: str
@@ -81,7 +81,7 @@ class Past:
 
 def visit_histories(
     remote: Remote, data: Mapping[str, object], last: int | None = None
-) -> dict[str, tuple[Past, ...]]:
+) -> dict[str, tuple[HistoryEntry, ...]]:
     """Read a host's histories with one command. A mistake in another setting does not hide them."""
     settings = parse_settings({key: data.get(key) for key in _NEEDED})
     host = survey(remote, replace(settings, history=True))
@@ -90,10 +90,12 @@ def visit_histories(
         other = host.prefix.elsewhere[0].rpartition("/")[0]
         message = f"There is no stack in {host.prefix.path}, but there is in {other}."
         raise FindingError(error("other-prefix", message, "Name that folder in ort_prefix."))
-    return {name: past_of(host, name)[-(last or 0) :] for name in settings.stack or sorted(names)}
+    return {
+        name: history_of(host, name)[-(last or 0) :] for name in settings.stack or sorted(names)
+    }
 
 
-def past_of(host: Host, name: str) -> tuple[Past, ...]:
+def history_of(host: Host, name: str) -> tuple[HistoryEntry, ...]:
     """Return a stack's events, oldest first, from a survey that read the histories."""
     installed = host.prefix.stack(name)
     text, past = dict(host.prefix.histories).get(name, ""), []
@@ -103,7 +105,7 @@ def past_of(host: Host, name: str) -> tuple[Past, ...]:
     return tuple(past)
 
 
-def _past(event: history.Event) -> Past:
+def _past(event: history.Event) -> HistoryEntry:
     parts, packages = (
         tuple(Change(name=each["name"], old=each["old"], new=each["new"]) for each in changes)
         for changes in (event["parts"], event["packages"])
@@ -115,4 +117,4 @@ def _past(event: history.Event) -> Past:
     )
     what = str(event["at"]), str(event["event"]), str(event["why"]), event["old"], event["new"]
     release = Release.from_json(event.get("release"))
-    return Past(*what, parts, packages, findings, int(event["times"]), release)
+    return HistoryEntry(*what, parts, packages, findings, int(event["times"]), release)

@@ -12,7 +12,7 @@ from ..plan.origin import lacks_settings, unseen_settings
 from ..plan.upkeep import open_attempts
 from ..remote.connection import Remote, survey
 from ..settings import HostSettings, parse_settings
-from .history import past_of
+from .history import history_of
 from .model import HostStatus, StackStatus
 from .stacks import managed_stack, unmanaged_stack
 
@@ -86,7 +86,7 @@ def _with_processes(host: Host, stack: StackStatus) -> StackStatus:
 
 
 def _with_last_change(host: Host, stack: StackStatus) -> StackStatus:
-    moves = (event for event in reversed(past_of(host, stack.name)) if event.moved)
+    moves = (event for event in reversed(history_of(host, stack.name)) if event.moved)
     return replace(stack, last_change=next(moves, None))
 
 

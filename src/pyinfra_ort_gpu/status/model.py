@@ -15,7 +15,7 @@ from ..model.release import Release
 from ..model.stack import Spec, Verdict
 from ..model.statuses import Status
 from ..plan.skew import fleet_skew
-from .history import Past
+from .history import HistoryEntry
 
 HEALTH = ("unreachable", "error", "warning", "ok")  # the worst first
 
@@ -45,7 +45,7 @@ class StackStatus:
     upgrade: Upgrade | None = None  # None: it cannot be told
     findings: tuple[Finding, ...] = ()
     project: Release | None = None  # the name of the release that it holds
-    last_change: Past | None = None  # its last switch or rollback
+    last_change: HistoryEntry | None = None  # its last switch or rollback
     processes: list[RunningProcess] | None = None  # None: they could not be listed
 
     @property

@@ -23,7 +23,7 @@ from .local import (
     locked,
     scratch_dir,
     sha256_file,
-    sha256_now,
+    sha256_uncached,
 )
 from .text import shown
 
@@ -213,7 +213,7 @@ def download(source: str, target: Path, sha256: str | None) -> str:
             lambda: _transfer(source, target, deadline, resume=sha256 is not None),
             progress=lambda: target.stat().st_size if target.exists() else 0,
         )
-    found = sha256_now(target)
+    found = sha256_uncached(target)
     if sha256 in (None, found):
         return found
     target.unlink()

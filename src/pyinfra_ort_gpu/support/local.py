@@ -62,20 +62,20 @@ def _digest(path: str, identity: tuple[int, ...]) -> str:
     A large file's hash is also saved in the cache, so that later runs need not read a model again.
     """
     if identity[1] < _LARGE:
-        return sha256_now(path)
+        return sha256_uncached(path)
     note = cache_dir() / "digests" / hashlib.sha256(os.fsencode(path)).hexdigest()
     with suppress(OSError, ValueError):
         digest, noted = note.read_text().split(" ", 1)
         if noted == repr(identity):
             return digest
-    digest = sha256_now(path)
+    digest = sha256_uncached(path)
     with suppress(OSError):
         note.parent.mkdir(parents=True, exist_ok=True)
         note.write_text(f"{digest} {identity!r}")
     return digest
 
 
-def sha256_now(path: str | Path) -> str:
+def sha256_uncached(path: str | Path) -> str:
     """Read a file and return its SHA-256, without using any cached result."""
     digest = hashlib.sha256()
     with open(path, "rb") as stream:
@@ -84,7 +84,7 @@ def sha256_now(path: str | Path) -> str:
     return digest.hexdigest()
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str) -> None:
     """Write a text file atomically, so that a reader never sees only a part of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}")

@@ -52,7 +52,7 @@ def learn(data: object) -> None:
         known[re.compile(pattern)] = substitute
 
 
-def learn_filled_in(template: str, text: str, values: Sequence[str]) -> None:
+def learn_expanded_variables(template: str, text: str, values: Sequence[str]) -> None:
     """Register as secrets the parts of URLs that came from variables.
 
     `template` has `${VARIABLE}` in it, `text` is the same with the variables expanded, and `values`

@@ -7,8 +7,8 @@ from packaging.version import Version
 
 from lab.wheels import build
 from pyinfra_ort_gpu.plan.host import plan_host
-from pyinfra_ort_gpu.plan.packages.compile import Kind, solve
-from pyinfra_ort_gpu.plan.packages.files import application_question
+from pyinfra_ort_gpu.plan.packages.compile import HostKind, solve
+from pyinfra_ort_gpu.plan.packages.files import application_query
 from pyinfra_ort_gpu.plan.packages.indexes import indexes_for
 from pyinfra_ort_gpu.support.text import shown
 from tests.catalog.loopback import serving
@@ -143,8 +143,8 @@ def test_the_controllers_own_settings_do_not_displace_it(private, tmp_path, monk
         monkeypatch.setenv("UV_NO_CONFIG", "1")
         for files in (MAIN["line"], FOLLOWED["uv.toml"]):
             application = read(written(tmp_path, private, files))
-            kind = Kind(Version("3.12"), "x86_64", Version("2.39"))
-            (package,) = solve(application_question(application, kind, None))
+            kind = HostKind(Version("3.12"), "x86_64", Version("2.39"))
+            (package,) = solve(application_query(application, kind, None))
             assert package["version"] == "1"
 
 

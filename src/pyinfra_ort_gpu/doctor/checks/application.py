@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from ...catalog.cuda import driver_floor
 from ...model.findings import Finding, error, warning
-from ...plan.choose.demands import objection, own_runtime
+from ...plan.choose.demands import check_gpu_code, own_runtime
 from ...plan.choose.model import GpuPackage
 from ..environment.case import Case
 from ..environment.cuda_packages import CudaPackage
@@ -76,7 +76,7 @@ def _against_host(case: Case, cuda_package: CudaPackage, major: int) -> Iterator
         remedy = f"Install a build of {name} for CUDA {major - 1}, or upgrade the driver."
         yield error("driver-too-old", message, remedy)
         return
-    finding = objection(gpu_package, case.target)
+    finding = check_gpu_code(gpu_package, case.target)
     if finding:
         yield replace(finding, remedy=f"Install a release of {name} that has code for this GPU.")
 

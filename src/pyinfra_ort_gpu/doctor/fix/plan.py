@@ -16,7 +16,7 @@ from ...model.stack import Artifact
 from ...model.wheels import Catalog
 from ...plan.application import is_nvidia_library
 from ...plan.packages import wheels
-from ...plan.packages.compile import Kind, Question, pin, solve
+from ...plan.packages.compile import HostKind, PackageQuery, pin, solve
 from ...plan.packages.files import installer
 from ...settings import HostSettings
 from ...support.once import once
@@ -150,9 +150,9 @@ def _torch_for(conflict: TorchConflictError, case: Case, index: str | None) -> s
             names.append(package.name)
         elif limit:
             limits.append(f"torch{limit.specifier}")
-    kind = Kind(environment.version, case.host.arch, case.host.glibc)
+    kind = HostKind(environment.version, case.host.arch, case.host.glibc)
     try:
-        packages = solve(Question(kind, index, tuple(names), tuple(limits)))
+        packages = solve(PackageQuery(kind, index, tuple(names), tuple(limits)))
     except FindingError:  # the advice stands without the example
         return ""
     versions = {package["name"]: package.get("version") for package in packages}
@@ -203,8 +203,8 @@ def _pinned(case: Case, repair: Repair, settings: HostSettings) -> FixPlan:
     required = (each for package in environment.application for each in package.required.values())
     limits += [f"{each.name}{each.specifier}" for each in required if each.specifier]
     assert case.host.glibc
-    question = Question(
-        Kind(environment.version, case.host.arch, case.host.glibc),
+    question = PackageQuery(
+        HostKind(environment.version, case.host.arch, case.host.glibc),
         settings.chosen[0].index_url,
         tuple(lines),
         tuple(line for line in limits if canonicalize_name(Requirement(line).name) != ORT),

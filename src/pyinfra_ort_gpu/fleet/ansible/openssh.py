@@ -13,7 +13,7 @@ from functools import cache
 
 from paramiko import Transport
 
-from ...support.local import cache_dir, write_whole
+from ...support.local import cache_dir, write_atomically
 from ...support.text import shown
 from .programs import Variables
 
@@ -54,7 +54,7 @@ def cached_file(text: str) -> str:
     path = cache_dir() / "ssh" / hashlib.sha256(text.encode()).hexdigest()
     if not path.exists():
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        write_whole(path, text)
+        write_atomically(path, text)
     return str(path)
 
 

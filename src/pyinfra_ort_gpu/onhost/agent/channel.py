@@ -14,7 +14,7 @@ import traceback
 from typing import TYPE_CHECKING, Any, Iterator, List
 
 from . import boot, packing
-from .protocol import Envelope, Failure, Fault, Request, Task, TaskEvent
+from .protocol import Envelope, Failure, FindingRecord, Request, Task, TaskEvent
 
 if TYPE_CHECKING:
     from ...model.findings import Kind, Severity
@@ -36,7 +36,7 @@ class _Sender:
 
 def finding(
     code: str, message: str, remedy: str, severity: "Severity" = "error", kind: "Kind" = ""
-) -> Fault:
+) -> FindingRecord:
     """Make a finding in the form that travels to the controller as JSON."""
     return {"code": code, "severity": severity, "message": message, "remedy": remedy, "kind": kind}
 
@@ -48,7 +48,7 @@ class TaskError(Exception):
         super().__init__(message)
         self.finding = finding(code, message, remedy)
         self.log = log
-        self.aftermath: List[Fault] = []
+        self.aftermath: List[FindingRecord] = []
 
 
 def send(event: TaskEvent) -> None:

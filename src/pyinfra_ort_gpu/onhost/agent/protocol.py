@@ -6,7 +6,7 @@ as `stack` or `checks`, declares its own tasks in the `protocol.py` of its folde
 
 from typing import Any, Callable, Generic, List, Optional, TypeVar
 
-from ...model.records import Fault as Fault
+from ...model.records import FindingRecord as FindingRecord
 from ...model.records import Json, TypedDict
 
 Request = TypeVar("Request")
@@ -40,9 +40,9 @@ class Envelope(TypedDict):
 class Failure(TypedDict):
     """What a task sends in place of its result when it fails."""
 
-    finding: Fault
+    finding: FindingRecord
     log: str  # the output of the program that failed, in which the controller looks for causes
-    aftermath: List[Fault]  # the state that it left the host in, whatever its cause was
+    aftermath: List[FindingRecord]  # the state that it left the host in, whatever its cause was
 
 
 class TaskEvent(TypedDict, total=False):

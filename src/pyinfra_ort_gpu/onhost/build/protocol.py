@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional, Sequence
 
-from ...model.records import Fault, TypedDict
+from ...model.records import FindingRecord, TypedDict
 from ..agent.protocol import Task
 from ..stack.protocol import Install, Named
 
@@ -57,7 +57,7 @@ class BuildResult(TypedDict, total=False):
     sha256: str
     lacks_source: bool  # the host could not clone it
     lacks: str  # the rows of deps.txt that it could not download
-    finding: Fault
+    finding: FindingRecord
     lines: List[str]
     undownloaded: List[str]  # the addresses that CMake could not fetch
     log: str  # its path

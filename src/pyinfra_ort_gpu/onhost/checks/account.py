@@ -8,7 +8,7 @@ import re
 from typing import Dict, Iterator, List, Optional, Tuple
 
 from ...model.observed import CheckReport, SessionReport
-from ...model.records import Fault, TypedDict
+from ...model.records import FindingRecord, TypedDict
 from ..agent.channel import finding
 from .session_hook import GPU_PROVIDERS, prefers_gpu
 
@@ -54,7 +54,7 @@ class Observation(TypedDict):
 
 def judge(
     observation: Observation, output: str, name: str, gpu_expected: bool
-) -> Tuple[CheckReport, List[Fault]]:
+) -> Tuple[CheckReport, List[FindingRecord]]:
     """Return the report of a command, and its findings on a host that has a GPU.
 
     `output` is what the command printed, and `name` is what messages call it. With `gpu_expected`
@@ -140,7 +140,7 @@ def _computed_on_gpu(observation: Observation) -> bool:
     )
 
 
-def _fallbacks(observation: Observation, output: str, name: str) -> Iterator[Fault]:
+def _fallbacks(observation: Observation, output: str, name: str) -> Iterator[FindingRecord]:
     """Find the sessions, and the processes seen only from outside, that asked for a GPU in vain."""
     asking = [session for session in observation["sessions"] if prefers_gpu(session["asked"])]
     # A session that could not be made is no fallback if the program then got the GPU another way.
@@ -173,7 +173,7 @@ def _fallbacks(observation: Observation, output: str, name: str) -> Iterator[Fau
 
 def _never_asked(
     sessions: List[ObservedSession], processes: List[ObservedProcess], name: str
-) -> Iterator[Fault]:
+) -> Iterator[FindingRecord]:
     """Judge a command that was never seen on the GPU, and in which nothing fell back."""
     ask = _ASK_FOR_CUDA + (_ALLOW_CPU if name == "ort_check" else "")
     uncertain = any(process["context"] is None for process in processes)
@@ -205,7 +205,7 @@ def _never_asked(
             yield finding("unverified", message, remedy, "warning")
 
 
-def _gave_way(sessions: List[ObservedSession], name: str) -> Iterator[Fault]:
+def _gave_way(sessions: List[ObservedSession], name: str) -> Iterator[FindingRecord]:
     """Warn of sessions that are on the GPU without their first choice, which is TensorRT."""
     lesser = [
         session

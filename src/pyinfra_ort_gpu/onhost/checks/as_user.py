@@ -5,7 +5,7 @@ from typing import List, NamedTuple
 
 from ...model.records import ManifestRecord
 from ..agent.channel import finding
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..service import access
 from ..service.accounts import application_account
 from ..stack import model_files
@@ -18,7 +18,7 @@ class User(NamedTuple):
 
     launcher: List[str]
     models: List[ModelRecord]
-    findings: List[Fault]
+    findings: List[FindingRecord]
 
 
 def prepare_user(generation: str, manifest: ManifestRecord, checks: Checks) -> User:

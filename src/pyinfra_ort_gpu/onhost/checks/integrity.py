@@ -6,7 +6,7 @@ from typing import Iterator, List, Optional
 from ...model.records import ManifestRecord
 from ..agent import files
 from ..agent.channel import finding
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..stack.generations import made_elsewhere, site_packages
 from ..stack.model_files import paths_of
 from .protocol import Checks, ModelRecord
@@ -15,7 +15,9 @@ _MOST_NAMED = 8  # corrupt files in one finding
 _REPAIR = "deploys/ort_gpu.py repairs it, in a new generation."
 
 
-def reason_not_to_run(generation: str, manifest: Optional[ManifestRecord]) -> Optional[Fault]:
+def reason_not_to_run(
+    generation: str, manifest: Optional[ManifestRecord]
+) -> Optional[FindingRecord]:
     """Return a finding if the manifest is damaged, or the generation was moved or is unsafe."""
     if not isinstance(manifest, dict) or not {"libraries", "needs", "python"} <= set(manifest):
         return finding("broken-install", generation + "/manifest.json is damaged.", _REPAIR)
@@ -42,7 +44,7 @@ def corrupt_files(
     return content.corrupt(generation, site_packages(generation), manifest, only, may_write)
 
 
-def corruption_findings(corrupt: List[str]) -> Iterator[Fault]:
+def corruption_findings(corrupt: List[str]) -> Iterator[FindingRecord]:
     """Yield one finding for the stack's own corrupt files, and one for the host's libraries."""
     own = [path.rpartition("site-packages/")[2] for path in corrupt if not os.path.isabs(path)]
     if len(own) > _MOST_NAMED:
@@ -59,7 +61,7 @@ def corruption_findings(corrupt: List[str]) -> Iterator[Fault]:
         yield finding("library-corrupt", message.format(", ".join(others)), remedy, kind="system")
 
 
-def damaged_models(models: List[ModelRecord]) -> List[Fault]:
+def damaged_models(models: List[ModelRecord]) -> List[FindingRecord]:
     """Return a finding for each model whose files have changed since the controller sent them."""
     from ..stack.content import find_damaged
 
@@ -73,7 +75,7 @@ def damaged_models(models: List[ModelRecord]) -> List[Fault]:
     return findings
 
 
-def access_warnings(generation: str, manifest: ManifestRecord) -> Iterator[Fault]:
+def access_warnings(generation: str, manifest: ManifestRecord) -> Iterator[FindingRecord]:
     """Warn if root owns the stack, and other users cannot read a path that it uses."""
     closed = [files.closed_to_others(path) for path in paths_used(generation, manifest)]
     first = next(filter(None, closed), None)

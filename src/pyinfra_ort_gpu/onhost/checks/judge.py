@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Dict, Iterator, List, Optional, cast
 from ...model import nvidia
 from ...model.records import Json, ModelReport
 from ..agent.channel import finding
-from ..agent.protocol import Fault, TaskEvent
+from ..agent.protocol import FindingRecord, TaskEvent
 from . import elf
 from .protocol import GpuRecord, GpuRun, Verification
 
@@ -36,7 +36,7 @@ _DRIVER_ERRORS = {
 }
 
 
-def check_files(libraries: Dict[str, str]) -> List[Fault]:
+def check_files(libraries: Dict[str, str]) -> List[FindingRecord]:
     """Report libraries that are missing or damaged. The loader would take another copy instead."""
     broken = [path for _, path in sorted(libraries.items()) if "machine" not in elf.read(path)]
     cudnn = [path for path in broken if os.path.basename(path).startswith("libcudnn_")]
@@ -52,7 +52,9 @@ def check_files(libraries: Dict[str, str]) -> List[Fault]:
     ]
 
 
-def _in_stack(code: str, message: str, remedy: str = _REPAIR, kind: "Kind" = "stack") -> Fault:
+def _in_stack(
+    code: str, message: str, remedy: str = _REPAIR, kind: "Kind" = "stack"
+) -> FindingRecord:
     """Make a finding whose remedy suits only one of our stacks. Doctor gives others their own."""
     return finding(code, message, remedy, kind=kind)
 
@@ -103,7 +105,7 @@ def _finite(error: Optional[float]) -> Optional[float]:
     return error if error is not None and error < float("inf") else None
 
 
-def judge(run: ProbeRun, job: Verification) -> List[Fault]:
+def judge(run: ProbeRun, job: Verification) -> List[FindingRecord]:
     """Return the findings of one probe run, with likely causes before their effects."""
     findings = list(_driver(run))
     if not findings and _out_of_memory(run):
@@ -122,7 +124,7 @@ def judge(run: ProbeRun, job: Verification) -> List[Fault]:
     return findings
 
 
-def _user_model(run: ProbeRun, report: ModelReport, job: Verification) -> Iterator[Fault]:
+def _user_model(run: ProbeRun, report: ModelReport, job: Verification) -> Iterator[FindingRecord]:
     """Judge one of the user's models by its difference from the CPU, and by its speed."""
     model = next(each for each in job["models"] if each["name"] == report["name"])
     error = report["error"] or 0.0
@@ -163,7 +165,7 @@ def _out_of_memory(run: ProbeRun) -> bool:
     return bool(run.gpu and failed and (low or OUT_OF_MEMORY.search(run.log)))
 
 
-def _driver(run: ProbeRun) -> Iterator[Fault]:
+def _driver(run: ProbeRun) -> Iterator[FindingRecord]:
     """Report why the driver would not let the probe use its GPU, if that was so."""
     seen = run.seen("driver")
     hiding = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -193,7 +195,7 @@ def _driver(run: ProbeRun) -> Iterator[Fault]:
         yield finding("inference-failed", message, "Fix the driver first.")
 
 
-def _steps(run: ProbeRun, job: Verification) -> Iterator[Fault]:
+def _steps(run: ProbeRun, job: Verification) -> Iterator[FindingRecord]:
     """Report each step that failed, fell back or was wrong, and a probe that did not finish."""
     if run.seen("import") and "CUDAExecutionProvider" not in run.seen("import")["available"]:
         yield _in_stack("cpu-wheel-shadow", "The installed onnxruntime has no CUDA provider.")
@@ -237,7 +239,7 @@ def _steps(run: ProbeRun, job: Verification) -> Iterator[Fault]:
     yield from _ending(run, job)
 
 
-def _ending(run: ProbeRun, job: Verification) -> Iterator[Fault]:
+def _ending(run: ProbeRun, job: Verification) -> Iterator[FindingRecord]:
     """Report a probe that ran out of time or crashed, be it only as it exited."""
     last = [*run.steps][-1] if run.steps else "start-up"
     if run.finished:
@@ -263,7 +265,7 @@ def _ending(run: ProbeRun, job: Verification) -> Iterator[Fault]:
         yield finding("inference-failed", message.format(run.where, how), remedy)
 
 
-def _compat(run: ProbeRun) -> Iterator[Fault]:
+def _compat(run: ProbeRun) -> Iterator[FindingRecord]:
     """Name a forward-compatibility libcuda, as a likely cause of a failure."""
     for path in run.loaded:
         if re.search(r"/compat([-_]\w+)?/(lib[\w.]*/)?libcuda\.so", path):
@@ -272,7 +274,7 @@ def _compat(run: ProbeRun) -> Iterator[Fault]:
             yield finding("library-stray", message, remedy, kind="compat")
 
 
-def _origins(run: ProbeRun, job: Verification) -> Iterator[Fault]:
+def _origins(run: ProbeRun, job: Verification) -> Iterator[FindingRecord]:
     """Check that each library is the file that the manifest names."""
     named = [os.path.realpath(path) for path in job["libraries"].values()]
     ours = [path for path in run.loaded if _CUDA_LIBRARY.match(os.path.basename(path))]

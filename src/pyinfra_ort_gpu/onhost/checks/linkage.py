@@ -12,7 +12,7 @@ from ...model import nvidia
 from ...model.loader import default_folders
 from ..agent import process
 from ..agent.channel import finding
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..stack.content import recorded
 from . import elf, protocol
 
@@ -53,7 +53,7 @@ _EXTENSION = re.compile(r"\.(abi3|cpython-[\w-]+)\.so$")
 
 def check_linkage(
     python: Sequence[str], site: str, libs: str, checks: protocol.Checks
-) -> Iterator[Fault]:
+) -> Iterator[FindingRecord]:
     """Yield a finding for each package in `site` that links a library which the host lacks.
 
     `libs` is the generation's folder of links. The driver's libraries count only on a host with

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Dict, List, Optional
 
 from ...model.observed import CheckReport, RunningProcess
-from ...model.records import Fault, ModelReport, TypedDict
+from ...model.records import FindingRecord, ModelReport, TypedDict
 from ..agent.protocol import Task
 
 if TYPE_CHECKING:
@@ -142,7 +142,7 @@ class Outcome(_OptionalOutcome):
     """The result of a verification, or of a task that includes one."""
 
     status: "Status"
-    findings: List[Fault]
+    findings: List[FindingRecord]
     log: str  # what the probes printed, if there are findings
     runs: List[GpuRun]
 

@@ -4,7 +4,7 @@ import ctypes
 from typing import List, Optional
 
 from ..agent.channel import finding
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from .protocol import ServedGpus
 
 LAST = 199  # stands for every later GPU too
@@ -33,7 +33,7 @@ def in_words(served: List[ServedGpus]) -> str:
     return "GPUs of compute capability " + "; ".join(parts) if parts else "no known GPU"
 
 
-def find_misfit(served: List[ServedGpus]) -> Optional[Fault]:
+def find_misfit(served: List[ServedGpus]) -> Optional[FindingRecord]:
     """Say why the stack cannot compute on every GPU that this process sees, or return None."""
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
@@ -63,7 +63,7 @@ def find_misfit(served: List[ServedGpus]) -> Optional[Fault]:
     return None
 
 
-def _unusable(status: int) -> Fault:
+def _unusable(status: int) -> FindingRecord:
     if status == _NO_DEVICE:
         message = "The driver finds no GPU that this process may use."
         return finding("no-gpu", message, _GIVE_GPU + " Check CUDA_VISIBLE_DEVICES too.")

@@ -6,7 +6,7 @@ from typing import List, Sequence, Tuple
 from ...model.observed import CheckReport
 from ..agent import process
 from ..agent.channel import finding
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from . import account
 from .judge import OUT_OF_MEMORY
 from .observer import Observer
@@ -17,7 +17,7 @@ CHECKING = "_ORT_GPU_CHECKING"  # a variable that is set while `ort_check` runs
 
 def run_user_check(
     generation: str, stack: str, checks: Checks, shared: bool, as_user: Sequence[str] = ()
-) -> Tuple[CheckReport, List[Fault]]:
+) -> Tuple[CheckReport, List[FindingRecord]]:
     """Run `ort_check`. Return where it computed, and its findings. Any error means that it failed.
 
     `shared` says that other processes use the GPU. Running out of memory then means only "busy".
@@ -35,7 +35,7 @@ def run_user_check(
     # A command that failed may have stopped before its work on the GPU.
     gpu_expected = result.status == 0 and not checks.get("cpu_allowed")
     report, seen = account.judge(observer.observation, result.output, "ort_check", gpu_expected)
-    findings: List[Fault] = []
+    findings: List[FindingRecord] = []
     if checks["gpus"]:
         findings += [{**found, "kind": "check"} for found in seen]
     if result.status != 0:
@@ -49,7 +49,7 @@ def run_user_check(
     return report, findings
 
 
-def _failure(result: process.Result) -> Fault:
+def _failure(result: process.Result) -> FindingRecord:
     remedy = "Fix the application or its requirements. The command runs in /, through bin/ort-run."
     if result.status is None:
         remedy = "Raise ort_verify_timeout, or shorten the check."

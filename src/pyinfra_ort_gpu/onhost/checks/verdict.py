@@ -10,7 +10,7 @@ from typing import Any, List, Mapping
 
 from ...model.records import Json, VerdictRecord
 from ..agent import files
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from .protocol import Checks, Outcome
 
 _FILE = "verdict.json"
@@ -69,12 +69,12 @@ def check_has_failed(verdict: Json) -> bool:
     return any(map(is_of_check, errors)) or bool(verdict.get("check_failed"))
 
 
-def is_of_check(found: Fault) -> bool:
+def is_of_check(found: FindingRecord) -> bool:
     """Say whether a finding is about `ort_check`: how it ended, or where it computed."""
     return found["code"] == "check-failed" or found.get("kind") == "check"
 
 
-def brief(found: Fault) -> Fault:
+def brief(found: FindingRecord) -> FindingRecord:
     """Keep only a finding's first line. Programs' output follows it, and may hold secrets."""
     return {**found, "message": found["message"].partition("\n")[0]}
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Callable, List, Optional, Sequence, Tuple
 from ...model.records import PASSED, ManifestRecord
 from ..agent import files
 from ..agent.channel import TaskError, describe
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..service.units import NotSetUpError
 from ..stack.generations import site_packages
 from . import integrity, startup, verdict
@@ -48,7 +48,7 @@ def verify_python(python: Sequence[str], checks: Checks, subject: Subject) -> Ou
 def verify_generation(
     generation: str,
     checks: Checks,
-    fault: Optional[Fault] = None,
+    fault: Optional[FindingRecord] = None,
     after_recording: Optional[Callable[[str, ManifestRecord, Checks, bool], None]] = None,
 ) -> Outcome:
     """Verify the generation in this folder, and record the verdict if `checks` has a fingerprint.
@@ -86,7 +86,7 @@ def verify_generation(
     return outcome
 
 
-def failed(*findings: Fault) -> Outcome:
+def failed(*findings: FindingRecord) -> Outcome:
     """Return the outcome of a verification that failed before any probe ran."""
     return {"status": "failed", "findings": list(findings), "log": "", "runs": []}
 
@@ -143,7 +143,7 @@ def _run_checks(generation: str, manifest: ManifestRecord, checks: Checks) -> Ou
         return outcome
 
     _add_missing_hooks(generation, checks)
-    of_check: List[Fault] = []
+    of_check: List[FindingRecord] = []
     if checks["command"]:
         shared = outcome.get("shared", False)
         outcome["check"], of_check = run_user_check(
@@ -171,7 +171,7 @@ def _add_missing_hooks(generation: str, checks: Checks) -> None:
             startup.add_hooks(site, strict=False)
 
 
-def _status(findings: List[Fault], checks: Checks) -> "Status":
+def _status(findings: List[FindingRecord], checks: Checks) -> "Status":
     codes = {found["code"] for found in findings if found["severity"] == "error"}
     if not codes:
         return "verified" if checks["gpus"] else "staged"

@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional
 
-from ...model.records import Fault, FileRecord, ManifestRecord, TypedDict
+from ...model.records import FileRecord, FindingRecord, ManifestRecord, TypedDict
 from ..agent.protocol import Task
 from ..checks.protocol import Binary as Binary
 from ..checks.protocol import Checks, Outcome, Subject
@@ -137,7 +137,7 @@ class CommandResult(TypedDict):
     gpu: bool  # some process computed on a GPU
     summary: str  # what that proves, in words that follow "The command"
     sessions: List[Session]
-    findings: List[Fault]
+    findings: List[FindingRecord]
 
 
 class ProjectRequest(TypedDict):

@@ -8,7 +8,7 @@ from typing import Dict, List, NamedTuple, Optional, Sequence, Set
 from ...model.observed import RunningProcess
 from ..agent import process
 from ..agent.channel import finding, progress
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..checks.verdict import last_verdict
 from ..stack import hooks
 from ..stack.generations import Stack
@@ -155,7 +155,7 @@ def watched_units(stack: Stack) -> List[str]:
     return list(saved.get("services", []))
 
 
-def service_findings(stack: Stack, running: Optional[List[RunningProcess]]) -> List[Fault]:
+def service_findings(stack: Stack, running: Optional[List[RunningProcess]]) -> List[FindingRecord]:
     """Return an error for each of a stack's units that does not serve the current generation."""
     findings = []
     for name in watched_units(stack):

@@ -2,7 +2,7 @@
 
 from typing import List
 
-from ...model.records import Fault, TypedDict
+from ...model.records import FindingRecord, TypedDict
 from ..agent.protocol import Task
 from ..stack.protocol import SwitchRequest
 
@@ -11,7 +11,7 @@ class Started(TypedDict):
     """The units that had to be started, and why they are not healthy if they are not."""
 
     started: List[str]
-    findings: List[Fault]
+    findings: List[FindingRecord]
 
 
 START: Task[SwitchRequest, Started] = Task("service.start.start")

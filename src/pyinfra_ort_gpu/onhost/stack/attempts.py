@@ -6,13 +6,15 @@ from typing import Iterable, List
 
 from ...model.records import AttemptRecord, FileRecord
 from ..agent import files
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..checks.verdict import brief
 from .cache import forget
 from .generations import Stack, tools
 
 
-def record(stack: Stack, faults: Iterable[Fault] = (), packages: Iterable[FileRecord] = ()) -> None:
+def record(
+    stack: Stack, faults: Iterable[FindingRecord] = (), packages: Iterable[FileRecord] = ()
+) -> None:
     """Record why a change failed, and which packages it may have left in the cache."""
     kept = {package["sha256"]: package for package in [*_packages(stack), *packages]}
     attempt = AttemptRecord(findings=list(map(brief, faults)), packages=list(kept.values()))

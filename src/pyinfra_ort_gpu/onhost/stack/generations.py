@@ -11,7 +11,7 @@ from typing import Dict, Iterable, List, Optional, Tuple
 from ...model.records import Json, Pending, held_digests, hold_text, read_pending
 from ..agent import files
 from ..agent.channel import TaskError, finding
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from .spares import Spares
 
 MANIFESTS = ("manifest.json", ".manifest.json")  # the second is a copy, in case of damage
@@ -189,7 +189,7 @@ class Stack:
         self.spares.link("generations/{}".format(number), self.path("current"))
         self.clear_debris()
 
-    def prune(self, keep: int) -> Tuple[List[Json], List[Fault]]:
+    def prune(self, keep: int) -> Tuple[List[Json], List[FindingRecord]]:
         """Delete old generations, but keep the newest and any that a process uses.
 
         Returns the manifests of the others, and a warning for each that cannot be deleted.

@@ -11,7 +11,7 @@ from typing import Iterable, List, Optional
 
 from ...model.records import Json, TypedDict
 from ..agent import files
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..checks.verdict import brief, now
 from .changes import Change, between, packages_of, parts_of
 from .generations import Stack, tools
@@ -34,7 +34,7 @@ class Event(_Named):
     new: Optional[int]  # the one that became current
     parts: List[Change]
     packages: List[Change]
-    findings: List[Fault]
+    findings: List[FindingRecord]
     times: int  # a failure that repeats is one event, with the time of the last
     ended: bool
 
@@ -65,7 +65,7 @@ def begin(stack: Stack, kind: str, why: str, number: int, manifest: Json) -> Non
     _save(stack, [*_events(stack), event])
 
 
-def end(stack: Stack, findings: Iterable[Fault] = ()) -> None:
+def end(stack: Stack, findings: Iterable[FindingRecord] = ()) -> None:
     """Complete the event that `begin` wrote. It is a failure unless its generation is current."""
     events = _events(stack)
     if events and not events[-1]["ended"]:
@@ -76,7 +76,7 @@ def end(stack: Stack, findings: Iterable[Fault] = ()) -> None:
         _save(stack, events)
 
 
-def fail(stack: Stack, faults: Iterable[Fault], explaining: bool = False) -> None:
+def fail(stack: Stack, faults: Iterable[FindingRecord], explaining: bool = False) -> None:
     """Record a failure.
 
     With `explaining`, these findings replace those of the last failure, since the controller has

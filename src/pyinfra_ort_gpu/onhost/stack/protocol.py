@@ -2,7 +2,7 @@
 
 from typing import Dict, List, Optional
 
-from ...model.records import Fault, Json, PlannedManifest, TypedDict
+from ...model.records import FindingRecord, Json, PlannedManifest, TypedDict
 from ..agent.protocol import Site, Task
 from ..checks.protocol import Checks, Outcome
 from .listing import TreeRecord
@@ -102,7 +102,7 @@ class RollbackRequest(CheckedSwitchRequest):
 class NoteRequest(Named):
     """Record on the host what a run of the main job has learnt about a stack."""
 
-    faults: List[Fault]  # why the run failed; the other fields count only if this is empty
+    faults: List[FindingRecord]  # why the run failed; the other fields count only if this is empty
     passed: bool  # any earlier failure is over
     origin: Optional[Json]  # the content of origin.json, which hosts only store
     hooks: Optional[Hooks]  # to be saved, if they have changed

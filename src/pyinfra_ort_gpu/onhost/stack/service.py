@@ -7,7 +7,7 @@ from typing import Dict, List, Optional, Sequence
 from ...model.records import AFTER_FAILURE, PASSED
 from ..agent import files, process
 from ..agent.channel import finding, progress
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..checks.protocol import Outcome
 from ..checks.verdict import is_of_check, last_verdict
 from ..service.health import Restart, Trouble, misplaced
@@ -58,7 +58,9 @@ def follow_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -
         files.remove(stack.path("switched"))
 
 
-def start_units(stack: Stack, job: protocol.SwitchRequest, names: Sequence[str]) -> List[Fault]:
+def start_units(
+    stack: Stack, job: protocol.SwitchRequest, names: Sequence[str]
+) -> List[FindingRecord]:
     """Start units on the current generation, with no switch. Return a finding if they fail."""
     trouble = _start_and_wait(stack, job, names)
     if not trouble:
@@ -67,7 +69,7 @@ def start_units(stack: Stack, job: protocol.SwitchRequest, names: Sequence[str])
     return [_unhealthy(message, trouble, _TRIED_AGAIN)]
 
 
-def _unhealthy(message: str, trouble: Trouble, remedy: str) -> Fault:
+def _unhealthy(message: str, trouble: Trouble, remedy: str) -> FindingRecord:
     return finding("unhealthy", "{}\n{}".format(message, trouble.detail).strip(), remedy)
 
 
@@ -88,7 +90,7 @@ def _variables(stack: Stack) -> Dict[str, str]:
     return {"ORT_GPU_STACK": stack.name, "ORT_GPU_CURRENT": stack.path("current")}
 
 
-def _run_on_switch(stack: Stack, job: protocol.SwitchRequest) -> List[Fault]:
+def _run_on_switch(stack: Stack, job: protocol.SwitchRequest) -> List[FindingRecord]:
     """Run `ort_on_switch` if it is set, and return a finding if it fails."""
     if not job["on_switch"]:
         return []

@@ -4,7 +4,7 @@ from typing import Dict, List, Tuple
 
 from ...model.records import Json
 from ..agent.channel import finding, progress
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..checks.protocol import Checks, Outcome
 from ..checks.verify import verify_generation
 from .generations import Stack
@@ -18,7 +18,7 @@ Timings = Dict[Tuple[str, str], float]  # milliseconds, by model and by where it
 
 def slower_models(
     stack: Stack, old: int, new: int, checks: Checks, outcome: Outcome
-) -> List[Fault]:
+) -> List[FindingRecord]:
     """Warn of each model that is much slower in generation `new` than in `old`.
 
     `outcome` is the new one's verification. The old one is timed now, since its verdict may be of

@@ -6,7 +6,7 @@ from typing import Dict, List, Sequence, Tuple
 
 from ..agent import process
 from ..agent.channel import TaskError, finding, progress
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from . import kernels, module, protocol
 from .checks import RefusedError
 from .dependents import describe_generations, find_generations
@@ -164,7 +164,7 @@ def _put_back(
     old: module.Module,
     before: Dict[str, str],
     served: List[str],
-) -> Fault:
+) -> FindingRecord:
     """Reinstall the old driver for the kernels that it served, and say how that went."""
     progress("putting back driver " + old.version)
     former = job.copy()

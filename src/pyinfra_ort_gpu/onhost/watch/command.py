@@ -11,7 +11,7 @@ from ...model.fingerprint import Fingerprint
 from ...model.records import PASSED, Json, VerdictRecord
 from ..agent import channel, files
 from ..agent.channel import TaskError, describe, finding
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..checks.account import report_lines
 from ..checks.protocol import Checks, GpuRecord, Outcome
 from ..checks.sections import host_digest
@@ -148,7 +148,7 @@ def _run(program: str, home: str, options: argparse.Namespace) -> Json:
     }
 
 
-def _unless_starting(findings: List[Fault], scheduled: bool) -> List[Fault]:
+def _unless_starting(findings: List[FindingRecord], scheduled: bool) -> List[FindingRecord]:
     """Return these errors of running programs, or warnings if this is a unit's `ExecStartPre=`.
 
     One program could otherwise keep another from starting.
@@ -205,7 +205,7 @@ def _despite_busy(outcome: Outcome, verdict: VerdictRecord, last: Json) -> Verdi
 
     This also turns `gpu-busy` in `outcome` into a warning, and adds the last verdict's failure.
     """
-    findings: List[Fault] = [
+    findings: List[FindingRecord] = [
         {**found, "severity": "warning"} if found["code"] == "gpu-busy" else found
         for found in outcome["findings"]
     ]

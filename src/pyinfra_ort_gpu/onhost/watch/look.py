@@ -7,7 +7,7 @@ from typing import List, Optional, Tuple
 
 from ..agent import channel, process
 from ..agent.channel import finding
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..checks import smi
 from ..checks.protocol import Checks, GpuRecord
 from ..checks.sections import WATCHED, Sections
@@ -46,7 +46,7 @@ def await_driver(prefix: str, checks: Checks) -> None:
 
 def find_gpus(
     seen: Sections, checks: Checks, required: bool
-) -> Tuple[List[GpuRecord], Optional[Fault]]:
+) -> Tuple[List[GpuRecord], Optional[FindingRecord]]:
     """Return the GPUs to check, and a finding if the driver's state rules out checking them.
 
     A GPU is needed if `required` is set, or if the deploy found one on this host.

@@ -11,7 +11,7 @@ from ...model.observed import RunningProcess
 from ...model.records import Json, Watch
 from ..agent import files
 from ..agent.channel import finding
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..checks import smi
 from ..checks.verdict import last_verdict
 from ..service.health import is_running, watched_units
@@ -44,7 +44,9 @@ def watch_of(stack: Stack) -> Watch:
     return Watch.from_json(files.read_record(stack.path("watch.json")))
 
 
-def refresh(stack: Stack, state: Optional[State] = None, running: Running = None) -> List[Fault]:
+def refresh(
+    stack: Stack, state: Optional[State] = None, running: Running = None
+) -> List[FindingRecord]:
     """Bring a stack's `ort_metrics` up to date, if it has one.
 
     A failure is only a warning, so that it neither stops a service nor undoes a switch.
@@ -56,7 +58,7 @@ def refresh(stack: Stack, state: Optional[State] = None, running: Running = None
 
 def publish(
     stack: Stack, path: str, state: Optional[State] = None, running: Running = None
-) -> List[Fault]:
+) -> List[FindingRecord]:
     """Write the metrics of all stacks whose `ort_metrics` is this file, or delete it if none is.
 
     `state` gives this stack's manifest and verdict in place of the stored ones. The stack is then

@@ -16,7 +16,7 @@ import time
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from ...model.observed import RunningProcess
-from ...model.records import Fault
+from ...model.records import FindingRecord
 from ..agent import channel
 from ..agent.channel import finding
 from ..checks.startup import OBSERVING
@@ -100,7 +100,7 @@ def running_processes(prefix: str, settling: float = _SETTLING) -> Dict[str, Lis
     return stacks
 
 
-def fallback_findings(processes: List[RunningProcess]) -> List[Fault]:
+def fallback_findings(processes: List[RunningProcess]) -> List[FindingRecord]:
     """Return an error for each program that fell back. Its workers share one."""
     alike: Dict[Tuple[str, int, str, str], List[str]] = {}
     for each in processes:

@@ -2,7 +2,7 @@
 
 from typing import List, Optional
 
-from ...model.records import Fault
+from ...model.records import FindingRecord
 from ..agent.protocol import Task
 from ..stack.protocol import Named
 
@@ -14,4 +14,4 @@ class WatchRequest(Named):
     metrics: Optional[str]  # the path of the file for Prometheus
 
 
-WATCH: Task[WatchRequest, List[Fault]] = Task("watch.timer.configure")
+WATCH: Task[WatchRequest, List[FindingRecord]] = Task("watch.timer.configure")

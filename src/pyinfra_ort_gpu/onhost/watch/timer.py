@@ -16,7 +16,7 @@ from typing import List, Optional
 from ...model.records import Watch
 from ..agent import files, process
 from ..agent.channel import finding
-from ..agent.protocol import Fault
+from ..agent.protocol import FindingRecord
 from ..stack.generations import Stack, tools
 from . import procfs, protocol
 from .metrics import publish, watch_of
@@ -58,7 +58,7 @@ _LONGEST_SPREAD = 300  # seconds; it delays the check after a boot too
 
 
 @protocol.WATCH.served_by
-def configure(job: protocol.WatchRequest) -> List[Fault]:
+def configure(job: protocol.WatchRequest) -> List[FindingRecord]:
     """Make a stack's timer and metrics match the request. Return findings for what failed."""
     stack = Stack(job["prefix"], job["name"])
     with files.locked(tools(stack.prefix, "lock"), job["lock_timeout"]):
@@ -107,7 +107,7 @@ def _store(stack: Stack, watch: Watch) -> None:
     files.write_json(path, {**files.read_record(path), **watch.to_json()})
 
 
-def _republish(stack: Stack, path: Optional[str]) -> List[Fault]:
+def _republish(stack: Stack, path: Optional[str]) -> List[FindingRecord]:
     return publish(stack, os.path.expanduser(path)) if path else []
 
 
@@ -132,7 +132,7 @@ def _systemctl(*arguments: str) -> process.Result:
     return process.run(["systemctl", "--user", *arguments], 120, runtime)
 
 
-def _start(stack: Stack, unit: str, period: int) -> List[Fault]:
+def _start(stack: Stack, unit: str, period: int) -> List[FindingRecord]:
     """Write, enable and start a stack's units. Return findings for what failed."""
     service, timer, enabled = _paths(unit)
     if os.path.islink(service) or os.path.islink(timer):
@@ -175,7 +175,7 @@ def _is_loaded(stack: Stack, unit: str, period: int) -> bool:
     return "NeedDaemonReload=no" in shown and "Description={}.timer".format(unit) not in shown
 
 
-def _reload_if_safe(unit: str) -> List[Fault]:
+def _reload_if_safe(unit: str) -> List[FindingRecord]:
     """Reload systemd, or return an error if a container could lose its GPU by that."""
     pid = _container_with_gpu()
     if pid is None:
@@ -203,7 +203,7 @@ def _container_with_gpu() -> Optional[int]:
     return None
 
 
-def _linger() -> List[Fault]:
+def _linger() -> List[FindingRecord]:
     """Have systemd run this user's units from the boot on, and not only during a login."""
     user = pwd.getpwuid(os.geteuid()).pw_name
     if not os.path.exists("/var/lib/systemd/linger/" + user):

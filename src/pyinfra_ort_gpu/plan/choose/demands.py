@@ -68,7 +68,7 @@ def own_runtime(package: str, providers: Sequence[str]) -> Finding:
     return warning("own-runtime", message, remedy)
 
 
-def objection(package: GpuPackage, target: Target) -> Finding | None:
+def check_gpu_code(package: GpuPackage, target: Target) -> Finding | None:
     """Return a finding if a package's own GPU code cannot run on the host's GPUs or driver.
 
     A package that uses none of the stack's libraries usually works on the CPU too, so its finding

@@ -12,7 +12,7 @@ from ...catalog.logins import with_any_login
 from ...model.stack import Artifact, Lock, Spec
 from ...onhost.stack.listing import read_listing
 from ...support.downloads import download
-from ...support.local import cache_dir, sha256_file, write_whole
+from ...support.local import cache_dir, sha256_file, write_atomically
 from ..release_files import bundled_file, bundled_listing, bundled_tree, read_tree
 from .lockfiles import LockFile, files_of
 
@@ -52,7 +52,7 @@ def gather_files(file: LockFile, folder: Path, log: Callable[[str], None]) -> Sp
         public = {each.sha256 for each in listed if each.mode & stat.S_IROTH}
         for sha256, source in tree.sources.items():
             _copy_listed(source, bundled_file(folder, sha256), sha256, sha256 in public)
-        write_whole(listing, tree.listing)
+        write_atomically(listing, tree.listing)
     return replace(file.spec, files=tuple((tree.name, tree.digest) for tree in trees))
 
 

@@ -22,7 +22,7 @@ from ...model.host import Host
 from ...model.manifest import spec_from_json, spec_to_json
 from ...model.stack import Artifact, Lock, Spec
 from ...support.limits import TOO_DEEP
-from ...support.local import write_whole
+from ...support.local import write_atomically
 from ...support.text import read_text
 from ..choose.model import Target
 
@@ -192,7 +192,7 @@ def write(file: LockFile) -> bool:
         old.get("tool", {}).get("ort-gpu", {}).setdefault("digest", ours["digest"])
         if old == parse_toml(text):
             return False
-    write_whole(file.path, f"# {file.stack}: {file.spec}\n{text}")
+    write_atomically(file.path, f"# {file.stack}: {file.spec}\n{text}")
     return True
 
 

@@ -36,7 +36,7 @@ _NEVER_BUILT = ("onnxruntime-gpu", "numpy", "protobuf", "ml-dtypes")
 
 
 @dataclass(frozen=True)
-class Kind:
+class HostKind:
     """The traits of a host that decide which files it can install."""
 
     python: Version
@@ -49,10 +49,10 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Question:
+class PackageQuery:
     """Everything that decides which packages uv chooses. Equal queries are resolved once."""
 
-    kind: Kind
+    kind: HostKind
     index: str | None  # `ort_index_url`
     requirements: tuple[str, ...]
     constraints: tuple[str, ...] = ()
@@ -72,7 +72,7 @@ class Question:
 
 
 @once
-def solve(query: Question) -> tuple[Entry, ...]:
+def solve(query: PackageQuery) -> tuple[Entry, ...]:
     """Resolve the requirements, and return the `packages` of uv's pylock.toml.
 
     Each package has a file that installs on the host.
@@ -92,7 +92,7 @@ def solve(query: Question) -> tuple[Entry, ...]:
         ruled_out += [f"{package['name']}!={package['version']}" for package in too_new]
 
 
-def _installs(package: Entry, query: Question) -> bool:
+def _installs(package: Entry, query: PackageQuery) -> bool:
     if "wheels" not in package or best_wheel(package["wheels"], query.kind.tag_ranks):
         return True
     may_build = query.sources and package["name"] not in (*_NEVER_BUILT, *query.binary)
@@ -100,7 +100,7 @@ def _installs(package: Entry, query: Question) -> bool:
 
 
 @once
-def pin(query: Question) -> tuple[Artifact, ...]:
+def pin(query: PackageQuery) -> tuple[Artifact, ...]:
     """Resolve the requirements, and return one file for each package, pinned by its hash."""
     packages = solve(query)
     if query.require_hashes:
@@ -123,7 +123,7 @@ def pin(query: Question) -> tuple[Artifact, ...]:
     return tuple(files)
 
 
-def _check_variables(query: Question) -> None:
+def _check_variables(query: PackageQuery) -> None:
     """Refuse a URL that has an unset variable.
 
     Its index would seem not to have a package, and uv would take that from another index.
@@ -136,7 +136,7 @@ def _check_variables(query: Question) -> None:
         raise bad(message, f"Set {unset[1]} in the controller's environment.")
 
 
-def _with_sourced_overrides(query: Question) -> Question:
+def _with_sourced_overrides(query: PackageQuery) -> PackageQuery:
     """Pin to a file's URL each package that has both an override and an index of its own.
 
     Otherwise uv would drop the index along with the requirement that the override replaces.
@@ -164,7 +164,7 @@ def _with_sourced_overrides(query: Question) -> Question:
     return replace(query, config=tomli_w.dumps(document))
 
 
-def _compile(query: Question, ruled_out: list[str]) -> tuple[Entry, ...]:
+def _compile(query: PackageQuery, ruled_out: list[str]) -> tuple[Entry, ...]:
     """Run uv once. `ruled_out` has further constraints, such as "numpy!=2.3.0"."""
     kind = query.kind
     known = [minor for minor in _UV_GLIBC if minor <= max(kind.glibc.minor, 17)]
@@ -210,7 +210,7 @@ def _compile(query: Question, ruled_out: list[str]) -> tuple[Entry, ...]:
         return tuple(packages)
 
 
-def _artifact(package: Entry, query: Question) -> Artifact:
+def _artifact(package: Entry, query: PackageQuery) -> Artifact:
     """Return the file that a host will install for a package, building it here if need be."""
     if "vcs" in package or "directory" in package:
         return _from_folder(package, query)
@@ -238,7 +238,7 @@ def _artifact(package: Entry, query: Question) -> Artifact:
     return Artifact(package["name"], package["version"], filename, sha256, size, url)
 
 
-def _from_folder(package: Entry, query: Question) -> Artifact:
+def _from_folder(package: Entry, query: PackageQuery) -> Artifact:
     """Build a package that is a local folder or a git commit."""
     in_git = "vcs" in package
     source = package["vcs" if in_git else "directory"]
@@ -252,22 +252,22 @@ def _from_folder(package: Entry, query: Question) -> Artifact:
     return build_project(package["name"], folder, query.indexes, query.config)
 
 
-def _from_controller(path: Path, query: Question) -> Artifact:
+def _from_controller(path: Path, query: PackageQuery) -> Artifact:
     if path.suffix == ".whl":
         return local_artifact(path)
     return build_sdist(path, query.indexes, query.config)
 
 
-def address(file: Artifact, query: Question) -> str:
+def address(file: Artifact, query: PackageQuery) -> str:
     """Return a file's URL, with the login that the query or uv has for its server."""
     return _with_login(file.url, query)
 
 
-def _with_login(url: str, query: Question) -> str:
+def _with_login(url: str, query: PackageQuery) -> str:
     return with_any_login(url, _urls(query), query.config)
 
 
-def _urls(query: Question) -> list[str]:
+def _urls(query: PackageQuery) -> list[str]:
     """List every URL that the query mentions, with its login and without its fragment."""
     config = query.config.replace('"', " ")
     words = " ".join([query.index or "", *query.requirements, *query.constraints, config]).split()

@@ -22,16 +22,16 @@ from ...support.downloads import fetch
 from ...support.local import sha256_file
 from ..choose.model import Application, NvidiaDependencies, StackPlan
 from ..project.model import ORT_NAMES, bad, uv_settings
-from .compile import Kind, Question, address, pin
+from .compile import HostKind, PackageQuery, address, pin
 from .hashes import check_file, check_ort_hash, listed_for_ort, needs_content, unhashed
 
 
-def application_question(application: Application, kind: Kind, index: str | None) -> Question:
+def application_query(application: Application, kind: HostKind, index: str | None) -> PackageQuery:
     """Return the query for the application's packages alone.
 
     It excludes the CPU package `onnxruntime`, whose files would overwrite the GPU package's.
     """
-    return Question(
+    return PackageQuery(
         kind,
         index,
         application.lines,
@@ -46,13 +46,13 @@ def application_question(application: Application, kind: Kind, index: str | None
     )
 
 
-def stack_question(
+def stack_query(
     spec: Spec,
-    query: Question,
+    query: PackageQuery,
     dependencies: NvidiaDependencies | None,
     ort_url: str | None,
     by_hand: Mapping[str, str],
-) -> Question:
+) -> PackageQuery:
     """Return the application's query with ONNX Runtime and NVIDIA's wheels added.
 
     `ort_url` is the address of ONNX Runtime's wheel, if it does not come from the index. `by_hand`
@@ -77,7 +77,7 @@ def stack_question(
 
 
 def lock_stack(
-    spec: Spec, query: Question, application: Application, by_hand: Iterable[str]
+    spec: Spec, query: PackageQuery, application: Application, by_hand: Iterable[str]
 ) -> Lock:
     """Resolve a stack's query, check ONNX Runtime's wheel, and return all the pinned files."""
     packages = pin(query)
@@ -108,8 +108,8 @@ def build_tools(host: Host, plan: StackPlan, known: tuple[Artifact, ...]) -> tup
     options = tuple(line for line in application.lines if line.startswith("-"))
     settings = uv_settings(application.config)
     config = tomli_w.dumps({"tool": {"uv": {"workspace": {}, "index": settings.get("index", [])}}})
-    query = Question(
-        Kind(python, host.arch, host.glibc), plan.settings.index_url, (), config=config
+    query = PackageQuery(
+        HostKind(python, host.arch, host.glibc), plan.settings.index_url, (), config=config
     )
     tools: list[Artifact] = []
     for lines in filter(None, application.build_requires):
@@ -119,17 +119,17 @@ def build_tools(host: Host, plan: StackPlan, known: tuple[Artifact, ...]) -> tup
     return tuple(dict.fromkeys(tools))
 
 
-def installer(query: Question) -> Artifact:
+def installer(query: PackageQuery) -> Artifact:
     """Return the wheel of uv that a host installs with, in the controller's version if it can."""
     ours = Version(version("uv"))
     requirement = f"uv~={ours.major}.{ours.minor}.0"
     kind = replace(query.kind, python=Version("3.12"))  # it is a program; any Python unpacks it
     preferred = (("uv", str(ours)),)
-    return pin(Question(kind, query.index, (requirement,), preferred=preferred))[0]
+    return pin(PackageQuery(kind, query.index, (requirement,), preferred=preferred))[0]
 
 
 def _check_ort(
-    packages: tuple[Artifact, ...], spec: Spec, query: Question, application: Application
+    packages: tuple[Artifact, ...], spec: Spec, query: PackageQuery, application: Application
 ) -> None:
     """Refuse a wheel of ONNX Runtime that is not the one measured, or not the one asked for."""
     wheel = next(package for package in packages if package.name == "onnxruntime-gpu")

@@ -15,10 +15,10 @@ Hashes = tuple[tuple[str, str], ...]  # pairs of a package's or file's name and 
 _ALGORITHMS = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512", "blake2b")
 
 
-def spelled(algorithm: str, digest: str) -> str:
+def normalize_hash(algorithm: str, digest: str) -> str:
     """Normalize a hash to the form that `Hashes` holds, or refuse an unknown algorithm.
 
-    >>> spelled("sha256", "AB12"), spelled("MD5", "AB12")
+    >>> normalize_hash("sha256", "AB12"), normalize_hash("MD5", "AB12")
     ('ab12', 'md5:ab12')
     """
     algorithm = algorithm.lower()
@@ -52,7 +52,7 @@ def check_file(path: Path, listed: list[str]) -> None:
         with path.open("rb") as stream:
             for block in iter(lambda: stream.read(1 << 20), b""):
                 state.update(block)
-        found.add(spelled(algorithm, state.hexdigest()))
+        found.add(normalize_hash(algorithm, state.hexdigest()))
     if found.isdisjoint(listed):
         raise mismatch(path.name)
 

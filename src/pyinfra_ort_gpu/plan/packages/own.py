@@ -25,7 +25,7 @@ from packaging.utils import canonicalize_name
 
 from ...model.findings import FindingError, error
 from ...model.stack import Artifact
-from ...support.local import cache_dir, sha256_file, write_whole
+from ...support.local import cache_dir, sha256_file, write_atomically
 from ...support.once import once
 from ..project.markers import decided, marked
 from ..project.model import (
@@ -87,7 +87,7 @@ class OwnPackage:
 
 
 @dataclass(frozen=True)
-class Builder:
+class BuildSources:
     """Says where the tools that build a project come from, besides the project's own indexes."""
 
     index_url: str | None = None
@@ -119,7 +119,7 @@ def build_folder(folder: Path, indexes: Indexes, config: str) -> OwnPackage:
         package = describe(_build(folder, name, indexes, config))
         known = {"state": state, "digest": package.digest, "file": asdict(package.file)}
         with suppress(OSError):
-            write_whole(note, json.dumps(known))
+            write_atomically(note, json.dumps(known))
     tools = data.get("build-system", {}).get("requires", ["setuptools"])
     return replace(package, build_requires=tuple(tools))
 

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from ...local.folder import has_project_file, is_lock, project_folder
 from ...model.findings import warning
-from ..packages.own import Builder
+from ..packages.own import BuildSources
 from .conda import read_environment
 from .entries import Entry, parse_entry
 from .groups import extras_of, groups_of
@@ -50,7 +50,10 @@ _OTHER_FILES = (
 
 
 def read_project(
-    given: tuple[str, ...] | Path, extras: tuple[str, ...], start: Path | None, builder: Builder
+    given: tuple[str, ...] | Path,
+    extras: tuple[str, ...],
+    start: Path | None,
+    builder: BuildSources,
 ) -> Project:
     """Read `ort_requirements` with the extras and groups of `ort_extras`.
 
@@ -130,7 +133,7 @@ def _read_other_toml(path: Path, extras: tuple[str, ...]) -> Project:
     return read_pyproject(path, data, extras)
 
 
-def _read_lines(project: Project, extras: tuple[str, ...], builder: Builder) -> Project:
+def _read_lines(project: Project, extras: tuple[str, ...], builder: BuildSources) -> Project:
     """Return lines in pip's format as they are, unless they are a way to name a project.
 
     They are if its folder is their only requirement, or if it has a lock and is the only folder
@@ -171,7 +174,7 @@ def _named_project(entries: list[Entry], is_list: bool) -> Entry | None:
 def _read_folder(
     folder: Path,
     extras: tuple[str, ...],
-    builder: Builder,
+    builder: BuildSources,
     lock: Path | None,
     is_listed: bool = False,
 ) -> Project:
@@ -236,7 +239,7 @@ def _locked(
 
 
 def _standard_form(
-    path: Path, data: Table, extras: tuple[str, ...], builder: Builder, locked: bool
+    path: Path, data: Table, extras: tuple[str, ...], builder: BuildSources, locked: bool
 ) -> Table:
     """Return a pyproject.toml whose `[project]` has the dependencies, wherever they were."""
     folder = path.parent

@@ -18,8 +18,8 @@ from ...support.local import sha256_file
 from ...support.once import once
 from ...support.text import redact
 from ..choose.model import Application
-from ..packages.hashes import spelled
-from ..packages.own import Builder, OwnPackage
+from ..packages.hashes import normalize_hash
+from ..packages.own import BuildSources, OwnPackage
 from .entries import Entry, parse_entry
 from .folders import Folder, with_folders, with_inner_folders
 from .indexes import is_public, is_vendors
@@ -50,7 +50,7 @@ def read_application(
     extras: tuple[str, ...] = (),
     folder: Path | None = None,
     kernel: str = "",
-    builder: Builder = Builder(),  # noqa: B008
+    builder: BuildSources = BuildSources(),  # noqa: B008
 ) -> Application:
     """Read `ort_requirements` for a host with this architecture, Python and kernel release.
 
@@ -70,7 +70,7 @@ def _read(
     start: Path | None,
     arch: str,
     kernel: str,
-    builder: Builder,
+    builder: BuildSources,
 ) -> tuple[Application, list[OrtLine]]:
     """Return the application without ONNX Runtime, and its lines on that."""
     project, found = collect(_read_once(given, extras, start, builder), lambda path: "a folder")
@@ -195,7 +195,7 @@ class Collected:
         if entry.text == "--require-hashes":
             self.require_hashes = True
             return
-        hashes = tuple(spelled(*each) for each in entry.hashes)
+        hashes = tuple(normalize_hash(*each) for each in entry.hashes)
         if entry.requirement and entry.name in ORT_NAMES:
             if entry.url:
                 message = f"ort_requirements gives a file for {entry.requirement.name}."

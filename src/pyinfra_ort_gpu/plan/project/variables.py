@@ -3,7 +3,7 @@
 import os
 import re
 
-from ...support.secrets import learn, learn_filled_in
+from ...support.secrets import learn, learn_expanded_variables
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 
@@ -32,5 +32,7 @@ def _expanded_word(word: str) -> str:
     result = VARIABLE.sub(value, word)
     if result != word and "://" in result:
         learn(result)
-        learn_filled_in(word, result, [os.environ.get(name, "") for name in VARIABLE.findall(word)])
+        learn_expanded_variables(
+            word, result, [os.environ.get(name, "") for name in VARIABLE.findall(word)]
+        )
     return result

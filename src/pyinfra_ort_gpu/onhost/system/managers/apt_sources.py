@@ -7,7 +7,7 @@ from typing import Iterator, List, NamedTuple
 from ..guard import read_text
 
 
-class Entry(NamedTuple):
+class SourceEntry(NamedTuple):
     """A repository that one of apt's files lists."""
 
     file: str
@@ -15,9 +15,9 @@ class Entry(NamedTuple):
     suite: str  # "" for a flat repository
 
 
-def entries() -> List[Entry]:
+def entries() -> List[SourceEntry]:
     """List the entries that are switched on. One for source packages counts, as it names a key."""
-    found: List[Entry] = []
+    found: List[SourceEntry] = []
     for path in ["/etc/apt/sources.list", *sorted(glob.glob("/etc/apt/sources.list.d/*.list"))]:
         found += one_line_entries(path, read_text(path))
     for path in sorted(glob.glob("/etc/apt/sources.list.d/*.sources")):
@@ -25,18 +25,18 @@ def entries() -> List[Entry]:
     return found
 
 
-def one_line_entries(path: str, text: str) -> Iterator[Entry]:
+def one_line_entries(path: str, text: str) -> Iterator[SourceEntry]:
     """Parse a .list file.
 
     >>> list(one_line_entries("a.list", "deb [arch=arm64] https://example.org/common r36.4 main"))
-    [Entry(file='a.list', url='https://example.org/common', suite='r36.4')]
+    [SourceEntry(file='a.list', url='https://example.org/common', suite='r36.4')]
     """
     pattern = r"^[ \t]*deb(?:-src)?[ \t]+(?:\[[^\]\n]*\][ \t]*)?(\S+)[ \t]+([^\s#]+)"
     for url, suite in re.findall(pattern, text, re.M):
         yield _entry(path, url, suite)
 
 
-def deb822_entries(path: str, text: str) -> Iterator[Entry]:
+def deb822_entries(path: str, text: str) -> Iterator[SourceEntry]:
     """Parse a .sources file, in which a stanza may list several addresses and suites."""
     uncommented = re.sub(r"(?m)^#.*\n?", "", text)
     for stanza in re.split(r"\n\s*\n", uncommented):
@@ -49,8 +49,8 @@ def deb822_entries(path: str, text: str) -> Iterator[Entry]:
                     yield _entry(path, url, suite)
 
 
-def _entry(path: str, url: str, suite: str) -> Entry:
+def _entry(path: str, url: str, suite: str) -> SourceEntry:
     if not suite.endswith("/"):
-        return Entry(path, url, suite)
+        return SourceEntry(path, url, suite)
     folder = suite.strip("./")  # a flat repository's suite is a folder below its address
-    return Entry(path, url.rstrip("/") + "/" + folder, "")
+    return SourceEntry(path, url.rstrip("/") + "/" + folder, "")
