@@ -140,6 +140,8 @@ def _setting(key: str, value: object) -> object:
     declared = (STACK_KEYS | HOST_KEYS).get(key)
     if not isinstance(value, str) or (declared and declared.read is values.text):
         return value
+    if key == "ort_check" and not value.startswith("{"):  # `true` is a shell command too
+        return value
     with suppress(yaml.YAMLError, ValueError, RecursionError):
         read = yaml.safe_load(value)
         counts = declared and declared.read is values.count
