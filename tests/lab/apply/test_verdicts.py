@@ -176,7 +176,8 @@ def test_models_come_with_weights_and_inputs_or_from_the_host(lab, serving, tmp_
     assert "default: heavy.onnx: " in result.output
     assert result.output.count("ms on the CPU alone") == 2
     numpy.savez(tmp_path / "inputs.npz", x=numpy.zeros(5))
-    assert findings(deploy(lab, serving, job="verify", model=models)) == ["bad-setting"]
+    succeeded(deploy(lab, serving, job="verify", model=models))  # with the inputs that were saved
+    assert findings(deploy(lab, serving, model=models)) == ["bad-setting"]
 
 
 def test_a_home_folder_that_two_hosts_share_serves_only_one(lab, index, tmp_path):

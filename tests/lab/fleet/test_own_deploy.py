@@ -137,8 +137,8 @@ def test_the_fact_puts_no_code_in_an_argument(lab, serving):
 def test_doctor_fails_a_stack_that_verify_fails(lab, serving, tmp_path):
     model = tmp_path / "model.onnx"
     model.write_text("no model")
-    inventory = lab.inventory(serving, settings(model=str(model)))
+    inventory, typed = lab.inventory(serving, settings()), ("--data", f"ort_model={model}")
     before = serving.run("ls -A /tmp /opt/ort-gpu/.ort-gpu/files").stdout
-    assert findings(lab.ort_gpu("doctor", inventory)) == ["bad-setting"]
+    assert findings(lab.ort_gpu("doctor", inventory, *typed)) == ["bad-setting"]
     assert serving.run("ls -A /tmp /opt/ort-gpu/.ort-gpu/files").stdout == before
-    assert findings(lab.pyinfra(inventory, "deploys/verify.py")) == ["bad-setting"]
+    assert findings(lab.pyinfra(inventory, "deploys/verify.py", *typed)) == ["bad-setting"]
