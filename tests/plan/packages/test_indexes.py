@@ -10,6 +10,7 @@ from pyinfra_ort_gpu.plan.host import plan_host
 from pyinfra_ort_gpu.plan.packages.compile import HostKind, solve
 from pyinfra_ort_gpu.plan.packages.files import application_query
 from pyinfra_ort_gpu.plan.packages.indexes import indexes_for
+from pyinfra_ort_gpu.plan.project.indexes import public_index
 from pyinfra_ort_gpu.support.text import shown
 from tests.catalog.loopback import serving
 from tests.plan.hosts import errors
@@ -149,10 +150,8 @@ def test_the_controllers_own_settings_do_not_displace_it(private, tmp_path, monk
 
 
 def test_the_public_index_as_an_extra_one_is_searched_last():
-    found = indexes_for(
-        None, ["-i https://own.example", "--extra-index-url https://public.invalid/simple"]
-    )
-    assert (found.first, found.main) == (("https://own.example",), "https://public.invalid/simple")
+    found = indexes_for(None, ["-i https://own.example", f"--extra-index-url {public_index()}"])
+    assert (found.first, found.main) == (("https://own.example",), public_index())
 
 
 def test_a_git_projects_own_index_must_be_named(shelf, private, tmp_path):

@@ -3,7 +3,10 @@
 All of them come out as entries of uv's `index` setting.
 """
 
+import subprocess
+import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -13,7 +16,6 @@ from ...catalog.tables import parse_toml
 from .model import Table, address, errors_of, listed, text_of, toml_of
 
 OPTIONS = ("index-url", "extra-index-url", "find-links")
-_PUBLIC_HOSTS = ("public.invalid", "former.invalid")
 # These have only public packages, and among them old copies of some of PyPI's.
 _VENDOR_HOSTS = (
     *("download.pytorch.org", "pypi.nvidia.com", "pypi.ngc.nvidia.com"),
@@ -23,8 +25,20 @@ _LISTS = ("index", "extra-index-url", "find-links")
 
 
 def is_public(url: str) -> bool:
-    """Say whether a URL is that of PyPI."""
-    return urlsplit(url).netloc in _PUBLIC_HOSTS
+    """Say whether a URL is that of PyPI, also under its former name in Python's own domain."""
+    host = urlsplit(url).netloc
+    return bool(host) and (host == urlsplit(public_index()).netloc or host.endswith(".python.org"))
+
+
+@cache
+def public_index() -> str:
+    """Return PyPI's address, which is the index that uv uses if nothing names another."""
+    import uv
+
+    command = [uv.find_uv_bin(), "pip", "compile", "-", "--emit-index-url", "--no-header"]
+    command += ["--no-config", "--no-cache", "--offline", "--python", sys.executable]
+    printed = subprocess.run(command, input="", env={}, capture_output=True, text=True, check=True)
+    return printed.stdout.split()[1]  # after "--index-url"
 
 
 def is_vendors(url: str) -> bool:
