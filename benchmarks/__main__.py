@@ -8,12 +8,22 @@ from pathlib import Path
 import click
 
 import pyinfra_ort_gpu
-from benchmarks import commands, fleet, gpu, install, planning
+from benchmarks import commands, fleet, gpu, install, planning, releases
 from benchmarks.measure import BenchmarkError, Figures
 from benchmarks.report import figure_lines, target_lines
 from lab import Lab, LabError
 
-CASES = ("fleet", "downloads", "install", "planning", "commands", "gpu")
+CASES = (
+    "fleet",
+    "downloads",
+    "install",
+    "release",
+    "growth",
+    "planning",
+    "locks",
+    "commands",
+    "gpu",
+)
 
 
 @click.command()
@@ -45,7 +55,8 @@ def main(
 ) -> None:
     """Measure CASES, by default all that this machine can, and print the medians.
 
-    `fleet`, `downloads` and `install` start lab hosts, and need root. `gpu` needs an NVIDIA GPU.
+    All but `planning`, `locks`, `commands` and `gpu` use the lab, and need root. `gpu` needs an
+    NVIDIA GPU.
     """
     cases = cases or tuple(case for case in CASES if case != "gpu" or shutil.which("nvidia-smi"))
     # As pip does. pyinfra writes no bytecode, and would compile a checkout in every run.
@@ -70,7 +81,13 @@ def _measure(case: str, runs: int, sizes: tuple[int, ...], only: tuple[str, ...]
         return gpu.verification(runs)
     if case == "planning":
         return planning.planning(runs)
+    if case == "locks":
+        return planning.locked(runs)
     with Lab() as lab:
+        if case == "release":
+            return releases.release(lab, runs)
+        if case == "growth":
+            return releases.growth(lab)
         if case == "downloads":
             return fleet.first_deploy(lab, min(max(sizes), fleet.LARGEST_FOR_ALL))
         if case == "install":

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.measure import Figures, Sample, side_by_side
+from benchmarks.measure import Figures, Sample, megabytes, side_by_side
 from benchmarks.ways import BY_HAND, RELEASE, by_hand, deploy, equipped, manifest_of
 from lab import Lab, LabHost
 
@@ -36,9 +36,9 @@ def install(lab: Lab, runs: int) -> Figures:
             yield lab.start(image=base, layered=True, writable_binds={"/opt": opt}), opt
 
     def with_disk(opt: Path, run: Callable[[], Sample]) -> Sample:
-        before = _megabytes(opt)
+        before = megabytes(opt)
         os.sync()
-        return run() | {"disk": _megabytes(opt) - before}
+        return run() | {"disk": megabytes(opt) - before}
 
     def first(tool: str | None) -> Sample:
         with new_host() as (host, opt):
@@ -80,9 +80,3 @@ def _starts(host: LabHost) -> Figures:
     pythons = f"stack={SERVICE_STACK}/bin/python bare=/opt/uv/bin/python"
     timed = host.run(f"python3 /srv/starts.py {pythons}", user="plain", timeout=600)
     return {name: {"wall": seconds} for name, seconds in json.loads(timed.stdout).items()}
-
-
-def _megabytes(folder: Path) -> float:
-    """A file with several hard links counts once."""
-    stats = (path.lstat() for path in folder.rglob("*"))
-    return sum({stat.st_ino: stat.st_blocks for stat in stats}.values()) * 512 / 2**20

@@ -67,3 +67,9 @@ def side_by_side(contenders: Mapping[str, Callable[[], Sample]], runs: int) -> F
         name: {key: median(sample[key] for sample in taken) for key in taken[0]}
         for name, taken in samples.items()
     }
+
+
+def megabytes(folder: Path) -> float:
+    """What a folder takes on disk. A file with several hard links counts once."""
+    stats = (path.lstat() for path in folder.rglob("*"))
+    return sum({stat.st_ino: stat.st_blocks for stat in stats}.values()) * 512 / 2**20

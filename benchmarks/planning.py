@@ -1,4 +1,4 @@
-"""Planning an application with torch, against the default index."""
+"""Planning an application with torch, and projects that have a lock, against the default index."""
 
 import json
 import sys
@@ -6,6 +6,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+from benchmarks import projects
 from benchmarks.measure import Figures, Sample, measure, side_by_side
 
 APPLICATION = ("torch", "torchvision", "transformers", "pillow")
@@ -39,6 +40,34 @@ def planning(runs: int) -> Figures:
         warm = {f"torch, warm, {way}": partial(run, way) for way in ways}
         warm |= {f"torch, offline, {way}": partial(run, way, True) for way in ways}
         return figures | side_by_side(warm, runs)
+
+
+def locked(runs: int) -> Figures:
+    """For a new host, so that no installed stack spares the tool any work."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "hosts.json").write_text(json.dumps([HOST | {"gpus": ["9.0"]}]))
+        variables = {"ORT_GPU_CACHE": folder / "cache", "UV_CACHE_DIR": folder / "uv"}
+
+        def run(command: list[object], text: str) -> Sample:
+            before = _received()
+            sample = measure(command, variables, expect={text: 1}, folder=folder)
+            return sample | {"fetched": (_received() - before) / 2**20}
+
+        ways = {}
+        for label, project in (
+            ("the example", projects.example(folder / "example")),
+            ("torch", projects.small(folder / "torch", APPLICATION)),
+        ):
+            project.lock(None, folder / "uv")
+            ours = ["ort-gpu", "plan", "--hosts", "hosts.json"]
+            ours += ["--data", f"ort_requirements={project.folder}"]
+            uv = ["uv", "export", "--locked", "--project", project.folder, "-p", sys.executable]
+            ways[f"lock of {label}, plan"] = partial(run, ours, "install ORT")
+            ways[f"lock of {label}, uv"] = partial(run, uv, "\nonnxruntime-gpu==")
+        for warm_up in ways.values():
+            warm_up()
+        return side_by_side(ways, runs)
 
 
 def _received() -> int:

@@ -8,13 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measure import Sample, measure
+from benchmarks.ways import verification
 from lab import LabHost, Repository
 from lab.identities import IDENTITIES
-from pyinfra_ort_gpu.apply.checks.job import checks_for
-from pyinfra_ort_gpu.onhost.doctor.protocol import TRY
-from pyinfra_ort_gpu.plan.choose.model import Target
-from pyinfra_ort_gpu.remote.agent import invocation
-from pyinfra_ort_gpu.settings import StackSettings
 
 HERE = Path(__file__).parent
 SITE = "/opt/app/lib/python3.11/site-packages"
@@ -25,22 +21,7 @@ def variables(manifest: Mapping[str, Any], repository: Repository, index: str) -
     cuda = manifest["cuda"]
     major, minor = map(int, cuda["version"].split("."))
     key_file = str(IDENTITIES["debian-12"].key_file)
-    check = {
-        "needs": manifest["needs"],
-        "libraries": {
-            name: f"{SITE}{path.partition('site-packages')[2]}" if "site-packages" in path else path
-            for name, path in manifest["libraries"].items()
-        },
-        "cuda_major": major,
-        "c_api": False,
-        "tensorrt": False,
-        "torch": False,
-    }
-    checks = checks_for(StackSettings(verify_timeout=600), Target(real=False), None, {})
-    trial = {"python": "/opt/app/bin/python", "prelude": None, "verify": checks, "subject": check}
-    job = {"task": TRY.name, "request": trial, "token": "@@check"}
-    job |= {"limit": 0, "verbosity": 0}
-    command, stdin = invocation("/usr/bin/python3", job)
+    command, stdin, _ = verification(manifest, "/opt/app")
     return {
         "repository_url": repository.base_url,
         "key_file": key_file,

@@ -14,6 +14,7 @@ COLUMNS = {
     "commands": "Commands a host",
     "requests": "Index requests",
     "disk": "Disk, MB",
+    "files": "Files",
     "trips": "Round trips",
     "fetched": "Fetched, MB",
 }
@@ -88,9 +89,21 @@ def _targets(figures: Figures) -> Iterator[tuple[str, Callable[[], float], str, 
         yield f"A {name}: MB", lambda name=name: figures[name]["disk"], most, size
     copies = ratio("first deploy, 50 hosts", "first deploy, one copy", "fetched")
     yield "First deploy to 50 hosts: copies fetched", lambda: round(copies(), 1), most, 1
-    for state in ("warm", "offline"):
-        planning = ratio(f"torch, {state}, plan", f"torch, {state}, uv")
-        yield f"Planning torch, {state}: times uv's", planning, most, 2
+    for name in ("release of small", "release of embedder"):
+        yield f"A {name}: times uv's", ratio(name, f"{name}, uv"), most, 1.5
+        yield f"A {name}: index requests", lambda name=name: figures[name]["requests"], most, 0
+    for place in ("host", "controller", "uv"):
+        grown = ratio(f"{place} after 100 releases", f"{place} after 50 releases", "disk")
+        yield f"Disk of the {place}: 100 releases, times 50", grown, most, 1.01
+    planning = ratio("torch, warm, plan", "torch, warm, uv")
+    yield "Planning torch, warm: times uv's", planning, most, 1.5
+    for name in ("lock of the example", "lock of torch"):
+        yield (
+            f"Planning the {name}: s more than uv's export",
+            lambda name=name: wall(f"{name}, plan") - wall(f"{name}, uv"),
+            most,
+            1,
+        )
     yield (
         "A service's imports: times bare ones",
         ratio("service, stack", "service, bare"),

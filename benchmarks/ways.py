@@ -10,6 +10,11 @@ from uv import find_uv_bin
 
 from benchmarks.measure import Sample, measure
 from lab import Lab, LabHost, Snapshot
+from pyinfra_ort_gpu.apply.checks.job import checks_for
+from pyinfra_ort_gpu.onhost.doctor.protocol import TRY
+from pyinfra_ort_gpu.plan.choose.model import Target
+from pyinfra_ort_gpu.remote.agent import invocation
+from pyinfra_ort_gpu.settings import StackSettings
 
 RELEASE = "1.32.0"
 CURRENT = "/opt/ort-gpu/default/current"
@@ -61,15 +66,37 @@ def by_hand(
     index: str,
     manifest: Mapping[str, Any],
     compiling: bool = True,
+    without: str = "",
 ) -> Sample:
     """Installs the manifest's packages in /opt/<tool>, by OpenSSH to all hosts at once."""
-    wheels = " ".join(f"{each['name']}=={each['version']}" for each in manifest["packages"])
+    wheels = " ".join(pins(manifest, without))
     remote = BY_HAND[tool].format(venv=f"/opt/{tool}", index=index, wheels=wheels)
     if not compiling:  # uv would look at every file again, although nothing has changed
         remote = remote.replace("--compile-bytecode ", "")
     logins = (shlex.join([*host.ssh(), f"{remote} && echo installed-by-hand"]) for host in hosts)
     script = " & ".join([*logins, "wait"])
     return measure(["sh", "-c", script], expect={"installed-by-hand": len(hosts)})
+
+
+def pins(manifest: Mapping[str, Any], without: str = "") -> list[str]:
+    packages = (each for each in manifest["packages"] if each["name"] != without)
+    return [f"{each['name']}=={each['version']}" for each in packages]
+
+
+def verification(manifest: Mapping[str, Any], venv: str) -> tuple[str, list[str], dict[str, str]]:
+    """The command and the input that verify an environment made by hand, and its libraries."""
+    site = f"{venv}/lib/python3.11/site-packages"
+    libraries = {
+        name: f"{site}{path.partition('site-packages')[2]}" if "site-packages" in path else path
+        for name, path in manifest["libraries"].items()
+    }
+    subject = {"needs": manifest["needs"], "libraries": libraries}
+    subject |= {"cuda_major": int(manifest["cuda"]["version"].partition(".")[0])}
+    subject |= {"c_api": False, "tensorrt": False, "torch": False}
+    checks = checks_for(StackSettings(verify_timeout=600), Target(real=False), None, {})
+    trial = {"python": f"{venv}/bin/python", "prelude": None, "verify": checks, "subject": subject}
+    job = {"task": TRY.name, "request": trial, "token": "@@check", "limit": 0, "verbosity": 0}
+    return *invocation("/usr/bin/python3", job), libraries
 
 
 def manifest_of(host: LabHost, current: str = CURRENT) -> dict[str, Any]:
