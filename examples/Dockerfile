@@ -1,4 +1,4 @@
-# The embedder as an image, from the lock of its fleet. See "An image" in docs/applications.md.
+# The embedder as an image, from the lock of its fleet. See docs/guides/image.md.
 # Take the distribution of your hosts, so that the lock's Python is the image's own.
 FROM ubuntu:24.04 AS base
 RUN apt-get update \

@@ -16,22 +16,28 @@ from pyinfra_ort_gpu.settings.parse import HOST_KEYS, KEYS, STACK_KEYS
 from tests.manual import PAGES, ROOT, blocks, example
 from tests.plan.hosts import H100, described
 
+SETTINGS_PAGE = ROOT / "docs/reference/settings.md"
+
 
 def test_the_settings_page_lists_every_setting():
-    listed = re.findall(r"^\| `(ort_\w+)`", (ROOT / "docs/settings.md").read_text(), re.M)
+    listed = re.findall(r"^\| `(ort_\w+)`", SETTINGS_PAGE.read_text(), re.M)
     assert sorted(listed) == sorted(KEYS)
 
 
 @pytest.mark.parametrize(("key", "declared"), (STACK_KEYS | HOST_KEYS).items())
 def test_the_settings_page_agrees_with_the_declaration(key, declared):
-    page = re.sub(r"\[(.*?)\]\(\S+?\)", r"\1", (ROOT / "docs/settings.md").read_text())
+    page = re.sub(r"\[(.*?)\]\(\S+?\)", r"\1", SETTINGS_PAGE.read_text())
     meaning, default = re.search(rf"^\| `{key}` \| (.*) \| (.*) \|$", page, re.M).groups()
     assert meaning.startswith(declared.meaning)
     if isinstance(declared.default, int | str):
         assert default.strip("`") == str(declared.default).lower()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CHANGELOG.md", ROOT / "examples/README.md"],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
 def test_links_and_settings_in_the_docs_exist(page):
     text = page.read_text()
     assert set(re.findall(r"\bort_(?!gpu_)[a-z_]+\b", text)) <= {*KEYS, "ort_gpu", "ort_source"}
@@ -84,6 +90,7 @@ def shown_commands():
 def test_each_command_that_is_shown_is_understood(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "app.log").touch()
+    (tmp_path / "hosts.json").touch()
     command = main
     while isinstance(command, click.Group):
         name, *words = words

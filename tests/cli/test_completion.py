@@ -10,7 +10,8 @@ from tests.manual import ROOT
 
 
 def test_bash_completes_a_command():
-    (line,) = re.findall(r"`(eval .*bash_source.*?)`", (ROOT / "docs/fleets.md").read_text())
+    page = (ROOT / "docs/reference/commands.md").read_text()
+    (line,) = re.findall(r"`(eval .*?bash_source.*?)`", page)
     script = f"""{line}
         COMP_WORDS=(ort-gpu hi) COMP_CWORD=1
         _ort_gpu_completion ort-gpu

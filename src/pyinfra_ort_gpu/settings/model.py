@@ -112,7 +112,7 @@ class StackSettings:
 
     gpus: tuple[str, ...] = setting(values.gpus, (), "The GPUs that the stack must serve")
     require_gpu: bool = setting(flag, True, "False allows a host with no GPU", lasting=False)
-    assume: Assumed | None = setting(values.assumed, None, "What to plan for on such a host")
+    assume: Assumed | None = setting(values.assumed, None, "What to plan for without a GPU")
 
     requirements: tuple[str, ...] | Path = path_setting(
         values.requirements, (), "The application's packages", "content"

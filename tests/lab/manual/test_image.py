@@ -1,6 +1,7 @@
 """The example's Dockerfile, built by Buildah with the real packages, wheels and model."""
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,12 +13,10 @@ from uv import find_uv_bin
 from lab.cache import LabError, tool
 from lab.containers import Buildah
 from tests.lab.stacks import CURRENT
-from tests.manual import ROOT
+from tests.manual import ROOT, example
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
 
-HOST = {"name": "gpu-1", "os": "debian", "os_version": "12", "arch": "x86_64"}
-HOST |= {"driver": "580.65.06", "gpus": ["9.0"]}
 MODEL = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", "tokenizer.json")
 
 
@@ -33,14 +32,14 @@ def buildah(tmp_path):
 
 @pytest.fixture
 def examples(tmp_path):
-    """A copy of the examples, with the model and the lock of a fleet."""
+    """A copy of the examples, with the model and the lock that the guide makes."""
     folder = shutil.copytree(ROOT / "examples", tmp_path / "examples")
     download = ["tool", "run", "--from=huggingface-hub", "hf", "download", *MODEL]
     tool(find_uv_bin(), *download, "--local-dir", folder / "embedder/model")
-    (tmp_path / "hosts.json").write_text(json.dumps(HOST))
-    lock = [Path(sys.executable).with_name("ort-gpu"), "lock", "--hosts", tmp_path / "hosts.json"]
-    data = ["--data=ort_requirements=embedder", "--data=ort_locks=fleet/locks"]
-    subprocess.run([*lock, *data], cwd=folder, check=True)
+    (host,) = json.loads(example("image-host"))
+    (folder / "hosts.json").write_text(json.dumps(host | {"os": "debian", "os_version": "12"}))
+    program, *arguments = shlex.split(example("image-lock"))
+    subprocess.run([Path(sys.executable).with_name(program), *arguments], cwd=folder, check=True)
     return folder
 
 

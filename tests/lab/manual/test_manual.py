@@ -37,13 +37,16 @@ def shell(lab, tmp_path):
 
 def test_a_fleet_from_init_to_an_air_gap(lab, index, shell, tmp_path):
     host, sealed = lab.start("gpu-1"), lab.start("sealed", offline=True)
-    _, init, *steps = example("first-fleet").splitlines()
+    init, hosts, *steps = example("first-fleet").splitlines()
     shell(init)
     fleet = tmp_path / "fleet"
+    shell(hosts, fleet)
+    group = (fleet / "inventory.py").read_text().split()[0]
+    assert (fleet / f"group_data/{group}.py").exists()
 
     def name(host, inventory):
         row = (host.name, host.data("deploy", sudo=True) | settings(index))
-        (fleet / inventory).write_text(f"gpu = [{row!r}]")
+        (fleet / inventory).write_text(f"{group} = [{row!r}]")
 
     name(host, "inventories/fleet.py")
     name(host, "inventory.py")

@@ -12,6 +12,16 @@ from tests.manual import example
 
 pytestmark = [pytest.mark.slow, pytest.mark.network]
 
+READS_AUDIO = """
+import io, wave, faster_whisper
+sound = io.BytesIO()
+with wave.open(sound, "wb") as file:
+    file.setparams((1, 2, 16000, 0, "NONE", ""))
+    file.writeframes(bytes(32000))
+sound.seek(0)
+assert len(faster_whisper.decode_audio(sound)) == 16000
+"""
+
 
 @pytest.fixture
 def typed(host):
@@ -44,6 +54,6 @@ def test_two_commands_lead_from_the_examples_folder_to_its_program(typed):
 
 def test_the_application_and_the_tests(host, typed):
     host.write("/srv/transcriber/pyproject.toml", example("application-pyproject"))
-    host.write("/srv/transcriber/selftest.py", "import faster_whisper")
+    host.write("/srv/transcriber/selftest.py", READS_AUDIO)
     assert "CUDA 12." in typed("/srv/transcriber", example("quick-start").splitlines()[0])
     assert " passed" in typed("clone", example("run-the-tests"))

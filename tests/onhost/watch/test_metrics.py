@@ -98,7 +98,8 @@ def test_a_masked_timer_is_an_error(tmp_path, monkeypatch):
 
 def test_the_alerts_fire_when_they_should_and_the_manual_lists_what_they_use(file, tmp_path):
     assert CliRunner().invoke(main, ["init", str(tmp_path)]).exit_code == 0
-    rules, page = (tmp_path / "alerts.yml").read_text(), (ROOT / "docs/watch.md").read_text()
+    rules = (tmp_path / "alerts.yml").read_text()
+    page = (ROOT / "docs/reference/monitoring.md").read_text()
     written = set(re.findall(r"^ort_gpu_\w+", file.read_text(), re.M))
     assert set(re.findall(r"ort_gpu_\w+", rules)) <= written
     assert set(re.findall(r"^\| `(ort_gpu_\w+)", page, re.M)) == written
