@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 import pyinfra_ort_gpu
-from benchmarks import commands, fleet, gpu, install, planning, releases
+from benchmarks import commands, fleet, gpu, install, planning, releases, sending
 from benchmarks.measure import BenchmarkError, Figures
 from benchmarks.report import figure_lines, target_lines
 from lab import Lab, LabError
@@ -19,6 +19,9 @@ CASES = (
     "install",
     "release",
     "growth",
+    "sending",
+    "memory",
+    "model",
     "planning",
     "locks",
     "commands",
@@ -88,6 +91,12 @@ def _measure(case: str, runs: int, sizes: tuple[int, ...], only: tuple[str, ...]
             return releases.release(lab, runs)
         if case == "growth":
             return releases.growth(lab)
+        if case == "sending":
+            return sending.large_wheel(lab, runs) | sending.real_wheels(lab, runs)
+        if case == "memory":
+            return sending.memory(lab, sizes)
+        if case == "model":
+            return sending.large_model(lab)
         if case == "downloads":
             return fleet.first_deploy(lab, min(max(sizes), fleet.LARGEST_FOR_ALL))
         if case == "install":

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from benchmarks.fleet import ANSIBLE, ANSIBLE_UNCHECKED, CHANGED, FLOOR, VERIFYING
 from benchmarks.gpu import VERIFIED, WITHOUT
@@ -89,6 +90,14 @@ def _targets(figures: Figures) -> Iterator[tuple[str, Callable[[], float], str, 
         yield f"A {name}: MB", lambda name=name: figures[name]["disk"], most, size
     copies = ratio("first deploy, 50 hosts", "first deploy, one copy", "fetched")
     yield "First deploy to 50 hosts: copies fetched", lambda: round(copies(), 1), most, 1
+    for name in ("large wheel", "real wheels"):
+        yield f"Sending the {name}: times by hand", ratio(name, f"{name}, by hand"), most, 1.5
+    for size, limit in ((10, 200), (200, 300)):
+        peak = partial(at, size, "sending", "memory")
+        yield f"Sending to {size} hosts: peak MB", peak, most, limit
+    for place, end in (("host", ""), ("controller", ", controller")):
+        grown = ratio(f"large model, third model{end}", f"large model, second model{end}", "disk")
+        yield f"Disk of the {place}: a third large model, times the second", grown, most, 1.01
     for name in ("release of small", "release of embedder"):
         yield f"A {name}: times uv's", ratio(name, f"{name}, uv"), most, 1.5
         yield f"A {name}: index requests", lambda name=name: figures[name]["requests"], most, 0
