@@ -40,3 +40,13 @@ def test_fingerprints_are_the_text_that_hosts_store():
     (stack,) = host_fact(holding(described(), spec, **stored))["prefix"]["stacks"]
     assert stack["verdict"]["circumstances"] == verdict["circumstances"]
     assert stack["saved_checks"] == [checks["circumstances"], []]
+
+
+def test_the_verdict_says_where_the_check_computed():
+    spec = manifest_from_json(json.loads((FORMATS / "manifest-1.json").read_text())).spec
+    check = {"gpu": True, "sessions": [{"model": "a.onnx", "asked": [], "got": ["CPU"]}]}
+    stored = json.loads((FORMATS / "verdict-1.json").read_text()) | {"check": check}
+    host = holding(described(), spec, verdict=Verdict.from_json(stored))
+    (stack,) = host_fact(host)["prefix"]["stacks"]
+    assert stack["verdict"]["check"] == check
+    assert set(stack["verdict"]) == set(Verdict.__annotations__)

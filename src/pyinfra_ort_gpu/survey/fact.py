@@ -33,7 +33,7 @@ FIELDS: dict[type, str] = {
         previous_lock damaged gone replaced distributions held orphaned origin watch saved_checks
         unfinished
     """,
-    stack.Verdict: "status circumstances at findings models corrupt seconds",
+    stack.Verdict: "status circumstances at findings models corrupt seconds check",
     Finding: "code severity message remedy kind",
     stack.Origin: "deploy keywords options digest",
     stack.Watch: "period metrics stopped ran",
