@@ -13,7 +13,7 @@ def session(asked, got, **others):
 
 def process(context, **others):
     usual = {"pid": 1, "command": "app", "reported": True, "loaded_runtime": True}
-    signs = {"loaded_provider": False, "context_before_sessions": False}
+    signs = {"loaded_provider": False, "made_session": False, "context_before_sessions": False}
     return {**usual, **signs, "context": context, **others}
 
 
@@ -36,6 +36,9 @@ CASES = {
     "one of two fell back": ([ON_GPU, FELL_BACK], [process(True)], True, "error: fell back"),
     "caught the error": ([session([CUDA], []), ON_CPU], [process(False)], False, "error: fell"),
     "C fell back": ([], [process(False, **IN_C)], False, "error: never got it"),
+    "C never asked": ([], [process(False, made_session=True)], False, "error: made a session"),
+    "C beside the GPU": ([], [process(False, made_session=True), process(True, pid=2)], True, None),
+    "C never asked on a Jetson": ([], [process(None, made_session=True)], False, None),
     "never asked": ([ON_CPU], [process(False)], False, "error: vad.onnx (made at app.py:3)"),
     "CPU first": ([session([CPU, CUDA], [CPU, CUDA])], [process(True)], False, "error: no work"),
     "moved": ([{**IDLE, "replaced": True}, ON_CPU], [process(True)], False, "error: did not ask"),

@@ -119,3 +119,45 @@ def test_a_c_program_that_loads_the_provider_and_gets_no_context_fell_back(forei
     assert (found["code"], found["severity"]) == ("cpu-fallback", "error")
     assert "serve asked" in found["message"]
     assert "CUDA failure 100" in found["message"]
+
+
+# It calls the functions of `OrtApi` by their places, since wheels have no header.
+IN_C = """
+#include <dlfcn.h>
+#include <unistd.h>
+typedef void *(*Make)(void *), *(*MakeEnv)(int, char *, void *);
+typedef void *(*MakeSession)(void *, char *, void *, void *), **(*GetApi)(int);
+int main(int argc, char **argv) {
+  GetApi *(*base)(void) = dlsym(dlopen(argv[1], RTLD_NOW), "OrtGetApiBase");
+  void **api = base()[0](11), *environment, *options, *session;
+  if (((MakeEnv)api[3])(2, "serve", &environment) || ((Make)api[10])(&options)) return 1;
+  if (argc > 2 && ((MakeSession)api[7])(environment, argv[2], options, &session)) return 1;
+  return usleep(500000);
+}
+"""
+
+
+def test_a_c_program_that_never_asks_for_cuda_fails_only_if_it_made_a_session(foreign, tmp_path):
+    (library,) = foreign.site.glob("onnxruntime/capi/libonnxruntime.so.*")
+    binary = tmp_path / "serve"
+    compile_c = [program("cc"), "-x", "c", "-", "-ldl", "-o", binary]
+    subprocess.run(compile_c, input=IN_C.encode(), check=True)
+    (found,) = foreign.observe([binary, library, "conv.onnx"]).findings
+    assert (found["code"], found["severity"]) == ("cpu-fallback", "error")
+    assert "serve made a session" in found["message"]
+    (found,) = foreign.observe([binary, library]).findings
+    assert (found["code"], found["severity"]) == ("unverified", "warning")
+
+
+def test_what_is_no_event_is_skipped(sent):
+    whole = {"event": "session", "pid": 1, "context": False, "key": "k", "replaces": ""}
+    whole |= {"model": "a.onnx", "place": "a.py:1", "asked": [CUDA], "got": [CPU]}
+    whole |= {"reasons": [], "during_run": False}
+    wrong = [whole | {name: value} for name in whole for value in (None, [[]])]
+    wrong += [{name: whole[name] for name in whole if name != lost} for lost in whole]
+    lines = [*map(ascii, wrong), "1", "{[]: 1}", "\0", "\xff", "-" * 10000 + "1", "{'event': 'se"]
+    with sent("checks.observer").Observer() as observer:
+        path = os.path.join(observer.variables["_ORT_GPU_OBSERVING"], "events")
+        with open(path, "w", encoding="latin-1") as events:
+            print(*lines, whole | {"event": "other"}, whole, sep="\n", file=events)
+    assert [session["model"] for session in observer.observation["sessions"]] == ["a.onnx"]

@@ -43,6 +43,7 @@ class ObservedProcess(TypedDict):
     reported: bool  # it is a Python that told us of its sessions
     loaded_runtime: bool  # it loaded ONNX Runtime itself, and did not get it through a fork
     loaded_provider: bool  # the same for a GPU provider
+    made_session: bool  # its memory showed that it made one through the C library
     context: Optional[bool]  # it had a CUDA context; None where that cannot be seen
     context_before_sessions: bool  # it had one before any of its sessions got a GPU provider
 
@@ -75,7 +76,7 @@ def judge(
     findings = list(_fallbacks(observation, output, name))
     on_gpu = gpu or any(prefers_gpu(session["got"]) for session in sessions)
     if gpu_expected and not on_gpu and not findings:
-        findings += _never_asked(sessions, observation["processes"], name)
+        findings += _never_asked(sessions, observation["processes"], output, name)
     findings += _gave_way(sessions, name)
     return CheckReport(gpu=gpu, sessions=reports), findings
 
@@ -172,10 +173,12 @@ def _fallbacks(observation: Observation, output: str, name: str) -> Iterator[Fin
 
 
 def _never_asked(
-    sessions: List[ObservedSession], processes: List[ObservedProcess], name: str
+    sessions: List[ObservedSession], processes: List[ObservedProcess], output: str, name: str
 ) -> Iterator[FindingRecord]:
     """Judge a command that was never seen on the GPU, and in which nothing fell back."""
-    ask = _ASK_FOR_CUDA + (_ALLOW_CPU if name == "ort_check" else "")
+    allow = _ALLOW_CPU if name == "ort_check" else ""
+    ask = _ASK_FOR_CUDA + allow
+    in_c = sorted({process["command"] for process in processes if process["made_session"]})
     uncertain = any(process["context"] is None for process in processes)
     if sessions and not uncertain:
         message = "{} never used the GPU, since the program did not ask for CUDA: {}.".format(
@@ -190,6 +193,13 @@ def _never_asked(
             "library used the GPU."
         )
         yield finding("unverified", message.format(name, _listed(sessions)), ask, "warning")
+    elif in_c and not uncertain:
+        message = (
+            "In {}, {} made a session and never used the GPU. Either it did not ask for CUDA, or "
+            "the CUDA provider's library did not load. {}"
+        ).format(name, ", ".join(in_c), _logged_reason(output))
+        remedy = "Have the program add the CUDA provider to its session's options."
+        yield finding("cpu-fallback", message, remedy + allow)
     elif not uncertain:
         unseen = {
             process["command"]
@@ -198,8 +208,8 @@ def _never_asked(
         }
         if unseen:
             message = (
-                "In {}, {} loaded ONNX Runtime and never used the GPU. Its sessions cannot be seen "
-                "from outside: if it ran a model, it did so on the CPU."
+                "In {}, {} loaded ONNX Runtime and never used the GPU. No session was seen from "
+                "outside: if it ran a model, it did so on the CPU."
             ).format(name, ", ".join(sorted(unseen)))
             remedy = "Have the program add the CUDA provider, and run a model."
             yield finding("unverified", message, remedy, "warning")

@@ -9,11 +9,13 @@ language, is also watched from outside through /proc. Nothing is written to the 
 """
 
 import ast
+import itertools
 import os
+import re
 import shutil
 import tempfile
 import threading
-from typing import Any, Dict, List, Optional, Set
+from typing import Any, Dict, Iterator, List, Optional, Set
 
 from ..agent import files
 from ..watch import procfs
@@ -23,6 +25,19 @@ from .session_hook import GPU_PROVIDERS
 
 # Seconds between looks. A program that only makes a session and ends has a context for 0.07 s.
 _INTERVAL = 0.01
+_MEGABYTES_PER_LOOK = 32  # of memory to search, which must not hold up the next look for long
+_C_LIBRARY = re.compile(r"/libonnxruntime(-\w+)?\.so[.\d]*$")
+# The type of each field, in every event and in each kind of event. A list holds texts.
+_COMMON_FIELDS = {"event": str, "pid": int, "context": bool}
+_FIELDS: Dict[str, Dict[str, type]] = {
+    "process": {},
+    "ran": {"key": str},
+    "session": {
+        **dict.fromkeys(("key", "model", "place", "replaces"), str),
+        **dict.fromkeys(("asked", "got", "reasons"), list),
+        "during_run": bool,
+    },
+}
 
 
 class Observer:
@@ -76,6 +91,8 @@ class _Sampler(threading.Thread):
         self._processes: Dict[int, ObservedProcess] = {}
         self._first_to_map: Dict[str, int] = {}  # a pid, by the address of a library
         self._last_maps: Dict[int, int] = {}  # by pid, a hash of the text that was last parsed
+        # By pid, the search of each process that has ONNX Runtime's C library and no GPU provider.
+        self._searches: Dict[int, Iterator[bool]] = {}
         self._signs_hold = procfs.signs_hold()
 
     def run(self) -> None:
@@ -100,6 +117,19 @@ class _Sampler(threading.Thread):
         for _, pid, stat in sorted((stat.started, pid, stat) for pid, stat in stats if stat):
             if self._belongs(pid, stat.parent):
                 self._sample(pid, stat)
+        self._search_for_sessions(running)
+
+    def _search_for_sessions(self, running: List[int]) -> None:
+        """Search a little further for the sessions of programs that cannot report their own."""
+        if any(each["context"] or each["made_session"] for each in self._processes.values()):
+            return  # one more session would not change the verdict
+        pids = [pid for pid in running if pid in self._searches]
+        for pid in pids:
+            share = max(1, _MEGABYTES_PER_LOOK // len(pids))
+            blocks = list(itertools.islice(self._searches[pid], share))
+            self._processes[pid]["made_session"] = any(blocks)
+            if len(blocks) < share:
+                self._searches[pid] = procfs.search_for_session(pid)
 
     def _belongs(self, pid: int, parent: int) -> bool:
         if pid in self._processes or parent in self._processes:
@@ -123,6 +153,10 @@ class _Sampler(threading.Thread):
             process["loaded_runtime"] = True
         if maps.provider and self._first_to_map.setdefault(maps.provider, pid) == pid:
             process["loaded_provider"] = True
+        if any(map(_C_LIBRARY.search, maps.code)) and not maps.provider:
+            self._searches.setdefault(pid, procfs.search_for_session(pid))
+        else:
+            self._searches.pop(pid, None)
         parent = self._processes.get(stat.parent)
         if stat.forked and parent and parent["context"]:
             return  # until it starts its program, a child may share all of its parent's memory
@@ -139,19 +173,33 @@ def _new_process(pid: int) -> ObservedProcess:
         reported=False,
         loaded_runtime=False,
         loaded_provider=False,
+        made_session=False,
         context=False,
         context_before_sessions=False,
     )
 
 
 def _parse_events(text: str) -> List[Dict[str, Any]]:
+    """Return the whole events. The command can write anything, or be in the middle of a line."""
     events = []
     for line in text.splitlines():
         try:
-            events.append(ast.literal_eval(line))
-        except (SyntaxError, ValueError):
-            continue  # a process that outlives the command may be in the middle of a line
+            event = ast.literal_eval(line)
+        except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+            continue
+        is_known = _has_fields(event, _COMMON_FIELDS) and event["event"] in _FIELDS
+        if is_known and _has_fields(event, _FIELDS[event["event"]]):
+            events.append(event)
     return events
+
+
+def _has_fields(event: object, fields: Dict[str, type]) -> bool:
+    if not isinstance(event, dict):
+        return False
+    if not all(isinstance(event.get(name), kind) for name, kind in fields.items()):
+        return False
+    lists = (event[name] for name in fields if fields[name] is list)
+    return all(isinstance(item, str) for items in lists for item in items)
 
 
 def _combine(events: List[Dict[str, Any]], processes: Dict[int, ObservedProcess]) -> Observation:

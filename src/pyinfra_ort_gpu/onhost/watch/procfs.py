@@ -8,7 +8,7 @@ library. Open device files prove nothing, since counting the GPUs opens them too
 import contextlib
 import os
 import re
-from typing import Dict, List, NamedTuple, Optional
+from typing import Dict, Iterator, List, NamedTuple, Optional
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags in /proc/PID/stat
 _PROVIDER = re.compile(r"libonnxruntime_providers_(cuda|tensorrt)\.so")
@@ -16,6 +16,14 @@ _RUNTIME = re.compile(r"(libonnxruntime[-\w]*|onnxruntime_pybind11_state\.?.*)\.
 # A Jetson and WSL reach the GPU through other devices. Under MPS, a server holds the context.
 _OTHER_PLATFORMS = ("/etc/nv_tegra_release", "/dev/nvgpu", "/dev/nvhost-gpu", "/dev/dxg")
 _MPS_CONTROL = "/tmp/nvidia-mps/control"
+# With its first session, ONNX Runtime lists its CPU kernels under keys such as "Conv ai.onnx
+# CPUExecutionProvider". They stay in memory to the end. Measured for releases 1.14 to 1.32.
+_KERNEL_KEY = b" ai.onnx CPUExecutionProvider"
+_HEAP = re.compile(
+    r"(?m)^(\w+)-(\w+) rw-p \w+ 00:00 0 *(?:\[heap\]|\[anon:.*)?\n(?:.*\n)*?Anonymous: +(\d+)"
+)
+_LEAST_HEAP = 256  # kB in use. Making a session takes megabytes, and a thread's stack far less.
+_BLOCK = 1 << 20
 
 
 class Stat(NamedTuple):
@@ -96,6 +104,22 @@ def parse_maps(text: str) -> Maps:
             driver = path
     context = bool(re.search(r"(?m) /dev/nvidia-uvm( \(deleted\))?$", text))
     return Maps(code, runtime, provider, driver, context)
+
+
+def search_for_session(pid: int) -> Iterator[bool]:
+    """Say for each megabyte of a process's heap whether it shows that a session has been made.
+
+    Loading ONNX Runtime, making its environment and listing its providers leave no such sign.
+    Nothing is yielded if we may not read the process's memory.
+    """
+    regions = _HEAP.findall(read(pid, "smaps") or "")
+    with contextlib.suppress(OSError), open("/proc/{}/mem".format(pid), "rb", 0) as memory:
+        for start, end, used in regions:
+            if int(used) < _LEAST_HEAP:
+                continue
+            for address in range(int(start, 16), int(end, 16), _BLOCK):
+                size = min(_BLOCK, int(end, 16) - address)
+                yield _KERNEL_KEY in os.pread(memory.fileno(), size, address)
 
 
 def is_copy_of(pid: int, other: int) -> bool:
