@@ -85,6 +85,7 @@ class Scene:
             "kind": "venv",
             "writable": True,
             "hooks": {},
+            "replaced": "",
             "program": {"real": "python", "machine": self.host.arch},
             "search": {"folders": self.folders, "path": path, "cache": cache, "defaults": [SYSTEM]},
             "ort": self.ort,

@@ -1,10 +1,13 @@
 """What a project's files would undo of a repair, and the change that a uv project gets."""
 
 import base64
+from types import SimpleNamespace
 
 import pytest
 from packaging.version import Version
 
+from pyinfra_ort_gpu.doctor.fix import replaced
+from pyinfra_ort_gpu.doctor.fix.lasting import without_change
 from pyinfra_ort_gpu.doctor.project.lasting import Repaired, differences, threats
 from pyinfra_ort_gpu.doctor.project.listings import read_listings
 from pyinfra_ort_gpu.doctor.project.uv import plan_uv_change
@@ -84,6 +87,23 @@ def test_without_files_the_installer_and_the_packages_tell():
     assert "'onnxruntime=*=*cuda*' 'cuda-version<13'" in Repair({}, "conda").remedies[0]
     assert "--no-deps" in Repair({}, requires=["onnxruntime==1.22.0"]).remedies[0]
     assert Repair({}, requires=["onnxruntime>=1.14"]).remedies == []
+
+
+@pytest.mark.parametrize("installer", ["conda", "Poetry 2.5.3"])
+def test_a_second_fix_is_temporary_until_the_old_installer_has_a_build_that_works(installer):
+    first = Repair({}, installer)
+    text = replaced.to_text(first.repaired.outgoing)
+    no_project = SimpleNamespace(call=lambda *_: {})
+
+    def again(installed_by, text=text):
+        scene = Scene("1.26.0")
+        scene.more = {"tools": {"uv": "uv", "pip": "pip"}, "replaced": text}
+        scene.distributions[0]["installer"] = installed_by
+        return without_change(no_project, scene.case, None)
+
+    assert again("uv").status == "temporary"
+    assert [finding.remedy for finding in again("uv").findings] == first.remedies
+    assert again(installer).status == again("uv", text="[{}]").status == "needless"
 
 
 def test_poetry_locks_a_cpu_package_that_it_cannot_leave_out_at_the_gpus_release():

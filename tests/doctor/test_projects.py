@@ -147,7 +147,7 @@ def test_a_fix_lasts_or_gives_the_edit_that_makes_it_last(tmp_path, make):
     fix = host["fix"]
     assert (status, fix["status"]) == ((0, "mended") if make in LASTING else (1, "temporary"))
     assert host["status"] in ("staged", "verified")
-    if make is pip_names_the_cpu_package:
+    if make in TEMPORARY:
         assert project.doctor("--fix")[0] == 1
     for finding in fix["findings"]:
         assert finding["code"] == "not-lasting"

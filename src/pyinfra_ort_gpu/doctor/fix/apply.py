@@ -21,6 +21,7 @@ from ..environment.case import Case
 from ..environment.model import read_environment
 from ..report import Examined, Fix, Report
 from ..visit import DoctorOptions, examine, inspect_request, trial_of
+from . import replaced
 from .lasting import plan_to_last, still_threatened, without_change
 from .plan import FixPlan, plan_fix
 
@@ -196,6 +197,9 @@ def _make_change(
         "needs": [f"{folder}/{name}" for name, folder in repair.folders.items()],
         "cuda_major": repair.build.cuda.major,
     }
+    hooks = {hook.name: hook.line for hook in repair.hooks}
+    if plan.temporary:
+        hooks[protocol.REPLACED] = replaced.to_text(plan.repaired.outgoing)
     sent = [file for file in plan.packages if file.local]
     sent += [_on_controller(plan.uv, index)] if plan.uv else []
     with ExitStack() as sending:
@@ -212,7 +216,7 @@ def _make_change(
             indexes={"UV_DEFAULT_INDEX": index} if index and not local_path(index) else {},
             proxy=agent.settings.proxy,
             alias=str(plan.alias) if plan.alias else None,
-            hooks={hook.name: hook.line for hook in repair.hooks},
+            hooks=hooks,
             edit=plan.project.request if plan.project else None,
             project={"prefix": environment.record["prefix"], "folder": folder},
             inspect=inspect_request(agent, [environment.python]),

@@ -27,7 +27,8 @@ def plan_to_last(
             change = plan_uv_change(difference, environment, files)
             if change:
                 return replace(plan, project=change), ()
-    return plan, tuple(threats(plan.case, listings, plan.repaired))
+    found = tuple(threats(plan.case, listings, plan.repaired))
+    return replace(plan, temporary=bool(found)), found
 
 
 def still_threatened(plan: FixPlan, after: Case, result: protocol.FixResult) -> list[Finding]:
@@ -48,7 +49,7 @@ def without_change(agent: Agent, case: Case, folder: str | None) -> Fix:
     listings = read_listings(_project_files(agent, case, folder), case.environment)
     state = as_it_is(case)
     found = threats(case, listings, state)
-    was_fixed = bool(state.alias or case.environment.record["hooks"])
+    was_fixed = bool(state.alias or state.outgoing or case.environment.record["hooks"])
     if found and was_fixed:  # running it twice must not turn a temporary fix into a success
         return Fix("temporary", findings=tuple(replace(each, severity="error") for each in found))
     return Fix("needless", findings=tuple(found))

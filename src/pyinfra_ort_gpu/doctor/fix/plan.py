@@ -29,6 +29,7 @@ from ..repair.options import ORT, Repair, TorchConflictError, repairs
 from ..repair.sources import ConflictError
 from ..report import Examined, PackageChange
 from .refusals import needs_repair, refusal, refusals
+from .replaced import still_replaced
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class FixPlan:
     packages: tuple[Artifact, ...]
     uv: Artifact | None
     project: UvChange | None = None
+    temporary: bool = False  # something is expected to undo it
 
     @property
     def outgoing(self) -> list[Distribution]:
@@ -86,14 +88,22 @@ class FixPlan:
             if _is_relied_on(file.name) or file.name in old | (asked - {TOOLKIT}):
                 versions[file.name] = Version(file.version)
         alias = self.alias or before.alias
-        return Repaired(versions, self.outgoing, alias, self.repair.build.cuda.major)
+        outgoing = [*before.outgoing, *self.outgoing]
+        return Repaired(versions, outgoing, alias, self.repair.build.cuda.major)
 
 
 def as_it_is(case: Case) -> Repaired:
     """Describe an environment that is not changed. The packages of conda are conda's concern."""
     wheels = [e for e in case.environment.distributions if e.record["installer"] != "conda"]
-    versions = {each.name: each.version for each in reversed(wheels) if _is_relied_on(each.name)}
-    return Repaired(versions, alias=next((e.version for e in wheels if e.is_alias), None))
+    replaced = still_replaced(case.environment)
+    names = {each.name for each in replaced}
+    versions = {
+        each.name: each.version
+        for each in reversed(wheels)
+        if not each.is_alias and (_is_relied_on(each.name) or each.name in names)
+    }
+    alias = next((each.version for each in wheels if each.is_alias), None)
+    return Repaired(versions, replaced, alias, case.build.cuda.major if case.build else 0)
 
 
 def _is_relied_on(name: str) -> bool:

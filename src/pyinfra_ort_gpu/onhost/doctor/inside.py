@@ -66,6 +66,7 @@ def observe(more_folders: List[str]) -> None:
         "kind": _kind(),
         "writable": os.access(site, os.W_OK),
         "hooks": {os.path.basename(path): text(path) for path in hooks},
+        "replaced": text(site, protocol.REPLACED),
         "program": program,
         "tools": _tools(),
         "variables": {name: libraries.started_with(name) for name in _VARIABLES},

@@ -8,6 +8,8 @@ from ..checks.protocol import Binary as Binary
 from ..checks.protocol import Checks, Outcome, Subject
 from .uses import Copies, Reading
 
+REPLACED = "_ort_gpu_replaced.json"  # in site-packages, after a fix that will not last
+
 
 class CudaCode(TypedDict):
     """The binaries of a package that use CUDA."""
@@ -71,6 +73,7 @@ class InterpreterRecord(TypedDict):
     kind: str  # "venv", "uv", "conda" or "system"
     writable: bool  # this user can write to `site`
     hooks: Dict[str, str]  # the text of each .pth file that `--fix` wrote, by its name
+    replaced: str  # the text of the file REPLACED, or ""
     program: Binary
     search: SearchRecord
     ort: Optional[OrtRecord]
@@ -173,7 +176,7 @@ class FixRequest(TypedDict):
     indexes: Dict[str, str]
     proxy: Optional[str]
     alias: Optional[str]  # the version at which the CPU `onnxruntime` is recorded as installed
-    hooks: Dict[str, str]  # the text of each .pth file to write, by its name
+    hooks: Dict[str, str]  # the text of each .pth file to write, and of REPLACED, by its name
     edit: Optional[ProjectEdit]
     project: ProjectRequest
     inspect: InspectRequest
