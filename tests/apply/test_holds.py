@@ -1,6 +1,7 @@
 """Exit 0 means that the release which was asked for is in use, unless the user went back."""
 
 import os
+import shutil
 
 import pytest
 
@@ -83,6 +84,41 @@ def test_nor_does_a_rollback_that_is_asked_for(bench):
     bench.flag("full-disk")
     assert (codes(bench.job("rollback", version=NEW)), bench.release()) == ([], MIDDLE)
     assert bench.release("previous") == NEW
+
+
+@pytest.mark.parametrize("first", ["deploy", "verify", None])
+def test_nor_that_of_a_stack_which_was_made_without_spare_files(bench, first):
+    assert bench.job("deploy", version=NEW).ok
+    tools = bench.stack.parent / ".ort-gpu"
+    shutil.rmtree(tools / "spare")
+    if first:
+        assert bench.job(first, version=NEW).ok
+    else:
+        (tools / "cache").mkdir(exist_ok=True)
+        for name in ("CACHEDIR.TAG", ".gitignore"):
+            (tools / "cache" / name).write_text("uv wrote this")
+    bench.flag("full-disk")
+    assert (codes(bench.job("rollback", version=NEW)), bench.release()) == ([], MIDDLE)
+
+
+def test_an_unhealthy_rollback_says_why_it_stays_and_how_to_return(bench):
+    assert bench.job("deploy", version=NEW).ok
+    bench.flag(ill(MIDDLE))
+    (failure,) = (f for f in bench.job("rollback", version=NEW).findings if f.severity == "error")
+    assert "The stack stays there, since it was rolled back to this release" in failure.message
+    assert "ort_rollback_to=2" in failure.remedy
+    assert (bench.job("rollback", version=NEW, typed={"rollback_to": 2}).ok, bench.release()) == (
+        True,
+        NEW,
+    )
+
+
+def test_hooks_are_saved_during_a_hold_that_a_failure_caused(bench):
+    bench.flag(ill(NEW))
+    assert codes(bench.job("deploy", version=NEW)) == ["unhealthy"]
+    assert codes(bench.job("deploy", version=NEW, on_switch="true mended")) == ["rolled-back"]
+    assert "true mended" in (bench.stack / "hooks.private.json").read_text()
+    assert set(codes(bench.status(version=NEW))) == {"rolled-back", "unhealthy"}
 
 
 def test_a_run_that_could_not_go_back_says_which_generation_is_current(bench, monkeypatch):

@@ -1,5 +1,6 @@
 """`ort_service`, with real processes under a stand-in for systemctl."""
 
+import json
 import os
 import signal
 import threading
@@ -13,7 +14,9 @@ from pyinfra_ort_gpu.apply.service import with_room
 from pyinfra_ort_gpu.onhost.agent import channel
 from pyinfra_ort_gpu.onhost.checks import verify
 from pyinfra_ort_gpu.onhost.service import health
+from pyinfra_ort_gpu.onhost.stack import installer
 from pyinfra_ort_gpu.plan.host import plan_host
+from pyinfra_ort_gpu.plan.upkeep import plan_rollback
 from pyinfra_ort_gpu.settings.service import units
 from pyinfra_ort_gpu.support.once import active_memo
 from tests.apply.bench import Bench, codes
@@ -112,6 +115,17 @@ def test_a_generation_from_before_the_unit_was_named_is_watched_too(bench):
     assert "app.service is not running" in said(bench.job("verify", version="1.32"))
 
 
+def test_the_plan_of_a_rollback_names_the_units_that_it_will_restart(bench):
+    def announced(**settings):
+        return plan_rollback(*bench._seen(settings)).stacks[0].reasons[1:]
+
+    assert bench.job("deploy", service=None).ok
+    assert bench.job("deploy", version="1.32").ok
+    assert announced() == announced(service="other") == ("The switch restarts app.service.",)
+    assert announced(typed={"service": "other"}) == ("The switch restarts other.service.",)
+    assert announced(typed={"service": None}) == ()
+
+
 def test_a_unit_that_does_not_follow_current_fails(bench):
     bench.define(through="generations/1")
     assert bench.job("deploy").ok
@@ -205,6 +219,20 @@ def test_only_the_unit_that_fills_the_gpu_is_stopped_and_only_for_a_switch(crowd
     assert (crowded.serving(), crowded.manager.calls("stop")) == (2, [f"stop {UNIT}"])
     assert crowded.job("rollback", version="1.32", **both).ok
     assert crowded.serving() == 1
+
+
+def test_a_switch_on_a_full_gpu_installs_once_and_is_no_failure(crowded, monkeypatch):
+    def counted(self, generation, install=installer.Installer.install):
+        with (crowded.folder / "installed").open("a") as log:
+            print(os.path.basename(generation), file=log)
+        install(self, generation)
+
+    monkeypatch.setattr(installer.Installer, "install", counted)
+    assert crowded.job("deploy", version="1.32").ok
+    assert crowded.job("rollback", version="1.32").ok
+    assert (crowded.folder / "installed").read_text() == "2\n"
+    lines = (crowded.stack.parent / ".ort-gpu/history/default.jsonl").read_text().splitlines()
+    assert [json.loads(line)["event"] for line in lines] == ["switch", "switch", "rollback"]
 
 
 def test_the_old_generation_is_started_again_if_the_new_one_fails(crowded):

@@ -130,12 +130,15 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         "hold_seen": plan.settings.retry or bool(plan.installed and plan.installed.held),
         "why": _why(plan),
         "may_stop": False,
+        "ticket": None,
         **checks,
     }
 
     def attempt(may_stop: bool) -> Outcome:
         job["may_stop"] = may_stop
-        return agent.call(protocol.BUILD, job)
+        answer = agent.call(protocol.BUILD, job)
+        job["ticket"] = answer.get("ticket")
+        return answer
 
     try:
         answer = with_room(agent, plan.name, attempt)

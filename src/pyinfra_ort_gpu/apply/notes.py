@@ -44,7 +44,9 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
         hooks=None,
         lift=False,
     )
-    if errors and not outcome.changed:
+    # A hold that a failure caused is an error, but the generation that it holds is sound.
+    only_held = stack.action == "keep" and {finding.code for finding in errors} == {"rolled-back"}
+    if errors and not outcome.changed and not only_held:
         # A current generation's failure is in its verdict, and the host has noted its service's.
         # Checks that it has never passed are not saved, so the watch would replace their verdict.
         if stack.action != "keep" or (outcome.status == "failed" and has_new_checks(agent, stack)):
@@ -60,7 +62,7 @@ def note_outcome(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> None:
     # A hold that other settings have ended must not come back with the old ones.
     was_held = stack.settings.retry or bool(installed and installed.held)
     job["lift"] = was_held and not stack.held and not errors
-    overdue = job["lift"] or stack.name in dict(prefix.attempts)
+    overdue = job["lift"] or (job["passed"] and stack.name in dict(prefix.attempts))
     changed = origin != (installed and installed.origin) or (overdue and stack.action == "keep")
     job["hooks"] = _changed_hooks(stack)
     if (changed or job["hooks"]) and outcome.status in PASSED:

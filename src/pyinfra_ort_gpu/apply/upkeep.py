@@ -11,12 +11,12 @@ from ..plan.choose.drift import settings_digest
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.inputs import local_inputs
 from ..plan.locks.locked import lock_files
-from ..plan.origin import unseen_settings
+from ..plan.origin import given_for_this_run, unseen_settings
 from ..remote.agent import Agent
 from ..remote.connection import Remote
 from ..settings import HostSettings
 from .checks.job import model_files
-from .checks.saved import given_for_this_run, saved_checks
+from .checks.saved import saved_checks
 from .checks.verdict import (
     outcome_of,
     verify_current,

@@ -276,6 +276,7 @@ class InstalledStack:
     watch: Watch = field(default_factory=Watch)
     saved_checks: SavedChecks | None = None
     hooks: str = ""  # a digest of its saved hooks; empty if it has saved none
+    services: tuple[str, ...] = ()  # the units of `ort_service` among them
     # None unless the survey was asked for them, and could list them.
     processes: list[RunningProcess] | None = field(default=None, compare=False)
     unfinished: bool = False  # a run was interrupted, and left something to clean up or finish

@@ -37,7 +37,7 @@ def plan_host(
         plan_stack(for_retry(host, stack), settings, stack, options).plan
         for stack in settings.chosen
     )
-    stacks = tuple(announce_service(with_cause_of_hold(plan)) for plan in planned)
+    stacks = tuple(announce_service(with_cause_of_hold(plan), settings) for plan in planned)
     watches = tuple(describe_watch(stack.settings) for stack in stacks if watch_needs_update(stack))
     return plan_system(Plan(host, settings, stacks, tuple(findings), watches=watches))
 

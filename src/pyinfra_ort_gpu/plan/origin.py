@@ -198,3 +198,21 @@ def with_origin_note(
     message = f"Stack {installed.name} got {_describe(unseen)}, which this command does not see."
     note = info("other-settings", message, _how_to_keep_or_drop(unseen, settings))
     return causes_first([*findings, note])
+
+
+def given_for_this_run(plan: StackPlan, settings: HostSettings) -> set[str]:
+    """Name the stack's settings that `--data` or keywords give in order to overrule the host.
+
+    A value that only repeats the inventory's or the last deploy's does not count. The command that
+    undoes a rollout repeats them all, and they are meant for the release that is being left.
+    """
+    origin = plan.installed.origin if plan.installed else None
+    deployed = {*origin.keywords, *origin.options} if origin else set()
+    given = dict((*settings.origin.keywords, *settings.origin.options))
+    names = set()
+    for key in settings.sources.explicit & STACK_KEYS.keys():
+        name = key.removeprefix("ort_")
+        is_new = key in given and (key, given[key]) not in deployed
+        if is_new or not getattr(plan.settings, name) or not STACK_KEYS[key].lasting:
+            names.add(name)
+    return names

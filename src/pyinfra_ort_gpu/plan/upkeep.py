@@ -58,8 +58,12 @@ def plan_rollback(host: Host, settings: HostSettings) -> Plan:
     if settings.undo and settings.rollback_to:
         message = "ort_undo and ort_rollback_to each say where to go back to."
         raise FindingError(error("bad-setting", message, "Give only one of them."))
-    if settings.undo:
-        return _plan_undo(host, settings)
+    plan = _plan_undo(host, settings) if settings.undo else _plan_chosen_rollback(host, settings)
+    return replace(plan, stacks=tuple(announce_service(stack, settings) for stack in plan.stacks))
+
+
+def _plan_chosen_rollback(host: Host, settings: HostSettings) -> Plan:
+    """Plan to roll back the chosen stacks, to `ort_rollback_to` or to the previous generation."""
     _require_one_named(settings, "roll back")
     plan = plan_upkeep(host, settings)
     if settings.rollback_to:
@@ -129,8 +133,8 @@ def _plan_rollback(stack: StackPlan) -> StackPlan:
         finding = error("not-installed", message, "Pin the release you want in ort_version.")
         return replace(stack, action="refuse", findings=(finding,))
     reasons = (f"It returns to generation {installed.previous}.",)
-    stack = replace(stack, action="rollback", spec=installed.previous_spec, findings=())
-    return announce_service(replace(stack, reasons=reasons))
+    spec = installed.previous_spec
+    return replace(stack, action="rollback", spec=spec, findings=(), reasons=reasons)
 
 
 def plan_removal(host: Host, settings: HostSettings) -> Plan:

@@ -41,6 +41,7 @@ def read_stack(sections: Sections, prefix: str, name: str) -> InstalledStack:
     distributions = _distributions(sections, name)
     can_be_held = "held" in entries and (orphaned or current is not None)
     running = parse_json(sections.text("processes"))
+    hooks, *services = sections.lines("hooks", name) or [""]
     return InstalledStack(
         name=name,
         folder=f"{prefix}/{name}",
@@ -63,7 +64,8 @@ def read_stack(sections: Sections, prefix: str, name: str) -> InstalledStack:
         origin=_read(sections.text("origin", name), Origin.from_json),
         saved_checks=_read(sections.text("checks", name), SavedChecks.from_json),
         processes=running.get(name, []) if isinstance(running, dict) else None,
-        hooks=sections.text("hooks", name),
+        hooks=hooks,
+        services=tuple(services),
         watch=_watch(sections, name),
         unfinished=any(entry == "switched" or entry.endswith(".unfinished") for entry in entries),
     )

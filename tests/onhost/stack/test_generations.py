@@ -44,3 +44,13 @@ def test_a_generation_that_cannot_be_deleted_blocks_no_upgrade(stack, monkeypatc
     assert [warning["severity"] for warning in switch(stack)] == ["warning"]
     switch(stack)
     assert stack.linked("current") == 4
+
+
+def test_a_generation_that_is_set_aside_waits_only_for_its_own_run(stack):
+    number = stack.begin()
+    ticket = stack.set_aside(number)
+    stack.clear_debris(keeping=stack.waiting(ticket))
+    assert (stack.waiting(ticket), stack.waiting(None)) == (number, None)
+    stack.clear_debris()
+    stack.set_aside(stack.begin())
+    assert (stack.numbers(), stack.waiting(ticket)) == ([number], None)

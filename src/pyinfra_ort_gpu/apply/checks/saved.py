@@ -14,7 +14,6 @@ from ...plan.choose.model import StackPlan
 from ...plan.origin import lacks_settings
 from ...remote.agent import Agent
 from ...settings import HostSettings
-from ...settings.parse import STACK_KEYS
 from .job import fingerprint, recorded_checks
 
 # The settings that are not of one generation, so that the main job follows them even on hold.
@@ -45,24 +44,6 @@ def saved_checks(
         required=required,
     )
     return WhichChecks(verify=checks, saved=saved)
-
-
-def given_for_this_run(plan: StackPlan, settings: HostSettings) -> set[str]:
-    """Name the stack's settings that `--data` or keywords give in order to overrule the host.
-
-    A value that only repeats the inventory's or the last deploy's does not count. The command that
-    undoes a rollout repeats them all, and they are meant for the release that is being left.
-    """
-    origin = plan.installed.origin if plan.installed else None
-    deployed = {*origin.keywords, *origin.options} if origin else set()
-    given = dict((*settings.origin.keywords, *settings.origin.options))
-    names = set()
-    for key in settings.sources.explicit & STACK_KEYS.keys():
-        name = key.removeprefix("ort_")
-        is_new = key in given and (key, given[key]) not in deployed
-        if is_new or not getattr(plan.settings, name) or not STACK_KEYS[key].lasting:
-            names.add(name)
-    return names
 
 
 def with_saved_checks(

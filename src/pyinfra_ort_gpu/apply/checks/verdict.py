@@ -14,11 +14,12 @@ from ...onhost.stack import protocol
 from ...onhost.watch.processes import fallback_findings
 from ...onhost.watch.program import ORT_VERIFY
 from ...plan.choose.model import StackPlan
+from ...plan.origin import given_for_this_run
 from ...remote.agent import Agent
 from ...remote.code import program_digest
 from ..outcome import StackOutcome
 from .job import fingerprint, model_files, recorded_checks
-from .saved import FOLLOWED, given_for_this_run, has_new_checks, new_checks_warning, saved_checks
+from .saved import FOLLOWED, has_new_checks, new_checks_warning, saved_checks
 
 
 def verify_current(

@@ -132,6 +132,7 @@ class _OptionalOutcome(TypedDict, total=False):
     partial: bool  # some of the GPUs were skipped
     shared: bool  # other processes hold memory on one of the GPUs
     crowded: bool  # the GPU is too full, and stopping `ort_service` would make room
+    ticket: str  # names the new generation that waits for that room
     stragglers: Dict[str, List[str]]  # the processes that still run on each older generation
     overtaken: bool  # another run had made the very same switch
     undone: bool  # the service was not healthy, so the switch was taken back

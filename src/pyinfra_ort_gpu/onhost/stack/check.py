@@ -1,5 +1,6 @@
 """Verifies a stack for the controller, and completes the answer with the stack's state."""
 
+import contextlib
 import os
 from typing import List, Optional
 
@@ -24,6 +25,9 @@ def check(jobs: List[protocol.CheckRequest]) -> List[Outcome]:
         saved.add_left_out(stack, job, outcome)
         if stack.linked("current") != job["generation"]:
             raise changed_meanwhile(stack)
+        if stack.linked("previous") and os.stat(stack.folder).st_uid == os.geteuid():
+            with contextlib.suppress(OSError):  # a full disk must not hide the verdict
+                stack.spares.refill()
         outcome = answer(stack, outcome, job["generation"])
         if job["verify"]["content"]:  # the main job starts what is down, and the others report it
             outcome["findings"] += service_findings(stack, outcome.get("processes"))

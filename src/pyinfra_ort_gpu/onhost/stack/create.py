@@ -31,21 +31,29 @@ def build(job: protocol.GenerationRequest) -> Outcome:
     job["verify"] = saved.resolved(stack, job)
     with lock_prefix(job) as lock, Room(stack, job) as room:
         application_account(job["verify"])  # a missing account or unit should cost no installation
-        stack.clear_debris()
+        made = stack.waiting(job["ticket"])
+        stack.clear_debris(keeping=made)
         current = stack.linked("current")
         if current != job["generation"]:
             return _overtaken(stack, job)
         if stack.hold() is not None and not job["hold_seen"]:
             raise changed_meanwhile(stack)
-        number = stack.begin()
+        number = made or stack.begin()
+        set_aside = None
         try:
             history.begin(stack, "switch", job["why"], number, dict(job["manifest"]))
             attempts.begin(stack, files_of([dict(job["manifest"])]))
-            installer.Installer(job, lock).install(stack.generation(number))
-            files.begin_flush(stack.prefix)
-            _complete(stack.generation(number), number, job)
+            if not made:
+                installer.Installer(job, lock).install(stack.generation(number))
+                files.begin_flush(stack.prefix)
+                _complete(stack.generation(number), number, job)
             progress("verifying generation {}".format(number))
             outcome = room.verify(number)
+            if outcome.get("crowded"):  # the controller asks again, when it is this host's turn
+                outcome["ticket"] = stack.set_aside(number)
+                set_aside = number
+                history.withdraw(stack)
+                return outcome
             if outcome["status"] not in PASSED:
                 history.end(stack, outcome["findings"])
                 _drop_corrupt_files(job, outcome)
@@ -72,7 +80,7 @@ def build(job: protocol.GenerationRequest) -> Outcome:
             history.end(stack, [describe(error)["finding"]])
             raise
         finally:
-            stack.clear_debris()
+            stack.clear_debris(keeping=set_aside)
             files.remove_if_empty(stack.path("generations"), stack.folder)
 
 

@@ -56,7 +56,7 @@ class Stack:
         self.prefix = prefix
         self.name = name
         self.folder = os.path.join(prefix, name)
-        self.spares = Spares(tools(prefix, "spare"))
+        self.spares = Spares(tools(prefix, "spare"), tools(prefix, "cache"))
 
     def path(self, *parts: str) -> str:
         """Return a path inside the stack's folder."""
@@ -104,6 +104,21 @@ class Stack:
         """Remove a generation's marker, so that it no longer counts as debris."""
         files.remove(self._marker(number))
 
+    def set_aside(self, number: int) -> str:
+        """Return a ticket with which this run can take up an unfinished generation again.
+
+        To every other run the generation stays debris.
+        """
+        ticket = os.urandom(16).hex()
+        with open(self._marker(number), "w", encoding="utf-8") as marker:
+            marker.write(ticket)
+        return ticket
+
+    def waiting(self, ticket: Optional[str]) -> Optional[int]:
+        """Return the generation that was set aside with this ticket, if it is still there."""
+        numbers = self.numbers() if ticket else []
+        return next((n for n in numbers if files.read_text(self._marker(n)) == ticket), None)
+
     def mark_as_debris(self, number: int) -> None:
         """Mark a generation as debris, which any later run deletes once no link leads to it."""
         with contextlib.suppress(OSError):  # a full disk must not stop the cleaning up
@@ -119,8 +134,11 @@ class Stack:
         files.remove(self.generation(number))
         self.finish(number)
 
-    def clear_debris(self) -> None:
-        """Clean up after an interrupted run: complete or forget its switch, and delete debris."""
+    def clear_debris(self, keeping: Optional[int] = None) -> None:
+        """Clean up after an interrupted run: complete or forget its switch, and delete debris.
+
+        The unfinished generation `keeping` is left as it is.
+        """
         for name in OWN_FILES:
             for partial in glob.glob(glob.escape(self.path(name)) + ".*partial"):
                 files.remove(partial)
@@ -136,7 +154,7 @@ class Stack:
         if self.hold() is None:
             files.remove(self.path("held"))
         for number in self.numbers():
-            if self.is_debris(number):
+            if self.is_debris(number) and number != keeping:
                 in_use = number in (self.linked("current"), self.linked("previous"))
                 with contextlib.suppress(OSError):  # `prune` reports what cannot be deleted
                     if in_use:

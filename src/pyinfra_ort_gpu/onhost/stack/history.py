@@ -76,6 +76,13 @@ def end(stack: Stack, findings: Iterable[FindingRecord] = ()) -> None:
         _save(stack, events)
 
 
+def withdraw(stack: Stack) -> None:
+    """Delete the event that `begin` wrote, since the change is put off and will begin again."""
+    events = _events(stack)
+    if events and not events[-1]["ended"]:
+        _save(stack, events[:-1])
+
+
 def fail(stack: Stack, faults: Iterable[FindingRecord], explaining: bool = False) -> None:
     """Record a failure.
 
@@ -124,13 +131,13 @@ def _save(stack: Stack, events: List[Event]) -> None:
     for event in events[:-1]:
         event["ended"] = True
     # A deploy that fails every hour must not push the switches out.
-    last = events[-1]
     if (
         len(events) > 1
-        and last["event"] == "failure"
-        and _comparable(last) == _comparable(events[-2])
+        and events[-1]["event"] == "failure"
+        and _comparable(events[-1]) == _comparable(events[-2])
     ):
-        last["times"] += events.pop(-2)["times"]
+        earlier = events.pop(-2)
+        events[-1]["times"] += earlier["times"]
     with contextlib.suppress(OSError):  # a full disk must not stop a rollback
         os.makedirs(os.path.dirname(_path(stack)), exist_ok=True)
         files.write(_path(stack), "".join(json.dumps(event) + "\n" for event in events[-KEPT:]))

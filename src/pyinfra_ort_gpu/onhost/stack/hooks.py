@@ -13,7 +13,8 @@ from . import protocol
 from .generations import Stack
 
 _PRIVATE = "hooks.private.json"  # a command may hold a password
-_DIGEST = "hooks"  # tells the survey whether the saved hooks are those of the settings
+# Any user may read this one. It has a line with their digest, and then one for each unit.
+_PUBLIC = "hooks"
 
 
 def digest(request: Mapping[str, Any]) -> str:
@@ -24,7 +25,7 @@ def digest(request: Mapping[str, Any]) -> str:
 def save(stack: Stack, request: Mapping[str, Any]) -> None:
     """Make the hooks of a request the stack's own."""
     files.update(stack.path(_PRIVATE), _text(request), 0o600)
-    files.update(stack.path(_DIGEST), digest(request) + "\n")
+    files.update(stack.path(_PUBLIC), "\n".join([digest(request), *request["services"], ""]))
 
 
 def saved(stack: Stack) -> Json:

@@ -91,6 +91,7 @@ class GenerationRequest(CheckedSwitchRequest, Install):
     repair: bool  # the current generation is known to be broken
     suspect: bool  # the current generation's files have changed
     why: str  # for the stack's history
+    ticket: Optional[str]  # of a generation that an earlier try has made, and could not check
 
 
 class RollbackRequest(CheckedSwitchRequest):

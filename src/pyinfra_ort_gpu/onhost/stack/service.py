@@ -4,7 +4,7 @@ import os
 import time
 from typing import Dict, List, Optional, Sequence
 
-from ...model.records import AFTER_FAILURE, PASSED
+from ...model.records import AFTER_FAILURE, PASSED, Pending
 from ..agent import files, process
 from ..agent.channel import finding, progress
 from ..agent.protocol import FindingRecord
@@ -51,8 +51,7 @@ def follow_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -
         outcome["findings"].append(_unhealthy(message, trouble, remedy))
         trouble = further_trouble
     elif trouble:
-        message = "{}, and there is no generation to go back to.".format(trouble)
-        faults.append(_unhealthy(message, trouble, _TRIED_AGAIN))
+        faults.append(_not_taken_back(stack, pending, trouble))
     outcome["findings"] += faults
     if not faults and not trouble:
         files.remove(stack.path("switched"))
@@ -67,6 +66,24 @@ def start_units(
         return []
     message = "On generation {}, {}.".format(stack.linked("current"), trouble)
     return [_unhealthy(message, trouble, _TRIED_AGAIN)]
+
+
+def _not_taken_back(stack: Stack, pending: Pending, trouble: Trouble) -> FindingRecord:
+    """Say that the service is not healthy, and why the stack stays on its generation."""
+    previous = pending.previous
+    if not previous or not stack.is_ours(previous):
+        message = "{}, and there is no generation to go back to.".format(trouble)
+        return _unhealthy(message, trouble, _TRIED_AGAIN)
+    if pending.undoable:
+        why = "generation {} did not pass its last verification".format(previous)
+    elif stack.hold() is not None:
+        why = "it was rolled back to this release"
+    else:
+        why = "the generation that this one replaced was broken"
+    message = "On generation {}, {}. The stack stays there, since {}."
+    remedy = "{} To switch to generation {number}, roll back with --data ort_rollback_to={number}."
+    remedy = remedy.format(_TRIED_AGAIN, number=previous)
+    return _unhealthy(message.format(pending.current, trouble, why), trouble, remedy)
 
 
 def _unhealthy(message: str, trouble: Trouble, remedy: str) -> FindingRecord:

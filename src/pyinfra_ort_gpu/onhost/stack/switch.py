@@ -34,6 +34,9 @@ def rollback(job: protocol.RollbackRequest) -> Outcome:
         except TaskError as error:
             history.end(stack, [error.finding])
             raise
+        if outcome.get("crowded"):  # the controller asks again, when it is this host's turn
+            history.withdraw(stack)
+            return outcome
         saved.add_left_out(stack, job, outcome)
         if outcome["status"] not in PASSED:
             history.end(stack, outcome["findings"])
