@@ -67,13 +67,12 @@ def test_a_switch_that_locks_users_out_is_refused(lab, serving, index, closing, 
 
 
 @pytest.mark.slow
-def test_a_file_becomes_private_only_for_a_named_account(lab, serving, index, tmp_path):
+def test_a_private_file_is_read_only_by_the_named_account(lab, serving, index, tmp_path):
     (tmp_path / "key").write_text("secret")
-    wanted = {"files": {"key": str(tmp_path / "key")}, **SAME}
-    succeeded(deploy(lab, serving, index, **wanted))
     (tmp_path / "key").chmod(0o600)
-    assert "Every user can read files/key now" in deploy(lab, serving, index, **wanted).output
-    succeeded(deploy(lab, serving, index, user="plain", **wanted))
-    assert serving.run(f"cat {CURRENT}/files/key", user="plain").stdout == "secret"
-    serving.run(f"test ! -r {CURRENT}/files/key", user="deploy")
-    assert "unchanged" in succeeded(deploy(lab, serving, index, user="plain", **wanted)).output
+    wanted = {"files": {"key": str(tmp_path / "key")}, **SAME}
+    for reader, other in (("plain", "deploy"), ("deploy", "plain")):
+        succeeded(deploy(lab, serving, index, user=reader, **wanted))
+        assert serving.run(f"cat {CURRENT}/files/key", user=reader).stdout == "secret"
+        serving.run(f"test ! -r {CURRENT}/files/key", user=other)
+    assert "unchanged" in succeeded(deploy(lab, serving, index, user="deploy", **wanted)).output

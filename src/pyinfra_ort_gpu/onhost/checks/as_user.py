@@ -7,7 +7,7 @@ from ...model.records import ManifestRecord
 from ..agent.channel import finding
 from ..agent.protocol import FindingRecord
 from ..service import access
-from ..service.accounts import application_account
+from ..service.accounts import application_account, named_accounts
 from ..stack import model_files
 from .integrity import paths_used
 from .protocol import Checks, ModelRecord
@@ -22,7 +22,7 @@ class User(NamedTuple):
 
 
 def prepare_user(generation: str, manifest: ManifestRecord, checks: Checks) -> User:
-    """Find the account, and let it read the private files that were sent for this generation.
+    """Find the account, and let it and each unit's user read this generation's private files.
 
     Raises NotSetUpError if there is no such account, or it cannot reach what the checks need.
     """
@@ -33,6 +33,10 @@ def prepare_user(generation: str, manifest: ManifestRecord, checks: Checks) -> U
         remedy = "Verify the stack as its owner, who can honour them."
         return User([], checks["models"], [finding("unverified", message, remedy, "warning")])
     account = application_account(checks)
+    private = access.private_files(generation)
+    if private and os.geteuid() == 0:  # anyone else's units run as that user
+        for reader in named_accounts(checks.get("user"), checks.get("services", [])):
+            access.let_read(reader, private)
     if not account:
         return User([], checks["models"], [])
 
@@ -41,8 +45,7 @@ def prepare_user(generation: str, manifest: ManifestRecord, checks: Checks) -> U
         {**model, "path": os.path.expanduser(model["path"])} for model in checks["models"]
     ]
     sent = model_files.prepare_for_others(generation, models)
-    if not account.stands_in:
-        access.let_read(account, [*sent, *access.release_files(generation)])
+    access.let_read(account, sent)
     needed = [path for model in models for path in model_files.paths_of(model)]
     needed = [os.path.join(generation, path) for path in needed]  # most are absolute already
     access.require_readable(account, [*paths_used(generation, manifest), *needed])

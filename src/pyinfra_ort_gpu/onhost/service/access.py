@@ -5,9 +5,10 @@ import os
 import stat
 import struct
 from shlex import quote
-from typing import List, Optional, Sequence
+from typing import List, Optional, Sequence, Set
 
 from ..agent import files, process
+from ..stack.listing import FOLDER
 from .accounts import Account
 from .units import NotSetUpError
 
@@ -27,18 +28,16 @@ def let_read(account: Account, paths: Sequence[str]) -> None:
     Their group would not do for that, since other users may be in it.
     """
     for path in filter(is_private, paths):
-        owner_rights = os.stat(path).st_mode >> 6 & 0o7
-        rights = owner_rights & 0o5
+        if account.stands_in:  # systemd gives its number to other services later
+            message = "{} is private, and cannot be opened to the DynamicUser= of {}."
+            remedy = (
+                "Make a lasting account with the name of the unit's User=, which systemd then uses."
+                " Or use chmod o+r on the controller."
+            )
+            message = message.format(path, account.stands_in)
+            raise NotSetUpError("permission-denied", message, remedy)
         try:
-            readers = sorted({*_readers(path), account.uid})
-            entries = [
-                (_OWNER, owner_rights, _NO_ID),
-                *((_USER, rights, uid) for uid in readers),
-                (_OWNING_GROUP, 0, _NO_ID),
-                (_MASK, rights, _NO_ID),
-                (_OTHERS, 0, _NO_ID),
-            ]
-            os.setxattr(path, _ACL, _ACL_VERSION + b"".join(_ENTRY.pack(*e) for e in entries))
+            set_readers(path, {*readers_of(path), account.uid})
         except OSError as error:
             message = "{} is private, and cannot be opened to {} alone: {}."
             message = message.format(path, account.name, error.strerror)
@@ -46,14 +45,29 @@ def let_read(account: Account, paths: Sequence[str]) -> None:
             raise NotSetUpError("permission-denied", message, remedy) from None
 
 
-def _readers(path: str) -> List[int]:
+def set_readers(path: str, uids: Set[int]) -> None:
+    """Let these users read a private file, and nobody else but its owner."""
+    owner_rights = os.stat(path).st_mode >> 6 & 0o7
+    rights = owner_rights & 0o5
+    entries = [
+        (_OWNER, owner_rights, _NO_ID),
+        *((_USER, rights, uid) for uid in sorted(uids)),
+        (_OWNING_GROUP, 0, _NO_ID),
+        *([(_MASK, rights, _NO_ID)] if uids else []),  # without it, the kernel keeps only a mode
+        (_OTHERS, 0, _NO_ID),
+    ]
+    os.setxattr(path, _ACL, _ACL_VERSION + b"".join(_ENTRY.pack(*entry) for entry in entries))
+
+
+def readers_of(path: str) -> Set[int]:
+    """Return the users that a file's access list names."""
     try:
         entries = _ENTRY.iter_unpack(os.getxattr(path, _ACL)[len(_ACL_VERSION) :])
     except OSError as error:
-        if error.errno == errno.ENODATA:
-            return []
+        if error.errno in (errno.ENODATA, errno.EOPNOTSUPP):
+            return set()
         raise
-    return [uid for tag, _, uid in entries if tag == _USER]
+    return {uid for tag, _, uid in entries if tag == _USER}
 
 
 def is_private(path: str) -> bool:
@@ -64,10 +78,11 @@ def is_private(path: str) -> bool:
     return stat.S_ISREG(mode) and not mode & stat.S_IROTH
 
 
-def release_files(generation: str) -> List[str]:
-    """List the paths of a generation's `ort_files`."""
-    walk = os.walk(os.path.join(generation, "files"))
-    return [os.path.join(folder, name) for folder, _, names in walk for name in names]
+def private_files(generation: str, folder: str = FOLDER) -> List[str]:
+    """List the private files among a generation's `ort_files`, or in another of its folders."""
+    walk = os.walk(os.path.join(generation, folder))
+    paths = (os.path.join(parent, name) for parent, _, names in walk for name in names)
+    return list(filter(is_private, paths))
 
 
 def require_readable(account: Account, paths: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ import json
 import os
 import pwd
 import sys
-from typing import List, NamedTuple, Optional
+from typing import List, NamedTuple, Optional, Sequence
 
 from ..checks.protocol import Checks
 from .units import PUT_FIRST, NotSetUpError, Unit, existing
@@ -43,7 +43,7 @@ class Account(NamedTuple):
     groups: List[int]
     home: str
     cache: str = ""  # the unit's CacheDirectory=, so that the checks warm the service's caches
-    stands_in: bool = False  # for a DynamicUser=, which exists only while its unit runs
+    stands_in: str = ""  # for this unit's DynamicUser=, which exists only while the unit runs
 
     @property
     def launcher(self) -> List[str]:
@@ -80,6 +80,17 @@ def application_account(checks: Checks) -> Optional[Account]:
     return account
 
 
+def named_accounts(user: Optional[str], services: Sequence[str]) -> List[Account]:
+    """List the accounts of `ort_user` and of each unit of `ort_service`, other than root.
+
+    Raises NotSetUpError if one of them, or one of the units, does not exist.
+    """
+    accounts = [_account_of(unit) for unit in map(existing, services) if unit["User"]]
+    if user:
+        accounts.append(_named_account(user, "ort_user names"))
+    return [account for account in accounts if account.uid]
+
+
 def all_accounts() -> List[Account]:
     """List the host's accounts other than root."""
     return [_from_entry(entry) for entry in pwd.getpwall() if entry.pw_uid]
@@ -89,7 +100,7 @@ def _account_of(unit: Unit) -> Account:
     """Return the account as systemd sets it up for a unit."""
     source = "{} names".format(unit.name)
     if unit["DynamicUser"] == "yes" and not _is_in_passwd(unit["User"]):
-        account = Account("nobody", _NOBODY, _NOBODY, [], "/nonexistent", stands_in=True)
+        account = Account("nobody", _NOBODY, _NOBODY, [], "/nonexistent", stands_in=unit.name)
     else:
         account = _named_account(unit["User"], source)
         if unit["Group"]:

@@ -9,8 +9,8 @@ from ..agent.channel import TaskError
 from ..checks.integrity import paths_used
 from ..checks.protocol import Checks
 from ..stack.generations import Stack
-from .access import is_private, release_files, unreadable
-from .accounts import all_accounts
+from .access import is_private, private_files, unreadable
+from .accounts import all_accounts, named_accounts
 
 _MOST_NAMED = 5  # accounts in one message
 
@@ -28,9 +28,7 @@ def refuse_lockout(stack: Stack, number: int, checks: Checks) -> None:
         message = "{} can run the stack now, and could not after the switch, since {} is closed."
         remedy = "Open it with chmod o+rX, or move ort_python or the libraries out of it."
         raise TaskError("permission-denied", message.format(who, newly_closed[0]), remedy)
-    # Whoever names the application's account has said who must read its private files.
-    if not checks.get("user") and not checks.get("services") and not _closed(present):
-        _refuse_closing_files(stack.generation(current), stack.generation(number))
+    _refuse_closing_files(stack, current, number, checks)
 
 
 def _needed(stack: Stack, number: int) -> List[str]:
@@ -46,11 +44,15 @@ def _closed(paths: Sequence[str]) -> Set[str]:
     return set(filter(None, map(files.closed_to_others, paths)))
 
 
-def _who_loses(present: Sequence[str], coming: Sequence[str]) -> str:
-    """Name those who can read the `present` paths and not the `coming`, which are not all open."""
+def _who_loses(present: Sequence[str], coming: Sequence[str], admitted: Sequence[int] = ()) -> str:
+    """Name those who can read the `present` paths and not the `coming`, which are not all open.
+
+    The users with the `admitted` numbers are about to be let in.
+    """
     if not _closed(present):
         return "Every user"
     accounts = all_accounts() if os.geteuid() == 0 else []  # only root can try them
+    accounts = [account for account in accounts if account.uid not in admitted]
     names = [
         account.name
         for account in accounts
@@ -59,11 +61,20 @@ def _who_loses(present: Sequence[str], coming: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (" and others" if names[_MOST_NAMED:] else "")
 
 
-def _refuse_closing_files(present: str, coming: str) -> None:
-    for path in filter(is_private, release_files(coming)):
-        name = os.path.relpath(path, coming)
-        before = os.path.join(present, name)
-        if os.path.isfile(before) and not is_private(before):
-            message = "Every user can read {} now, and after the switch only its owner could."
-            remedy = "Use chmod o+r on the controller, or name in ort_user who must read it."
-            raise TaskError("permission-denied", message.format(name), remedy)
+def _refuse_closing_files(stack: Stack, current: int, number: int, checks: Checks) -> None:
+    """Raise TaskError if one of `ort_files` becomes private, and a user would lose it by that."""
+    for path in private_files(stack.generation(number)):
+        name = os.path.relpath(path, stack.generation(number))
+        before = os.path.join(stack.generation(current), name)
+        if not os.path.isfile(before) or is_private(before):
+            continue
+        named = named_accounts(checks.get("user"), checks.get("services", []))
+        who = _who_loses([before], [path], [account.uid for account in named])
+        if not who:
+            return  # those who can reach the stack are the same for each file
+        message = "{} can read {} now, and could not after the switch, since it is private."
+        remedy = (
+            "Use chmod o+r on the controller. If it is meant to be private from now on, give it"
+            " another name in ort_files, or deploy once without it."
+        )
+        raise TaskError("permission-denied", message.format(who, name), remedy)

@@ -4,10 +4,12 @@ import contextlib
 import os
 from typing import List, Optional
 
+from ...model.records import PASSED
 from ..agent.channel import TaskError
 from ..checks.protocol import Checks, Outcome
 from ..checks.verify import verify_generation
 from ..service.health import service_findings
+from ..service.readers import update_readers_if_idle
 from ..watch.processes import processes_in_time
 from ..watch.program import save_for_ort_verify
 from . import protocol, saved
@@ -31,6 +33,9 @@ def check(jobs: List[protocol.CheckRequest]) -> List[Outcome]:
         outcome = answer(stack, outcome, job["generation"])
         if job["verify"]["content"]:  # the main job starts what is down, and the others report it
             outcome["findings"] += service_findings(stack, outcome.get("processes"))
+        else:
+            staying = outcome["status"] in PASSED and checks["circumstances"]
+            outcome["findings"] += update_readers_if_idle(stack, checks if staying else None)
         answers.append(outcome)
     return answers
 

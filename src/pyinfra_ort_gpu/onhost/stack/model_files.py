@@ -21,7 +21,7 @@ from .listing import FOLDER
 
 _SENT = "/.ort-gpu/files/"
 _MODEL_FILE_NAMES = ("model.onnx", "weights", "inputs.npz")
-_ASSEMBLED = ".models"  # a folder in each generation
+ASSEMBLED = ".models"  # a folder in each generation
 _GRAPH = ".model.onnx"
 
 
@@ -63,7 +63,7 @@ def keep_assembled(generation: str, models: Sequence[ModelRecord]) -> None:
     wanted = {
         _folder_in(generation, model): model for model in models if not _has_weights_beside(model)
     }
-    for folder in glob.glob(os.path.join(glob.escape(generation), _ASSEMBLED, "*")):
+    for folder in glob.glob(os.path.join(glob.escape(generation), ASSEMBLED, "*")):
         if folder not in wanted:
             files.remove(folder)
     for folder, model in wanted.items():
@@ -129,7 +129,7 @@ def _parts(model: ModelRecord) -> Dict[str, str]:
 
 def _folder_in(generation: str, model: ModelRecord) -> str:
     digest = hashlib.sha256(json.dumps(_parts(model), sort_keys=True).encode()).hexdigest()
-    return os.path.join(generation, _ASSEMBLED, digest[:16])
+    return os.path.join(generation, ASSEMBLED, digest[:16])
 
 
 def _is_assembled(model: ModelRecord, folder: str) -> bool:

@@ -2,6 +2,7 @@
 
 from ..agent import files
 from ..agent.protocol import Site
+from ..service.readers import update_readers
 from . import attempts, history, hooks, protocol
 from .generations import Stack, release_models
 from .lock import lock_prefix
@@ -25,6 +26,7 @@ def note(job: protocol.NoteRequest) -> None:
             return
         if job["hooks"]:
             hooks.save(stack, job["hooks"])
+            update_readers(stack)  # the next check reports a failure
         if job["passed"]:
             attempts.close(stack)
         if job["lift"]:

@@ -4,6 +4,7 @@ import os
 
 from ..agent import files
 from ..agent.channel import TaskError, uninterrupted
+from ..service.readers import update_readers
 from ..watch.timer import unwatch
 from . import attempts, history, protocol
 from .cache import files_of
@@ -37,6 +38,7 @@ def remove(job: protocol.Named) -> bool:
             attempts.close(stack)
             history.forget(stack)
             release_models(stack.prefix, models)
+            update_readers(stack)  # of the files that it shared with other stacks
             if not stacks_in(stack.prefix):
                 files.remove(tools(stack.prefix))
                 files.remove_if_empty(stack.prefix)

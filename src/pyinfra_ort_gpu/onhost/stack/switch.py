@@ -6,6 +6,7 @@ from ...model.records import PASSED
 from ..agent.channel import TaskError, uninterrupted
 from ..checks.protocol import Outcome
 from ..checks.verify import failed
+from ..service.readers import update_readers
 from ..service.room import Room
 from . import attempts, history, hooks, protocol, saved
 from .cache import forget
@@ -41,6 +42,7 @@ def rollback(job: protocol.RollbackRequest) -> Outcome:
         if outcome["status"] not in PASSED:
             history.end(stack, outcome["findings"])
             attempts.record(stack, (f for f in outcome["findings"] if f["severity"] == "error"))
+            outcome["findings"] += update_readers(stack)
             return answer(stack, outcome, job["generation"])
         with uninterrupted():
             # Further back on hold, `previous` stays the release that the hold is against.
@@ -70,6 +72,7 @@ def finish(job: protocol.SwitchRequest) -> Outcome:
 
 def after_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) -> Outcome:
     """Run the user's hooks, record the result, and delete old generations. Return the answer."""
+    outcome["findings"] += update_readers(stack, job)  # also of the generation to go back to
     follow_switch(stack, job, outcome)
     # The host keeps the failure itself, since the controller may be gone by now.
     faults = [found for found in outcome["findings"] if found["severity"] == "error"]
