@@ -17,6 +17,7 @@ CASES = (
     "fleet",
     "downloads",
     "install",
+    "example",
     "release",
     "growth",
     "sending",
@@ -87,6 +88,8 @@ def _measure(case: str, runs: int, sizes: tuple[int, ...], only: tuple[str, ...]
     if case == "locks":
         return planning.locked(runs)
     with Lab() as lab:
+        if case == "example":
+            return install.example(lab, runs)
         if case == "release":
             return releases.release(lab, runs)
         if case == "growth":

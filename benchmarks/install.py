@@ -2,14 +2,16 @@
 
 import json
 import os
+import shlex
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks.measure import Figures, Sample, megabytes, side_by_side
-from benchmarks.ways import BY_HAND, RELEASE, by_hand, deploy, equipped, manifest_of
+from benchmarks import projects
+from benchmarks.measure import Figures, Sample, measure, megabytes, side_by_side
+from benchmarks.ways import BY_HAND, RELEASE, by_hand, deploy, equipped, manifest_of, pins
 from lab import Lab, LabHost
 
 LIBRARIES = (
@@ -22,9 +24,7 @@ SERVICE_STACK = "/opt/ort-gpu/service/current"
 
 
 def install(lab: Lab, runs: int) -> Figures:
-    files = lab.wheels.download(*LIBRARIES, f"onnxruntime-gpu=={RELEASE}", f"uv=={version('uv')}")
-    files = sorted({file.name: file for file in (*lab.wheels.download(*SERVICE), *files)}.values())
-    index = lab.serve(lab.wheels.link(lab.folder / "real-wheels", files)).index_url
+    index = _real_index(lab, SERVICE)
     data = {"ort_index_url": index, "ort_cuda_source": "wheels", "ort_require_gpu": False}
     base = equipped(lab)
 
@@ -72,6 +72,55 @@ def install(lab: Lab, runs: int) -> Figures:
     firsts = {"first install": lambda: first(None)}
     firsts |= {f"first install, {tool}": lambda tool=tool: first(tool) for tool in BY_HAND}
     return side_by_side(firsts, runs) | figures
+
+
+def example(lab: Lab, runs: int) -> Figures:
+    """`ort-gpu deploy` of the example on this machine, with its model and with empty caches."""
+    index = _real_index(lab, projects.PACKAGES)
+    project = projects.example(lab.folder / "example")
+    model = projects.example_model()
+    manifest = {}
+
+    def run(command: list[str], folder: Path, ending: str) -> Sample:
+        variables = {"ORT_GPU_CACHE": folder / "controller", "UV_CACHE_DIR": folder / "uv"}
+        os.sync()
+        sample = measure(command, variables, expect={ending: 1}, folder=project.folder)
+        return sample | {"disk": megabytes(folder)}
+
+    def ours() -> Sample:
+        with tempfile.TemporaryDirectory(dir=lab.folder) as name:
+            data = {"prefix": f"{name}/prefix", "index_url": index, "require_gpu": "false"}
+            data["files"] = json.dumps({"model": str(model)})
+            options = [f"--data=ort_{key}={value}" for key, value in data.items()]
+            sample = run(["ort-gpu", "deploy", "-y", *options], Path(name), "new, generation 1")
+            stored = next(Path(name).glob("prefix/*/current/manifest.json"))
+            manifest.update(json.loads(stored.read_text()))
+            return sample
+
+    def with_uv(testing: bool) -> Sample:
+        with tempfile.TemporaryDirectory(dir=lab.folder) as name:
+            venv = f"{name}/venv"
+            options = ["--compile-bytecode", "-p", venv, "--index-url", index]
+            steps = [
+                ["uv", "venv", "--no-project", "-p", manifest["python"]["path"], venv],
+                ["uv", "pip", "install", *options, *pins(manifest, project.name), "."],
+                ["mkdir", f"{venv}/files"],
+                ["cp", "-r", str(model), f"{venv}/files/model"],
+                *([[f"{venv}/bin/{project.check}"], ["sync", "-f", venv]] if testing else []),
+            ]
+            script = " && ".join(map(shlex.join, steps))
+            return run(["sh", "-c", script], Path(name), f"+ {project.name}==")
+
+    ways = {"the example": ours, "the example, uv": lambda: with_uv(False)}
+    ways["the example, uv, its self-test and a flush"] = lambda: with_uv(True)
+    return side_by_side(ways, runs)
+
+
+def _real_index(lab: Lab, packages: tuple[str, ...]) -> str:
+    """Serve the real wheels of ONNX Runtime, NVIDIA's libraries, uv and these packages."""
+    files = lab.wheels.download(*LIBRARIES, f"onnxruntime-gpu=={RELEASE}", f"uv=={version('uv')}")
+    files = sorted({file.name: file for file in (*lab.wheels.download(*packages), *files)}.values())
+    return lab.serve(lab.wheels.link(lab.folder / "real-wheels", files)).index_url
 
 
 def _starts(host: LabHost) -> Figures:

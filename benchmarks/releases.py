@@ -9,12 +9,21 @@ from pathlib import Path
 from benchmarks import projects
 from benchmarks.measure import BenchmarkError, Figures, Sample, measure, megabytes, side_by_side
 from benchmarks.projects import Project
-from benchmarks.ways import CURRENT, RELEASE, by_hand, deploy, equipped, manifest_of, verification
+from benchmarks.ways import (
+    CURRENT,
+    RELEASE,
+    by_hand,
+    deploy,
+    equipped,
+    manifest_of,
+    one_fact,
+    verification,
+)
 from lab import Lab, LabHost, Snapshot
 from lab.server import FileServer
 
 RELEASES = 100
-MODEL_SIZE = 1 << 20  # bytes; each release of `growth` also ships a new file of this size
+FILE_SIZE = 1 << 20  # bytes; of the new model, and of the new data in the wheel, of each release
 
 
 def release(lab: Lab, runs: int) -> Figures:
@@ -58,6 +67,7 @@ def _release(
         ways = {
             name: lambda: released(lambda: deploy(lab, [host], data, "new, generation"), CURRENT),
             f"{name}, uv": lambda: released(sync, "/opt/uv"),
+            f"{name}, pyinfra's floor": lambda: one_fact(lab, [host]),
         }
         return side_by_side(ways, runs)
 
@@ -82,28 +92,37 @@ def _sync(host: LabHost, project: Project) -> Callable[[], Sample]:
     return lambda: measure(["sh", "-c", script], expect=passed, folder=project.folder)
 
 
-def growth(lab: Lab, releases: int = RELEASES) -> Figures:
+def growth(lab: Lab) -> Figures:
     """`ort-gpu deploy` on this machine, each time with new code, a new version and a new model."""
     index = lab.serve(lab.wheels.wheelhouse(RELEASE, extra=projects.PACKAGES))
     project = projects.small(lab.folder / "growing")
-    places = {"host": lab.folder / "prefix", "controller": lab.cache, "uv": lab.folder / "uv"}
-    settings = f'prefix = "{places["host"]}"\nindex-url = "{index.index_url}"\n'
-    settings += 'files = { model = "model" }\nassume = { driver = "580.65.06" }\n'
-    pyproject = project.folder / "pyproject.toml"
-    text = pyproject.read_text() + settings
-    variables = {"ORT_GPU_CACHE": places["controller"], "UV_CACHE_DIR": places["uv"]}
     figures = {}
-    for number in range(1, releases + 1):
-        project.edit()
-        pyproject.write_text(text.replace('version = "1"', f'version = "{number}"'))
-        (project.folder / "model").write_bytes(os.urandom(MODEL_SIZE))
-        expect = {f"new, generation {number}": 1}
-        sample = measure(
-            ["ort-gpu", "deploy", "-y"], variables, expect=expect, folder=project.folder
-        )
-        if number in (1, releases // 10, releases // 2, releases):
-            print(f"release {number} of {releases}: {sample['wall']:.3g} s", file=sys.stderr)
-            for place, folder in places.items():
-                size = {"disk": megabytes(folder), "files": sum(1 for _ in folder.rglob("*"))}
-                figures[f"{place} after {number} releases"] = size
+    for number in range(1, RELEASES + 1):
+        figures |= next_release(project, index.index_url, number)
     return figures
+
+
+def next_release(project: Project, index: str, number: int) -> Figures:
+    """Deploy one release. After a few of them, return what the folders beside the project hold."""
+    places = {place: project.folder.with_name(place) for place in ("host", "controller", "uv")}
+    settings = f'prefix = "{places["host"]}"\nindex-url = "{index}"\n'
+    settings += 'files = { model = "model" }\nassume = { driver = "580.65.06" }\n'
+    text = projects.SMALL.format(dependencies=["onnxruntime-gpu"]) + settings
+    text = text.replace('version = "1"', f'version = "{number}"')
+    (project.folder / "pyproject.toml").write_text(text)
+    project.edit()
+    for name in ("model", f"src/{project.name}/data"):
+        (project.folder / name).write_bytes(os.urandom(FILE_SIZE))
+    variables = {"ORT_GPU_CACHE": places["controller"], "UV_CACHE_DIR": places["uv"]}
+    expect = {f"new, generation {number}": 1}
+    measure(["ort-gpu", "deploy", "-y"], variables, expect=expect, folder=project.folder)
+    if number not in (1, 10, 20, RELEASES // 2, RELEASES):
+        return {}
+    print(f"release {number} of {RELEASES}", file=sys.stderr, flush=True)
+    return {
+        f"{place} after {number} releases": {
+            "disk": megabytes(folder),
+            "files": sum(1 for _ in folder.rglob("*")),
+        }
+        for place, folder in places.items()
+    }

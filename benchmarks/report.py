@@ -85,6 +85,7 @@ def _targets(figures: Figures) -> Iterator[tuple[str, Callable[[], float], str, 
         far = ratio(f"{way}, far away", f"{FLOOR}, far away")
         yield f"100 ms of latency, {way}: times the floor", far, most, 1.5
     yield "First install: times uv's", ratio("first install", "first install, uv"), most, 1.2
+    yield "The example: times uv's", ratio("the example", "the example, uv"), most, 1.2
     for name, seconds, size in (("further stack", 5, 50), ("further generation", 2.1, 3.9)):
         yield f"A {name}: s", lambda name=name: wall(name), most, seconds
         yield f"A {name}: MB", lambda name=name: figures[name]["disk"], most, size
