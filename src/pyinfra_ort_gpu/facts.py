@@ -27,7 +27,7 @@ guard_fact_command()
 class GpuHost(FactBase[dict[str, Any]]):
     """What a host has: its system, driver, GPUs, Pythons, CUDA libraries and stacks.
 
-    docs/facts.md lists every field.
+    docs/reference/facts.md lists every field.
 
     .. code:: python
 

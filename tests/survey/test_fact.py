@@ -20,7 +20,8 @@ FORMATS = Path(__file__).parents[1] / "formats"
 def test_each_field_exists_and_is_documented(kind):
     listed = set(FIELDS[kind].split())
     assert listed <= set(kind.__annotations__)
-    assert listed <= set(re.findall(r"`(\w+)`", (ROOT / "docs/facts.md").read_text()))
+    page = (ROOT / "docs/reference/facts.md").read_text()
+    assert listed <= set(re.findall(r"`(\w+)`", page))
 
 
 def test_the_fact_is_plain_data_without_internal_fields():

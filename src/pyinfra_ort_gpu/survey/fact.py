@@ -1,6 +1,7 @@
-"""The data of `facts.GpuHost`, whose fields users may rely on. docs/facts.md describes them.
+"""The data of `facts.GpuHost`, whose fields users may rely on.
 
-Only the fields that are listed here are returned, so a new attribute of a class stays internal.
+docs/reference/facts.md describes them. Only the fields that are listed here are returned, so a new
+attribute of a class stays internal.
 """
 
 from typing import Any
