@@ -1,7 +1,6 @@
 """Downloads by the standard library, for the little that a host needs before it has uv."""
 
 import base64
-import contextlib
 import errno
 import http.client
 import os
@@ -45,6 +44,5 @@ def fetch(job: protocol.FetchRequest) -> bool:
         return False
     finally:
         files.remove(partial)
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)  # only if it is empty
+        files.remove_if_empty(folder)
     return True

@@ -143,7 +143,7 @@ class Journal:
                 keep = True
             journal = files.read_record(self._moves)
             if keep and self._is_complete(journal):
-                _remove_if_empty(journal.get("emptied", []))
+                files.remove_if_empty(*reversed(journal.get("emptied", [])))
             elif not keep and self._is_untouched(journal) and self.edits.are_untouched(self._began):
                 self.edits.undo()
                 self._undo(journal)
@@ -161,7 +161,7 @@ class Journal:
         Ask only once, as a backup folder without any file is deleted.
         """
         left = os.path.isdir(self.backup)
-        _remove_if_empty([self.backup])
+        files.remove_if_empty(self.backup)
         return left
 
     def _is_complete(self, journal: Json) -> bool:
@@ -216,7 +216,7 @@ class Journal:
                 os.rename(target, source)
         for folder in journal.get("made", []):  # the application may have started meanwhile
             files.remove(os.path.join(folder, "__pycache__"))
-        _remove_if_empty(journal.get("made", []))
+        files.remove_if_empty(*reversed(journal.get("made", [])))
 
     def _save_old_files(self, journal: Json) -> None:
         """Leave the environment as it is, and move the replaced files to the backup folder."""
@@ -245,12 +245,6 @@ class Journal:
                 path = os.path.dirname(path)
                 folders.add(path)
         return folders
-
-
-def _remove_if_empty(folders: List[str]) -> None:
-    for folder in reversed(folders):
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)
 
 
 def _place(path: str) -> str:

@@ -141,5 +141,4 @@ def opened(job: protocol.Site) -> Iterator[Record]:
         finally:
             if not set(record.data) - {"format", "prefixes", "cuda_link"}:
                 files.remove(RECORD)
-                with contextlib.suppress(OSError):
-                    os.rmdir(FOLDER)
+                files.remove_if_empty(FOLDER)
