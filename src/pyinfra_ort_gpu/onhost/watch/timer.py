@@ -17,6 +17,7 @@ from ...model.records import Watch
 from ..agent import files, process
 from ..agent.channel import finding
 from ..agent.protocol import FindingRecord
+from ..service.units import systemctl
 from ..stack.generations import Stack, tools
 from . import procfs, protocol
 from .metrics import publish, watch_of
@@ -125,13 +126,6 @@ def _paths(unit: str) -> List[str]:
     return [os.path.join(folder, name) for name in names]
 
 
-def _systemctl(*arguments: str) -> process.Result:
-    if not os.geteuid():
-        return process.run(["systemctl", *arguments], 120)
-    runtime = {"XDG_RUNTIME_DIR": "/run/user/{}".format(os.geteuid())}  # sudo does not set it
-    return process.run(["systemctl", "--user", *arguments], 120, runtime)
-
-
 def _start(stack: Stack, unit: str, period: int) -> List[FindingRecord]:
     """Write, enable and start a stack's units. Return findings for what failed."""
     service, timer, enabled = _paths(unit)
@@ -149,10 +143,10 @@ def _start(stack: Stack, unit: str, period: int) -> List[FindingRecord]:
     files.link(timer, enabled)  # `systemctl enable` would fail while a user has no manager
     faults = _linger() if os.geteuid() else []
     if os.geteuid():
-        _systemctl("daemon-reload")  # a user's own systemd has no say over devices
+        systemctl("daemon-reload")  # a user's own systemd has no say over devices
     elif not _is_loaded(stack, unit, period):
         faults += _reload_if_safe(unit)
-    result = _systemctl("restart", unit + ".timer")
+    result = systemctl("restart", unit + ".timer")
     if faults or result.status == 0:
         return faults
     message = "Starting {}.timer {}".format(unit, result.ending)
@@ -168,7 +162,7 @@ def _is_loaded(stack: Stack, unit: str, period: int) -> bool:
     """Say whether systemd has the timer with this period. Asking makes it read a new unit."""
     if os.geteuid():
         return True  # `_start` always reloads a user's systemd
-    shown = _systemctl("show", "--property=Description,NeedDaemonReload", unit + ".timer").output
+    shown = systemctl("show", "--property=Description,NeedDaemonReload", unit + ".timer").output
     if _description(stack, period) in shown:
         return True
     # The owner may have changed the description with `systemctl edit`.
@@ -179,7 +173,7 @@ def _reload_if_safe(unit: str) -> List[FindingRecord]:
     """Reload systemd, or return an error if a container could lose its GPU by that."""
     pid = _container_with_gpu()
     if pid is None:
-        _systemctl("daemon-reload")
+        systemctl("daemon-reload")
         return []
     message = (
         "{}.timer keeps its old period until systemd is reloaded. It was not, since a reload can "
@@ -219,7 +213,7 @@ def _stop(unit: str) -> None:
     paths = [path for path in _paths(unit) if os.path.lexists(path)]
     if not paths:
         return
-    _systemctl("stop", unit + ".timer", unit + ".service")
+    systemctl("stop", unit + ".timer", unit + ".service")
     for path in reversed(paths):
         files.remove(path)
-    _systemctl("reset-failed", unit + ".service")
+    systemctl("reset-failed", unit + ".service")
