@@ -111,7 +111,7 @@ def test_what_an_earlier_run_left_is_used_if_right(server, left, requests):
     assert len(server.requests) == requests
 
 
-def test_passing_faults_are_retried(server, monkeypatch):
+def test_temporary_faults_are_retried(server, monkeypatch):
     monkeypatch.setattr(downloads, "TIMEOUT", (5, 0.5))
     server.faults = [503, "stall", 429]
     assert fetch(server.file, HASH).read_bytes() == BODY

@@ -17,7 +17,7 @@ Kind = Literal[
     "hidden",  # CUDA_VISIBLE_DEVICES hides the GPU
     "compat",  # the forward-compatibility libcuda may be at fault
     "system",  # a library of the host's own is missing or corrupt
-    "passing",  # a server answered with a temporary error
+    "temporary",  # a download failed in a way that may go away, as with HTTP 503
     "check",  # it was seen in `ort_check`, and is no fault of the stack's own
     "memory",  # the compiler ran out of memory
     "lockout",  # packages were refused for the sake of sshd or sudo

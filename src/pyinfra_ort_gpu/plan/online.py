@@ -98,7 +98,7 @@ class OnlineResolver:
             if wheel.feed or failure.code not in wheels.DEAD_LINK:
                 raise
             # A busy server must not leave the host on an older release for good.
-            if failure.kind == "passing":
+            if failure.kind == "temporary":
                 remedy = "Run again later, or put that file in ort_wheel_mirror."
                 raise FindingError(replace(failure, remedy=remedy)) from None
             self.dead_links[wheel] = failure

@@ -40,11 +40,11 @@ def failure(
     source: str,
     reason: str,
     remedy: str = "Check the address, the network and any proxy, then run again.",
-    passing: bool = False,
+    temporary: bool = False,
 ) -> FindingError:
-    """Make the error for a failed download. `passing` means that a later try may succeed."""
+    """Make the error for a failed download. `temporary` means that a later try may succeed."""
     message = shown(f"Could not fetch {source} ({reason}).")
-    kind: Kind = "passing" if passing else ""
+    kind: Kind = "temporary" if temporary else ""
     return FindingError(Finding("download-failed", "error", message, shown(remedy), kind))
 
 
@@ -127,7 +127,7 @@ def _http_failure(url: str, problem: Exception) -> FindingError:
         status = problem.response.status_code
         if status in (401, 403):
             return failure(url, f"HTTP {status}", "Check the credentials, in the URL or ~/.netrc.")
-        return failure(url, f"HTTP {status}", passing=_is_temporary(problem))
+        return failure(url, f"HTTP {status}", temporary=_is_temporary(problem))
     if isinstance(problem, ValueError):
         return failure(url, "not a valid HTTP address", "Percent-encode any password in it.")
     cause: BaseException = problem

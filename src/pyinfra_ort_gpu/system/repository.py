@@ -59,7 +59,7 @@ def carried_minors(
     except FindingError as refusal:
         if settings.repo_url or plan.settings.cuda_source:
             return None, []  # the host may reach what the controller cannot
-        if refusal.findings[0].kind == "passing":  # a stack keeps its source, so do not guess
+        if refusal.findings[0].kind == "temporary":  # a stack keeps its source, so do not guess
             raise
         finding = warning(
             "download-failed",
@@ -140,7 +140,7 @@ def _index(url: str) -> dict[str, list[str]]:
             return _fetch_index(url, headers)
         except _StaleError as stale:
             if not pauses:
-                raise failure(url, str(stale), passing=True) from None
+                raise failure(url, str(stale), temporary=True) from None
         time.sleep(pauses.pop(0))
         headers["Cache-Control"] = "no-cache"
 
