@@ -29,7 +29,8 @@ def survey(prefix: str) -> Sections:
     """Run the survey's script on this host, and return its sections."""
     mark = "@@" + os.urandom(8).hex()
     variables = {"MARK": mark, "PREFIX": prefix, "TIMEOUT": "20", "WATCHED": WATCHED}
-    variables.update(dict.fromkeys(("PYTHONS", "HOMES", "BUILDING", "HISTORY"), ""))
+    unused = ("PYTHONS", "HOMES", "BUILDING", "HISTORY", "ALL", "LISTER")
+    variables.update(dict.fromkeys(unused, ""))  # or the script would take the caller's
     output = process.run(["/bin/sh"], 300, variables, channel.source("survey").encode()).output
     # A line with a space is no base64, but a warning of the loader's or the shell's.
     encoded = "".join(line for line in output.splitlines() if " " not in line)
