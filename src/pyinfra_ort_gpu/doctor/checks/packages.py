@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from ...catalog.cuda import defects
 from ...model.findings import Finding, error, warning
 from ...onhost.doctor.protocol import OrtRecord
+from ...support.wording import some
 from ..environment.case import Case
 from ..environment.model import Distribution, is_intact, site_of
 from .remedies import REPAIR, pip
@@ -45,8 +46,7 @@ def check_installation(case: Case) -> Iterator[Finding]:
     elif lost:
         what = " and ".join(map(str, here)) or (ort["folder"] if ort else "")
         message = (
-            f"{what} is half removed or damaged: {', '.join(lost[:3])}"
-            f"{f' and {len(lost) - 3} more' if len(lost) > 3 else ''} cannot be read. "
+            f"{what} is half removed or damaged: {some(lost, 3)} cannot be read. "
             "Uninstalling one of ONNX Runtime's packages deletes the files of the others too."
         )
         yield error("broken-install", message, REPAIR)

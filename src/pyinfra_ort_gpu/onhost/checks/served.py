@@ -3,6 +3,7 @@
 import ctypes
 from typing import List, Optional
 
+from ...model import nvidia
 from ..agent.channel import finding
 from ..agent.protocol import FindingRecord
 from .protocol import ServedGpus
@@ -36,7 +37,7 @@ def in_words(served: List[ServedGpus]) -> str:
 def find_misfit(served: List[ServedGpus]) -> Optional[FindingRecord]:
     """Say why the stack cannot compute on every GPU that this process sees, or return None."""
     try:
-        cuda = ctypes.CDLL("libcuda.so.1")
+        cuda = ctypes.CDLL(nvidia.DRIVER)
     except OSError:
         message = "There is no GPU here: the driver's library, libcuda.so.1, cannot be loaded."
         return finding("no-gpu", message, _GIVE_GPU)

@@ -23,9 +23,9 @@ _TIMEOUT = 60  # seconds
 class LockoutError(RefusedError):
     """An installation was refused or undone for the sake of sshd or sudo, which still work."""
 
-    def __init__(self, manager: Manager, message: str, log: str = "") -> None:
+    def __init__(self, manager: Manager, message: str) -> None:
         remedy = "Update all of the host's packages together (sudo {}), and run again."
-        super().__init__(message, remedy.format(manager.upgrade_all), log)
+        super().__init__(message, remedy.format(manager.upgrade_all))
         self.finding["kind"] = "lockout"
 
 

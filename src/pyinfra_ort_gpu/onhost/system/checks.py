@@ -15,9 +15,8 @@ from .managers.base import Manager, Transaction
 from .names import branch_of, is_driver, without_epoch
 
 _SPARE = 50 << 20  # bytes that an installation leaves free
-_CUDA_LIBRARY = re.compile(
-    r"cud[an]|^lib(cu(?!rl|ps)|nv|npp)"
-)  # in a name: a stack may link its files
+# Matches in the name of a package whose files a stack may link to.
+_CUDA_LIBRARY = re.compile(r"cud[an]|^lib(cu(?!rl|ps)|nv|npp)")
 
 
 class RefusedError(TaskError):
@@ -121,8 +120,7 @@ def _check_toolkits(manager: Manager, transaction: Transaction) -> None:
         )
         libraries = [path for path in found if not os.path.islink(path)]
         if libraries and not any(map(manager.owner, libraries)):
-            raise TaskError(
-                "package-failed",
+            raise RefusedError(
                 "Nothing was installed, since it would overwrite the toolkit in {}, "
                 "which came from no package.".format(home),
                 "Complete that toolkit with its own installer, or use ort_cuda_source=wheels.",
