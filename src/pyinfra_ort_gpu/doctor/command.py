@@ -25,7 +25,7 @@ def with_check(
     if report.source == "path" and pythons and not options.python:
         pythons = [None]
         if any(each.code == "not-installed" for each in report.findings):
-            # The command brings its own ONNX Runtime, so that python3 is beside the point.
+            # The command brings its own ONNX Runtime, so python3's lack of one is no fault.
             hardware = report.host_findings
             report = replace(report, environments=(), trouble=hardware, offer=None, proposal=None)
     try:

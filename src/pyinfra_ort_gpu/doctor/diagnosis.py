@@ -26,7 +26,7 @@ def subject_of(case: Case) -> Subject:
     needs = []
     for name in case.build.libraries if case.build else ():
         found = case.libraries.get(name)
-        # The probe asks as Python, and so without the search path that is in ORT's own files.
+        # The probe loads it from Python, where the RPATH or RUNPATH of ORT's files does not apply.
         needs.append(found.file["real"] if found and found.route in ("rpath", "runpath") else name)
     return {
         "needs": needs,

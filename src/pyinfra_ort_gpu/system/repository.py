@@ -106,7 +106,7 @@ def system_versions(host: Host, settings: HostSettings, spec: Spec) -> tuple[tup
     index = _index(url)
     newest = []
     for package in packages:
-        pattern = package.version.replace("+", "[+.]") or "*"  # an rpm has a dot for a deb's plus
+        pattern = package.version.replace("+", "[+.]") or "*"  # rpms have "." where debs have "+"
         fitting = fnmatch.filter(index.get(package.name, ()), pattern)
         if not fitting:
             message = redact(f"{url} lists no {package.name} {package.version}".strip() + ".")

@@ -68,7 +68,7 @@ def threats(case: Case, listings: Sequence[Listing], repaired: Repaired) -> list
     """Return a warning for each thing that would undo the repair."""
     findings = [_of_file(case, each, repaired) for each in differences(listings, repaired)]
     findings += _of_conda(case, repaired)
-    if not any(each.tool == "uv" for each in listings):  # its lock file says all
+    if not any(each.tool == "uv" for each in listings):  # uv installs only what its lock lists
         findings += _of_packages(case, repaired)
     if not listings:
         findings += _of_other_tools(repaired)

@@ -40,7 +40,7 @@ class Elf(NamedTuple):
     glibcxx: str = "0"
     sass: Tuple[str, ...] = ()  # native GPU code, oldest first, such as "75", "90a", "100f"
     ptx: Tuple[str, ...] = ()
-    ptx_isa: Optional[str] = None  # the newest version of the PTX language, which dates nvcc
+    ptx_isa: Optional[str] = None  # the newest version of the PTX language; it identifies nvcc
     fatbin: Tuple[int, int] = (0, 0)  # where the GPU code starts and ends in the file
 
 

@@ -240,7 +240,7 @@ def _steps(run: ProbeRun, job: Verification) -> Iterator[FindingRecord]:
 
 
 def _ending(run: ProbeRun, job: Verification) -> Iterator[FindingRecord]:
-    """Report a probe that ran out of time or crashed, be it only as it exited."""
+    """Report a probe that ran out of time or crashed, even if only while it was exiting."""
     last = [*run.steps][-1] if run.steps else "start-up"
     if run.finished:
         last = "exit"

@@ -9,7 +9,7 @@ from typing import Dict, Iterable, List, Tuple
 
 from ...model import nvidia
 
-# The survey's variable of this name.
+# A regular expression for the start of the names of the libraries that survey.sh lists.
 WATCHED = "|".join(
     [*nvidia.BY_STEM, "libcuda", "libcudnn", "libnvdla", "libnvinfer", "libnvonnx", r"libstdc\+\+"]
 )

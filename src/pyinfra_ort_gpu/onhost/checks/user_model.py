@@ -100,21 +100,21 @@ def compare(
             return "the model selects ({})".format(node.operator)
         return node.inexact
 
-    loose = graph.downstream(nodes, cause)
+    unstable = graph.downstream(nodes, cause)
     again = _errors(gpu, cpu)  # the further outputs can change how nodes are fused
     # An output that may differ still counts as compared where it agrees.
-    excused = (n for n in errors if n in loose and not _ruined(found[n], expected[n]))
-    others.update({n: loose[n] for n in excused if not errors[n] <= tolerance})
+    excused = (n for n in errors if n in unstable and not _has_new_nans(found[n], expected[n]))
+    others.update({n: unstable[n] for n in excused if not errors[n] <= tolerance})
     errors = {n: min(error, again.get(n, error)) for n, error in errors.items() if n not in others}
     made = {name for node in nodes if node.operator != "Constant" for name in node.outputs}
-    leading = {name for node in nodes if set(node.outputs) & set(loose) for name in node.inputs}
-    inner = sorted((leading & made - set(loose) - set(errors)) | _first_layer(nodes, cause))
+    leading = {name for node in nodes if set(node.outputs) & set(unstable) for name in node.inputs}
+    inner = sorted((leading & made - set(unstable) - set(errors)) | _first_layer(nodes, cause))
     gpu, cpu = _attempt(both, inner, True)
     floats = {name: cpu[name] for name in inner if _kind(cpu.get(name)) == "f"}
     return {**errors, **_errors(gpu, floats)}, others
 
 
-def _ruined(found: Any, expected: Any) -> bool:
+def _has_new_nans(found: Any, expected: Any) -> bool:
     """Say whether the GPU gave NaN or infinity where the CPU has only finite numbers."""
     return bool(numpy.isfinite(expected).all() and not numpy.isfinite(found).all())
 

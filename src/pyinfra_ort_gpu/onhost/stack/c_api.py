@@ -101,7 +101,8 @@ def install(generation: str, package: str, job: protocol.GenerationRequest) -> D
 
     _write_stubs(generation, libraries[_SONAME], job["needs"])
     current = os.path.join(os.path.dirname(os.path.dirname(generation)), "current")
-    # Unlike an RPATH, a RUNPATH yields to ort-run, so a check tests the generation that it is for.
+    # Unlike an RPATH, a RUNPATH is searched after the LD_LIBRARY_PATH that ort-run sets. So a new
+    # generation's check gets that generation's libraries, though `current` has not moved yet.
     runpath = "-Wl,--enable-new-dtags,-rpath," + os.path.join(current, "lib", "run")
     escaped = re.sub(r"""([\s\\"'#$])""", r"\\\1", runpath)  # pkg-config and CMake agree on this
     version = manifest["ort"]["version"]

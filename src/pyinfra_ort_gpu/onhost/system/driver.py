@@ -178,7 +178,7 @@ def _put_back(
     packages = []
     for name, had in before.items():
         if is_driver(job, name) and now.get(name) != had:
-            # An archive may have dropped that release. Then the newest of its branch has to do.
+            # An archive may have dropped that release. Then take the newest of its branch.
             pattern = branch + "*" if upstream(had).startswith(branch) else ""
             packages.append(Package(name, pattern, nvidia=nvidia, preferred=had))
     added = [name for name in _fabric_managers(now) if name not in before]

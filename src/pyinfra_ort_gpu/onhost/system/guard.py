@@ -33,7 +33,7 @@ def after(record: Dict[str, Any]) -> List[str]:
     """Make the links and ld.so.conf agree with system.json, and return notes of the changes."""
     homes = record.get("toolkits", [])
     changes = [change for home in homes for change in _unregister(home)]
-    # Where a transaction went by without the guard, the last deploy's note has to do.
+    # Where a transaction went by without the guard, use the links that the last deploy noted.
     changes += _restore_links(homes, record.get("links") if changes else None)
     changes += [change for path in loader_files() for change in _filter(path, record)]
     if changes:

@@ -1,4 +1,4 @@
-"""What the controller asks of a host's system. A task that changes it returns notes of what."""
+"""What the controller asks of a host's system. A task returns notes of what it changed."""
 
 import os
 import sys

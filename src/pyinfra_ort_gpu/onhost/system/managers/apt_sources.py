@@ -16,7 +16,7 @@ class SourceEntry(NamedTuple):
 
 
 def entries() -> List[SourceEntry]:
-    """List the entries that are switched on. One for source packages counts, as it names a key."""
+    """List the enabled entries. A deb-src entry counts too, since it names a signing key."""
     found: List[SourceEntry] = []
     for path in ["/etc/apt/sources.list", *sorted(glob.glob("/etc/apt/sources.list.d/*.list"))]:
         found += one_line_entries(path, read_text(path))
