@@ -16,6 +16,7 @@ _RUNTIME = re.compile(r"(libonnxruntime[-\w]*|onnxruntime_pybind11_state\.?.*)\.
 # A Jetson and WSL reach the GPU through other devices. Under MPS, a server holds the context.
 _OTHER_PLATFORMS = ("/etc/nv_tegra_release", "/dev/nvgpu", "/dev/nvhost-gpu", "/dev/dxg")
 _MPS_CONTROL = "/tmp/nvidia-mps/control"
+_PYTHON_FLAGS = "-[bBdEhiIOPqRsSuvx]*"  # those without a value, which -c or -m may follow directly
 # With its first session, ONNX Runtime lists its CPU kernels under keys such as "Conv ai.onnx
 # CPUExecutionProvider". They stay in memory to the end. Measured for releases 1.14 to 1.32.
 _KERNEL_KEY = b" ai.onnx CPUExecutionProvider"
@@ -165,15 +166,21 @@ def short_command(words: List[str]) -> str:
     'python serve.py'
     >>> short_command(["python3", "-m", "uvicorn", "app:app"])
     'python3 -m uvicorn'
+    >>> short_command(["python3", "-umserve", "--token", "secret"])
+    'python3 -m serve'
+    >>> short_command(["python3", "-", "secret"])
+    'python3 -'
     """
     program = os.path.basename(words[0].partition(" -")[0]).lstrip(".")
     if not program.startswith("python"):
         return program
-    for previous, word in zip(words, words[1:]):
-        if previous == "-m":
-            return "{} -m {}".format(program, word)
-        if re.match(r"-[bBdEiIOPqsSuv]*c", word):
+    for previous, word, following in zip(words, words[1:], [*words[2:], ""]):
+        module = re.match(_PYTHON_FLAGS + "m(.*)", word)
+        if module:
+            return "{} -m {}".format(program, module.group(1) or following)
+        if re.match(_PYTHON_FLAGS + "c", word):
             return program + " -c"
-        if not word.startswith("-") and previous not in ("-W", "-X"):
+        is_script = word == "-" or not word.startswith("-")  # "-" is standard input
+        if is_script and previous not in ("-W", "-X"):
             return "{} {}".format(program, os.path.basename(word))
     return program
