@@ -67,9 +67,7 @@ def keep_assembled(generation: str, models: Sequence[ModelRecord]) -> None:
         if folder not in wanted:
             files.remove(folder)
     for folder, model in wanted.items():
-        if not _is_assembled(model, folder):
-            files.remove(folder)
-            _assemble(model, folder, may_copy=True)
+        _ensure_assembled(model, folder)
 
 
 def prepare_for_others(generation: str, models: Sequence[ModelRecord]) -> List[str]:
@@ -81,9 +79,7 @@ def prepare_for_others(generation: str, models: Sequence[ModelRecord]) -> List[s
         if _has_weights_beside(model) or not all(map(os.path.exists, paths_of(model))):
             continue
         folder = _folder_in(generation, model)
-        if not _is_assembled(model, folder):
-            files.remove(folder)
-            _assemble(model, folder, may_copy=True)
+        _ensure_assembled(model, folder)
         paths += [os.path.join(folder, name) for name in _parts(model)]
     return paths
 
@@ -142,6 +138,12 @@ def _is_assembled(model: ModelRecord, folder: str) -> bool:
         return all(state(os.path.join(folder, name)) == state(source) for name, source in parts)
     except OSError:
         return False
+
+
+def _ensure_assembled(model: ModelRecord, folder: str) -> None:
+    if not _is_assembled(model, folder):
+        files.remove(folder)
+        _assemble(model, folder, may_copy=True)
 
 
 def _assemble(model: ModelRecord, folder: str, may_copy: bool) -> None:
