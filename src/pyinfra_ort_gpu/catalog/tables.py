@@ -1,16 +1,12 @@
 """Reads the hand-kept TOML tables in `data/`."""
 
-import sys
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+import tomli
 
-parse_toml = tomllib.loads
+parse_toml = tomli.loads  # it is compiled, and reads a large lock much faster than tomllib does
 
 
 @cache

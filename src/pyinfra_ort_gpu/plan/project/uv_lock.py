@@ -12,11 +12,12 @@ import tomli_w
 from packaging.specifiers import SpecifierSet
 from uv import find_uv_bin
 
+from ...catalog.tables import parse_toml
 from ...model.findings import error
 from ...support.local import scratch_dir
 from ..packages.uv import TIME_LIMIT, run_uv
 from .markers import PYTHONS
-from .model import Table, bad, check_extras, require_plain_utf8, toml_of
+from .model import Table, bad, check_extras, require_plain_utf8, text_of, toml_of
 
 _MISMATCH = re.compile(r"(?:Ignoring|Resolving despite) existing lockfile(?::| due to) (.*)")
 _OTHER_PYTHON = "incompatible with the project's Python requirement"
@@ -128,7 +129,8 @@ def check_fresh(path: Path, folder: Path, requires_python: str) -> None:
     The controller's own settings for uv, such as a mirror, count only if they make the lock valid.
     Where uv cannot tell without a network, this passes, and the caller compares the versions.
     """
-    pythons = SpecifierSet(toml_of(path).get("requires-python", "")) & requires_python
+    head = parse_toml(text_of(path).partition("\n[[package]]")[0])  # the rest can be megabytes
+    pythons = SpecifierSet(head.get("requires-python", "")) & requires_python
     with scratch_dir() as scratch:
         python = _interpreter(pythons, scratch)
         command = [find_uv_bin(), "lock", "--check", "--offline", "--verbose", "--python", python]
