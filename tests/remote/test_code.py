@@ -74,9 +74,9 @@ def edit(tmp_path, monkeypatch):
             if hasattr(function, "cache_clear"):
                 function.cache_clear()
 
-    def add_comment(name):
+    def add_comment(name, line="# A comment."):
         path = Path(package, name)
-        path.write_text(path.read_text() + "# A comment.\n")
+        path.write_text(path.read_text() + f"{line}\n")
         monkeypatch.setattr(code, "_PACKAGE", package)
         forget()
 
@@ -106,3 +106,13 @@ def test_only_the_checks_own_code_makes_a_verdict_stale(
         assert stack.note.startswith("unchanged since") != verified_again
         (stack,) = bench.job("deploy", verify="changed").stacks
         assert stack.note.startswith("unchanged since")
+
+
+def test_a_saved_list_of_modules_gives_way_to_damage_and_to_new_code(tmp_path, monkeypatch, edit):
+    monkeypatch.setenv("ORT_GPU_CACHE", str(tmp_path / "cache"))
+    needs = code.modules_for("onhost.agent.packing")
+    (note,) = tmp_path.glob("cache/modules/*")
+    note.write_text(note.read_text().replace("packing", "parking"))
+    assert code.modules_for("onhost.agent.packing") == needs
+    edit("onhost/agent/packing.py", "from . import boot")
+    assert set(code.modules_for("onhost.agent.packing")) == {*needs, "onhost.agent.boot"}

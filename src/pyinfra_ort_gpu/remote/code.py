@@ -12,12 +12,15 @@ import ast
 import hashlib
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 
+from ..model.findings import FindingError
 from ..onhost.agent import packing
 from ..onhost.agent.protocol import Task
+from ..support.local import cache_dir, write_atomically
 
 _PACKAGE = Path(__file__).parent.parent
 # The code that decides a verdict. A change to any other file leaves verdicts valid.
@@ -60,8 +63,32 @@ def packed_code(module: str) -> str:
 
 
 def modules_for(*roots: str) -> packing.Needs:
-    """Map these modules, and all that they need in turn, to what each of them needs directly."""
-    return packing.needed(roots, _needs_of)
+    """Map these modules, and all that they need in turn, to what each of them needs directly.
+
+    Parsing them takes a quarter of a second, so the answer is kept until any of the code changes.
+    """
+    with suppress(OSError, ValueError, FindingError):
+        digest, text = _note(roots).read_text("utf-8").split("\n", 1)
+        if digest == _digest([_code_digest(), text]):
+            return dict(json.loads(text))
+    needs = packing.needed(roots, _needs_of)
+    text = json.dumps(needs)
+    with suppress(OSError, FindingError):  # it only saves time
+        write_atomically(_note(roots), f"{_digest([_code_digest(), text])}\n{text}")
+    return needs
+
+
+def _note(roots: tuple[str, ...]) -> Path:
+    return cache_dir() / "modules" / _digest(list(roots))
+
+
+@cache
+def _code_digest() -> str:
+    """Digest all the code that a host may be sent, and this module, which reads it."""
+    paths = [*_PACKAGE.glob("onhost/**/*.py"), *_PACKAGE.glob("model/*.py"), _path("remote.code")]
+    return _digest(
+        [f"{path.relative_to(_PACKAGE)}\n{path.read_text('utf-8')}" for path in sorted(paths)]
+    )
 
 
 @cache
