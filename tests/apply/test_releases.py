@@ -2,12 +2,17 @@
 
 import subprocess
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
-from pyinfra_ort_gpu.plan import inputs
+from lab.wheels import build
+from pyinfra_ort_gpu.plan import generation, inputs
 from pyinfra_ort_gpu.plan.choose.model import Application
+from pyinfra_ort_gpu.plan.packages.recent import note_use
+from pyinfra_ort_gpu.plan.packages.sources import local_artifact
 from pyinfra_ort_gpu.status.history import visit_histories
+from pyinfra_ort_gpu.support.downloads import fetch
 from tests.apply.bench import Bench, codes
 
 
@@ -74,3 +79,14 @@ def test_a_rollback_can_name_a_generation(bench):
     assert (bench.release(), bench.release("previous")) == ("1.22.0", "1.32.0")
     assert go_to(3).ok
     assert bench.release() == "1.32.0"
+
+
+def test_a_local_stack_has_its_own_copy_of_a_wheel_that_will_leave_the_cache(bench, monkeypatch):
+    monkeypatch.setenv("ORT_GPU_CACHE", str(bench.folder / "cache"))
+    wheel = local_artifact(fetch(build(bench.folder, "app", "1", {}), None))
+    note_use("app", wheel.path.parent)
+    pinned = generation._lock
+    with patch.object(generation, "_lock", lambda *given: pinned(*given).with_own((wheel,))):
+        assert bench.job("deploy").ok
+    copy = bench.stack.parent / ".ort-gpu/files" / wheel.sha256 / wheel.filename
+    assert copy.read_bytes() == wheel.path.read_bytes()

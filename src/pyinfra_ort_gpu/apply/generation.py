@@ -69,6 +69,7 @@ def undone(outcome: StackOutcome, was: InstalledStack, answer: Outcome) -> Stack
 
 def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> StackOutcome:
     """Install, verify and switch to a generation. Raises FindingError if nothing was switched."""
+    from ..plan.packages.recent import will_expire
     from ..plan.release import release_of
     from ..remote.ship import require_room, ship
     from .files import send_files
@@ -133,6 +134,9 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
         "ticket": None,
         **checks,
     }
+    if agent.remote.is_local:  # a repair needs them even after they have left the cache
+        built = [file for file in sent if file.local and will_expire(file.name, file.path.parent)]
+        job["files"].update(ship(agent, built, lasting=True))
 
     def attempt(may_stop: bool) -> Outcome:
         job["may_stop"] = may_stop
