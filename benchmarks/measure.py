@@ -29,8 +29,9 @@ def measure(
     expect: Mapping[str, int] | None = None,
     status: int = 0,
     folder: Path = CHECKOUT,
+    searched: Callable[[str], str] = str,
 ) -> Sample:
-    """`expect` gives texts, and how often each must be in the output."""
+    """`expect` gives texts, and how often each must be in the `searched` form of the output."""
     variables = {
         **os.environ,
         "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
@@ -44,7 +45,7 @@ def measure(
         done = subprocess.run(words, cwd=folder, env=variables, **pipes)
         log.seek(0)
         output = log.read()
-    found = {text: output.count(text) for text in expect or {}}
+    found = {text: searched(output).count(text) for text in expect or {}}
     if done.returncode != status or found != dict(expect or {}):
         raise BenchmarkError(
             f"{command[0]} exited {done.returncode}, and printed {found} in place of {expect}:\n"

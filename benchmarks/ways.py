@@ -10,6 +10,7 @@ from uv import find_uv_bin
 
 from benchmarks.measure import Sample, measure
 from lab import Lab, LabHost, Snapshot
+from lab.summary import UNWRAPPED, summary_rows
 from pyinfra_ort_gpu.apply.checks.job import checks_for
 from pyinfra_ort_gpu.onhost.doctor.protocol import TRY
 from pyinfra_ort_gpu.plan.choose.model import Target
@@ -48,8 +49,9 @@ def deploy(
     cache = cache or lab.cache
     return measure(
         ["pyinfra", "-y", lab.inventory(hosts, data), "deploys/ort_gpu.py"],
-        {"ORT_GPU_CACHE": cache, "UV_CACHE_DIR": cache / "uv"},
+        {"ORT_GPU_CACHE": cache, "UV_CACHE_DIR": cache / "uv", **UNWRAPPED},
         expect={ending: len(hosts)},
+        searched=lambda output: "\n".join(summary_rows(output)),
     )
 
 

@@ -22,6 +22,7 @@ from lab.repository import Repository
 from lab.result import Result, finish
 from lab.sandbox import init_program, unavailable
 from lab.server import FileServer
+from lab.summary import UNWRAPPED
 from lab.vm import VirtualMachine
 
 CHECKOUT = Path(__file__).parent.parent
@@ -224,6 +225,7 @@ class Lab:
             "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
             "ORT_GPU_CACHE": str(self.cache),
             "PYINFRA_PROGRESS": "off",
+            **UNWRAPPED,
             **(env or {}),
         }
         argv = [programs / program, *map(str, args)]

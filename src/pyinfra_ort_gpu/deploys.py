@@ -46,4 +46,6 @@ def driver(**settings: object) -> Operation:
     from .apply.driver import install_driver
     from .system.driver import plan_driver
 
-    return run_job(Job("Install and load", plan_driver, install_driver), settings)
+    return run_job(
+        Job("Install and load", "installing the driver", plan_driver, install_driver), settings
+    )

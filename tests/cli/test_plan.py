@@ -44,7 +44,7 @@ def test_a_refusal_exits_1_with_json_in_the_files_order(plan):
 def test_a_fleet_with_two_releases_is_warned_of(plan):
     result = plan([T4, T4 | {"name": "b", "os_version": "24.04"}])
     assert result.exit_code == 0
-    assert "1.23.2 on a; 1.26.0 on b" in result.stdout
+    assert "1.23.2 on a; 1.26.0 on b" in " ".join(result.stdout.split())
 
 
 def test_a_version_in_data_keeps_its_zeros(plan):

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from lab.summary import UNWRAPPED, summary_rows
+
 CHECKOUT = Path(__file__).parents[2]
 
 
@@ -35,7 +37,14 @@ class Deployed:
         command = [str(Path(sys.executable).parent / program), *map(str, arguments)]
         if fault:
             command = ["unshare", "-m", "sh", "-ec", f'{fault}\nexec "$@"', "sh", *command]
-        result = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=1800)
+        result = subprocess.run(
+            command,
+            cwd=CHECKOUT,
+            capture_output=True,
+            text=True,
+            timeout=1800,
+            env=os.environ | UNWRAPPED,
+        )
         print(result.stdout, result.stderr)
         return result
 
@@ -87,4 +96,5 @@ def errors(result):
 
 
 def last_line(result):
-    return result.stderr.strip().splitlines()[-1]
+    """The summary's last row, as one line."""
+    return summary_rows(result.stderr)[-1]

@@ -3,6 +3,8 @@
 import json
 import re
 
+from lab.summary import summary_rows
+
 CURRENT = "/opt/ort-gpu/default/current"
 STAGING = {"ort_require_gpu": False, "ort_cuda_source": "wheels"}
 RELEASES = ("1.26.0", "1.32.0")
@@ -40,8 +42,7 @@ def findings(result, severity="error"):
 
 def statuses(result):
     """Each (host, stack) with its status, from the lines that end the run."""
-    lines = result.stderr.rpartition("--> ONNX Runtime:")[2].rstrip().rpartition("\n\n")[2]
-    return {tuple(words[:2]): words[2] for words in map(str.split, lines.strip().splitlines())}
+    return {tuple(words[:2]): words[2] for words in map(str.split, summary_rows(result.stderr))}
 
 
 def manifest(host, current=CURRENT):

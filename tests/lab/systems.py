@@ -5,6 +5,7 @@ import subprocess
 
 from lab import Lab
 from lab.identities import IDENTITIES
+from lab.summary import summary_rows
 from pyinfra_ort_gpu.remote.agent import Agent
 from pyinfra_ort_gpu.remote.connection import Output, survey
 from pyinfra_ort_gpu.settings import parse_settings
@@ -73,7 +74,7 @@ def codes(result, host):
 
 def row(result, host):
     """The host's lines in a run's summary."""
-    return "\n".join(re.findall(rf"^ +{re.escape(host.name)} .*", result.output, re.M))
+    return "\n".join(line for line in summary_rows(result.stderr) if line.split()[0] == host.name)
 
 
 def settings(lab: Lab, repository, *releases):

@@ -19,13 +19,14 @@ class Job:
     """What a deploy does: `plan` decides from a host's survey, and `act` carries the plan out."""
 
     title: str
+    doing: str  # what a host is shown to be doing meanwhile
     plan: Callable[[Host, HostSettings], Plan]
     act: Callable[[Remote, Plan], HostOutcome]
 
 
 JOBS = {
-    "deploy": Job("Converge and verify", plan_host, converge),
-    "verify": Job("Verify", plan_upkeep, upkeep.verify),
-    "rollback": Job("Roll back", plan_rollback, upkeep.rollback),
-    "remove": Job("Remove", plan_removal, upkeep.remove),
+    "deploy": Job("Converge and verify", "deploying", plan_host, converge),
+    "verify": Job("Verify", "verifying", plan_upkeep, upkeep.verify),
+    "rollback": Job("Roll back", "rolling back", plan_rollback, upkeep.rollback),
+    "remove": Job("Remove", "removing", plan_removal, upkeep.remove),
 }

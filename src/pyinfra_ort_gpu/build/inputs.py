@@ -19,17 +19,20 @@ from ..settings.sources import BuildSource
 from ..support import downloads
 from ..support.local import cache_dir, scratch_dir
 from ..support.once import once
+from ..support.progress import step
 from ..support.text import redact
 from .releases import repairs
 
 
 @once
+@step("packing the source")
 def packed(folder: str) -> Path:
     """Pack a local source tree into an archive in the cache, and return its path."""
     return pack("onnxruntime-source.tar.gz", source_members(Path(folder)))
 
 
 @once
+@step("cloning the source")
 def cloned(repository: str, version: Version) -> Path:
     """Clone a release's tag on the controller, with its submodules, and return it as an archive."""
     failure = error(

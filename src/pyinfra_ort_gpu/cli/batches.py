@@ -7,13 +7,15 @@ from typing import Any
 import click
 
 from ..apply.outcome import HostOutcome, forecast
+from ..fleet.plan_output import PlanPrinter
 from ..fleet.record import run_json
-from ..fleet.report import plan_lines, summary
+from ..fleet.report import summary
 from ..model.findings import FindingError, error
 from ..plan.choose.drift import RETRY
 from ..plan.choose.model import Plan
 from ..remote.connection import Remote
 from ..settings import HostSettings
+from ..support.progress import step
 from .fleet import FleetOptions
 from .undo import SwitchedStacks
 
@@ -30,6 +32,7 @@ class Rollout:
     switched: SwitchedStacks = field(default_factory=SwitchedStacks)
     started: set[str] = field(default_factory=set)  # the hosts that have been visited
     held_canaries: dict[str, str] = field(default_factory=dict)  # a host, by the stack's name
+    plans: PlanPrinter = field(default_factory=lambda: PlanPrinter(margin="    "))
 
     def run(self, data: dict[str, bool], pause: int) -> None:
         """Deploy each batch with this further host data, until one has a host that fails."""
@@ -40,7 +43,10 @@ class Rollout:
             click.secho(f"--> {title}: {', '.join(hosts)}", bold=True)
             self.started.update(hosts)
             results = options.visit(
-                self.inventory, lambda host: self._deploy(host, host.settings()), only=hosts
+                self.inventory,
+                lambda host: self._deploy(host, host.settings()),
+                only=hosts,
+                doing="planning",
             )
             for name, result in results.items():
                 if isinstance(result, FindingError):
@@ -81,14 +87,15 @@ class Rollout:
             self.held_canaries |= {stack.name: remote.name for stack in plan.stacks if stack.held}
         else:
             self._refuse_untried(plan)
-        for line in plan_lines(plan, brief=True):
-            remote.log(line)
+        self.plans.add(remote.name, plan)
+        self.plans.flush()  # at once, since no host waits for another's plan
         if self.dry:
             self.outcomes[remote.name] = forecast(plan)
             return
         outcome = HostOutcome()
         try:
-            outcome = converge(remote, plan)
+            with step("deploying", remote.name):
+                outcome = converge(remote, plan)
         finally:
             self.switched.record(remote, plan, outcome)
         self.outcomes[remote.name] = outcome

@@ -12,6 +12,7 @@ from ..plan.locks.gather import drop_unused, gather_all, gather_files
 from ..plan.locks.lockfiles import LockFile, read_folder, write
 from ..plan.packages.python import standalone_python
 from ..settings.sources import build_source
+from ..support.progress import say
 
 
 @click.command()
@@ -102,8 +103,8 @@ def _bundle_lock(file: LockFile, folder: Path, indexes: tuple[str, ...]) -> Lock
     spec = file.spec
     if spec.python.standalone and not lock.python:
         lock = replace(lock, python=standalone_python(spec.python.version, spec.wheel.build.arch))
-    lock = gather_all(lock, folder, indexes, lambda what: click.echo(f"fetching {what}", err=True))
-    spec = gather_files(file, folder, lambda what: click.echo(f"copying {what}", err=True))
+    lock = gather_all(lock, folder, indexes, lambda what: say(f"fetching {what}"))
+    spec = gather_files(file, folder, lambda what: say(f"copying {what}"))
     return replace(
         file, path=folder / file.path.name, lock=lock, made_for="", spec=spec, sources=()
     )

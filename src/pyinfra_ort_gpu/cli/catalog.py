@@ -14,6 +14,7 @@ from ..catalog import store
 from ..model.findings import FindingError, error
 from ..model.manifest import build_to_json
 from ..model.wheels import OrtBuild
+from ..support.progress import say
 
 
 @click.group()
@@ -57,9 +58,7 @@ def refresh(index_url: str | None, output: Path | None) -> None:
     from ..catalog.measure import refresh as measuring  # `list` needs no HTTP client
 
     before = store.read_catalog(output) if output else store.load_catalog()
-    offered = measuring.refresh(
-        before, index_url, lambda filename: click.echo(f"Measuring {filename}", err=True)
-    )
+    offered = measuring.refresh(before, index_url, lambda filename: say(f"Measuring {filename}"))
     if offered == store.EMPTY:
         message = "The index lists no Linux wheel of onnxruntime-gpu, CUDA or cuDNN."
         remedy = "Check --index-url: it usually ends in /simple. The catalogue is unchanged."

@@ -117,7 +117,9 @@ def doctor(
     while plans and (yes or _confirmed(len(plans), again=bool(agreed))):
         agreed = dict(plans)
         plans.clear()
-        repaired = _reports(fleet.visit(inventory or "@local", repair, only=agreed))
+        repaired = _reports(
+            fleet.visit(inventory or "@local", repair, only=agreed, doing="repairing")
+        )
         reports |= repaired
         if not as_json or (plans and not yes):
             print_reports(repaired, err=as_json, only_fix=True)

@@ -53,6 +53,7 @@ class FleetOptions:
         visit: Callable[[Connection], T],
         connect: bool = True,
         only: Collection[str] = (),
+        doing: str = "examining",
     ) -> dict[str, T | FindingError]:
         """Call `visit` for each host, and return its result or its error by the host's name.
 
@@ -71,7 +72,9 @@ class FleetOptions:
         elif self.limit or self.group_data:
             raise click.UsageError("--limit and --group-data need an INVENTORY.")
         try:
-            results = visit_inventory(inventory, visit, connect=connect, only=only, **vars(self))
+            results = visit_inventory(
+                inventory, visit, connect=connect, only=only, doing=doing, **vars(self)
+            )
         except ValueError as failure:
             raise click.BadParameter(str(failure), param_hint="INVENTORY") from None
         return results if inventory else {name: for_project(results[name]) for name in results}

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import click
 
+from ..model.findings import Finding
 from ..plan.choose.model import Plan
 from ..plan.locks.locked import lock_folder
 from ..plan.locks.lockfiles import read_folder, write
-from ..support.text import printable
+from ..support.wording import hosts_heading, line_width
 from .fleet import FleetOptions, fleet_options
 from .output import print_findings
 from .plans import exit_status, plan_fleet
@@ -42,11 +43,14 @@ def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: FleetO
     plans = plan_fleet(
         inventory, hosts, replace(fleet, data=data), locking=True, use_locks=not upgrade
     )
+    alike: dict[tuple[Finding, ...], list[str]] = {}
     for name, result in plans:
         found = [f for f in result.findings if f.severity == "error" or f.code in _SHOWN_WARNINGS]
         if found:
-            click.secho(printable(name), bold=True, err=True)
-            print_findings(found, indent="  ", err=True)
+            alike.setdefault(tuple(found), []).append(name)
+    for findings, names in alike.items():
+        click.echo("\n".join(hosts_heading(names, line_width())), err=True)
+        print_findings(findings, indent="  ", err=True)
     status = exit_status(plans)
     if status:
         click.echo(

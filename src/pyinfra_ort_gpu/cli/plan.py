@@ -6,15 +6,15 @@ from typing import Any
 
 import click
 
+from ..fleet.plan_output import PlanPrinter
 from ..fleet.record import spec_json
-from ..fleet.report import plan_lines
 from ..model.findings import Finding, FindingError
 from ..plan.changes import planned_changes
 from ..plan.choose.model import Plan, StackPlan
 from ..plan.skew import fleet_skew
-from ..support.text import printable
+from ..support.wording import finding_lines, line_width
 from .fleet import FleetOptions, fleet_options
-from .output import print_findings, print_json
+from .output import print_json
 from .plans import exit_status, plan_fleet
 
 
@@ -47,9 +47,12 @@ def plan(inventory: str | None, hosts: Path | None, as_json: bool, fleet: FleetO
         rows = [_host_json(name, result) for name, result in plans]
         print_json({"hosts": rows, "findings": [finding.to_json() for finding in skew]})
     else:
+        printer = PlanPrinter(brief=False)
         for name, result in plans:
-            _print_host(name, result)
-        print_findings(skew)
+            printer.add(name, result)
+        printer.flush()
+        for finding in skew:
+            click.echo("\n".join(finding_lines(finding, line_width())))
     sys.exit(exit_status(plans))
 
 
@@ -87,11 +90,3 @@ def _stack_json(stack: StackPlan) -> dict[str, Any]:
         "parts": parts,
         "packages": packages,
     }
-
-
-def _print_host(name: str, result: Plan | FindingError) -> None:
-    click.secho(printable(name), bold=True)
-    if isinstance(result, Plan):
-        click.echo("\n".join(f"  {line}" for line in plan_lines(result)))
-    else:
-        print_findings(result.findings, "  ")

@@ -14,6 +14,7 @@ from ..model.host import Host
 from ..plan.choose.model import Plan
 from ..plan.host import plan_host
 from ..settings import parse_settings
+from ..support.progress import step
 from ..survey.described import read_hosts
 from .fleet import FleetOptions
 
@@ -51,7 +52,7 @@ def plan_fleet(
         return plan_host(host if use_locks else host.without_holds(), settings, use_locks=use_locks)
 
     if not hosts:
-        return list(fleet.visit(inventory, connected).items())
+        return list(fleet.visit(inventory, connected, doing="planning").items())
     if fleet.group_data:
         raise click.UsageError(
             "--group-data does not apply to --hosts. Give the settings as --data."
@@ -69,10 +70,12 @@ def plan_fleet(
     except FindingError as refusal:
         return [(host.name, refusal) for host in described]
     kinds: dict[Host, Plan] = {}
-    for host in described:
-        kind = replace(host, name="")  # hosts that differ only in name share a plan
-        if kind not in kinds:
-            kinds[kind] = plan_host(host, settings, locking, use_locks)
+    with step("planning", total=len(described), unit="hosts") as planning:
+        for host in described:
+            kind = replace(host, name="")  # hosts that differ only in name share a plan
+            if kind not in kinds:
+                kinds[kind] = plan_host(host, settings, locking, use_locks)
+            planning.done += 1
     return [(host.name, kinds[replace(host, name="")]) for host in described]
 
 

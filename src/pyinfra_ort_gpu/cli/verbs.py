@@ -11,8 +11,9 @@ import click
 
 from ..apply.jobs import JOBS
 from ..apply.outcome import HostOutcome, forecast
+from ..fleet.plan_output import PlanPrinter
 from ..fleet.record import ReportFiles, run_json
-from ..fleet.report import plan_lines, summary
+from ..fleet.report import summary
 from ..model.findings import FindingError, error
 from ..model.records import PASSED
 from ..plan.choose.model import Plan
@@ -92,16 +93,17 @@ def _run_job(
 
     def make_plan(connection: Connection) -> Plan:
         settings = connection.settings()
-        plan = job.plan(survey(connection, settings), settings)
-        for line in plan_lines(plan, brief=True):
-            connection.log(line)
-        return plan
+        return job.plan(survey(connection, settings), settings)
 
     try:
         fleet.visit(inventory, lambda host: None, connect=False)
     finally:  # a mistyped option must not leave an earlier run's success
         reports.claim(fleet.report_paths(inventory))
-    results = fleet.visit(inventory, make_plan)
+    results = fleet.visit(inventory, make_plan, doing="planning")
+    printer = PlanPrinter()
+    for name, planned in results.items():
+        printer.add(name, planned)
+    printer.flush()
     plans = {name: plan for name, plan in results.items() if isinstance(plan, Plan)}
     outcomes = {
         name: forecast(result) if isinstance(result, Plan) else _failed(result)
@@ -114,11 +116,14 @@ def _run_job(
             findings = (*outcomes[name].host_findings, _DECLINED)
             outcomes[name] = replace(outcomes[name], host_findings=findings)
     elif plans and not dry:
-        done = fleet.visit(inventory, lambda host: job.act(host, plans[host.name]), only=plans)
+        done = fleet.visit(
+            inventory, lambda host: job.act(host, plans[host.name]), only=plans, doing=job.doing
+        )
         for name, result in done.items():
             outcomes[name] = _failed(result) if isinstance(result, FindingError) else result
 
     reports.write(run_json(outcomes, dry))
+    click.echo(err=True)
     click.echo("\n".join(summary(outcomes)))
     ok = all(outcome.ok for outcome in outcomes.values())
     ready = any(row.status in PASSED for each in outcomes.values() for row in each.stacks)

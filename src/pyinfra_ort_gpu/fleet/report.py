@@ -1,52 +1,35 @@
-"""What a run prints: each host's plan, and at the end one line for each host and stack."""
+"""The summary of a run: what went wrong, and then the stacks of each group of alike hosts."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import click
 
 from ..apply.outcome import HostOutcome, StackOutcome
 from ..model.findings import Finding
 from ..model.records import PASSED, ModelReport
-from ..model.statuses import COLOURS
+from ..model.statuses import COLOURS, WORST_FIRST, Status
 from ..onhost.checks.account import report_lines
 from ..onhost.checks.served import in_words
-from ..plan.changes import change_line, planned_changes
-from ..plan.choose.model import Plan, StackPlan
 from ..plan.served import served_gpus
 from ..plan.skew import fleet_skew
 from ..support.text import printable, shown
-from ..support.wording import finding_lines, some, tally
+from ..support.wording import finding_lines, hosts_heading, line_width, some, tally, wrapped
+
+_SEVERITIES = ("error", "warning", "info")
+_MANY = 10  # hosts; above it, a line that is about all of them does not name them
 
 
-def plan_lines(plan: Plan, brief: bool = False) -> Iterator[str]:
-    """Yield the lines that describe a host's plan.
+class _Row(NamedTuple):
+    """What the table says of a stack, but for its note. Hosts are alike if their rows are."""
 
-    A `brief` description leaves out the findings, and the reasons why a stack is kept.
-    """
-    yield from (shown(f"system: {step}") for step in plan.system.steps)
-    for stack in plan.stacks:
-        if stack.action == "refuse":
-            yield f"{stack.name}: refused"
-        elif stack.spec:
-            yield f"{stack.name}: {stack.action} {stack.spec}"
-            if not (brief and stack.action == "keep"):
-                yield from (f"  {shown(reason)}" for reason in stack.reasons)
-            yield from (f"  {shown(line)}" for line in _change_lines(stack, brief))
-        for finding in () if brief else stack.findings:
-            yield from (f"  {line}" for line in finding_lines(finding))
-    yield from map(shown, plan.watches)
-    for finding in () if brief else plan.host_findings:
-        yield from finding_lines(finding)
-
-
-def _change_lines(stack: StackPlan, brief: bool) -> list[str]:
-    """List each package that would change. For a first install, a `brief` list is one line."""
-    parts, packages = planned_changes(stack) or ([], [])
-    if stack.installed and stack.installed.current:
-        return list(map(change_line, [*parts, *packages]))
-    lines = list(map(change_line, packages))
-    return [" ".join(lines)] if brief and lines else lines
+    name: str
+    status: Status
+    spec: str
+    device: str
+    errors: str
+    usage: str
 
 
 def skew_of(outcomes: Mapping[str, HostOutcome]) -> list[Finding]:
@@ -86,33 +69,69 @@ def merged(outcomes: Sequence[HostOutcome]) -> HostOutcome:
     return HostOutcome(shown_rows, findings, tuple(n for each in outcomes for n in each.notes))
 
 
-def summary(outcomes: Mapping[str, HostOutcome]) -> Iterator[str]:
-    """Yield a run's summary: each finding once with its hosts, then a line per host and stack."""
-    hosts_by_finding: dict[Finding, list[str]] = {}
+def summary(outcomes: Mapping[str, HostOutcome], margin: str = "") -> list[str]:
+    """Return a run's summary, whose lines start with `margin` and fit `line_width`.
+
+    First come the hosts that failed and the findings, errors first. Then come notes, and a table.
+    """
+    width = line_width() - len(margin)
+    lines = list(_remarks(outcomes, width))
+    if lines:
+        lines.append("")
+    return [(margin + line).rstrip() for line in (*lines, *_table(outcomes, width))]
+
+
+def _remarks(outcomes: Mapping[str, HostOutcome], width: int) -> Iterator[str]:
+    """Yield each finding and each note once, with its hosts."""
+    failed = [host for host, outcome in outcomes.items() if not outcome.ok]
+    if failed and len(outcomes) > 1:
+        headline = f"{len(failed)} of {len(outcomes)} hosts failed: {some(failed, _MANY)}"
+        for line in wrapped(printable(headline), width, later="    "):
+            yield click.style(line, fg="red", bold=True)
+
+    def label(hosts: list[str]) -> str:
+        names = dict.fromkeys(hosts)
+        is_all = len(names) == len(outcomes) > _MANY
+        return f"[all {len(names)} hosts] " if is_all else f"[{printable(', '.join(names))}] "
+
+    findings: dict[Finding, list[str]] = {}
+    notes: dict[str, list[str]] = {}
     for host, outcome in outcomes.items():
         for finding in outcome.findings:
-            hosts_by_finding.setdefault(finding, []).append(host)
-    hosts_by_finding |= {finding: ["fleet"] for finding in skew_of(outcomes)}
-    for finding, hosts in hosts_by_finding.items():
-        first, *rest = finding_lines(finding)
-        yield f"[{printable(', '.join(hosts))}] {first}"
-        yield from rest
-    notes = [
-        (host, note)
-        for host, outcome in outcomes.items()
-        for note in (*outcome.notes, *(line for s in outcome.stacks for line in _stack_notes(s)))
-    ]
-    yield from (f"[{printable(host)}] {shown(note)}" for host, note in notes)
-    if hosts_by_finding or notes:
-        yield ""
+            findings.setdefault(finding, []).append(host)
+        for note in (*outcome.notes, *(line for s in outcome.stacks for line in _stack_notes(s))):
+            notes.setdefault(shown(note), []).append(host)
+    findings |= {finding: ["fleet"] for finding in skew_of(outcomes)}
+    for finding in sorted(findings, key=lambda each: _SEVERITIES.index(each.severity)):
+        yield from finding_lines(finding, width, label(findings[finding]))
+    for note, hosts in notes.items():
+        yield from wrapped(label(hosts) + note, width, later="    ")
 
-    rows = [(host, stack) for host, outcome in outcomes.items() for stack in _rows(outcome)]
-    host_width = max(len(host) for host, _ in rows)
-    name_width = max(len(stack.name) for _, stack in rows)
-    for host, stack in rows:
-        status = click.style(f"{stack.status:8}", fg=COLOURS.get(stack.status), bold=True)
-        details = shown("; ".join(_details(stack))).replace("\n", " ")
-        yield f"{printable(host):{host_width}}  {stack.name:{name_width}}  {status}  {details}"
+
+def _table(outcomes: Mapping[str, HostOutcome], width: int) -> Iterator[str]:
+    """Yield each group of alike hosts with its stacks. Groups that failed come first."""
+    groups: dict[tuple[_Row, ...], list[str]] = {}
+    for host in sorted(outcomes, key=lambda host: _rank(outcomes[host])):
+        groups.setdefault(tuple(map(_row, _rows(outcomes[host]))), []).append(host)
+    name_width = max(len(row.name) for rows in groups for row in rows)
+    indent = " " * (name_width + 14)
+    room = max(width - len(indent), 20)
+    for rows, hosts in groups.items():
+        yield from hosts_heading(hosts, width)
+        for number, row in enumerate(rows):
+            notes = {host: _rows(outcomes[host])[number].note for host in hosts}
+            first, *rest = [
+                line
+                for detail in _details(row, notes, room)
+                for line in wrapped(shown(detail).replace("\n", " "), room)
+            ] or [""]
+            status = click.style(f"{row.status:8}", fg=COLOURS.get(row.status), bold=True)
+            yield f"  {row.name:{name_width}}  {status}  {first}"
+            yield from (indent + line for line in rest)
+
+
+def _rank(outcome: HostOutcome) -> tuple[bool, int]:
+    return outcome.ok, min(WORST_FIRST.index(stack.status) for stack in _rows(outcome))
 
 
 def _stack_notes(stack: StackOutcome) -> Iterator[str]:
@@ -155,17 +174,24 @@ def _rows(outcome: HostOutcome) -> tuple[StackOutcome, ...]:
     return (StackOutcome("-", "failed", findings=outcome.findings),)
 
 
-def _details(stack: StackOutcome) -> Iterator[str]:
-    if stack.spec:
-        yield str(stack.spec)
+def _row(stack: StackOutcome) -> _Row:
     if stack.status == "staged":
-        yield "no GPU here, so it is checked on the CPU only"
-    elif stack.gpus:
-        yield ", ".join(tally(stack.gpus))
-    if stack.note:
-        yield stack.note
-    errors = [finding.code for finding in stack.findings if finding.severity == "error"]
-    if errors:
-        yield ", ".join(dict.fromkeys(errors))
-    if stack.status in PASSED:
-        yield f"use {shlex.quote(f'{stack.current}/bin/python')}"
+        device = "no GPU here, so it is checked on the CPU only"
+    else:
+        device = ", ".join(tally(stack.gpus))
+    errors = dict.fromkeys(each.code for each in stack.findings if each.severity == "error")
+    usage = f"use {shlex.quote(f'{stack.current}/bin/python')}" if stack.status in PASSED else ""
+    return _Row(stack.name, stack.status, str(stack.spec or ""), device, ", ".join(errors), usage)
+
+
+def _details(row: _Row, notes: Mapping[str, str], width: int) -> list[str]:
+    """Return the lines of a row. `notes` has each host's note, such as its new generation."""
+    hosts_by_note: dict[str, list[str]] = {}
+    for host, note in notes.items():
+        hosts_by_note.setdefault(note, []).append(host)
+    shared = hosts_by_note.popitem()[0] if len(hosts_by_note) == 1 else ""
+    own = [f"[{', '.join(hosts)}] {note}" for note, hosts in hosts_by_note.items() if note]
+    state = list(filter(None, (row.device, shared, row.errors)))
+    if len("; ".join(state)) <= width:
+        state = ["; ".join(state)]
+    return list(filter(None, (row.spec, *state, *own, row.usage)))

@@ -4,6 +4,7 @@ One operation holds all of a host's work, so that no host waits for a slower one
 """
 
 import atexit
+import logging
 import os
 import traceback
 from collections.abc import Callable, Generator, Mapping
@@ -21,13 +22,15 @@ from ..model.findings import error, findings_in
 from ..plan.choose.model import Plan
 from ..remote.connection import survey
 from ..support.once import Memo
+from ..support.progress import step
 from ..support.secrets import learn
 from ..support.text import shown
 from . import engine
 from .command_line import command_line, in_pyinfra_command
 from .exit_status import exiting_on_failure, mend_exit_status
+from .plan_output import PlanPrinter
 from .record import ReportFiles, report_path, run_json
-from .report import error_lines, merged, plan_lines, summary
+from .report import error_lines, merged, summary
 
 T = TypeVar("T")
 Deploy = Callable[..., engine.Operation]
@@ -45,6 +48,7 @@ class DeployRun(engine.RunScoped):
         self.calls: dict[str, list[_DeployCall]] = {}
         self.memo = Memo()
         self.reports = ReportFiles()
+        self.plans = PlanPrinter(margin="    ", title="\n--> ONNX Runtime plan:")
         self.fleet_reports: list[Path] | None = None
         with self.memo.active():
             learn(os.environ)
@@ -68,6 +72,25 @@ class DeployRun(engine.RunScoped):
         if not command_line().names_function:  # otherwise it is already in fleet_reports
             own = {**connection.host.data.override_datas, **keywords}.get("ort_report")
             self.reports.claim(report_path(own, connection.files.folder))
+
+    def print_plans(self, connection: engine.Connection) -> None:
+        """Print the plans that have been made since the last call."""
+        if self.plans.waiting:
+            with self.memo.active():
+                self.plans.flush([name for name, _ in connection.fleet()])
+
+    def print_plans_before_next_heading(self, connection: engine.Connection) -> None:
+        """Have the plans printed when all hosts have one, before pyinfra asks whether to go on.
+
+        pyinfra has no hook for that moment, but it logs a heading then.
+        """
+
+        def on_record(record: logging.LogRecord) -> bool:
+            if str(record.msg).startswith("-->"):
+                self.print_plans(connection)
+            return True
+
+        logging.getLogger("pyinfra").addFilter(on_record)
 
     def outcomes(self, connection: engine.Connection) -> dict[str, HostOutcome]:
         """Return the outcome so far of each host that called a deploy or could not be reached."""
@@ -93,10 +116,11 @@ class DeployRun(engine.RunScoped):
 
     def finish(self, connection: engine.Connection) -> None:
         """Print the summary and write the reports, as pyinfra's command exits."""
+        self.print_plans(connection)
         with self.memo.active():
             outcomes = self.outcomes(connection)
             if outcomes:
-                lines = [f"    {line}".rstrip() for line in summary(outcomes)]
+                lines = summary(outcomes, margin="    ")
                 click.echo("\n".join(["\n--> ONNX Runtime:", *lines]), err=True)
             with exiting_on_failure():
                 self.write_reports(connection)
@@ -114,6 +138,7 @@ class _DeployCall:
         self.result: engine.Operation | None = None
         self.outcome = HostOutcome()
         self.executed = False
+        self.plan: Plan | None = None
         run.calls.setdefault(self.connection.name, []).append(self)
         # Earlier operations may change the host after this survey, as by installing a driver.
         self.needs_new_plan = self.connection.has_operations
@@ -143,12 +168,14 @@ class _DeployCall:
         self.executed = True
         if self.needs_new_plan:
             self.plan = self._make_plan()
+        self.run.print_plans(self.connection)
         self.needs_new_plan = True  # for --retry
         plan = self.plan
         connection = self.connection
         outcome = self.outcome  # without a plan, this says why planning failed
         if plan:
-            outcome = self.run.guarded(lambda: self.job.act(connection, plan))
+            with step(self.job.doing, connection.name):
+                outcome = self.run.guarded(lambda: self.job.act(connection, plan))
         self._record(outcome)
         if self.run.reports.paths and not in_pyinfra_command():  # `finish` will not be called
             with self.run.memo.active():
@@ -160,17 +187,19 @@ class _DeployCall:
             yield report
 
     def _make_plan(self) -> Plan | None:
-        """Survey the host, print its plan and return it. On error, record it and return None."""
+        """Survey the host, and return its plan. On error, record it and return None."""
 
         def plan() -> Plan:
             self.run.claim_reports(self.connection, self.keywords)
             settings = self.connection.settings(self.keywords, self.deploy)
             return self.job.plan(survey(self.connection, settings), settings)
 
-        result = self.run.guarded(plan)
+        name = self.connection.name
+        with step("planning", name):
+            result = self.run.guarded(plan)
         with self.run.memo.active():
-            for line in plan_lines(result, brief=True) if isinstance(result, Plan) else ():
-                self.connection.log(line)
+            if isinstance(result, Plan):
+                self.run.plans.add(name, result, instead_of=self.plan)
             for finding in result.findings:
                 if finding.severity == "error":
                     first_line = shown(finding.message).partition("\n")[0]
@@ -208,8 +237,11 @@ def run_job(job: Job, keywords: Mapping[str, object]) -> engine.Operation:
     if in_pyinfra_command() and not run.calls:
         mend_exit_status()
         atexit.register(run.finish, connection)
+        run.print_plans_before_next_heading(connection)
     with run.memo.active():
         call = _DeployCall(run, job, keywords)
+    if not in_pyinfra_command():  # a program may never execute, and then `finish` is not called
+        run.print_plans(connection)
     call.result = _perform(name=connection.title or job.title, call=call)
     return call.result
 

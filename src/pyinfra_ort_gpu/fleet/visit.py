@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -17,6 +18,8 @@ from pyinfra.context import ctx_config, ctx_host, ctx_inventory, ctx_state
 
 from ..local.project import find_project
 from ..model.findings import FindingError, findings_in
+from ..support.progress import step
+from ..support.steps import Step
 from .engine import Connection, unreachable
 from .fleet_files import FleetFiles, cause_of
 
@@ -34,11 +37,13 @@ def visit_inventory(
     parallel: int | None = None,
     connect: bool = True,
     only: Collection[str] = (),
+    doing: str = "examining",
 ) -> dict[str, T | FindingError]:
     """Read an inventory as pyinfra's command does, and call `visit` for all hosts in parallel.
 
     Returns each host's result by its name, or a FindingError if the host failed. `only` narrows the
-    hosts further than `limit`. With `connect=False`, no host is contacted.
+    hosts further than `limit`. With `connect=False`, no host is contacted. `doing` is shown for
+    each host while it is visited.
 
     Without an inventory, the host is this machine, and the settings are those of the project in or
     above the working folder. A `config.py` there is the project's own code, and is not run.
@@ -80,18 +85,23 @@ def visit_inventory(
         with ctx_host.use(host):
             try:
                 if connect:
-                    host.connect(show_errors=False, raise_exceptions=True)
+                    with step("connecting", host.name):
+                        host.connect(show_errors=False, raise_exceptions=True)
             except Exception as failure:
                 return FindingError(unreachable(str(failure)))
             try:
-                return visit(Connection(host))
+                with step(doing, host.name):
+                    return visit(Connection(host))
             except Exception as failure:
                 return FindingError(*findings_in(failure))
             finally:
                 gevent.spawn(_disconnect, host, named_container).join(30)
+                finished.done += 1
 
     context = copy_context()  # a new greenlet would not see the command's `Memo`
-    results = state.pool.map(lambda host: context.copy().run(call, host), chosen)
+    counter = step("finished", total=len(chosen), unit="hosts")
+    with counter if len(chosen) > 1 else nullcontext(Step("")) as finished:
+        results = state.pool.map(lambda host: context.copy().run(call, host), chosen)
     return dict(zip((host.name for host in chosen), results, strict=True))
 
 

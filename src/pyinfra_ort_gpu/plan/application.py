@@ -16,6 +16,7 @@ from ..model.findings import Finding
 from ..model.stack import Artifact
 from ..model.wheels import Uses
 from ..support.once import once
+from ..support.progress import step
 from ..support.versions import Wanted, minor
 from .choose.demands import own_runtime
 from .choose.model import GpuPackage, NvidiaDependencies
@@ -104,6 +105,8 @@ def _read_wheels(query: PackageQuery) -> tuple[GpuPackage, ...]:
         return GpuPackage(file.name, file.version, wheel_uses(file, address(file, query)))
 
     wheels = [file for file in pin(query) if file.filename.endswith(".whl") and file.name != ORT]
-    with ThreadPoolExecutor(8) as pool:
+    reading = step("reading what the packages need", total=len(wheels), unit="wheels")
+    with reading as counter, ThreadPoolExecutor(8) as pool:
         jobs = [pool.submit(copy_context().run, read, file) for file in wheels]
+        counter.measure = lambda: sum(job.done() for job in jobs)
         return tuple(job.result() for job in jobs)

@@ -13,6 +13,7 @@ from ..model.stack import FileTree
 from ..onhost.stack.listing import ListedFile, listing_text, read_listing
 from ..support.local import cache_dir, sha256_uncached, write_atomically
 from ..support.once import once
+from ..support.progress import step
 
 MOST_FILES = 100_000  # in one entry
 _SKIPPED = (".git", "__pycache__")
@@ -20,6 +21,7 @@ _LISTING = "listing.json"  # in a bundle
 
 
 @once
+@step("reading ort_files")
 def read_tree(name: str, path: Path) -> FileTree:
     """List a file or a folder, following links. Raises FindingError for what cannot be sent.
 

@@ -11,6 +11,7 @@ from ..explain.failures import explain_failure
 from ..model.findings import FindingError, error
 from ..support.downloads import fetch
 from ..support.local import cache_dir, sha256_file
+from ..support.progress import step
 from .agent import Agent
 
 _BLOCK = 1 << 18
@@ -42,12 +43,17 @@ def _append_rest(agent: Agent, source: str, size: int, partial: Path) -> None:
     """Download what `partial` still lacks, in pieces that grow while they arrive quickly."""
     name = source.rpartition("/")[2]
     blocks = 4
-    with partial.open("ab") as stream:
+    text = f"fetching {name} from the host"
+    agent.remote.log(f"{text}, {size >> 20} MB")
+    with (
+        partial.open("ab") as stream,
+        step(text, agent.remote.name, size, stream.tell()) as progress,
+    ):
         while stream.seek(0, os.SEEK_END) < size:
             offset = stream.tell()
-            agent.remote.log(f"fetching {name} from the host: {offset >> 20} of {size >> 20} MB")
             started = time.monotonic()
             stream.write(_piece(agent, source, offset, blocks))
+            progress.done = stream.tell()
             if time.monotonic() - started < agent.settings.response_timeout / 16:
                 blocks = min(blocks * 4, _MOST_BLOCKS)
 

@@ -25,6 +25,7 @@ from .local import (
     sha256_file,
     sha256_uncached,
 )
+from .progress import step
 from .text import shown
 
 T = TypeVar("T")
@@ -233,8 +234,15 @@ def _transfer(url: str, target: Path, deadline: float, *, resume: bool) -> None:
         if have and response.status_code == 416:  # nothing is left to send
             return
         response.raise_for_status()
-        with open(target, "ab" if response.status_code == 206 else "wb") as stream:
+        have = have if response.status_code == 206 else 0
+        length = response.headers.get("Content-Length", "")
+        total = have + int(length) if length.isdecimal() else 0
+        with (
+            open(target, "ab" if have else "wb") as stream,
+            step(f"fetching {_file_name(url, None)}", total=total, done=have) as progress,
+        ):
             for block in response.iter_content(1 << 16):
                 stream.write(block)
+                progress.done += len(block)
                 if time.monotonic() > deadline:
                     raise failure(url, f"not complete after {TIME_LIMIT:.0f} s")

@@ -144,7 +144,8 @@ def test_a_rollout_halts_at_the_first_failure(lab, stack_image, index):
     data = {"ort_require_gpu": False, "ort_index_url": index.index_url}
     inventory = lab.inventory({canary: {}, second: {"ort_on_switch": "exit 3"}, third: {}}, data)
     dry = succeeded(lab.ort_gpu("rollout", inventory, "--upgrade", "--batch", "1", "--dry"))
-    assert (dry.stdout.count("planned   ORT 1.32.0"), serves(canary)) == (3, "1.26.0")
+    assert "a, b, c\n  default  planned   ORT 1.32.0" in dry.stdout
+    assert serves(canary) == "1.26.0"
 
     result = lab.ort_gpu("rollout", inventory, "--upgrade", "--batch", "1")
     assert (result.returncode, findings(result)) == (1, ["hook-failed"])

@@ -54,7 +54,7 @@ verify()
     result = succeeded(run(text))
     assert serving.exists("/srv/failed")
     assert findings(result) == ["no-gpu"]
-    assert re.findall(r"host +default +(\w+)", result.stderr) == ["refused", "staged"]
+    assert re.findall(r"^ +default  (\w+)", result.stderr, re.M) == ["refused", "staged"]
 
 
 def test_a_call_whose_condition_is_false_fails_nothing(run):

@@ -7,6 +7,7 @@ import pytest
 from uv import find_uv_bin
 
 from lab.lab import CHECKOUT
+from lab.summary import summary_rows
 from tests.lab.stacks import RELEASES
 
 pytestmark = pytest.mark.network
@@ -32,4 +33,4 @@ def test_from_a_wheel_and_from_a_git_url(lab, tmp_path, origin):
     data = {"ort_require_gpu": False, "ort_index_url": str(lab.wheels.wheelhouse(*RELEASES))}
     inventory = lab.inventory(host, data, user="plain")
     output = run("tool/bin/pyinfra", "-y", inventory, job, env={"HOME": str(tmp_path)})
-    assert output.strip().splitlines()[-1].split()[:3] == ["host", "default", "staged"]
+    assert summary_rows(output)[-1].split()[:3] == ["host", "default", "staged"]

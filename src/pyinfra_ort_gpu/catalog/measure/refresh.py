@@ -17,6 +17,7 @@ from ...model.nvidia import cudnn_wheel, toolkit_extras
 from ...model.wheels import Catalog, NvidiaRelease, OrtBuild, WheelFile
 from ...support.downloads import download, failure, fetch
 from ...support.local import local_path, scratch_dir, sha256_file
+from ...support.progress import step
 from ...support.text import redact
 from .. import store
 from ..index import (
@@ -40,6 +41,7 @@ def _silent(filename: str) -> None:
     pass
 
 
+@step("reading what the index offers")
 def refresh(catalog: Catalog, index: str | None = None, progress: Progress = _silent) -> Catalog:
     """Return a catalogue of what the index has today, reusing the measurements in `catalog`."""
     index = index or default_index()

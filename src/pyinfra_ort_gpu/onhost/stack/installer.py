@@ -13,6 +13,7 @@ from ...model.records import FileRecord
 from ..agent import files, process
 from ..agent.channel import TaskError, progress
 from . import bytecode, cache, protocol
+from .downloads import DownloadMeter
 from .generations import stacks_in, tools
 
 # These say only how to reach an index, or how hard to work.
@@ -142,22 +143,27 @@ class Installer:
         # The login's own settings for uv must not steer what is installed, or how.
         foreign = (name for name in os.environ if name.startswith("UV_") and not _KEPT.match(name))
         variables = {**dict.fromkeys(foreign), **environment}
-        result = process.run(
-            [self.uv, *arguments], None, variables, b"", self._report_progress, [self.lock]
-        )
+        meter = DownloadMeter()
+
+        def on_line(line: str) -> None:
+            said = line.strip()
+            meter.read(said)
+            if said.startswith("Building "):
+                progress(said[0].lower() + said[1:])
+            if said.startswith("Downloaded "):
+                files.begin_flush(self.prefix)
+
+        with meter:
+            result = process.run(
+                [self.uv, *arguments], None, variables, b"", on_line, [self.lock], meter.running
+            )
         if result.status != 0:
             message = "uv {} failed.".format(" ".join(a for a in arguments[:2] if a[0] != "-"))
             raise UvError(
                 "package-failed", message, "Fix what it names, and run again.", result.output
             )
-
-    def _report_progress(self, line: str) -> None:
-        """Pass on uv's progress, which names only the large files."""
-        said = line.strip()
-        if said.startswith(("Downloading ", "Downloaded ", "Building ")):
-            progress(said[0].lower() + said[1:])
-        if said.startswith("Downloaded "):
-            files.begin_flush(self.prefix)
+        if meter.total:
+            progress("downloaded {} MB; setting up".format(meter.total >> 20))
 
 
 def _can_link(file: str, generation: str) -> bool:

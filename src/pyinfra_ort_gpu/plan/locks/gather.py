@@ -13,6 +13,7 @@ from ...model.stack import Artifact, Lock, Spec
 from ...onhost.stack.listing import read_listing
 from ...support.downloads import download
 from ...support.local import cache_dir, sha256_file, write_atomically
+from ...support.progress import step
 from ..release_files import bundled_file, bundled_listing, bundled_tree, read_tree
 from .lockfiles import LockFile, files_of
 
@@ -30,13 +31,25 @@ def gather_all(
     lock: Lock, folder: Path, indexes: Iterable[str], log: Callable[[str], None]
 ) -> Lock:
     """Copy all of a lock's files into a folder. `indexes` has the logins, which no lock holds."""
+    places = {_place(file, folder): file.size for file in files_of(lock)}
+    missing = {place: size for place, size in places.items() if not place.exists()}
+    total = sum(missing.values())
+    if missing:
+        log(f"{len(missing)} files, {total >> 20} MB")
 
-    def keep(file: Artifact) -> Artifact:
-        if not _place(file, folder).exists():
-            log(f"{file.filename} ({file.size >> 20} MB)")
-        return _copy(file, folder, indexes)
+    def arrived() -> int:
+        return sum(_size(place) or _size(place.with_name(".partial")) for place in missing)
 
-    return _each_file(lock, keep)
+    with step("filling the bundle", total=total, done=arrived()) as progress:
+        progress.measure = arrived
+        return _each_file(lock, lambda file: _copy(file, folder, indexes))
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
 
 
 def gather_files(file: LockFile, folder: Path, log: Callable[[str], None]) -> Spec:

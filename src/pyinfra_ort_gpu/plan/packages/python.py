@@ -8,6 +8,7 @@ from ...model.findings import error
 from ...model.stack import Artifact
 from ...support.local import cache_dir, scratch_dir, sha256_file
 from ...support.once import once
+from ...support.progress import step
 from .uv import run_uv
 
 
@@ -22,7 +23,7 @@ def standalone_python(version: Version, arch: str) -> Artifact:
             f"Could not fetch a standalone Python {version}.",
             "Install that Python on the host, or set UV_PYTHON_INSTALL_MIRROR on the controller.",
         )
-        with scratch_dir() as scratch:
+        with step(f"fetching a standalone Python {version}"), scratch_dir() as scratch:
             run_uv(["python", "install", key, "--no-bin", "--install-dir", "."], failure, scratch)
             root = next(path for path in scratch.glob("cpython-*") if not path.is_symlink())
             with tarfile.open(scratch / packed.name, "w:gz", compresslevel=4) as archive:
