@@ -22,6 +22,9 @@ else:
 
 
 Json = Dict[str, Any]
+ROOT_PREFIX = "/opt/ort-gpu"  # the defaults of `ort_prefix`, which survey.sh knows too
+USER_PREFIX = "~/.local/share/ort-gpu"
+
 PASSED = ("verified", "staged")  # the verdicts after which a generation may become current
 # A stack has an extra .dist-info folder, which tells installers that `onnxruntime` is installed.
 # Its name starts like this. Installers ignore the case, which tells it from the CPU wheel's.

@@ -11,6 +11,7 @@ from packaging.version import Version
 from ..catalog.jetpack import boards
 from ..catalog.platforms import find_platform
 from ..model.host import Driver, Gpu, Host, Jetson, Os, Prefix, Python
+from ..model.records import ROOT_PREFIX
 from ..settings import values
 from ..support.limits import TOO_DEEP, excess
 from ..support.text import read_text
@@ -98,7 +99,7 @@ def describe_host(entry: Any, name: str = "host") -> Host:
         os=os,
         arch=arch,
         glibc=glibc or (platform.glibc if platform else None),
-        prefix=Prefix("/opt/ort-gpu"),
+        prefix=Prefix(ROOT_PREFIX),
         jetson=jetson,
         pythons=tuple(Python(minor(v), f"/usr/bin/python{minor(v)}") for v in versions),
         driver=Driver(driver, smi="ok" if driver else "absent"),

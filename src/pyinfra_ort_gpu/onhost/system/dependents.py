@@ -11,7 +11,7 @@ import pwd
 import re
 from typing import Dict, Iterable, Iterator, List, Set
 
-from ...model.records import Json
+from ...model.records import USER_PREFIX, Json
 from ..agent import files
 from ..agent.channel import progress
 from ..stack.generations import made_elsewhere
@@ -58,7 +58,7 @@ def find_generations(prefixes: Iterable[str]) -> List[Generation]:
     progress("looking for the stacks that use the host's packages")
     homes = {account.pw_dir for account in pwd.getpwall()}
     homes.update(glob.glob("/home/*"))  # a directory service need not list its accounts
-    known = {*prefixes, *(os.path.join(home, ".local/share/ort-gpu") for home in homes)}
+    known = {*prefixes, *(USER_PREFIX.replace("~", home) for home in homes)}
     found: Set[str] = set()
     for prefix in known.union(_search()):
         paths = glob.glob(os.path.join(glob.escape(prefix), "*", "generations", "[0-9]*"))

@@ -13,7 +13,7 @@ import re
 from shlex import quote
 from typing import List, Optional
 
-from ...model.records import Watch
+from ...model.records import ROOT_PREFIX, USER_PREFIX, Watch
 from ..agent import files, process
 from ..agent.channel import finding
 from ..agent.protocol import FindingRecord
@@ -114,7 +114,7 @@ def _republish(stack: Stack, path: Optional[str]) -> List[FindingRecord]:
 
 def _unit(stack: Stack) -> str:
     """Name a stack's units. Another prefix may have a stack of the same name."""
-    usual = stack.prefix in ("/opt/ort-gpu", os.path.expanduser("~/.local/share/ort-gpu"))
+    usual = stack.prefix in (ROOT_PREFIX, os.path.expanduser(USER_PREFIX))
     suffix = "" if usual else "-" + hashlib.sha256(os.fsencode(stack.prefix)).hexdigest()[:8]
     return "ort-verify-" + stack.name + suffix
 
