@@ -11,6 +11,7 @@ from . import account
 from .judge import OUT_OF_MEMORY
 from .observer import Observer
 from .protocol import Checks
+from .verdict import errors_in
 
 CHECKING = "_ORT_GPU_CHECKING"  # a variable that is set while `ort_check` runs
 
@@ -41,7 +42,7 @@ def run_user_check(
     if result.status != 0:
         findings.append(_failure(result))
 
-    errors = [found["message"] for found in findings if found["severity"] == "error"]
+    errors = [found["message"] for found in errors_in(findings)]
     if shared and errors and OUT_OF_MEMORY.search("\n".join([result.output, *errors])):
         message = "Other processes are using the GPU, so ort_check ran out of memory and "
         busy = finding("gpu-busy", message + result.ending, "Try again when the GPU has room.")

@@ -6,7 +6,7 @@ in `as_verdict`. If the controller needs it, add it to `Verdict` in `model/stack
 
 import os
 import time
-from typing import Any, List, Mapping
+from typing import Any, Iterable, List, Mapping
 
 from ...model.records import Json, VerdictRecord
 from ..agent import files
@@ -65,8 +65,13 @@ def codes_of(verdict: Mapping[str, Any]) -> List[str]:
 
 def check_has_failed(verdict: Json) -> bool:
     """Say whether `ort_check` has failed, with no passing verification since."""
-    errors = [found for found in verdict.get("findings", []) if found["severity"] == "error"]
+    errors = errors_in(verdict.get("findings", []))
     return any(map(is_of_check, errors)) or bool(verdict.get("check_failed"))
+
+
+def errors_in(findings: Iterable[FindingRecord]) -> List[FindingRecord]:
+    """Return the findings whose severity is "error"."""
+    return [found for found in findings if found["severity"] == "error"]
 
 
 def is_of_check(found: FindingRecord) -> bool:

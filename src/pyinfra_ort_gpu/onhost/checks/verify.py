@@ -172,7 +172,7 @@ def _add_missing_hooks(generation: str, checks: Checks) -> None:
 
 
 def _status(findings: List[FindingRecord], checks: Checks) -> "Status":
-    codes = {found["code"] for found in findings if found["severity"] == "error"}
+    codes = {found["code"] for found in verdict.errors_in(findings)}
     if not codes:
         return "verified" if checks["gpus"] else "staged"
     return "busy" if codes == {"gpu-busy"} else "failed"

@@ -6,7 +6,7 @@ from ...model.fingerprint import Fingerprint
 from ...model.records import Json
 from ..agent.channel import finding
 from ..checks.protocol import Checks, Outcome
-from ..checks.verdict import check_has_failed, is_of_check, last_verdict
+from ..checks.verdict import check_has_failed, errors_in, is_of_check, last_verdict
 from ..watch.program import saved_checks
 from . import hooks, model_files
 from .generations import Stack
@@ -103,7 +103,7 @@ def add_private_results(outcome: Outcome, last: Json, check: bool, models: List[
     if not left_out:
         return
     remedy = "Run ort-verify as the stack's owner, which shows more and records a new verdict."
-    errors = [found for found in last.get("findings", []) if found["severity"] == "error"]
+    errors = errors_in(last.get("findings", []))
     failures = []
     if check and check_has_failed(last):
         message = "ort_check failed when the stack's owner last ran it."

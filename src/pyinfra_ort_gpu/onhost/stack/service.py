@@ -9,7 +9,7 @@ from ..agent import files, process
 from ..agent.channel import finding, progress
 from ..agent.protocol import FindingRecord
 from ..checks.protocol import Outcome
-from ..checks.verdict import is_of_check, last_verdict
+from ..checks.verdict import errors_in, is_of_check, last_verdict
 from ..service.health import Restart, Trouble, misplaced
 from . import history, protocol
 from .generations import Stack
@@ -98,7 +98,7 @@ def _had_passed(stack: Stack, number: int) -> bool:
     verdict = last_verdict(stack.generation(number))
     if not verdict:
         return os.path.isdir(stack.generation(number))
-    errors = [found for found in verdict.get("findings", []) if found["severity"] == "error"]
+    errors = errors_in(verdict.get("findings", []))
     own = [each for each in errors if not is_of_check(each) and each["code"] not in _MODEL_CODES]
     return verdict.get("status") in PASSED or (bool(errors) and not own)
 

@@ -5,6 +5,7 @@ import contextlib
 from ...model.records import PASSED
 from ..agent.channel import TaskError, uninterrupted
 from ..checks.protocol import Outcome
+from ..checks.verdict import errors_in
 from ..checks.verify import failed
 from ..service.readers import update_readers
 from ..service.room import Room
@@ -41,11 +42,11 @@ def rollback(job: protocol.RollbackRequest) -> Outcome:
         saved.add_left_out(stack, job, outcome)
         if outcome["status"] not in PASSED:
             history.end(stack, outcome["findings"])
-            attempts.record(stack, (f for f in outcome["findings"] if f["severity"] == "error"))
+            attempts.record(stack, errors_in(outcome["findings"]))
             outcome["findings"] += update_readers(stack)
             return answer(stack, outcome, job["generation"])
         with uninterrupted():
-            # Further back on hold, `previous` stays the release that the hold is against.
+            # In a second rollback under a hold, `previous` stays the release that was first left.
             further = stack.hold() is not None and stack.linked("previous") not in (None, previous)
             stack.switch(previous, unfit=further, hold=job["hold"])
             history.end(stack)
@@ -75,7 +76,7 @@ def after_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) ->
     outcome["findings"] += update_readers(stack, job)  # also of the generation to go back to
     follow_switch(stack, job, outcome)
     # The host keeps the failure itself, since the controller may be gone by now.
-    faults = [found for found in outcome["findings"] if found["severity"] == "error"]
+    faults = errors_in(outcome["findings"])
     if faults:
         attempts.record(stack, faults)
         history.fail(stack, faults)
