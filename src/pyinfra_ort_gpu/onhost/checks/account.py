@@ -77,7 +77,7 @@ def judge(
     on_gpu = gpu or any(prefers_gpu(session["got"]) for session in sessions)
     if gpu_expected and not on_gpu and not findings:
         findings += _never_asked(sessions, observation["processes"], output, name)
-    findings += _gave_way(sessions, name)
+    findings += _second_choices(sessions, name)
     return CheckReport(gpu=gpu, sessions=reports), findings
 
 
@@ -142,7 +142,7 @@ def _computed_on_gpu(observation: Observation) -> bool:
 
 
 def _fallbacks(observation: Observation, output: str, name: str) -> Iterator[FindingRecord]:
-    """Find the sessions, and the processes seen only from outside, that asked for a GPU in vain."""
+    """Find the sessions, and the processes seen only from outside, that did not get their GPU."""
     asking = [session for session in observation["sessions"] if prefers_gpu(session["asked"])]
     # A session that could not be made is no fallback if the program then got the GPU another way.
     served = {session["model"] for session in asking if prefers_gpu(session["got"])}
@@ -215,21 +215,21 @@ def _never_asked(
             yield finding("unverified", message, remedy, "warning")
 
 
-def _gave_way(sessions: List[ObservedSession], name: str) -> Iterator[FindingRecord]:
+def _second_choices(sessions: List[ObservedSession], name: str) -> Iterator[FindingRecord]:
     """Warn of sessions that are on the GPU without their first choice, which is TensorRT."""
-    lesser = [
+    demoted = [
         session
         for session in sessions
         if prefers_gpu(session["asked"]) and prefers_gpu(session["got"])
         if _first_gpu_provider(session["asked"]) not in session["got"]
     ]
-    if lesser:
+    if demoted:
         message = "{} asked for {} and got {}: {}. {}".format(
             name,
-            _first_gpu_provider(lesser[0]["asked"]),
-            _first_gpu_provider(lesser[0]["got"]),
-            _listed(lesser),
-            _reasons(lesser),
+            _first_gpu_provider(demoted[0]["asked"]),
+            _first_gpu_provider(demoted[0]["got"]),
+            _listed(demoted),
+            _reasons(demoted),
         )
         remedy = "Set ort_tensorrt for the stack, or have the program ask only for CUDA."
         yield finding("cpu-fallback", message.strip(), remedy, "warning")

@@ -28,7 +28,7 @@ def let_read(account: Account, paths: Sequence[str]) -> None:
     Their group would not do for that, since other users may be in it.
     """
     for path in filter(is_private, paths):
-        if account.stands_in:  # systemd gives its number to other services later
+        if account.stands_in:  # systemd gives its uid to other services later
             message = "{} is private, and cannot be opened to the DynamicUser= of {}."
             remedy = (
                 "Make a lasting account with the name of the unit's User=, which systemd then uses."

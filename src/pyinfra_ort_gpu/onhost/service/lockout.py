@@ -47,7 +47,7 @@ def _closed(paths: Sequence[str]) -> Set[str]:
 def _who_loses(present: Sequence[str], coming: Sequence[str], admitted: Sequence[int] = ()) -> str:
     """Name those who can read the `present` paths and not the `coming`, which are not all open.
 
-    The users with the `admitted` numbers are about to be let in.
+    `admitted` has the uids of the users who are about to be given access.
     """
     if not _closed(present):
         return "Every user"

@@ -30,7 +30,7 @@ def update_readers(stack: Stack, also: Optional[Named] = None) -> List[FindingRe
             access.set_readers(path, uids)
     except OSError as error:
         message = "The readers of the private files cannot be brought up to date: {}.".format(error)
-        remedy = "Mend that file, and deploy again."
+        remedy = "Fix the problem with that file, and deploy again."
         return [finding("permission-denied", message, remedy, "warning")]
     return []
 
