@@ -149,6 +149,11 @@ def _likely_python(host: Host, settings: StackSettings) -> Version:
     return usual.version if usual else Version("3.12")
 
 
+def _has_its_files(file: LockFile) -> bool:
+    """Say whether a lock's files lie beside it, as in a bundle, so that no index is to be asked."""
+    return file.path.parent.resolve() in file.lock.uv.path.resolve().parents
+
+
 def _with_stored_digest(
     host: Host, settings: StackSettings, inputs: ResolverInputs, locks: Sequence[LockFile]
 ) -> ResolverInputs:
@@ -165,6 +170,8 @@ def _with_stored_digest(
     hold_differs = installed and installed.held and not is_held(installed, settings, inputs)
     if not settings.requirements or not (hold_differs or (stored and not is_current)):
         return inputs
+    from .packages.compile import HostKind
+    from .packages.provenance import has_misplaced_package
     from .project.former import as_stored, former_applications
 
     python = _python_for_markers(host, settings, locks)
@@ -176,6 +183,13 @@ def _with_stored_digest(
         if installed and is_held(installed, settings, replace(inputs, application=as_held)):
             return replace(inputs, application=as_held)
     for spec, lock in () if is_current else stored:
-        if any(spec.application == former.digest for former in formers):
-            return replace(inputs, application=as_stored(application, spec, lock) or application)
+        same = next((each for each in formers if each.digest == spec.application), None)
+        if same:
+            kept = as_stored(application, spec, lock)
+            kind = HostKind(spec.python.version, host.arch, host.glibc or spec.wheel.build.glibc)
+            if not kept or any(map(_has_its_files, locks)):
+                return replace(inputs, application=kept or application)
+            if has_misplaced_package(application, same, lock, kind, settings.index_url):
+                return inputs
+            return replace(inputs, application=kept)
     return inputs

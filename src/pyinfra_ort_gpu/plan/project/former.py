@@ -1,7 +1,8 @@
 """The digests that release 0.2 and earlier stored for an application.
 
-They digested a local project's files along with its dependencies, and ignored the lock beside a
-pyproject.toml. A stack, a lock or a hold that has such a digest must stay valid.
+They digested a local project's files along with its dependencies. They ignored the lock beside a
+pyproject.toml, and the indexes and settings outside `tool.uv` of the file that they were given. A
+stack, a lock or a hold that has such a digest must stay valid.
 """
 
 import os
@@ -15,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from ...local.folder import is_lock
@@ -26,10 +28,24 @@ from ..choose.model import Application
 from ..packages.own import describe
 from .conda import load_environment
 from .groups import groups_of
+from .indexes import OPTIONS
+from .location import workspace_root
 from .markers import host_environment
-from .model import Project, digest_of, errors_of, name_of, text_of, toml_of, tool_table
+from .model import (
+    ORT_NAMES,
+    Project,
+    Table,
+    address,
+    digest_of,
+    errors_of,
+    listed,
+    name_of,
+    text_of,
+    toml_of,
+    tool_table,
+)
 from .pins import with_ort_lines
-from .pyproject import in_folder, read_pyproject
+from .pyproject import declared_requirements, read_pyproject
 from .read import read_lock_alone
 from .requirements import collect
 
@@ -50,13 +66,19 @@ def former_applications(
     extras: tuple[str, ...],
     start: Path | None,
 ) -> list[Application]:
-    """Return the digest and the pins of ONNX Runtime that each earlier release would have read."""
+    """Return the application as each earlier release would have read it."""
     applications = []
     for with_hidden in (True, False):  # 0.1 ignored hidden files
         with suppress(FindingError, OSError):  # they would have refused it, and stored nothing
             project = _former_project(given, extras, start)
-            project, found = collect(project, partial(_folder_digest, with_hidden=with_hidden))
-            application = Application(digest=digest_of([*project.identity, *found.identity]))
+            found = collect(project, partial(_folder_digest, with_hidden=with_hidden))
+            digest = digest_of([*project.identity, *found.identity])
+            application = Application(
+                tuple(found.lines),
+                digest,
+                constraints=tuple(found.constraints),
+                config=project.config,
+            )
             applications.append(with_ort_lines(application, found.ort_lines, arch, python, ""))
     return applications
 
@@ -94,24 +116,25 @@ def _former_project(
     given: tuple[str, ...] | Path, extras: tuple[str, ...], start: Path | None
 ) -> Project:
     if not isinstance(given, Path):
-        project = in_folder(start or Path.cwd(), given)
-    else:
-        with errors_of(given):
-            if is_lock(given):
-                return read_lock_alone(given, extras)
-            if given.suffix.lower() == ".toml":
-                return _former_pyproject(given, extras)
-            is_conda = given.suffix.lower() in (".yml", ".yaml")
-            lines = load_environment(given)[1] if is_conda else [text_of(given)]
-            project = in_folder(given.parent, lines, given)
-    project.settings.pop("index-strategy", None)
-    return project
+        return Project(start or Path.cwd(), given)
+    with errors_of(given):
+        if is_lock(given):
+            return read_lock_alone(given, extras)
+        if given.suffix.lower() == ".toml":
+            return _former_pyproject(given, extras)
+        is_conda = given.suffix.lower() in (".yml", ".yaml")
+        lines = load_environment(given)[1] if is_conda else [text_of(given)]
+        return Project(given.parent, tuple(lines), given)
 
 
 def _former_pyproject(path: Path, extras: tuple[str, ...]) -> Project:
     """Read a pyproject.toml. Its folder was a requirement if only a build told its dependencies."""
     data = toml_of(path)
-    project = read_pyproject(path, data, extras)
+    own = tool_table(data, "uv")
+    direct = {*map(name_of, declared_requirements(data, extras)), *ORT_NAMES}
+    sources = {k: v for k, v in own.get("sources", {}).items() if canonicalize_name(k) in direct}
+    for_uv = data | {"tool": {"uv": own | {"sources": sources}}}
+    project = read_pyproject(path, for_uv, extras, _former_settings(path.parent, own))
     poetry = tool_table(data, "poetry")
     if "project" in data:
         in_poetry = "dependencies" in poetry and "dependencies" not in data["project"]
@@ -126,6 +149,15 @@ def _former_pyproject(path: Path, extras: tuple[str, ...]) -> Project:
     return replace(
         project, lines=(*project.lines, path.parent.as_uri() + f"[{named}]" * bool(named))
     )
+
+
+def _former_settings(folder: Path, own: Table) -> Table:
+    """Join a project's `own` table `tool.uv` with its workspace's, and with no other settings."""
+    root, shared = workspace_root(folder, own)
+    uv = shared | own
+    indexes = [*own.get("index", ()), *(shared.get("index", ()) if shared != own else ())]
+    uv["index"] = [each | {"url": address(root, each["url"])} for each in indexes]
+    return uv | {key: listed(uv[key]) for key in OPTIONS if key in uv}
 
 
 def _folder_digest(folder: Path, with_hidden: bool) -> str:

@@ -64,7 +64,7 @@ class LineReader:
             elif name in _LINKS and "://" not in value:
                 name = "--find-links"
                 value = local(folder, value).as_uri()
-            elif name in _INDEXES and "://" not in value and "${" not in value:
+            elif name in _INDEXES and not re.search(r"://|\$\{|^/\S*$", value):
                 value = local(folder, value).as_uri()
             yield origin._replace(text=f"{name} {value}".strip())
 

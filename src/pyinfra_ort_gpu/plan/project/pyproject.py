@@ -98,13 +98,16 @@ def sources_of(folder: Path, data: Table) -> Sources:
     }
 
 
-def read_pyproject(path: Path, data: Table, extras: tuple[str, ...]) -> Project:
+def read_pyproject(
+    path: Path, data: Table, extras: tuple[str, ...], uv: Table | None = None
+) -> Project:
     """Return the dependencies in `[project]`, and those of the extras and groups in `extras`.
 
-    `data` is the parsed file. The project's own package is not among the lines.
+    `data` is the parsed file, and `uv` stands in for the settings that uv would find for it. The
+    project's own package is not among the lines.
     """
     folder = path.parent
-    uv = project_settings(folder, data)
+    uv = uv or project_settings(folder, data)
     settings = {key: uv[key] for key in _PASSED_ON if key in uv}
     if not isinstance(settings.get("exclude-newer-package", {}), dict):
         raise ValueError("exclude-newer-package is not a table")

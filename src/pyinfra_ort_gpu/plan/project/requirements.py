@@ -6,7 +6,7 @@ Its digest covers what decides the dependencies. The code of local projects has 
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -73,7 +73,13 @@ def _read(
     builder: BuildSources,
 ) -> tuple[Application, list[OrtLine]]:
     """Return the application without ONNX Runtime, and its lines on that."""
-    project, found = collect(_read_once(given, extras, start, builder), lambda path: "a folder")
+    project = _read_once(given, extras, start, builder)
+    found = collect(project, lambda path: "a folder")
+    if not project.from_lock:  # a lock itself says where each package comes from
+        project, more = with_folders(project, [folder for folder, _ in found.folders])
+        for entry in _entries(project, dict.fromkeys(more)):
+            if entry.line.text not in found.lines:
+                found.add(entry)
     if found.config_settings:
         settings = project.settings | {"config-settings-package": found.config_settings}
         project = replace(project, settings=settings)
@@ -242,28 +248,22 @@ class Collected:
             self.config_settings.setdefault(name, {}).setdefault(key, []).append(value)
 
 
-def collect(project: Project, folder_digest: Callable[[Path], str]) -> tuple[Project, Collected]:
-    """Sort a project's lines, and return them with the project and its local projects' indexes."""
-    reader = LineReader()
+def _entries(project: Project, texts: Iterable[str], is_constraint: bool = False) -> list[Entry]:
+    text = Line("\n".join(texts), project.folder, is_constraint, project.file)
+    return [parse_entry(line) for line in LineReader().read(text)]
+
+
+def collect(project: Project, folder_digest: Callable[[Path], str]) -> Collected:
+    """Sort a project's lines by kind."""
     found = Collected(folder_digest)
-
-    def entries(texts: tuple[str, ...] | list[str], is_constraint: bool = False) -> list[Entry]:
-        text = Line("\n".join(texts), project.folder, is_constraint, project.file)
-        return [parse_entry(line) for line in reader.read(text)]
-
     added = [parse_entry(line) for line in project.added]
     # A version or an address in a list overrides the lock of the project in that list.
     overriding = {e.name for e in added if e.requirement and (e.requirement.specifier or e.url)}
     if not overriding.isdisjoint(ORT_NAMES):
         overriding.update(ORT_NAMES)
-    for entry in entries(project.lines):
+    for entry in _entries(project, project.lines):
         if not (project.from_lock and entry.name in overriding):
             found.add(entry, project.from_lock)
-    for entry in (*added, *entries(project.constraints, is_constraint=True)):
+    for entry in (*added, *_entries(project, project.constraints, is_constraint=True)):
         found.add(entry)
-    if not project.from_lock:  # a lock itself says where each package comes from
-        project, more = with_folders(project, [folder for folder, _ in found.folders])
-        for entry in entries(list(dict.fromkeys(more))):
-            if entry.line.text not in found.lines:
-                found.add(entry)
-    return project, found
+    return found
