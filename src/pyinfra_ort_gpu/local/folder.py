@@ -16,7 +16,7 @@ def project_folder(given: tuple[str, ...] | Path, start: Path | None = None) -> 
     if isinstance(given, Path):
         if given.is_dir():
             return given
-        named = given.name in _PROJECT_FILES or is_lock(given)
+        named = given.name in (*_PROJECT_FILES, "requirements.lock") or is_lock(given)
         return given.parent if named and has_project_file(given.parent) else None
     folders = [folder for line in given if (folder := _listed_folder(line, start or Path.cwd()))]
     return folders[0] if len(folders) == 1 else None

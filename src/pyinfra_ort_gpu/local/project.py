@@ -16,7 +16,7 @@ _OWN_PREFIX = "~/.local/share/ort-gpu"
 _ROOT_PREFIX = "/opt/ort-gpu"
 # Besides a pyproject.toml, these list a project's dependencies. The first that exists is used.
 _DEPENDENCY_FILES = (
-    *("setup.py", "uv.lock", "pylock.toml", "requirements.txt"),
+    *("setup.py", "uv.lock", "pylock.toml", "requirements.lock", "requirements.txt"),
     *("environment.yml", "environment.yaml", "pixi.toml", "Pipfile"),
 )
 _PROJECT_MARKS = ("pyproject.toml", "setup.cfg", ".git", *_DEPENDENCY_FILES)

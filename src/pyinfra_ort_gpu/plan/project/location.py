@@ -1,12 +1,15 @@
 """Finds the lock and the workspace that belong to a project."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from ...model.findings import FindingError
-from .model import Table, bad, pyproject_of, tool_table
+from .model import Table, bad, pyproject_of, text_of, tool_table
 
-_READ_LOCKS = ("uv.lock", "poetry.lock", "pylock.toml")
+# pip-compile and `uv pip compile` name their input in the comments of what they write.
+_COMPILER = re.compile(r"^#.*\bpip[- ]compile\b", re.MULTILINE)
+_FROM_PROJECT = re.compile(r"#.*[ (](\./)?(pyproject\.toml|setup\.py|setup\.cfg)\b")
 _PIPENV = (
     "Run `pipenv requirements > requirements.txt`, and name that file in ort_requirements. "
     'To install the project\'s own package too, add a line "." to it.'
@@ -33,10 +36,25 @@ def find_lock(folder: Path, data: Table) -> Path | None:
     The members of a uv workspace share the uv.lock at its root.
     """
     root, _ = workspace_root(folder, tool_table(data, "uv"))
-    candidates = [root / "uv.lock", *(folder / name for name in _READ_LOCKS[1:])]
+    candidates = [root / "uv.lock", folder / "poetry.lock", folder / "pylock.toml"]
     if tool_table(data, "poetry"):
         candidates.insert(0, folder / "poetry.lock")
     return next(filter(Path.is_file, candidates), None)
+
+
+def find_compiled_lock(folder: Path) -> Path | None:
+    """Return the project's lock in pip's format: Rye's, or a requirements.txt compiled from it."""
+    for place in (folder, *folder.parents):
+        lock = place / "requirements.lock"
+        if not lock.is_file():
+            continue
+        # The lock of a Rye workspace lists each member.
+        member = f"-e file:{folder.relative_to(place)}"
+        if place == folder or member in text_of(lock).splitlines():
+            return lock
+    path = folder / "requirements.txt"
+    text = text_of(path) if path.is_file() else ""
+    return path if _COMPILER.search(text) and _FROM_PROJECT.search(text) else None
 
 
 def refuse_other_tools_file(path: Path) -> None:

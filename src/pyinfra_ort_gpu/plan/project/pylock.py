@@ -1,5 +1,6 @@
 """Turns a pylock.toml into pinned requirements. The other kinds of lock become one first."""
 
+import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -125,8 +126,8 @@ def _same_index(declared: str, locked: str) -> bool:
     return bare(expanded(declared)) == bare(locked)
 
 
-def with_lock(declared: Project, path: Path, lock: Table, extras: Collection[str]) -> Project:
-    """Return a project at the versions of its lock. `declared` is the project without the lock."""
+def project_pins(declared: Project, path: Path, lock: Table, extras: Collection[str]) -> Project:
+    """Return the pins of a project's lock. `declared` is the project without the lock."""
     own = list(declared.settings.get("index", ()))
     for line in declared.lines:
         option, _, url = line.partition(" ")
@@ -140,7 +141,12 @@ def with_lock(declared: Project, path: Path, lock: Table, extras: Collection[str
     itself = declared.folder.resolve().as_uri()
     others = [each for each in lock.get("packages", ()) if _url(path.parent, each) != itself]
     project = pinned(path, lock | {"packages": others}, extras, own)
+    logins = tuple(each | {"explicit": True, "default": False} for each in own if "name" in each)
+    return replace(project, logins=logins)
 
+
+def with_lock(declared: Project, project: Project) -> Project:
+    """Add to the pins of a lock what still counts of the project that is `declared` beside it."""
     settings = project.settings | {
         k: v for k, v in declared.settings.items() if k in _KEPT_WITH_LOCK
     }
@@ -152,7 +158,6 @@ def with_lock(declared: Project, path: Path, lock: Table, extras: Collection[str
         project,
         python=declared.python or project.python,
         settings=settings,
-        logins=tuple(e | {"explicit": True, "default": False} for e in own if "name" in e),
         ort_index=declared.ort_index,
         declared=tuple(Line(text, declared.folder, file=declared.file) for text in requirements),
     )
@@ -160,7 +165,7 @@ def with_lock(declared: Project, path: Path, lock: Table, extras: Collection[str
 
 def _pins(project: Project) -> list[Requirement]:
     lines = (line.partition(" --hash")[0] for line in project.lines)
-    return [Requirement(line) for line in lines if not line.startswith("-")]
+    return [Requirement(line) for line in lines if not re.match(r"-|[\w+]+://", line)]
 
 
 def _locked_overrides(declared: Project, locked: Project) -> list[Table | str]:

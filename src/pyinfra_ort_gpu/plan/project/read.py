@@ -13,11 +13,13 @@ from packaging.utils import canonicalize_name
 from ...local.folder import has_project_file, is_lock, project_folder
 from ...model.findings import warning
 from ..packages.own import BuildSources
+from .compiled import compiled_pins
 from .conda import read_environment
 from .entries import Entry, parse_entry
 from .groups import extras_of, groups_of
 from .lines import LineReader
 from .location import (
+    find_compiled_lock,
     find_lock,
     refuse_other_tools_file,
     refuse_other_tools_lock,
@@ -39,13 +41,13 @@ from .model import (
 )
 from .pixi import from_pixi
 from .poetry import from_poetry, uses_poetry
-from .pylock import check_covered, load_pylock, pinned, with_lock
+from .pylock import check_covered, load_pylock, pinned, project_pins, with_lock
 from .pyproject import in_folder, read_pyproject
 
 # What a folder without a project may have instead, in the order in which it is looked for.
 _OTHER_FILES = (
-    *("uv.lock", "pylock.toml", "requirements.txt", "environment.yml", "environment.yaml"),
-    *("pixi.toml", "Pipfile"),
+    *("uv.lock", "pylock.toml", "requirements.lock", "requirements.txt"),
+    *("environment.yml", "environment.yaml", "pixi.toml", "Pipfile"),
 )
 
 
@@ -65,7 +67,8 @@ def read_project(
     refuse_other_tools_file(given)
     folder = project_folder(given)
     if folder and _is_project(folder):
-        return _read_folder(folder, extras, builder, given if is_lock(given) else None)
+        is_named = is_lock(given) or given.name == "requirements.lock"
+        return _read_folder(folder, extras, builder, given if is_named else None)
     if given.is_dir():
         return read_project(_file_in(given), extras, start, builder)
 
@@ -78,6 +81,9 @@ def read_project(
             return read_lock_alone(given, extras)
         if name.endswith((".yml", ".yaml")):
             check_extras(given, extras, ())
+            conda_lock = given.with_name("conda-lock.yml")
+            if given.stem == "environment" and conda_lock.is_file():
+                refuse_other_tools_file(conda_lock)
             return read_environment(given)
         if name.endswith(".toml"):
             return _read_other_toml(given, extras)
@@ -167,8 +173,10 @@ def _named_project(entries: list[Entry], is_list: bool) -> Entry | None:
         return None
     if not has_project_file(entry.folder) or not _is_project(entry.folder):
         return None
-    has_lock = is_list and find_lock(entry.folder, pyproject_of(entry.folder))
-    return entry if len(wanted) == 1 or has_lock else None
+    if len(wanted) == 1:
+        return entry
+    lock = find_lock(entry.folder, pyproject_of(entry.folder)) or find_compiled_lock(entry.folder)
+    return entry if is_list and lock else None
 
 
 def _read_folder(
@@ -191,6 +199,7 @@ def _read_folder(
         lock = lock.parent.resolve() / lock.name if lock else find_lock(folder, written)
         if not lock:
             refuse_other_tools_lock(folder)
+            lock = find_compiled_lock(folder)
         data = _standard_form(path, written, extras, builder, locked=bool(lock))
         project = read_pyproject(path, data, extras)
         is_package = _is_package(folder, written, data, is_listed)
@@ -219,7 +228,7 @@ def _locked(
         from .poetry_lock import poetry_as_pylock  # poetry-core is slow to import
 
         check_extras(project.file, extras, known)
-        lock = poetry_as_pylock(path, data, extras)
+        pins = project_pins(project, path, poetry_as_pylock(path, data, extras), extras)
         remedy = "Run `poetry lock`."
     elif name.endswith("uv.lock"):
         from .uv_lock import check_fresh, uv_as_pylock
@@ -227,13 +236,18 @@ def _locked(
         check_extras(project.file, extras, known)
         if name == "uv.lock":
             check_fresh(path, project.folder, str(project.python))
-        lock = uv_as_pylock(path, extras, project.folder)
+        pins = project_pins(project, path, uv_as_pylock(path, extras, project.folder), extras)
         remedy = "Run `uv lock`."
+    elif not name.endswith(".toml"):
+        check_extras(project.file, extras, known)
+        pins = compiled_pins(path, project)
+        remedy = "Write it again with the command at its top, and with the extras of ort_extras."
     else:
         lock, of_lock = load_pylock(path)
         check_extras(project.file, extras, known | of_lock)
+        pins = project_pins(project, path, lock, extras)
         remedy = "Export it again, with the extras and groups that ort_extras names."
-    locked = with_lock(project, path, lock, extras)
+    locked = with_lock(project, pins)
     check_covered(locked, remedy)
     return locked
 
