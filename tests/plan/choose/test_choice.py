@@ -210,3 +210,14 @@ def test_an_image_is_planned_for_the_gpus_that_it_assumes():
 )
 def test_unsupported_hosts(host):
     assert errors(plan_host(described(**host), parse_settings({}), False)) == {"unsupported-os"}
+
+
+@pytest.mark.parametrize(
+    ("required", "words"),
+    [("==3.7.*", "3.8 or newer"), (">=3.13", "3.11 or older"), ("<3.8", "3.8 or newer")],
+)
+def test_a_refusal_names_the_pythons_on_the_side_that_the_project_misses(tmp_path, required, words):
+    path = tmp_path / "pyproject.toml"
+    path.write_text(f'[project]\nname = "app"\nrequires-python = "{required}"')
+    plan = planned(described(), requirements=path, version="1.16.3")
+    assert f"needs Python {words}" in plan.findings[0].message

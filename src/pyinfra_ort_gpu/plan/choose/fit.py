@@ -18,7 +18,9 @@ from .demands import package_conflicts
 from .extras import choose_c_api, choose_tensorrt
 from .kernels import architecture, code_for, kernels_for
 from .model import Blocker, Fit, Kernels, StackRequest
+from .pythons import admits
 
+_PYTHONS = [Version(f"3.{minor}") for minor in range(21)]
 _NO_EXEC_STACK = Version("2.41")  # from here, dlopen refuses a library that asks for one
 
 
@@ -205,16 +207,13 @@ def _no_python(request: StackRequest, offered: list[Version]) -> Blocker:
     have = sorted(
         {p.version for p in host.pythons if not isinstance(wanted, str) or p.asked == wanted}
     )
-    newest = (
-        wanted.named if not isinstance(wanted, str) and wanted.named else max(have, default=None)
-    )
-    if len(offered) == 1:
-        what = f"Python {offered[0]}"
-    elif offered and newest and newest > offered[-1]:
-        what = f"Python {offered[-1]} or older"
-    else:
-        what = f"Python {offered[0]} or newer" if offered else "a free-threaded Python"
     required = request.inputs.application.python
+    chosen = request.inputs.packages.python
+    if not isinstance(wanted, str) and (wanted or required):
+        asked = [each for each in _PYTHONS if admits(required, each) and wanted.allows(each)]
+    else:
+        asked = [chosen] if chosen else have
+    what = _pythons_in_words(offered, asked)
     if required:
         found = f"the project asks for Python {required}"
         found += f", and ort_python is {wanted}" if wanted else ""
@@ -222,12 +221,24 @@ def _no_python(request: StackRequest, offered: list[Version]) -> Blocker:
         return Blocker("python-unavailable", "need", what, remedy, found)
     if wanted:
         return Blocker("no-wheel", "need", what, found=f"ort_python is {wanted}")
-    chosen = request.inputs.packages.python
     if chosen:
         return Blocker("no-wheel", "need", what, found=f"the application uses Python {chosen}")
     remedy = "Name one in ort_python; a standalone one is fetched if the host lacks it."
     found = f"the host has {', '.join(map(str, have)) or 'none'}"
     return Blocker("python-unavailable", "need", what, remedy, found)
+
+
+def _pythons_in_words(offered: list[Version], asked: list[Version]) -> str:
+    """Name the offered Pythons, by their nearer end if all that were asked for lie beyond it."""
+    if not offered:
+        return "a free-threaded Python"
+    if len(offered) == 1:
+        return f"Python {offered[0]}"
+    if asked and asked[0] > offered[-1]:
+        return f"Python {offered[-1]} or older"
+    if asked and asked[-1] < offered[0]:
+        return f"Python {offered[0]} or newer"
+    return f"Python {', '.join(map(str, offered[:-1]))} or {offered[-1]}"
 
 
 def _warnings(spec: Spec) -> Iterator[Finding]:
