@@ -119,3 +119,16 @@ def test_a_groups_package_keeps_its_source(tmp_path, table):
     """
     found = read(saved(tmp_path, "pyproject.toml", text), "dev")
     assert uv_settings(found.config)["sources"] == {"special": [{"index": "ours"}]}
+
+
+def test_a_source_holds_on_all_but_an_excluded_platform(tmp_path):
+    text = """
+    [tool.poetry]
+    package-mode = false
+    source = [{ name = "ours", url = "https://ours.invalid/simple", priority = "explicit" }]
+    dependencies.special = { version = "*", source = "ours", platform = "!=win32" }
+    """
+    (source,) = uv_settings(read(saved(tmp_path, "pyproject.toml", text)).config)["sources"][
+        "special"
+    ]
+    assert source == {"index": "ours", "marker": 'sys_platform != "win32"'}

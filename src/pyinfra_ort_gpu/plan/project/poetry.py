@@ -175,12 +175,9 @@ def _source(name: str, entry: Table, indexes: dict[str, str | None]) -> Table | 
 
 def _marker(entry: Table) -> str:
     """Join the `markers`, `platform` and `python` of one of Poetry's dependencies."""
-    markers = [entry.get("markers")]
-    if "platform" in entry:
-        markers.append(f"sys_platform == '{entry['platform']}'")
-    if "python" in entry:
-        from poetry.core.factory import Factory
+    from poetry.core.factory import Factory
 
-        only_python = {"version": "*", "python": entry["python"]}
-        markers.append(str(Factory.create_dependency("any", only_python).marker))
-    return " and ".join(f"({marker})" for marker in markers if marker)
+    conditions: Table = {
+        key: entry[key] for key in ("markers", "platform", "python") if key in entry
+    }
+    return str(Factory.create_dependency("any", {"version": "*", **conditions}).marker)
