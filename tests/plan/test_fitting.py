@@ -184,13 +184,9 @@ def test_a_steered_stack_stays_calm_without_its_index(shelf):
     assert (status.pending, [f.code for f in status.findings]) == (None, ["unverified"])
 
 
-@pytest.mark.parametrize(
-    ("module", "tool"), [("helper", "helper"), ("pkg_resources", "setuptools")]
-)
-def test_an_old_source_package_gets_the_hint_and_a_remedy_that_works(shelf, tmp_path, module, tool):
-    build(shelf.folder, tool, "80", {f"{module}.py": ""})
-    build(shelf.folder, "setuptools", "82", {})
-    shelf.add_source("relic", "0.70", imports=module)
+def test_an_old_source_package_gets_the_hint_and_a_remedy_that_works(shelf, tmp_path):
+    build(shelf.folder, "helper", "80", {"helper.py": ""})
+    shelf.add_source("relic", "0.70", imports="helper")
     (finding,) = shelf.whole_plan(["relic"], thorough=False).stacks[0].findings
     assert finding.message.startswith("relic comes as a source package")
     assert finding.message.count("hint: ") == 1

@@ -17,7 +17,7 @@ from pyinfra_ort_gpu.plan.locks.lockfiles import write
 from pyinfra_ort_gpu.plan.locks.locking import locks_for
 from pyinfra_ort_gpu.plan.packages.sources import local_artifact
 from tests.catalog.loopback import serving
-from tests.plan.project.projects import package, saved, stock, uv_lock
+from tests.plan.project.projects import BACKEND, package, saved, stock, uv_lock
 from tests.plan.shelf import deployed, linux, locked, said
 
 
@@ -53,6 +53,21 @@ def test_a_file_counts_exactly_if_the_wheel_packs_it(shelf, app):
         assert (plan.action, packed(plan, name)) == ("install", "2")
         assert "the project's code" in said(plan)
         host = deployed(linux(), plan)
+
+
+def test_what_a_build_reads_outside_its_folder_counts(shelf, app, tmp_path):
+    outside = 'list(pathlib.Path.cwd().parent.joinpath("shared").iterdir())'
+    extra = f"        for path in {outside}: wheel.write(path, path.name)\n"
+    backend = BACKEND.replace(
+        '        wheel.writestr("settings', extra + '        wheel.writestr("settings'
+    )
+    build(shelf.folder, "tiny-backend", "2", {"tiny_backend.py": backend})
+    saved(tmp_path, "shared/model.onnx", "1")
+    host = deployed(linux(), shelf.plan(app))
+    for name in ("model.onnx", "added.onnx"):
+        saved(tmp_path, f"shared/{name}", "2")
+        plan = shelf.plan(app, host)
+        assert (plan.action, packed(plan, name)) == ("install", "2")
 
 
 def test_an_edit_asks_no_index(shelf, app, monkeypatch):

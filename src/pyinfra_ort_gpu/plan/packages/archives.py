@@ -15,7 +15,7 @@ from ...support.local import scratch_dir
 Member = tuple[str, bytes | Path]  # a name, and its content or the file that has it
 
 
-def pack(filename: str, members: Iterable[Member]) -> Path:
+def pack(filename: str, members: Iterable[Member], mtime: int = 0) -> Path:
     """Pack the members into an archive, and return its place in the cache."""
     with scratch_dir() as scratch:
         try:
@@ -24,7 +24,9 @@ def pack(filename: str, members: Iterable[Member]) -> Path:
                 tarfile.open(fileobj=stream, mode="w") as archive,
             ):
                 for name, content in members:
-                    _add(archive, tarfile.TarInfo(name), content)
+                    entry = tarfile.TarInfo(name)
+                    entry.mtime = mtime
+                    _add(archive, entry, content)
         except OSError as problem:
             message = f"{filename} could not be packed: {problem}."
             raise FindingError(error("download-failed", message, "Check that file.")) from None
@@ -35,6 +37,9 @@ def _add(archive: tarfile.TarFile, entry: tarfile.TarInfo, content: bytes | Path
     if isinstance(content, Path):
         if content.is_symlink():
             entry.type, entry.linkname = tarfile.SYMTYPE, os.readlink(content)
+            return archive.addfile(entry)
+        if content.is_dir():
+            entry.type, entry.mode = tarfile.DIRTYPE, 0o755
             return archive.addfile(entry)
         entry.mode = 0o755 if content.stat().st_mode & 0o100 else 0o644
         content = content.read_bytes()

@@ -20,7 +20,7 @@ from ...support.local import local_path, scratch_dir
 from ...support.once import once
 from ...support.secrets import hide
 from ...support.text import redact
-from ..project.model import bad, uv_settings
+from ..project.model import OLD_SETUPTOOLS, bad, uv_settings
 from ..project.variables import VARIABLE
 from .hashes import Hashes, check_file, mismatch, needs_content, unhashed
 from .indexes import Indexes, check_searched, indexes_for, with_links_first, without_indexes
@@ -28,11 +28,20 @@ from .own import build_folder
 from .placeholder import run_uv_sparingly
 from .pylock import Entry, best_wheel, choose_file, file_name, file_sha256, listed_hashes, tag_ranks
 from .sources import build_project, build_sdist, check_out, local_artifact
+from .uv import missing_module
 
 # uv resolves for these glibc minors only.
 _UV_GLIBC = (17, 28, *range(31, 41))
 # Building these takes a host hours, where an older release has a wheel.
 _NEVER_BUILT = ("onnxruntime-gpu", "numpy", "protobuf", "ml-dtypes")
+_CHANGE_REQUIREMENTS = (
+    "Loosen the pins that uv names. If no index has a package, correct its name, add its index, or "
+    "leave out the extra that asks for it."
+)
+_UPDATE_LOCK = (
+    "The versions come from the project's lock. Update the package that uv names there, as with "
+    "`uv lock --upgrade-package NAME` or `poetry update --lock NAME`, or add it to the index."
+)
 
 
 @dataclass(frozen=True)
@@ -180,7 +189,7 @@ def _compile(query: PackageQuery, ruled_out: list[str]) -> tuple[Entry, ...]:
         "unresolvable",
         f"The requirements cannot be resolved for Python {kind.python} "
         f"on {kind.arch} with glibc {kind.glibc}.",
-        "Loosen the pins that uv names, or add the missing packages to the index.",
+        _UPDATE_LOCK if query.from_lock else _CHANGE_REQUIREMENTS,
     )
     with scratch_dir() as folder:
         for name, lines in inputs.items():
@@ -200,7 +209,12 @@ def _compile(query: PackageQuery, ruled_out: list[str]) -> tuple[Entry, ...]:
             *("--python-platform", f"{kind.arch}-manylinux_2_{glibc}"),
             *(f"--only-binary={name}" for name in only_binary),
         ]
-        run_uv_sparingly(arguments, failure, folder, query.indexes)
+        try:
+            run_uv_sparingly(arguments, failure, folder, query.indexes)
+        except FindingError as refusal:
+            if missing_module(refusal) != "pkg_resources":
+                raise
+            run_uv_sparingly(arguments, failure, folder, query.indexes, tools=[OLD_SETUPTOOLS])
         packages = parse_toml(output.read_text("utf-8")).get("packages", [])
         for package in packages:
             files = [package[key] for key in ("archive", "sdist", "directory") if key in package]
@@ -255,7 +269,8 @@ def _from_folder(package: Entry, query: PackageQuery) -> Artifact:
 def _from_controller(path: Path, query: PackageQuery) -> Artifact:
     if path.suffix == ".whl":
         return local_artifact(path)
-    return build_sdist(path, query.indexes, query.config)
+    versions = {each["name"]: each["version"] for each in solve(query) if "version" in each}
+    return build_sdist(path, query.indexes, query.config, versions)
 
 
 def address(file: Artifact, query: PackageQuery) -> str:

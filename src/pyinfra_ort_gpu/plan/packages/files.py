@@ -29,14 +29,16 @@ from .hashes import check_file, check_ort_hash, listed_for_ort, needs_content, u
 def application_query(application: Application, kind: HostKind, index: str | None) -> PackageQuery:
     """Return the query for the application's packages alone.
 
-    It excludes the CPU package `onnxruntime`, whose files would overwrite the GPU package's.
+    It excludes the CPU package `onnxruntime`, whose files would overwrite the GPU package's. It
+    also excludes nvidia-pyindex, which has no code to run: building it adds NVIDIA's index to every
+    pip.conf of the machine.
     """
     return PackageQuery(
         kind,
         index,
         application.lines,
         application.constraints,
-        excludes=("onnxruntime",),
+        excludes=("onnxruntime", "nvidia-pyindex"),
         sources=bool(application.lines),
         config=application.config,
         # This query does not decide ONNX Runtime's release, so `_check_ort` checks its hashes.

@@ -1,8 +1,9 @@
 """Builds the application's own packages from their folders on the controller.
 
 A package counts by what its wheel holds. So an edit makes a new generation exactly if the wheel
-packs that file, whether git tracks it or not. The wheel is built again only after a file in the
-folder has changed, and then from the build tools in uv's cache if they are there.
+packs that file, whether git tracks it or not. The wheel is built again only after a change in the
+folder, or in what the last build read outside it. The build tools then come from uv's cache if
+they are there.
 """
 
 import hashlib
@@ -11,8 +12,9 @@ import os
 import re
 import subprocess
 import tarfile
+import time
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from fnmatch import translate
@@ -25,7 +27,7 @@ from packaging.utils import canonicalize_name
 
 from ...model.findings import FindingError, error
 from ...model.stack import Artifact
-from ...support.local import cache_dir, sha256_file, write_atomically
+from ...support.local import cache_dir, scratch_dir, sha256_file, write_atomically
 from ...support.once import once
 from ..project.markers import decided, marked
 from ..project.model import (
@@ -33,6 +35,7 @@ from ..project.model import (
     Table,
     bad,
     digest_of,
+    old_tools,
     package_name,
     pyproject_of,
     require_plain_utf8,
@@ -40,6 +43,7 @@ from ..project.model import (
     uv_settings,
 )
 from .indexes import Indexes, indexes_for
+from .reads import paths_read, recording
 
 # What tools keep in a project. No wheel packs these, and they change all the time.
 _TOOLS_OWN = (
@@ -113,18 +117,39 @@ def build_folder(folder: Path, indexes: Indexes, config: str) -> OwnPackage:
     with suppress(OSError, ValueError, LookupError, TypeError):
         known = json.loads(note.read_text("utf-8"))
         file = Artifact(**known["file"])
-        if known["state"] == state and sha256_file(file.path) == file.sha256:
+        is_same = known["state"] == state and known["outside"] == _stamps(known["outside"])
+        if is_same and sha256_file(file.path) == file.sha256:
             package = _described(file, known["digest"])
     if not package:
-        package = describe(_build(folder, name, indexes, config))
+        started = time.time_ns()
+        with scratch_dir() as log:
+            package = describe(_build(folder, name, indexes, config, recording(log)))
+            outside = _stamps(paths_read(log, outside=folder))
         known = {"state": state, "digest": package.digest, "file": asdict(package.file)}
+        # A file that changed during the build may have been read before that.
+        known["outside"] = {
+            path: None if isinstance(stamp, int) and stamp > started else stamp
+            for path, stamp in outside.items()
+        }
         with suppress(OSError):
             write_atomically(note, json.dumps(known))
     tools = data.get("build-system", {}).get("requires", ["setuptools"])
-    return replace(package, build_requires=tuple(tools))
+    return replace(package, build_requires=(*tools, *old_tools(folder)))
 
 
-def _build(folder: Path, name: str, indexes: Indexes, config: str) -> Path:
+def _stamps(paths: Iterable[str]) -> dict[str, int | list[str]]:
+    """Return when each file last changed, and the names in each folder. Others are left out."""
+    stamps: dict[str, int | list[str]] = {}
+    for path in paths:
+        with suppress(OSError):
+            is_folder = os.path.isdir(path)
+            stamps[path] = sorted(os.listdir(path)) if is_folder else os.stat(path).st_ctime_ns
+    return stamps
+
+
+def _build(
+    folder: Path, name: str, indexes: Indexes, config: str, variables: dict[str, str]
+) -> Path:
     """Build a wheel. If it has compiled code, return a source package for the host to build."""
     from .sources import refuse_options_on_host, run_build  # most runs build nothing
 
@@ -133,13 +158,14 @@ def _build(folder: Path, name: str, indexes: Indexes, config: str) -> Path:
         "unresolvable",
         f"The project in {folder} does not build.",
         "Correct it, so that `uv build` works there. If only its dependencies are to be installed, "
-        "set `package = false` under [tool.uv], or `package-mode = false` under [tool.poetry].",
+        "set `package = false` under [tool.uv], or `package-mode = false` under [tool.poetry]. If "
+        "only the build can tell them, name a requirements file in ort_requirements instead.",
     )
 
     def built(kind: str) -> Path:
         with suppress(FindingError):
-            return run_build(folder, name, [kind, "--offline"], indexes, config, failure)
-        return run_build(folder, name, [kind], indexes, config, failure)
+            return run_build(folder, name, [kind, "--offline"], indexes, config, failure, variables)
+        return run_build(folder, name, [kind], indexes, config, failure, variables)
 
     wheel: Path | None
     try:
@@ -194,7 +220,11 @@ def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
 
 
 def _state_of(folder: Path) -> list[str]:
-    """Describe all that a folder's wheel can depend on, without reading any large file."""
+    """Describe the files of a project, without reading any large one.
+
+    Those outside its folder count if its pyproject.toml names them, since the reads of a build tool
+    that is not written in Python are not recorded.
+    """
     config = folder / "pyproject.toml"
     outside = re.findall(r"""["'](\.\./[^"'*]+)""", text_of(config)) if config.is_file() else []
     seen: set[str] = set()

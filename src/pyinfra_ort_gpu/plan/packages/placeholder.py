@@ -26,11 +26,20 @@ def run_uv_sparingly(
     cwd: Path,
     indexes: Indexes,
     variables: Mapping[str, str] = {},
+    tools: Sequence[str] = (),
 ) -> None:
-    """Run a command of uv that may build source packages, in the scratch folder `cwd`."""
+    """Run a command of uv that may build source packages, in the scratch folder `cwd`.
+
+    `tools` are constraints on what the builds require.
+    """
+    own = os.environ.get("UV_BUILD_CONSTRAINT", "")
+    if tools:
+        (cwd / "tools.txt").write_text("\n".join(tools), "utf-8")
+        own = f"{own} tools.txt".strip()
+        variables = {**variables, "UV_BUILD_CONSTRAINT": own}
     constraints = cwd / "placeholder.txt"
     constraints.write_text(f"torch @ {_write_wheel(cwd).as_uri()}\n", "utf-8")
-    files = f"{os.environ.get('UV_BUILD_CONSTRAINT', '')} {constraints.name}".strip()
+    files = f"{own} {constraints.name}".strip()
     try:
         run_uv(arguments, failure, cwd, indexes, {**variables, "UV_BUILD_CONSTRAINT": files})
     except FindingError as refusal:

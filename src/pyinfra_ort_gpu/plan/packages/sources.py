@@ -5,10 +5,12 @@ the host can build it for itself.
 """
 
 import hashlib
+import re
 import shutil
 import sys
 import tarfile
 import zipfile
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from email.parser import BytesHeaderParser
 from pathlib import Path
@@ -16,6 +18,7 @@ from typing import Any
 
 import tomli_w
 from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
 
 from ...catalog.tables import parse_toml
 from ...model.findings import Finding, FindingError, error
@@ -24,10 +27,14 @@ from ...support.downloads import fetch
 from ...support.local import cache_dir, scratch_dir, sha256_file
 from ...support.once import once
 from ...support.text import read_text, redact
-from ..project.model import bad, uv_settings
+from ..project.model import OLD_SETUPTOOLS, bad, old_tools, uv_settings
+from .archives import pack
 from .indexes import Indexes
 from .placeholder import run_uv_sparingly
-from .uv import run_program
+from .uv import missing_module, run_program
+
+# The time of every file that is packed here, in 2020. A wheel can hold none before 1980.
+_PACKED_AT = 1_600_000_000
 
 
 def local_artifact(path: Path) -> Artifact:
@@ -45,25 +52,44 @@ def build_project(name: str, folder: Path, indexes: Indexes, config: str) -> Art
     return build_sdist(_build(folder, name, "--sdist", indexes, config), indexes, config)
 
 
-@once
-def build_sdist(sdist: Path, indexes: Indexes, config: str) -> Artifact:
+def build_sdist(
+    sdist: Path, indexes: Indexes, config: str, versions: Mapping[str, str] = {}
+) -> Artifact:
     """Build a source package into a wheel, and return that if it is pure Python.
 
     Otherwise return the source package, for the host to build. `config` is the application's
-    settings for uv.
+    settings for uv, and `versions` are those of its packages. A build that imports one of these
+    without declaring it gets that version, since an extension fits only the torch that built it.
     """
+    pins = {name: f"{name}=={Version(number).public}" for name, number in versions.items()}
+    pins["pkg-resources"] = OLD_SETUPTOOLS
+    named = _extra_build_requirements(_sdist_identity(sdist)[0], config)
+    tools = [pins.get(canonicalize_name(line), line) for line in named]
+    while True:
+        try:
+            return _build_sdist(sdist, indexes, config, tuple(tools))
+        except FindingError as failure:
+            tool = pins.get(canonicalize_name(missing_module(failure)))
+            if not tool or tool in tools:
+                raise
+            tools.append(tool)
+
+
+@once
+def _build_sdist(sdist: Path, indexes: Indexes, config: str, extra: tuple[str, ...]) -> Artifact:
     name = _sdist_identity(sdist)[0]
-    extra = _extra_build_requirements(name, config)
     options = build_options(name, config)
     # Building can take minutes, and every plan needs the result, so the cache keeps a link to it.
-    key = hashlib.sha256(repr((sha256_file(sdist), extra, *options)).encode()).hexdigest()
+    key = hashlib.sha256(repr((sha256_file(sdist), [*extra], *options)).encode()).hexdigest()
     link = cache_dir() / "built" / key
     if link.is_file():
         return local_artifact(link.resolve())
     if extra:
-        sdist = _repacked_with(sdist, extra)
+        sdist = _repacked(sdist, extra)
     try:
-        wheel = _build(sdist, name, "--wheel", indexes, config)
+        wheel = sdist
+        if not _extends_torch(sdist, extra):
+            wheel = _build(sdist, name, "--wheel", indexes, config)
     except FindingError as refusal:
         if refusal.findings[0].kind == "no-module" or options:  # a host would do no better
             raise
@@ -79,6 +105,14 @@ def build_sdist(sdist: Path, indexes: Indexes, config: str) -> Artifact:
     return local_artifact(result)
 
 
+def _extends_torch(sdist: Path, extra: Sequence[str]) -> bool:
+    """Say whether a repacked package has CUDA code for torch. A build would fetch gigabytes."""
+    if not any(re.match(r"torch\b(?![-_.])", line) for line in extra):
+        return False
+    with tarfile.open(sdist) as archive:
+        return any(name.endswith(".cu") for name in archive.getnames())
+
+
 def _extra_build_requirements(name: str, config: str) -> list[str]:
     """List the `extra-build-dependencies` that the application's settings give for a package."""
     by_package = uv_settings(config).get("extra-build-dependencies", {})
@@ -87,7 +121,7 @@ def _extra_build_requirements(name: str, config: str) -> list[str]:
     return [entry["requirement"] if isinstance(entry, dict) else entry for entry in entries]
 
 
-def _add_build_requirements(extra: list[str], top: Path) -> None:
+def _add_build_requirements(extra: Sequence[str], top: Path) -> None:
     path = top / "pyproject.toml"
     project = parse_toml(read_text(path)) if path.exists() else {}
     system = project.setdefault("build-system", {})
@@ -96,17 +130,20 @@ def _add_build_requirements(extra: list[str], top: Path) -> None:
     path.write_text(tomli_w.dumps(project), "utf-8")
 
 
-def _repacked_with(sdist: Path, extra: list[str]) -> Path:
-    """Repack a source package so that it declares these further build requirements."""
+def _repacked(sdist: Path, extra: Sequence[str] = ()) -> Path:
+    """Repack a source package without times or owners, and with further build requirements."""
+    _sdist_identity(sdist)  # this refuses an archive without a PKG-INFO
     with scratch_dir() as scratch:
         if zipfile.is_zipfile(sdist):
             shutil.unpack_archive(sdist, scratch / "tree", "zip")
         else:
             shutil.unpack_archive(sdist, scratch / "tree", filter="data")
         top = next((scratch / "tree").glob("*/PKG-INFO")).parent
-        _add_build_requirements(extra, top)
-        archive = shutil.make_archive(str(scratch / top.name), "gztar", top.parent, top.name)
-        return fetch(archive, None)
+        if extra:
+            _add_build_requirements(extra, top)
+        paths = sorted(top.rglob("*"))
+        members = ((str(path.relative_to(top.parent)), path) for path in paths)
+        return pack(f"{top.name}.tar.gz", members, _PACKED_AT)
 
 
 def check_out(vcs: dict[str, Any], requirements: tuple[str, ...]) -> Path:
@@ -162,7 +199,13 @@ def refuse_options_on_host(name: str, config: str) -> None:
 
 
 def run_build(
-    source: Path, name: str, options: list[str], indexes: Indexes, config: str, failure: Finding
+    source: Path,
+    name: str,
+    options: list[str],
+    indexes: Indexes,
+    config: str,
+    failure: Finding,
+    variables: Mapping[str, str] = {},
 ) -> Path:
     """Run `uv build` on the folder or source package of `name`. Return the result in the cache."""
     with scratch_dir() as scratch:
@@ -170,21 +213,24 @@ def run_build(
         if extra and source.is_dir():  # `uv build` ignores that setting
             source = shutil.copytree(source, scratch / "project", symlinks=True)
             _add_build_requirements(extra, source)
-        constraints = uv_settings(config).get("build-constraint-dependencies", ())
-        (scratch / "constraints.txt").write_text("\n".join(constraints), "utf-8")
+        old = old_tools(source)
+        constraints = [*uv_settings(config).get("build-constraint-dependencies", ()), *old]
         # setuptools would work in the project's folder, and pack what an earlier build left there.
         place = str(scratch).replace("%", "%%")
         folders = f"[build]\nbuild_base={place}/build\n[egg_info]\negg_base={place}\n"
         (scratch / "setuptools.cfg").write_text(folders, "utf-8")
-        environment = {"DIST_EXTRA_CONFIG": str(scratch / "setuptools.cfg")}
+        variables = dict(variables)
+        if "--wheel" in options:
+            variables["DIST_EXTRA_CONFIG"] = str(scratch / "setuptools.cfg")
+        if source.is_file():  # a folder's build might take its version from this date
+            variables["SOURCE_DATE_EPOCH"] = str(_PACKED_AT)
         arguments = [
             *("build", *options, str(source), "--out-dir", "out", "--python", sys.executable),
-            *(["--build-constraints", "constraints.txt"] if constraints else []),
             *build_options(name, config),
         ]
-        variables = environment if "--wheel" in options else {}
-        run_uv_sparingly(arguments, failure, scratch, indexes, variables)
-        return fetch(next((scratch / "out").glob("[!.]*")), None)
+        run_uv_sparingly(arguments, failure, scratch, indexes, variables, constraints)
+        built = next((scratch / "out").glob("[!.]*"))
+        return fetch(built, None) if built.suffix == ".whl" else _repacked(built, old)
 
 
 def _sdist_identity(path: Path) -> tuple[str, str]:

@@ -13,9 +13,11 @@ from uv import find_uv_bin
 from ...explain.failures import explain_failure
 from ...model.findings import Finding, FindingError, error
 from ...support.local import scratch_dir
+from ..project.model import OLD_SETUPTOOLS
 from .indexes import Indexes
 
 TIME_LIMIT = 1800  # seconds; a source package may have to be built to learn what it needs
+_MISSING_MODULE = re.compile(r'extra-build-dependencies]\s*\S+ = \["(\S+)"]')
 
 
 def run_program(
@@ -44,8 +46,12 @@ def run_program(
 
 
 def _with_index_remedy(failure: Finding, output: str) -> Finding:
-    """Change the remedy if the first index that has a package lacks the version that is needed."""
+    """Change the remedy if the version that is needed is likely to be on another index."""
     hint = re.search(r"`(\S+)` was found on (\S+), but not at the requested version", output)
+    variant = re.search(r"no version of torch\w*==[\d.]+\+(cu\d+)", output)
+    if variant:
+        line = f"--extra-index-url https://download.pytorch.org/whl/{variant[1]}"
+        return replace(failure, remedy=f"Only PyTorch's own index has that build. Add:\n{line}")
     if not hint:
         return failure
     remedy = (
@@ -69,17 +75,29 @@ def _build_failure(output: str) -> Finding | None:
     message = f"{name} comes as a source package, and it does not build."
     remedy = f"Pin a release of {name} that has a wheel, or name a wheel of it in ort_requirements."
     from_index = name if "==" in failed[0] else ""
-    hint = re.search(r'extra-build-dependencies]\s*\S+ = \["(\S+)"]', output)
+    hint = _MISSING_MODULE.search(output)
     if not hint:
         return Finding("unresolvable", "error", message, remedy, unbuildable=from_index)
-    # No package has the name of this module, and setuptools has since dropped it.
-    tool = "setuptools<81" if hint[1] == "pkg_resources" else hint[1]
-    remedy = (
+    tool = OLD_SETUPTOOLS if hint[1] == "pkg_resources" else hint[1]
+    if tool == "torch":  # an extension of torch usually stops at once where there is no nvcc
+        remedy = (
+            f"Name a wheel of {name} for your torch in ort_requirements. Compiling it instead may "
+            "need CUDA's toolkit on the controller and on the hosts, and one more setting. "
+        )
+    else:
+        remedy = ""
+    remedy += (
         "Add this to the pyproject.toml beside the requirements file (for a list, in the folder "
         "that you run in). Make that file, or extend its table and list if it has them.\n"
         f'[tool.uv.extra-build-dependencies]\n{name} = ["{tool}"]'
     )
     return Finding("unresolvable", "error", message, remedy, "no-module", from_index)
+
+
+def missing_module(failure: FindingError) -> str:
+    """Name the module that a build imported without declaring it, if uv gives that as the cause."""
+    hint = _MISSING_MODULE.search(failure.findings[0].message)
+    return hint[1] if hint else ""
 
 
 def run_uv(

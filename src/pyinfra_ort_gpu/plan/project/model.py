@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -29,6 +30,7 @@ ORT_NAMES = ("onnxruntime", "onnxruntime-gpu")
 LOCKED_INDEX = "locked-"  # how the names that we give to a lock's indexes begin
 # uv's settings that affect only how source packages are built.
 BUILD_SETTINGS = ("extra-build-dependencies", "build-constraint-dependencies")
+OLD_SETUPTOOLS = "setuptools<81"  # it still has pkg_resources, which old setup.py files import
 
 
 class Line(NamedTuple):
@@ -145,6 +147,13 @@ def require_plain_utf8(*paths: Path) -> None:
                 f"{path} has a byte order mark or is UTF-16, which the project's tools reject.",
                 "Save it as UTF-8 without a byte order mark.",
             )
+
+
+def old_tools(folder: Path) -> list[str]:
+    """List the older build tools that a project's setup.py cannot do without."""
+    path = folder / "setup.py"
+    text = path.read_bytes() if path.is_file() else b""
+    return [OLD_SETUPTOOLS] if re.search(rb"(?m)^(from|import) .*\bpkg_resources\b", text) else []
 
 
 def uv_settings(config: str) -> Table:
