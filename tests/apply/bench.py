@@ -7,6 +7,7 @@ be killed just before any of its writes.
 
 import errno
 import importlib
+import io
 import json
 import os
 import subprocess
@@ -60,7 +61,7 @@ class Bench:
         self.surveyed = None
         self.patches = ExitStack()
         for owner, name, stand_in in (
-            (Agent, "call", lambda _, task, request, limit=0: self._call(task, request)),
+            (Agent, "call", lambda _, *given, **options: self._call(*given, **options)),
             (pinning, "_lock", _lock),
             (installer, "Installer", _Installer),
             (interpreter, "find_broken_module", lambda python: None),
@@ -138,13 +139,15 @@ class Bench:
     def log(self, message):
         pass
 
-    def _call(self, task, request):
+    def _call(self, task, request, limit=0, payload=None):
         self.touched()
         module, _, name = task.name.rpartition(".")
         function = getattr(importlib.import_module(f"pyinfra_ort_gpu.onhost.{module}"), name)
+        stdin = io.TextIOWrapper(io.BytesIO(b"".join(payload.blocks() if payload else ())))
         reader, writer = os.pipe()
         if not (child := os.fork()):
             try:
+                sys.stdin = stdin
                 sys.addaudithook(self._count)
                 try:
                     answer = {"result": function(json.loads(json.dumps(request)))}

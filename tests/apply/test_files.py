@@ -6,7 +6,6 @@ import stat
 
 import pytest
 
-from pyinfra_ort_gpu.apply import files as sending
 from pyinfra_ort_gpu.onhost.agent import files
 from pyinfra_ort_gpu.plan import release_files
 from tests.apply.bench import Bench, codes
@@ -15,7 +14,6 @@ from tests.apply.bench import Bench, codes
 @pytest.fixture(params=[False], ids=["remote"])
 def bench(tmp_path, request, monkeypatch):
     monkeypatch.setenv("ORT_GPU_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(sending, "_SMALL", 100)
     made = Bench(tmp_path)
     made.is_local = request.param
     made.models = tmp_path / "my models"
@@ -40,7 +38,7 @@ def held(bench, name, link="current"):
 def stored(bench):
     """The content of every file that the host keeps outside its generations."""
     tools = bench.stack.parent / ".ort-gpu"
-    paths = [*tools.glob("store/*.*"), *tools.glob("files/*/content"), *tools.glob("files/*/pack*")]
+    paths = [*tools.glob("store/*.*"), *tools.glob("files/*/content")]
     return sorted(path.read_text()[:9] for path in paths)
 
 

@@ -101,6 +101,15 @@ def test_patch_read_buffer_is_needed_to_see_output_as_it_arrives():
     assert " ".join(running) == "self command print_output print_input arguments"
 
 
+def test_patch_write_stdin_is_needed():
+    result = python("""
+import sys
+from pyinfra.connectors.util import write_stdin
+write_stdin(iter([b"bytes"]), sys.stdout.buffer)
+""")
+    assert "AttributeError" in result.stderr
+
+
 def test_silence_paramiko_log_is_needed():
     result = python("""
 import socket, paramiko, pyinfra.connectors.ssh

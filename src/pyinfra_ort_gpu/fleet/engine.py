@@ -24,7 +24,7 @@ from pyinfra.connectors.util import CommandOutput, OutputLine
 from pyinfra.context import ctx_host
 
 from ..model.findings import Finding, FindingError, error
-from ..remote.connection import Output
+from ..remote.connection import Output, Payload
 from ..settings import HostSettings, parse_settings
 from ..support.secrets import learn
 from ..support.text import shown
@@ -132,6 +132,7 @@ class Connection:
         silence: int,
         listen: tuple[str, Callable[[str], None]] | None = None,
         label: str = "",
+        payload: Payload | None = None,
     ) -> Output:
         """Run a shell command on the host and return its output. See `Remote.run`."""
         if self.lost:
@@ -148,7 +149,7 @@ class Connection:
                 context.copy().run(listen[1], line.partition(listen[0])[2])
 
         # pyinfra's own time limit misses a host that freezes between two commands.
-        worker = gevent.spawn(context.copy().run, self._run, command, stdin, on_line)
+        worker = gevent.spawn(context.copy().run, self._run, command, stdin, payload, on_line)
         while not worker.ready() and silent_seconds < silence:
             worker.join(1)
             silent_seconds += 1
@@ -181,10 +182,16 @@ class Connection:
         return bool(self.host.connected)
 
     def _run(
-        self, command: str, stdin: Sequence[str], on_line: Callable[[str], None]
+        self,
+        command: str,
+        stdin: Sequence[str],
+        payload: Payload | None,
+        on_line: Callable[[str], None],
     ) -> Output | Finding | Exception:
         try:
-            return transport.execute(self.host, command, stdin, self.arguments, on_line)
+            return transport.execute(self.host, command, stdin, payload, self.arguments, on_line)
+        except FindingError as failure:  # the payload could not be read
+            return failure.findings[0]
         except (OSError, EOFError, SSHException, PyinfraError) as failure:
             return failure
 

@@ -14,12 +14,17 @@ import socket
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
-from paramiko import BufferedFile, ProxyCommand
-from pyinfra.connectors import util
+import gevent
+from paramiko import BufferedFile, ProxyCommand, SSHException
+from pyinfra.connectors import ssh, util
+
+from ..model.findings import FindingError
 
 _last_words: list[Callable[[], object]] = []
 
@@ -28,6 +33,7 @@ _last_words: list[Callable[[], object]] = []
 def patch_libraries() -> None:
     """Apply the patches that every run needs. Call it before connecting to a host."""
     _patch_read_buffer()
+    _patch_write_stdin()
     _silence_paramiko_log()
 
 
@@ -83,6 +89,41 @@ class LineListener:
         return False
 
 
+class InputStream:
+    """Pass this as pyinfra's `_stdin` to have bytes written while the command's output is read.
+
+    Use it in a `with` block around the command. A FindingError from `blocks` is raised there.
+    """
+
+    def __init__(self, blocks: Callable[[], Iterable[bytes]]) -> None:
+        self.blocks = blocks
+        self.ended = False
+
+    def __enter__(self) -> "InputStream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.ended = True  # killing the writer could leave half of an SSH packet on the wire
+
+    def start(self, stdin: Any, close: Callable[[], object]) -> None:
+        """Write to a command's `stdin` in the background, and then call `close`."""
+        caller = gevent.getcurrent()
+
+        def write() -> None:
+            # A command that ends early says why in its output.
+            with suppress(OSError, EOFError, SSHException):
+                try:
+                    for block in takewhile(lambda _: not self.ended, self.blocks()):
+                        stdin.write(block)
+                except FindingError as failure:
+                    if not self.ended:
+                        gevent.kill(caller, failure)
+                finally:
+                    close()
+
+        gevent.spawn(copy_context().run, write)
+
+
 def decoded_lines(stream: Iterable[bytes | str], on_line: Callable[[str], None]) -> Iterator[str]:
     r"""Yield a stream's lines as text, and call `on_line` for each as it arrives.
 
@@ -115,6 +156,23 @@ def _patch_read_buffer() -> None:
         original(name, decoded_lines(io, on_line), output_queue, print_output, print_func)
 
     util.read_buffer = read_buffer
+
+
+def _patch_write_stdin() -> None:
+    """Wrap the function with which pyinfra writes a command's input.
+
+    Faults: it takes only text that is all in memory, and no output is read until that is written.
+    """
+    original = util.write_stdin
+
+    def write_stdin(stdin: Any, buffer: Any) -> None:
+        if isinstance(stdin, InputStream):
+            stdin.start(buffer, buffer.close)
+            vars(buffer)["close"] = lambda: None  # pyinfra calls it as soon as this returns
+        else:
+            original(stdin, buffer)
+
+    util.write_stdin = vars(ssh)["write_stdin"] = write_stdin
 
 
 def _silence_paramiko_log() -> None:

@@ -6,7 +6,7 @@ needs a password.
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from pyinfra.api.command import StringCommand
@@ -15,9 +15,9 @@ from pyinfra.connectors import util
 from pyinfra.connectors.ssh import SSHConnector
 
 from ..model.findings import Finding
-from ..remote.connection import Output
+from ..remote.connection import Output, Payload
 from ..remote.login import Exchange, portable
-from .patches import LineListener, decoded_lines
+from .patches import InputStream, LineListener, decoded_lines
 
 _SUDO_LIKE_ARGUMENTS = ("_sudo", "_doas", "_dzdo")
 _HOME_IF_NOEXEC = """
@@ -31,6 +31,7 @@ def execute(
     host: Host,
     command: str,
     stdin: Sequence[str],
+    payload: Payload | None,
     arguments: Mapping[str, Any],
     on_line: Callable[[str], None],
 ) -> Output | Finding:
@@ -43,7 +44,7 @@ def execute(
         options["_temp_dir"] = _askpass_folder(host)
     sudo = any(map(options.get, _SUDO_LIKE_ARGUMENTS))
     terminal = options.pop("_get_pty", False) and sudo and isinstance(host.connector, SSHConnector)
-    exchange = Exchange(command, stdin, terminal)
+    exchange = Exchange(command, stdin, terminal, payload)
     password = options.pop("_su_password", None)
     if terminal:
         _, printed = util.execute_command_with_sudo_retry(
@@ -51,24 +52,14 @@ def execute(
         )
     else:
         # su reads the first line if it wants a password. If not, the script skips that line.
-        password_line = [password] if password and options.get("_su_user") else []
-
-        def attempt(lines: list[str]) -> util.CommandOutput:
-            return host.run_shell_command(
+        first = [f"{password}\n".encode()] if password and options.get("_su_user") else []
+        with InputStream(lambda: chain(first, exchange.blocks())) as stream:
+            _, printed = host.run_shell_command(
                 StringCommand(exchange.command),
                 print_output=LineListener(on_line),
-                _stdin=lines,
+                _stdin=stream,
                 **options,
-            )[1]
-
-        try:
-            printed = attempt([*password_line, *exchange.stdin])
-        except OSError:
-            # A login that refuses at once cannot be written to. Retry to learn its reason.
-            exchange = Exchange("true", (), terminal=False)
-            printed = attempt(password_line)
-            if exchange.output(printed.stdout_lines):
-                raise
+            )
     as_other = sudo or bool(options.get("_su_user"))
     return exchange.output(printed.stdout_lines) or exchange.failure(
         printed.stdout_lines, printed.stderr_lines, as_other
@@ -102,9 +93,9 @@ def _on_terminal(
     connector: Any = host.connector
     stdin, stdout, _ = connector.client.exec_command(command.get_raw_value(), get_pty=True)
     lines = []
-    for line in decoded_lines(stdout, on_line):
-        lines.append(util.OutputLine("stdout", line.rstrip("\r\n")))
-        if lines[-1].line == exchange.ready:
-            with suppress(OSError):  # the command has ended, and its output says why
-                stdin.writelines(exchange.stdin)
+    with InputStream(exchange.blocks) as stream:
+        for line in decoded_lines(stdout, on_line):
+            lines.append(util.OutputLine("stdout", line.rstrip("\r\n")))
+            if lines[-1].line == exchange.ready:
+                stream.start(stdin, stdin.flush)
     return stdout.channel.recv_exit_status(), util.CommandOutput(lines)

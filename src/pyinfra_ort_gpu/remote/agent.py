@@ -11,7 +11,7 @@ from ..onhost.agent import boot
 from ..onhost.agent.protocol import Answer, Envelope, Request, Site, Task, TaskEvent
 from ..settings import HostSettings
 from .code import packed_code, source
-from .connection import Remote
+from .connection import Payload, Remote
 
 
 def invocation(python: str, envelope: Envelope) -> tuple[str, list[str]]:
@@ -43,8 +43,17 @@ class Agent:
             claimed=host.prefix.claim,
         )
 
-    def call(self, task: Task[Request, Answer], request: Request, limit: int = 0) -> Answer:
-        """Run a task within `limit` or `ort_timeout` seconds. A failure raises FindingError."""
+    def call(
+        self,
+        task: Task[Request, Answer],
+        request: Request,
+        limit: int = 0,
+        payload: Payload | None = None,
+    ) -> Answer:
+        """Run a task within `limit` or `ort_timeout` seconds. A failure raises FindingError.
+
+        The task finds `payload` on its standard input.
+        """
         if not self.python:
             message = "The host has no Python 3.6 or later." + "".join(
                 f" {path} comes from python3-minimal, which lacks most of the standard library."
@@ -72,6 +81,7 @@ class Agent:
             silence=self.settings.response_timeout,
             listen=(token, show),
             label=f"{task.name} ({self.python})",
+            payload=payload,
         )
         for line in reversed(output.stdout):
             event = _event(line.partition(token)[2])

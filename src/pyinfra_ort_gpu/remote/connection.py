@@ -1,6 +1,6 @@
 """The interface to a host's connection, and the survey that runs through it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,6 +21,14 @@ class Output:
     stderr: str
 
 
+@dataclass(frozen=True)
+class Payload:
+    """Bytes for a command's standard input, which are read only as fast as they can be sent."""
+
+    size: int
+    blocks: Callable[[], Iterator[bytes]]  # called again if sudo has to ask for a password
+
+
 class Remote(Protocol):
     """A connection that can run shell commands on one host."""
 
@@ -36,6 +44,7 @@ class Remote(Protocol):
         silence: int,
         listen: tuple[str, Callable[[str], None]] | None = None,
         label: str = "",
+        payload: Payload | None = None,
     ) -> Output:
         """Run a command. Its output holds nothing that the login printed.
 
@@ -44,6 +53,7 @@ class Remote(Protocol):
 
         `listen` is a token, and a function that at once gets the rest of each line that holds it.
         Only such lines break the silence. A verbose run shows `label` in place of the command.
+        `payload` follows the lines of `stdin`.
         """
 
     def log(self, message: str) -> None: ...

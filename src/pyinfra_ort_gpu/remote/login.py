@@ -7,12 +7,13 @@ before and after its own output, since start-up and logout scripts may print any
 
 import base64
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from shlex import quote
 
 from ..explain.failures import evidence
 from ..model.findings import Finding, error
-from .connection import Output
+from .connection import Output, Payload
 
 _SPARE_LINES = 8  # of input, for a start-up script that asks questions
 
@@ -23,24 +24,44 @@ def portable(script: str) -> str:
     return f"sh -c 'exec 3<&0; echo {encoded} | base64 -d | sh'"
 
 
+def _in_base64(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Encode blocks as one text.
+
+    >>> b"".join(_in_base64([b"a", b"bcde"]))
+    b'YWJjZGU='
+    """
+    rest = b""
+    for block in blocks:
+        rest += block
+        whole = len(rest) - len(rest) % 3
+        yield base64.b64encode(rest[:whole])
+        rest = rest[whole:]
+    yield base64.b64encode(rest)
+
+
 class Exchange:
     """Wraps one command and its input for a login, and unwraps its output.
 
-    Run `command` and send it `stdin`. On a `terminal`, send that only after the line `ready`.
+    Run `command` and send it `blocks()`. On a `terminal`, do that only after the line `ready`.
     """
 
-    def __init__(self, command: str, stdin: Sequence[str], terminal: bool) -> None:
+    def __init__(
+        self, command: str, stdin: Sequence[str], terminal: bool, payload: Payload | None = None
+    ) -> None:
         mark = f"@@{secrets.token_hex(8)}"
         self.mark = mark
         self.ready = f"{mark}-ready"
-        lines = [line if line.endswith("\n") else f"{line}\n" for line in stdin]
-        self.stdin = ["\n" * _SPARE_LINES + f"{mark}\n", *lines] if lines else []
+        self.terminal = terminal
+        self.payload = payload
+        self.text = "".join(line if line.endswith("\n") else f"{line}\n" for line in stdin).encode()
         steps = ["stty raw -echo <&3"] if terminal else []
         steps += [f"printf '\\n{self.ready}\\n'"]
-        if lines:
+        if self.text or payload:
             steps += [f'until [ "${{line-}}" = {mark} ]; do read -r line <&3 || exit; done']
-        # A terminal never signals the end of its input, so the bytes are counted.
-        feed = f"head -c {sum(len(line.encode()) for line in lines)} | " if terminal else ""
+        # A terminal never signals the end of its input, so the bytes are counted. They are encoded,
+        # because sudo may put a second terminal in their way, which acts on control characters.
+        size = len(self.text) + (payload.size if payload else 0)
+        feed = f"head -c {(size + 2) // 3 * 4} | base64 -d | " if terminal else ""
         steps += [
             f"printf '\\n{mark}-output\\n'",
             "exec 4>&1",
@@ -48,6 +69,13 @@ class Exchange:
             f"""printf '\\n{mark}-status %s\\n%s\\n{mark}-end\\n' $? "$errors" """,
         ]
         self.command = portable("\n".join(steps))
+
+    def blocks(self) -> Iterator[bytes]:
+        """Yield all that the login must be sent."""
+        if self.text or self.payload:
+            yield ("\n" * _SPARE_LINES + f"{self.mark}\n").encode()
+            blocks = chain([self.text], self.payload.blocks() if self.payload else ())
+            yield from _in_base64(blocks) if self.terminal else blocks
 
     def output(self, stdout: Sequence[str]) -> Output | None:
         """Return what the command itself printed, or None if it never started."""

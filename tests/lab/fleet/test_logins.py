@@ -104,7 +104,7 @@ def test_every_login_verifies_and_a_refusal_names_its_cause(lab, host, tmp_path)
     assert PASSWORD not in result.output
 
 
-def test_a_large_file_is_sent_through_a_terminal_and_through_a_noisy_login(lab, host, tmp_path):
+def test_a_large_file_is_sent_through_every_login(lab, host, tmp_path):
     data = random.Random(0).randbytes(5 << 20)
     (tmp_path / "large").write_bytes(data)
     (tmp_path / "send.py").write_text(f"""
@@ -115,17 +115,19 @@ from pyinfra_ort_gpu.remote import agent, connection, pull, ship
 from pyinfra_ort_gpu.support.local import sha256_file
 
 path, remote = Path({str(tmp_path / "large")!r}), Connection.current()
-settings = remote.settings({{"ort_prefix": "/srv/" + remote.name}})
+settings = remote.settings({{"ort_prefix": "/var/tmp/" + remote.name}})
 on_host = agent.Agent(remote, connection.survey(remote, settings), settings)
 file = Artifact("large", "1", "large", sha256_file(path), {len(data)}, path.as_uri())
 (sent,) = ship.ship(on_host, [file]).values()
-assert pull.pull(on_host, sent, file.sha256, file.size).read_bytes() == path.read_bytes()
+if remote.name in ("terminal", "noisy-root"):
+    assert pull.pull(on_host, sent, file.sha256, file.size).read_bytes() == path.read_bytes()
 """)
-    for name in ("terminal", "noisy-root"):
-        succeeded(
-            lab.pyinfra(inventory(host, tmp_path, [(name, WORKING[name])]), tmp_path / "send.py")
+    succeeded(lab.pyinfra(inventory(host, tmp_path, WORKING.items()), tmp_path / "send.py"))
+    for name in WORKING:
+        assert (
+            host.read_bytes(host.run(f"echo /var/tmp/{name}/.ort-gpu/*/*/large").stdout[:-1])
+            == data
         )
-        assert host.read_bytes(host.run(f"echo /srv/{name}/.ort-gpu/*/*/large").stdout[:-1]) == data
 
 
 def test_a_python_without_its_whole_library_is_named(lab, stack_image):

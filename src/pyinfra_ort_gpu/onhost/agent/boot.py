@@ -9,8 +9,8 @@ import zlib
 from typing import Any, Dict
 
 ROOT = "_ort_gpu_sent"  # stands for `pyinfra_ort_gpu`, which a stack may have installed too
-# This line is appended to this file's text.
-SERVE = "\nrun(sys.stdin.readline(), 'onhost.agent.channel', 'serve')\n"
+# This line is appended to this file's text. It reads bytes, since files may follow the request.
+SERVE = "\nrun(sys.stdin.buffer.readline().decode(), 'onhost.agent.channel', 'serve')\n"
 
 
 class Importer:

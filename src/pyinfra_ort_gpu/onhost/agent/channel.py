@@ -32,6 +32,8 @@ class _Sender:
     verbosity = 0
     lock = threading.Lock()
     quick_exit = True
+    limit = 0  # seconds
+    started = 0.0  # when the time limit began to count
 
 
 def finding(
@@ -132,21 +134,26 @@ def _stop(number: int, frame: Any) -> None:
     raise TaskError("unreachable", "The step was interrupted.", "Run again.")
 
 
-def _heartbeat(limit: int) -> None:
+def renew_limit() -> None:
+    """Start the task's time limit, or start it afresh."""
+    _Sender.started = time.monotonic()
+    signal.alarm(_Sender.limit)
+
+
+def _heartbeat() -> None:
     """Tell the controller every few seconds that the task is alive.
 
     This stops well after the task's time limit, since a task that is stuck in the kernel cannot end
     by itself. The controller then times out.
     """
-    deadline = time.monotonic() + 2 * limit + _GRACE
-    while time.monotonic() < deadline:
+    while time.monotonic() < _Sender.started + 2 * _Sender.limit + _GRACE:
         time.sleep(_HEARTBEAT)
         send({})
 
 
 def serve() -> None:
     """Read an envelope from standard input, run its task, and send the result."""
-    envelope: Envelope = json.loads(sys.stdin.readline())
+    envelope: Envelope = json.loads(sys.stdin.buffer.readline().decode())
     _Sender.token = envelope["token"]
     _Sender.verbosity = envelope["verbosity"]
     os.umask(0o022)
@@ -154,8 +161,9 @@ def serve() -> None:
     if envelope["limit"]:
         for stop in _STOPS:
             signal.signal(stop, _stop)
-        signal.alarm(envelope["limit"])
-        threading.Thread(target=_heartbeat, args=[envelope["limit"]], daemon=True).start()
+        _Sender.limit = envelope["limit"]
+        renew_limit()
+        threading.Thread(target=_heartbeat, daemon=True).start()
     try:
         task: Task[Any, Any] = Task(envelope["task"])
         module = importlib.import_module(boot.ROOT + "." + task.module)

@@ -126,7 +126,7 @@ def locked(path: str, timeout: float) -> Iterator[int]:
     try:
         deadline = time.monotonic() + timeout
         waiting = False
-        while not _try_lock(descriptor):
+        while not try_lock(descriptor):
             if time.monotonic() > deadline:
                 message = "Another run has held {} for over {} s.".format(path, timeout)
                 raise TaskError("host-locked", message, "Let it end, or raise ort_lock_timeout.")
@@ -146,14 +146,15 @@ def taking_turns(folder: str) -> Iterator[None]:
     deadline = time.monotonic() + 5
     try:
         with contextlib.suppress(OSError):  # NFS locks no folders
-            while not _try_lock(descriptor) and time.monotonic() < deadline:
+            while not try_lock(descriptor) and time.monotonic() < deadline:
                 time.sleep(0.02)
         yield
     finally:
         os.close(descriptor)
 
 
-def _try_lock(descriptor: int) -> bool:
+def try_lock(descriptor: int) -> bool:
+    """Lock an open file unless another process has, and say whether that worked."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -78,4 +78,16 @@ class FetchRequest(Site):
     path: str
 
 
+class Upload(TypedDict):
+    """A file whose bytes, from `offset` on, follow the request on standard input."""
+
+    path: str
+    sha256: str
+    size: int
+    offset: int  # this many bytes have arrived before
+
+
+PARTIAL = ".partial"  # holds an upload until it is whole, in the folder of its `path`
+
 FETCH: Task[FetchRequest, bool] = Task("agent.web.fetch")
+RECEIVE: Task[List[Upload], List[str]] = Task("agent.receive.receive")

@@ -17,7 +17,7 @@ from ...model.records import FileRecord, Json
 from ..agent import files
 from . import content
 from .generations import stacks_in, tools
-from .store import UPLOADS, Store
+from .store import UPLOAD, Store
 
 _POINTERS = (".rev", ".http")
 _ABANDONED_AFTER = 24 * 3600  # seconds for which an interrupted transfer can be resumed
@@ -153,7 +153,7 @@ def _keep_only(prefix: str, needed: Set[str]) -> None:
 
 
 def _remove_abandoned_transfers(prefix: str) -> None:
-    names = (".*partial", *UPLOADS)
+    names = (".*partial", UPLOAD)
     for partial in [path for name in names for path in _find(prefix, "files", "*", name)]:
         if time.time() - os.path.getmtime(partial) > _ABANDONED_AFTER:
             files.remove(partial)

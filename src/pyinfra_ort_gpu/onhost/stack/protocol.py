@@ -78,7 +78,6 @@ class StoreRequest(Named):
     listings: Dict[str, str]  # the text of each, by its hash
     thorough: bool  # hash the stored copies, even those that seem unchanged
     sources: Dict[str, str]  # by hash, the path on the host of each file that is to be taken
-    packs: List[str]  # the paths of archives that hold more of them
 
 
 class GenerationRequest(CheckedSwitchRequest, Install):

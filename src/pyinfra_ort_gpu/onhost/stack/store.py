@@ -19,7 +19,7 @@ from .generations import tools
 from .listing import FOLDER, ListedFile, TreeRecord, read_listing
 
 Key = Tuple[str, int]  # a file's hash and mode; hard links share the mode
-UPLOADS = ("content", "pack.tar")  # the names under which a large file, or many small ones, arrive
+UPLOAD = "content"  # the name under which a file arrives
 _MOST_WATCHED = 400  # files; the survey names them all in one command
 
 

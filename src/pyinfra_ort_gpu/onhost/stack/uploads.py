@@ -2,7 +2,6 @@
 
 import glob
 import os
-import tarfile
 from typing import Dict, List
 
 from ..agent import files
@@ -11,7 +10,7 @@ from .cache import files_of
 from .generations import Stack, stacks_in, tools
 from .listing import trees_of
 from .lock import lock_prefix
-from .store import UPLOADS, Store, has_hash
+from .store import UPLOAD, Store, has_hash
 
 
 @protocol.STORE.served_by
@@ -31,8 +30,6 @@ def store_files(job: protocol.StoreRequest) -> List[str]:
             if (file.sha256, file.mode) not in store.paths:
                 modes.setdefault(file.sha256, []).append(file.mode)
 
-        for path in job["packs"]:
-            _unpack(store, path, modes)
         stored = {sha256: path for (sha256, _), path in store.paths.items()}
         for sha256 in modes:
             source = stored.get(sha256) or job["sources"].get(sha256)
@@ -50,20 +47,10 @@ def store_files(job: protocol.StoreRequest) -> List[str]:
         return sorted({f.sha256 for f in wanted if (f.sha256, f.mode) not in store.paths})
 
 
-def _unpack(store: Store, path: str, modes: Dict[str, List[int]]) -> None:
-    """Store the missing files of an archive whose members are named by their hashes."""
-    with tarfile.open(path) as archive:
-        for member in archive:
-            content = archive.extractfile(member)
-            if content and member.name in modes:
-                store.copy_in((member.name, modes[member.name][0]), content)
-    files.remove(os.path.dirname(path))
-
-
 def _take(store: Store, prefix: str, sha256: str, mode: int, source: str) -> None:
     """Store one file from `source`, or else from what an earlier run or `ort_model` has sent."""
     folder = tools(prefix, "files", sha256)
-    upload = os.path.join(folder, UPLOADS[0])
+    upload = os.path.join(folder, UPLOAD)
     if source == upload or (not source and has_hash(upload, sha256)):
         store.move_in((sha256, mode), upload)
         files.remove_if_empty(folder)
