@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
@@ -9,7 +10,6 @@ from pathlib import Path
 from traceback import extract_tb
 from typing import Any, TypeVar
 
-import click
 import gevent
 from paramiko import SSHException
 from pyinfra.api import State
@@ -26,6 +26,7 @@ from pyinfra.context import ctx_host
 from ..model.findings import Finding, FindingError, error
 from ..remote.connection import Output, Payload
 from ..settings import HostSettings, parse_settings
+from ..support.progress import display, say
 from ..support.secrets import learn
 from ..support.text import shown
 from . import transport
@@ -42,6 +43,15 @@ Operation = OperationMeta  # what calling a pyinfra operation returns
 _NOT_INHERITED = ("_stdin", "_timeout", "_success_exit_codes")
 
 patch_libraries()
+
+
+def _make_room(record: logging.LogRecord) -> bool:
+    """Erase the live rows before pyinfra prints a line where they are."""
+    display.erase()
+    return True
+
+
+logging.getLogger("pyinfra").addFilter(_make_room)
 
 
 class RunScoped(BaseStateCallback):
@@ -122,7 +132,7 @@ class Connection:
 
     def log(self, message: str) -> None:
         """Print a line on standard error, after the host's name and with secrets hidden."""
-        click.echo(f"    {self.host.print_prefix}{shown(message)}", err=True)
+        say(message, self.name, gather=not self.verbosity)
 
     def run(
         self,

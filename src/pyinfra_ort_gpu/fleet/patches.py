@@ -25,6 +25,7 @@ from paramiko import BufferedFile, ProxyCommand, SSHException
 from pyinfra.connectors import ssh, util
 
 from ..model.findings import FindingError
+from ..support.progress import display
 
 _last_words: list[Callable[[], object]] = []
 
@@ -54,6 +55,7 @@ def exit_on_interrupt() -> None:
 
     def interrupted(number: int, frame: object) -> None:
         message = b"\nInterrupted. No host switches to a stack that has not passed verification.\n"
+        display.erase()
         os.write(sys.stderr.fileno(), message)
         try:
             for action in _last_words:

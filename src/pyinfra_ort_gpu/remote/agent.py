@@ -3,6 +3,7 @@
 import json
 import secrets
 import shlex
+from contextlib import ExitStack
 
 from ..explain.failures import explain_failure
 from ..model.findings import Finding, FindingError, error
@@ -10,6 +11,8 @@ from ..model.host import Host
 from ..onhost.agent import boot
 from ..onhost.agent.protocol import Answer, Envelope, Request, Site, Task, TaskEvent
 from ..settings import HostSettings
+from ..support.progress import step
+from ..support.steps import Step
 from .code import packed_code, source
 from .connection import Payload, Remote
 
@@ -70,19 +73,14 @@ class Agent:
             limit=min(limit or self.settings.timeout, 2**31 - 1),  # the most that an alarm takes
             verbosity=self.remote.verbosity,
         )
-
-        def show(line: str) -> None:
-            text = _event(line).get("progress")
-            if text:
-                self.remote.log(text)
-
-        output = self.remote.run(
-            *invocation(self.python, envelope),
-            silence=self.settings.response_timeout,
-            listen=(token, show),
-            label=f"{task.name} ({self.python})",
-            payload=payload,
-        )
+        with _Listener(self.remote) as listener:
+            output = self.remote.run(
+                *invocation(self.python, envelope),
+                silence=self.settings.response_timeout,
+                listen=(token, listener.show),
+                label=f"{task.name} ({self.python})",
+                payload=payload,
+            )
         for line in reversed(output.stdout):
             event = _event(line.partition(token)[2])
             if "result" in event:
@@ -105,6 +103,32 @@ class Agent:
             message = f"The standard library of {self.python} is incomplete."
             finding, log = error("python-unavailable", message, "Reinstall that Python."), last
         return explain_failure(finding, log)
+
+
+class _Listener(ExitStack):
+    """Shows what a running task reports. Use it as a context manager around the task."""
+
+    def __init__(self, remote: Remote) -> None:
+        super().__init__()
+        self.remote = remote
+        self.download: Step | None = None
+
+    def show(self, line: str) -> None:
+        event = _event(line)
+        if event.get("progress"):
+            self.remote.log(event["progress"])
+        if "downloaded" not in event:
+            return
+        done, total = event["downloaded"]
+        if not total:
+            self.close()
+            self.download = None
+        elif self.download:
+            self.download.done = done
+            self.download.total = total
+        else:
+            begun = step("downloading packages", self.remote.name, total, done)
+            self.download = self.enter_context(begun)
 
 
 def _event(text: str) -> TaskEvent:

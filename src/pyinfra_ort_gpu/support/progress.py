@@ -56,10 +56,10 @@ class Display:
 
     def say(self, host: str, message: str, gather: bool) -> None:
         with self.lock:
-            for step in self.steps:
-                if gather and host and step.host == host and not (step.total or step.done):
-                    step.text = _one_line(message)
-                    step.started = time.monotonic()
+            latest = next((step for step in reversed(self.steps) if step.host == host), None)
+            if gather and host and latest and not (latest.total or latest.done):
+                latest.text = _one_line(message)
+                latest.started = time.monotonic()
             others_at_work = any(step.host not in ("", host) for step in self.steps)
             if gather and others_at_work and message in self.said:
                 hosts = self.held.setdefault(message, (time.monotonic(), []))[1]
@@ -145,7 +145,7 @@ def step(
 
 
 def say(message: str, host: str = "", gather: bool = True) -> None:
-    """Print a line, with secrets hidden. It also becomes the text of the host's step.
+    """Print a line, with secrets hidden. A step of the host without figures takes it as its text.
 
     The first host to say something is printed at once. With `gather`, those that say the same
     later share a line.

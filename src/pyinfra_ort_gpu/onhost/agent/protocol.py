@@ -49,6 +49,7 @@ class TaskEvent(TypedDict, total=False):
     """One line from a running task. An empty one only shows that the task is still alive."""
 
     progress: str
+    downloaded: List[int]  # the bytes so far and in all; both are 0 when the downloads have ended
     result: Any
     failure: Failure
     # A probe reports to its parent before and after each step.
