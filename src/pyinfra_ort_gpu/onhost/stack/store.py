@@ -9,6 +9,7 @@ import contextlib
 import glob
 import hashlib
 import os
+import re
 import shutil
 import time
 from typing import IO, Dict, Iterable, List, Optional, Set, Tuple
@@ -20,6 +21,7 @@ from .listing import FOLDER, ListedFile, TreeRecord, read_listing
 
 Key = Tuple[str, int]  # a file's hash and mode; hard links share the mode
 UPLOAD = "content"  # the name under which a file arrives
+_STORED = re.compile(r"([0-9a-f]{64})\.([0-7]+)\.-?\d+")  # a file's name: hash, mode and time
 _MOST_WATCHED = 400  # files; the survey names them all in one command
 
 
@@ -30,9 +32,9 @@ class Store:
         self.folder = tools(prefix, "store")
         self.paths: Dict[Key, str] = {}
         for path in glob.glob(os.path.join(glob.escape(self.folder), "*.*.*")):
-            sha256, mode, _ = os.path.basename(path).split(".", 2)
-            if mode.isdigit():
-                self.paths[sha256, int(mode, 8)] = path
+            stored = _STORED.fullmatch(os.path.basename(path))
+            if stored:  # and not what is left of an interrupted write
+                self.paths[stored.group(1), int(stored.group(2), 8)] = path
 
     def save_listing(self, digest: str, text: str) -> None:
         """Keep a listing under its hash."""
