@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..model.findings import FindingError, error
+from ..model.records import ROOT_PREFIX, USER_PREFIX
 from .table import read_pyproject, settings_table
 
-_OWN_PREFIX = "~/.local/share/ort-gpu"
-_ROOT_PREFIX = "/opt/ort-gpu"
 # Besides a pyproject.toml, these list a project's dependencies. The first that exists is used.
 _DEPENDENCY_FILES = (
     *("setup.py", "uv.lock", "pylock.toml", "requirements.lock", "requirements.txt"),
@@ -114,8 +113,8 @@ def _upwards(start: Path) -> Iterator[Path]:
 
 def _default_prefixes() -> list[Path]:
     if os.geteuid() == 0:
-        return [Path(_ROOT_PREFIX)]
-    return [Path(os.path.expanduser(_OWN_PREFIX)), Path(_ROOT_PREFIX)]
+        return [Path(ROOT_PREFIX)]
+    return [Path(os.path.expanduser(USER_PREFIX)), Path(ROOT_PREFIX)]
 
 
 def _current_in(prefixes: list[Path], stack: str) -> Path | None:
