@@ -157,8 +157,7 @@ def _remove_abandoned_transfers(prefix: str) -> None:
     for partial in [path for name in names for path in _find(prefix, "files", "*", name)]:
         if time.time() - os.path.getmtime(partial) > _ABANDONED_AFTER:
             files.remove(partial)
-            with contextlib.suppress(OSError):
-                os.rmdir(os.path.dirname(partial))
+            files.remove_if_empty(os.path.dirname(partial))
 
 
 def _entries(prefix: str) -> Iterator[_Entry]:
