@@ -61,12 +61,18 @@ class Installer:
         ]
         if not self.links:
             _check_room_for_copies(self.prefix, generation, packages, cached)
+        installed: List[FileRecord] = []
         if cached:  # online, uv fetches them again from any index that sends no cache headers
-            files.write(pylock, self._pylock(cached))
+            sent = [each for each in packages if each["sha256"] in self.job["files"]]
+            wheels = [each for each in sent if each["filename"].endswith(".whl")]
+            at_hand = [each for each in packages if each in cached or each in wheels]
+            files.write(pylock, self._pylock(at_hand))
             with contextlib.suppress(UvError):
                 self._uv(*command, "--offline")
-        files.write(pylock, self._pylock(packages))
-        self._uv(*command)
+                installed = at_hand
+        if installed != packages:
+            files.write(pylock, self._pylock(packages))
+            self._uv(*command)
         files.begin_flush(self.prefix)
         cache.note_hashes(self.prefix, packages)
         os.makedirs(tools(self.prefix, "unpacked"), exist_ok=True)
