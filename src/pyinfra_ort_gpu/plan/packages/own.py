@@ -44,6 +44,7 @@ from ..project.model import (
 )
 from .indexes import Indexes, indexes_for
 from .reads import paths_read, recording
+from .recent import note_use
 
 # What tools keep in a project. No wheel packs these, and they change all the time.
 _TOOLS_OWN = (
@@ -119,6 +120,7 @@ def build_folder(folder: Path, indexes: Indexes, config: str) -> OwnPackage:
         file = Artifact(**known["file"])
         is_same = known["state"] == state and known["outside"] == _stamps(known["outside"])
         if is_same and sha256_file(file.path) == file.sha256:
+            note_use(file.name, file.path.parent)
             package = _described(file, known["digest"])
     if not package:
         started = time.time_ns()

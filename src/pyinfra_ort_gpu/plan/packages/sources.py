@@ -31,6 +31,7 @@ from ..project.model import OLD_SETUPTOOLS, bad, old_tools, uv_settings
 from .archives import pack
 from .indexes import Indexes
 from .placeholder import run_uv_sparingly
+from .recent import note_use
 from .uv import missing_module, run_program
 
 # The time of every file that is packed here, in 2020. A wheel can hold none before 1980.
@@ -82,7 +83,9 @@ def _build_sdist(sdist: Path, indexes: Indexes, config: str, extra: tuple[str, .
     # Building can take minutes, and every plan needs the result, so the cache keeps a link to it.
     key = hashlib.sha256(repr((sha256_file(sdist), [*extra], *options)).encode()).hexdigest()
     link = cache_dir() / "built" / key
+    note_use(name, link)
     if link.is_file():
+        note_use(name, link.readlink().parent)
         return local_artifact(link.resolve())
     if extra:
         sdist = _repacked(sdist, extra)
@@ -160,6 +163,7 @@ def check_out(vcs: dict[str, Any], requirements: tuple[str, ...]) -> Path:
 @once
 def _check_out(url: str, commit: str) -> Path:
     target = cache_dir() / "checkouts" / commit
+    note_use(redact(url), target)
     if not target.exists():
         failure = error("download-failed", f"Could not clone {redact(url)}.", "Check the address.")
         # The URL may hold a login, so it goes into git's environment and not into its arguments.
@@ -230,7 +234,9 @@ def run_build(
         ]
         run_uv_sparingly(arguments, failure, scratch, indexes, variables, constraints)
         built = next((scratch / "out").glob("[!.]*"))
-        return fetch(built, None) if built.suffix == ".whl" else _repacked(built, old)
+        built = fetch(built, None) if built.suffix == ".whl" else _repacked(built, old)
+    note_use(local_artifact(built).name, built.parent)
+    return built
 
 
 def _sdist_identity(path: Path) -> tuple[str, str]:
