@@ -21,7 +21,11 @@ def check_resolvable(trial: Trial) -> None:
     spec = trial.plan.spec
     if spec and spec.wheel.source == "index":
         nvidia_wheels = trial.inputs.packages.nvidia_wheels
-        solve(stack_query(spec, pinned_query(trial), nvidia_wheels, None, {}))
+        solve(stack_query(spec, _query_to_extend(trial), nvidia_wheels, None, {}))
+
+
+def _query_to_extend(trial: Trial) -> PackageQuery:
+    return replace(pinned_query(trial), extends=trial.query if trial.versions else None)
 
 
 def pin_generation(host: Host, trial: Trial, mirror: str | None, broken: bool) -> StackPlan:
@@ -37,7 +41,7 @@ def pin_generation(host: Host, trial: Trial, mirror: str | None, broken: bool) -
         builds.shared_build(builds.build_key(host, plan)).expected.add(host.name)
         return plan
 
-    query = pinned_query(trial)
+    query = _query_to_extend(trial)
     lock = _lock(trial, query, mirror, {})
     installed = plan.installed
     if not installed or not installed.manifest:

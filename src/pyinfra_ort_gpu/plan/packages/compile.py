@@ -1,6 +1,7 @@
 """Resolves requirements with `uv pip compile`, and pins one file for each package."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from ...support.secrets import hide
 from ...support.text import redact
 from ..project.model import OLD_SETUPTOOLS, bad, uv_settings
 from ..project.variables import VARIABLE
+from . import shortcuts
 from .hashes import Hashes, check_file, mismatch, needs_content, unhashed
 from .indexes import Indexes, check_searched, indexes_for, with_links_first, without_indexes
 from .own import build_folder
@@ -74,6 +76,8 @@ class PackageQuery:
     require_hashes: bool = False  # whether every package but ONNX Runtime must be among `hashes`
     from_lock: bool = False  # whether another tool has already chosen each file
     dependencies: bool = True  # whether to add what the requirements depend on
+    locked_wheels: frozenset[tuple[str, str, str]] = frozenset()  # name, version and URL
+    extends: "PackageQuery | None" = None  # a query to which this one only adds lines
 
     @property
     def indexes(self) -> Indexes:
@@ -87,13 +91,41 @@ def solve(query: PackageQuery) -> tuple[Entry, ...]:
     Each package has a file that installs on the host.
     """
     _check_variables(query)
+    return _from_cached_pages(query) or _by_extending(query) or _resolve(query)
+
+
+def _from_cached_pages(query: PackageQuery) -> tuple[Entry, ...] | None:
+    """Ask no index, if uv's cache leads to exactly the wheels of the project's lock."""
+    if shortcuts.may_be_as_locked(query):
+        with suppress(FindingError):  # the cache lacks something, or the index will tell what fails
+            packages = _resolve(query, offline=True)
+            if shortcuts.is_as_locked(packages, query):
+                return packages
+    return None
+
+
+def _by_extending(query: PackageQuery) -> tuple[Entry, ...] | None:
+    """Resolve only the lines that a query adds to an earlier one, if that moves no package."""
+    if not query.extends:
+        return None
+    known = solve(query.extends)
+    additions = shortcuts.additions(query, query.extends, known)
+    try:
+        return shortcuts.joined(known, solve(additions)) if additions else None
+    except FindingError as failure:
+        if failure.findings[0].code != "unresolvable":
+            raise
+        return None
+
+
+def _resolve(query: PackageQuery, offline: bool = False) -> tuple[Entry, ...]:
     if not query.from_lock:
         lines = (*query.requirements, *query.constraints)
         query = replace(query, config=with_links_first(query.config, lines))
     query = _with_sourced_overrides(query)
     ruled_out: list[str] = []
     while True:
-        packages = _compile(query, ruled_out)
+        packages = _compile(query, ruled_out, offline)
         # For glibc 2.27 uv must be asked about 2.28, so some of its choices may not install.
         too_new = [package for package in packages if not _installs(package, query)]
         if not too_new:
@@ -164,6 +196,8 @@ def _with_sourced_overrides(query: PackageQuery) -> PackageQuery:
         requirements=tuple(line for line in query.requirements if line.startswith("-")),
         config=tomli_w.dumps({"project": project, "tool": {"uv": settings}}),
         dependencies=False,
+        locked_wheels=frozenset(),
+        extends=None,
     )
     document = parse_toml(query.config)
     for package in solve(alone):
@@ -173,7 +207,7 @@ def _with_sourced_overrides(query: PackageQuery) -> PackageQuery:
     return replace(query, config=tomli_w.dumps(document))
 
 
-def _compile(query: PackageQuery, ruled_out: list[str]) -> tuple[Entry, ...]:
+def _compile(query: PackageQuery, ruled_out: list[str], offline: bool) -> tuple[Entry, ...]:
     """Run uv once. `ruled_out` has further constraints, such as "numpy!=2.3.0"."""
     kind = query.kind
     known = [minor for minor in _UV_GLIBC if minor <= max(kind.glibc.minor, 17)]
@@ -204,6 +238,7 @@ def _compile(query: PackageQuery, ruled_out: list[str]) -> tuple[Entry, ...]:
             *(["pyproject.toml"] if "project" in parse_toml(query.config) else []),
             *("--constraints", "constraints.txt", "--excludes", "excludes.txt"),
             *([] if query.dependencies else ["--no-deps"]),
+            *(["--offline"] if offline else []),
             *("--python", sys.executable, "--no-python-downloads"),
             *("--python-version", str(kind.python)),
             *("--python-platform", f"{kind.arch}-manylinux_2_{glibc}"),
