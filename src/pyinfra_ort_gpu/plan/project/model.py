@@ -58,6 +58,7 @@ class Project:
     ort_index: str = ""  # the index that it names as the source of onnxruntime-gpu
     package: Path | None = None  # the folder of its own package, if that is installed
     from_lock: bool = False  # whether `lines` are the pins of a lock
+    locked_wheels: frozenset[tuple[str, str, str]] = frozenset()  # name, version and URL
     declared: tuple[Line, ...] = ()  # with a lock: the requirements that it was made from
     added: tuple[Line, ...] = ()  # the other lines of a list that names the project
 

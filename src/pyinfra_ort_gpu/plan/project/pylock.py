@@ -89,6 +89,12 @@ def pinned(
         settings=settings,
         indexed=tuple(indexed),
         from_lock=True,
+        locked_wheels=frozenset(
+            (package["name"], package.get("version", ""), wheel["url"])
+            for package in packages
+            for wheel in package.get("wheels", ())
+            if wheel.get("url", "").endswith(".whl")
+        ),
     )
 
 

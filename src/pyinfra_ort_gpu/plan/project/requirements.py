@@ -114,6 +114,7 @@ def _read(
         notes=project.notes,
         require_hashes=found.require_hashes,
         from_lock=project.from_lock,
+        locked_wheels=project.locked_wheels,
         ort_index=expanded(project.ort_index),
         declared=tuple(_declared_names(project)),
         own_files=tuple(package.file for package in own.values()),
