@@ -8,6 +8,7 @@ from uv import find_uv_bin
 
 from lab.server import FileServer
 from lab.wheels import build
+from pyinfra_ort_gpu.support.local import sha256_file
 from tests.plan.project.projects import package, stock
 from tests.plan.shelf import LINUX, Shelf, locked
 
@@ -59,9 +60,10 @@ def test_a_locks_packages_need_no_page_but_an_override_gets_the_newest(shelf, in
     assert locked(shelf.plan([str(app), "base>=1"], index_url=index.index_url))["base"] == "2"
 
 
-def test_a_lock_that_is_newer_than_the_cached_page_gets_its_wheel(shelf, index, tmp_path):
+@pytest.mark.parametrize("tag", ["py3-none-any", f"py3-none-{LINUX}"], ids=["replaced", "better"])
+def test_a_lock_that_is_newer_than_the_cached_page_gets_its_wheel(shelf, index, tmp_path, tag):
     app = package(tmp_path / "app", ["base"])
     lock(app, index).unlink()
-    better = build(shelf.folder, "base", "1", {}, tag=f"py3-none-{LINUX}")
+    newer = build(shelf.folder, "base", "1", {"base.py": ""}, tag=tag)
     plan = shelf.plan(lock(app, index, "--no-cache"), index_url=index.index_url)
-    assert better.name in [file.filename for file in plan.lock.packages]
+    assert sha256_file(newer) in [file.sha256 for file in plan.lock.packages]

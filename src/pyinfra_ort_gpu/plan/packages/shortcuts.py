@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from ...catalog.tables import parse_toml
 from ...catalog.uses import read_requirements
-from .pylock import Entry, best_wheel
+from .pylock import Entry, best_wheel, file_sha256, listed_hashes
 
 if TYPE_CHECKING:
     from .compile import PackageQuery
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 def may_be_as_locked(query: PackageQuery) -> bool:
     """Say whether the project's lock has wheels of all that a query names."""
+    if query.extends:  # it adds ONNX Runtime, whose hash `is_as_locked` would not find
+        return False
     names = {name for name, _, _ in query.locked_wheels}
     wanted = read_requirements(query.requirements)
     return bool(names) and all(each.url or canonicalize_name(each.name) in names for each in wanted)
@@ -44,7 +46,8 @@ def is_as_locked(packages: Sequence[Entry], query: PackageQuery) -> bool:
         found = best_wheel(package.get("wheels", ()), query.kind.tag_ranks)
         if f"{name}=={version}" not in pins or not (wanted and found):
             return False
-        if found["url"] != wanted["url"]:
+        has_hash = file_sha256(found) in listed_hashes(package, query.hashes)
+        if found["url"] != wanted["url"] or not has_hash:
             return False
     return True
 
