@@ -1,5 +1,7 @@
 """The user's models against a "GPU" that is ONNX's reference with slightly different arithmetic."""
 
+import tempfile
+
 import numpy
 import onnx
 import pytest
@@ -146,3 +148,13 @@ def test_weights_in_the_prefix_are_linked_there_and_not_copied(tmp_path):
     with pytest.raises(UnusableModelError, match=f"^{model.parent}/.* 2$"):
         try_model(sent, None, opener)
     assert list(model.parent.iterdir()) == [model]
+
+
+def test_the_check_of_a_whole_model_needs_no_room_on_a_disk(tmp_path, monkeypatch):
+    def open_session(path, device, **_):
+        raise ValueError("It was opened.")
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "cannot be written"))
+    model = {"name": "a", "path": str(tmp_path / "a.onnx"), "weights": {}, "inputs": None}
+    with pytest.raises(UnusableModelError, match="It was opened"):
+        try_model(model, None, open_session)

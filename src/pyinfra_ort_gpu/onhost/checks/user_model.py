@@ -42,7 +42,7 @@ def try_model(model: ModelRecord, device: Optional[int], open_session: Opener) -
     With None for `device`, only the CPU runs it. Raises UnusableModelError if the CPU cannot.
     """
     report = ModelReport(name=model["name"], compared=[], not_compared={}, error=0.0)
-    near = model_files.writable_folder(model)
+    near = model_files.scratch_parent(model, sys.prefix)
     with tempfile.TemporaryDirectory(prefix=".ort-gpu-", dir=near) as scratch:
         try:
             path = model_files.loadable_path(model, sys.prefix, scratch)

@@ -84,10 +84,14 @@ def prepare_for_others(generation: str, models: Sequence[ModelRecord]) -> List[s
     return paths
 
 
-def writable_folder(model: ModelRecord) -> Optional[str]:
-    """Find a folder of the prefix in which this user can assemble a model."""
-    if _has_weights_beside(model):
-        return None
+def scratch_parent(model: ModelRecord, generation: str) -> Optional[str]:
+    """Choose the place for the temporary files of a model's check. None stands for the usual one.
+
+    A model that has yet to be assembled needs a folder on its own file system. Any other check
+    writes to memory, since a full disk must not fail a rollback.
+    """
+    if _has_weights_beside(model) or _is_assembled(model, _folder_in(generation, model)):
+        return "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     folders = [os.path.dirname(path) for path in paths_of(model) if _SENT in path]
     return next((folder for folder in folders if os.access(folder, os.W_OK)), None)
 
