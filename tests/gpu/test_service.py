@@ -1,5 +1,6 @@
 """`ort_service` and `ort_user` on a real GPU, under a stand-in for systemctl."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -13,14 +14,15 @@ from tests.systemctl import Manager
 
 pytestmark = [pytest.mark.gpu, pytest.mark.usefixtures("_root")]
 
-# It runs a model. It then takes all but 600 MB of the GPU, and writes where it runs from.
+# It runs a model. It then takes all but 600 MB of the GPU, and writes which release it is.
 SERVICE = """
 import ctypes, os, sys, time
 import numpy, onnxruntime
 from onnxruntime.datasets import get_example
 
 folder = sys.argv[1]
-if os.path.exists(f"{folder}/blind-{os.path.basename(sys.prefix)}"):
+release = open(f"{sys.prefix}/files/release").read()
+if release == "blind":
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 providers = ["CUDAExecutionProvider", "CPUExecutionProvider"]
 session = onnxruntime.InferenceSession(get_example("mul_1.onnx"), providers=providers)
@@ -34,7 +36,7 @@ if session.get_providers() == providers:
     size = ctypes.c_size_t(free.value - (600 << 20))
     assert cuda.cuMemAlloc_v2(ctypes.byref(pointer), size) == 0
 with open(f"{folder}/serving-{os.getpid()}", "w") as mark:
-    mark.write(sys.prefix)
+    mark.write(release)
 time.sleep(3600)
 """
 
@@ -51,16 +53,23 @@ class Served(Deployed):
         pid = "$(systemctl show -- app.service | sed -n s/^MainPID=//p)"
         self.data = {
             "ort_service": "app",
+            "ort_files": {"release": str(folder / "release")},
             "ort_health": f"test -s {folder}/serving-{pid}",
             "ort_check": 'test "$(id -un)" = nobody',
         }
 
-    def job(self, name="ort_gpu", **more):
-        return self.pyinfra(f"deploys/{name}.py", **self.data, **more)
+    def job(self, name):
+        return self.pyinfra(f"deploys/{name}.py", **self.data)
+
+    def release(self, name):
+        """Deploy a release, which differs from the others in its one file."""
+        (self.folder / "release").write_text(name)
+        (self.folder / "release").chmod(0o644)
+        return self.job("ort_gpu")
 
     def serving(self):
-        """The generation that the running service came from."""
-        return Path((self.folder / f"serving-{self.manager.pid('app.service')}").read_text()).name
+        """The release that the running service came from."""
+        return (self.folder / f"serving-{self.manager.pid('app.service')}").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +81,7 @@ def stack():
         patch.setenv("PATH", f"{manager.folder}:{os.environ['PATH']}")
         try:
             served = Served(folder, manager)
-            assert served.job().returncode == 0
+            assert served.release("first").returncode == 0
             yield served
         finally:
             manager.stop_all()
@@ -80,27 +89,27 @@ def stack():
 
 
 def test_a_service_that_holds_all_but_600_mb_is_upgraded_and_rolled_back(stack):
-    assert stack.serving() == "1"
+    assert stack.serving() == "first"
     verified = stack.job("verify")
     assert (verified.returncode, "warning [gpu-busy]" in verified.stderr) == (0, True)
     assert stack.manager.calls("stop") == []
 
     began = time.monotonic()
-    upgraded = stack.job(ort_system_site_packages=True)
+    upgraded = stack.release("second")
     print(f"The upgrade took {time.monotonic() - began:.1f} s.")
     assert (upgraded.returncode, last_line(upgraded).split()[2]) == (0, "verified")
     assert "on one host at a time" in upgraded.stderr
-    assert (stack.serving(), stack.manager.calls("stop")) == ("2", ["stop app.service"])
+    assert (stack.serving(), stack.manager.calls("stop")) == ("second", ["stop app.service"])
 
-    assert stack.job("rollback", ort_system_site_packages=True).returncode == 0
-    assert stack.serving() == "1"
+    assert stack.job("rollback").returncode == 0
+    assert stack.serving() == "first"
+    history = (stack.folder / "prefix/.ort-gpu/history/default.jsonl").read_text().splitlines()
+    assert [json.loads(line)["event"] for line in history] == ["switch", "switch", "rollback"]
 
 
 def test_a_release_whose_service_falls_back_to_the_cpu_is_taken_back(stack):
     before = stack.serving()
-    for number in range(int(before) + 1, 6):
-        (stack.folder / f"blind-{number}").touch()
-    result = stack.job(ort_system_site_packages=False, ort_requirements=["packaging"])
+    result = stack.release("blind")
     assert errors(result) == ["unhealthy"]
     assert "app.service fell back to the CPU" in result.stderr
     assert stack.serving() == before
