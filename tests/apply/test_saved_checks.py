@@ -3,11 +3,15 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from pyinfra_ort_gpu.doctor import visit
 from pyinfra_ort_gpu.model.stack import Origin
 from pyinfra_ort_gpu.onhost.checks import verify
+from pyinfra_ort_gpu.plan.choose.model import Target
+from pyinfra_ort_gpu.remote.agent import Agent
 from tests.apply.bench import SITE, Bench, codes
 
 
@@ -150,3 +154,22 @@ def test_a_deploy_fails_while_its_metrics_cannot_be_written(bench):
     folder.touch()
     assert codes(bench.job("deploy", metrics=f"{folder}/a.prom", **wanted)) == ["unwatched"]
     assert bench.job("deploy", metrics=f"{bench.folder}/moved/a.prom", **wanted).ok
+
+
+def test_doctor_runs_the_saved_check_too_and_records_nothing(bench):
+    def doctor(**run):
+        host, settings = bench._seen({"check": "false", **run})
+        environment = SimpleNamespace(python=f"{bench.stack}/current/bin/python")
+        case = SimpleNamespace(
+            environment=environment, target=Target(None, ()), redeploy="x", build=None, prelude=None
+        )
+        answer = visit._verify(Agent(bench, host, settings), case, settings.stacks[0])
+        return [found["code"] for found in answer["findings"] if found["severity"] == "error"]
+
+    assert bench.job("deploy", version="1.26").ok
+    verdict = (bench.stack / "current/verdict.json").read_text()
+    assert doctor() == []
+    assert doctor(typed={"check": "exit 3"}) == ["check-failed"]
+    bench.flag("bad-check")
+    assert doctor(check=None) == ["check-failed"]
+    assert (bench.stack / "current/verdict.json").read_text() == verdict

@@ -13,11 +13,15 @@ from pyinfra_ort_gpu.apply.checks import job
 from pyinfra_ort_gpu.apply.service import with_room
 from pyinfra_ort_gpu.onhost.agent import channel
 from pyinfra_ort_gpu.onhost.checks import verify
-from pyinfra_ort_gpu.onhost.service import health
+from pyinfra_ort_gpu.onhost.service import health, serving
 from pyinfra_ort_gpu.onhost.stack import installer
+from pyinfra_ort_gpu.onhost.stack.generations import Stack
+from pyinfra_ort_gpu.onhost.watch import metrics
 from pyinfra_ort_gpu.plan.host import plan_host
 from pyinfra_ort_gpu.plan.upkeep import plan_rollback
+from pyinfra_ort_gpu.settings import parse_settings
 from pyinfra_ort_gpu.settings.service import units
+from pyinfra_ort_gpu.status import visit_host
 from pyinfra_ort_gpu.support.once import active_memo
 from tests.apply.bench import Bench, codes
 from tests.systemctl import Manager
@@ -50,6 +54,9 @@ class Served(Bench):
         usual = {"version": "1.26", "service": "app", "health": None, "on_switch": None}
         return super().job(name, **usual | settings)
 
+    def run(self, command, *rest, **more):
+        return super().run(f"PATH={self.manager.folder}:$PATH; {command}", *rest, **more)
+
     def serving(self, unit=UNIT):
         """The number of the generation that the unit's process came from, or None."""
         pid = self.manager.pid(unit)
@@ -64,7 +71,7 @@ def bench(tmp_path, monkeypatch):
     made = Served(tmp_path)
     monkeypatch.setenv("PATH", f"{made.manager.folder}:{os.environ['PATH']}")
     monkeypatch.setattr(health, "STAYING_UP", 0.3)
-    monkeypatch.setattr(health, "_INTERVAL", 0.1)
+    monkeypatch.setattr(health, "INTERVAL", 0.1)
     with made.patches:
         yield made
     made.manager.stop_all()
@@ -162,15 +169,52 @@ def test_what_is_no_single_service_is_refused(name):
 
 
 def test_a_verification_reports_a_service_that_is_down_and_a_deploy_starts_it(bench):
-    metrics = {"metrics": str(bench.folder / "a.prom")}
+    watched = {"metrics": str(bench.folder / "a.prom")}
     up = 'ort_gpu_service_up{stack="default",unit="app.service"} '
-    assert bench.job("deploy", **metrics).ok
-    assert bench.job("verify", **metrics).ok
+    assert bench.job("deploy", **watched).ok
+    assert bench.job("verify", **watched).ok
     bench.manager.stop(UNIT)
-    assert "app.service is not running" in said(bench.job("verify", **metrics))
+    assert "app.service is not running" in said(bench.job("verify", **watched))
     assert (bench.serving(), up + "0" in (bench.folder / "a.prom").read_text()) == (None, True)
-    assert bench.job("deploy", verify="changed", **metrics).changed
+    assert bench.job("deploy", verify="changed", **watched).changed
     assert (bench.serving(), up + "1" in (bench.folder / "a.prom").read_text()) == (1, True)
+
+
+def test_status_reports_a_service_that_is_down_without_its_journal(bench):
+    def failures():
+        settings = parse_settings({"ort_prefix": str(bench.stack.parent)})
+        (stack,) = visit_host(bench, {}, lambda: settings).stacks
+        return [finding.message for finding in stack.findings if UNIT in finding.message]
+
+    assert bench.job("deploy").ok
+    assert failures() == []
+    bench.manager.stop(UNIT)
+    assert failures() == ["app.service is not running."]
+
+
+@pytest.mark.parametrize(("owner", "severity"), [(0, "error"), (1000, "warning")])
+def test_another_user_sees_roots_units_and_is_told_of_any_others(
+    bench, monkeypatch, owner, severity
+):
+    assert bench.job("deploy").ok
+    bench.manager.stop(UNIT)
+    monkeypatch.setattr(serving, "_owner", lambda stack: owner)
+    monkeypatch.setattr(os, "geteuid", lambda: 1001)
+    (found,) = serving.service_findings(Stack(str(bench.stack.parent), "default"), [])
+    assert (found["severity"], UNIT in found["message"]) == (severity, True)
+
+
+def test_a_unit_that_keeps_exiting_is_not_up_in_the_metrics(bench, monkeypatch):
+    bench.define(Restart="always")
+    assert bench.job("deploy").ok
+    (bench.folder / "crashing").write_text("1.26")
+    bench.manager.restart(UNIT)
+    while bench.manager.pid(UNIT):
+        time.sleep(0.02)
+    monkeypatch.setattr(health, "STAYING_UP", 10)
+    stack, path = Stack(str(bench.stack.parent), "default"), bench.folder / "a.prom"
+    assert metrics.publish(stack, str(path), ({}, {})) == []
+    assert 'ort_gpu_service_up{stack="default",unit="app.service"} 0' in path.read_text()
 
 
 def test_a_deploy_starts_it_also_while_a_failure_holds_the_stack(bench):

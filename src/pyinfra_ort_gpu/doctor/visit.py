@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from shlex import join
 
 from ..apply.checks.job import checks_for, model_files
+from ..apply.checks.saved import saved_checks
 from ..catalog.store import load_catalog
 from ..explain.failures import explain_failure
 from ..model.findings import Finding, FindingError, causes_first, error, has_error
@@ -15,12 +16,12 @@ from ..model.stack import InstalledStack
 from ..model.wheels import OrtBuild
 from ..onhost.checks.protocol import Outcome
 from ..onhost.doctor import protocol
-from ..onhost.watch.processes import fallback_findings
 from ..plan.choose.drift import drift_findings
-from ..plan.choose.model import Target
+from ..plan.choose.model import StackPlan, Target
 from ..plan.choose.target import check_host, find_target
 from ..plan.host import plan_host
-from ..plan.origin import lacks_settings, with_origin_note
+from ..plan.origin import given_for_this_run, lacks_settings, with_origin_note
+from ..plan.running import running_findings
 from ..plan.upkeep import open_attempts
 from ..remote.agent import Agent
 from ..remote.connection import Remote, survey
@@ -133,14 +134,33 @@ def _examine_one(agent: Agent, options: DoctorOptions, seen: protocol.InspectRes
             findings.append(error("unfinished", message, options.fix_command(examined)))
     told = with_origin_note(installed, settings, findings) if installed else findings
     processes = installed.processes if installed else None
-    fallen = [Finding(**found) for found in fallback_findings(processes or [])]
-    return replace(examined, own=causes_first([*told, *fallen]), processes=processes)
+    own_findings = causes_first([*told, *running_findings(installed)])
+    return replace(examined, own=own_findings, processes=processes)
 
 
 def _verify(agent: Agent, case: Case, settings: StackSettings) -> Outcome:
     """Run the verification. A stack gets that of deploys/verify.py, but records no verdict."""
+    trial = _with_saved_checks(agent, case, settings)
+    if trial:
+        return agent.call(protocol.TRY, trial)
     with lent(agent, model_files(settings) if case.redeploy else ()) as paths:
         return agent.call(protocol.TRY, trial_of(case, settings, paths, case.build))
+
+
+def _with_saved_checks(
+    agent: Agent, case: Case, settings: StackSettings
+) -> protocol.TrialRequest | None:
+    """Ask for a stack's saved checks, unless it has none, or this run is given others."""
+    installed = _installed(agent.host, case.environment.python)
+    if not (installed and installed.saved_checks and installed.manifest and installed.current):
+        return None
+    plan = StackPlan(settings, "keep", target=case.target, installed=installed)
+    given = given_for_this_run(plan, agent.settings)
+    if given & {"check", "model"}:
+        return None
+    which = saved_checks(agent, plan, installed.manifest.spec, installed.current, given)
+    which["verify"]["content"] = True
+    return {"python": case.environment.python, "prelude": None, "subject": None, **which}
 
 
 def trial_of(
@@ -152,6 +172,7 @@ def trial_of(
         "python": case.environment.python,
         "prelude": case.prelude,
         "verify": checks_for(settings, case.target, build, paths),
+        "saved": None,
         "subject": None if case.redeploy else subject_of(case),
     }
 

@@ -279,4 +279,6 @@ class InstalledStack:
     services: tuple[str, ...] = ()  # the units of `ort_service` among them
     # None unless the survey was asked for them, and could list them.
     processes: list[RunningProcess] | None = field(default=None, compare=False)
+    # What is wrong with its `services` now. It is None in the same cases.
+    service_findings: tuple[Finding, ...] | None = field(default=None, compare=False)
     unfinished: bool = False  # a run was interrupted, and left something to clean up or finish

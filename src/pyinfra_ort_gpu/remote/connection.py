@@ -9,7 +9,7 @@ from ..settings import HostSettings
 from ..survey import read_survey, survey_script
 from .code import packed_code, source
 
-_PROCESSES = "onhost.watch.processes"
+_PROCESSES = "onhost.service.serving"  # its `main` lists the processes, and looks at the units
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from ..model.findings import Finding, FindingError, causes_first, findings_in, has_error, info
 from ..model.host import Host
-from ..onhost.watch.processes import fallback_findings
 from ..plan.choose.target import check_host, driver_findings
 from ..plan.origin import lacks_settings, unseen_settings
+from ..plan.running import running_findings
 from ..plan.upkeep import open_attempts
 from ..remote.connection import Remote, survey
 from ..settings import HostSettings, parse_settings
@@ -78,11 +78,11 @@ def _with_only(host: Host, names: set[str]) -> Host:
 
 
 def _with_processes(host: Host, stack: StackStatus) -> StackStatus:
-    """Add a stack's running processes, and an error for each program that fell back."""
+    """Add a stack's running processes, and what is wrong with them or with its service."""
     installed = host.prefix.stack(stack.name)
     processes = installed.processes if installed else None
-    fallen = [Finding(**found) for found in fallback_findings(processes or [])]
-    return replace(stack, processes=processes, findings=causes_first([*stack.findings, *fallen]))
+    findings = causes_first([*stack.findings, *running_findings(installed)])
+    return replace(stack, processes=processes, findings=findings)
 
 
 def _with_last_change(host: Host, stack: StackStatus) -> StackStatus:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from packaging.utils import canonicalize_name
 
+from ..model.findings import stored_findings
 from ..model.manifest import FORMAT, manifest_from_json
 from ..model.records import ALIAS, Json, Watch, held_digests, read_pending
 from ..model.stack import InstalledStack, Manifest, Origin, SavedChecks, Verdict
@@ -40,7 +41,7 @@ def read_stack(sections: Sections, prefix: str, name: str) -> InstalledStack:
     previous_number, previous = _previous(sections, name, current)
     distributions = _distributions(sections, name)
     can_be_held = "held" in entries and (orphaned or current is not None)
-    running = parse_json(sections.text("processes"))
+    running = _read(sections.text("processes"), lambda seen: seen["processes"])
     hooks, *services = sections.lines("hooks", name) or [""]
     return InstalledStack(
         name=name,
@@ -66,6 +67,10 @@ def read_stack(sections: Sections, prefix: str, name: str) -> InstalledStack:
         processes=running.get(name, []) if isinstance(running, dict) else None,
         hooks=hooks,
         services=tuple(services),
+        service_findings=_read(
+            sections.text("processes"),
+            lambda seen: stored_findings({"findings": seen["services"][name]}),
+        ),
         watch=_watch(sections, name),
         unfinished=any(entry == "switched" or entry.endswith(".unfinished") for entry in entries),
     )

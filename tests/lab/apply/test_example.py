@@ -104,7 +104,13 @@ def test_code_and_model_change_together_and_a_crash_is_brief(lab, tmp_path):
         host.run(f"{CURRENT}/bin/ort-verify")
         host.run("systemctl stop embedder")
         assert findings(run("verify")) == ["unhealthy"]
-        assert "is not running" in host.run(f"! {CURRENT}/bin/ort-verify").stdout
+        down = "embedder.service is not running"
+        assert down in host.run(f"! {CURRENT}/bin/ort-verify --scheduled").stdout
+        for command in ("status", "doctor"):
+            told = lab.ort_gpu(command, inventory, cwd=tmp_path / "fleet")
+            assert (told.returncode, down in told.output) == (1, True), told.output
+        assert findings(told) == ["unhealthy"]
+        assert "ort_check" in told.output
 
     # Any mix of one release's code with another's model would give a further factor.
     factors = (round(number / answers[0][1]) for _, number in answers)

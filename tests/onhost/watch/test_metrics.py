@@ -9,10 +9,13 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from pyinfra_ort_gpu.apply.generation import hooks_of
 from pyinfra_ort_gpu.cli import main
 from pyinfra_ort_gpu.onhost.agent.channel import finding
+from pyinfra_ort_gpu.onhost.stack import hooks
 from pyinfra_ort_gpu.onhost.stack.generations import Stack
 from pyinfra_ort_gpu.onhost.watch import metrics, timer
+from pyinfra_ort_gpu.settings import StackSettings
 from tests.manual import ROOT
 from tests.metrics import present, samples
 from tests.programs import program
@@ -48,8 +51,7 @@ def file(tmp_path, monkeypatch):
     stack(tmp_path, "web", path, status="verified", seconds=2.5, models=[MODEL], **busy)
     batch = stack(tmp_path, "batch", path, status="failed", findings=[lost, lost])
     monkeypatch.setenv("PATH", str(Manager(tmp_path / "manager").install().folder), prepend=":")
-    hooks = {"services": [r"a\x2db.service"]}
-    Path(batch.path("hooks.private.json")).write_text(json.dumps(hooks))
+    hooks.save(batch, hooks_of(StackSettings(service=(r"a\x2db.service",))))
     stack(tmp_path, "apart", tmp_path / "other.prom", status="verified")
     assert metrics.refresh(stack(tmp_path, "old", path)) == []
     return path

@@ -5,7 +5,8 @@ from typing import Dict, List, Optional
 from ...model.records import FileRecord, FindingRecord, ManifestRecord, TypedDict
 from ..agent.protocol import Task
 from ..checks.protocol import Binary as Binary
-from ..checks.protocol import Checks, Outcome, Subject
+from ..checks.protocol import Outcome, Subject
+from ..stack.protocol import WhichChecks
 from .uses import Copies, Reading
 
 REPLACED = "_ort_gpu_replaced.json"  # in site-packages, after a fix that will not last
@@ -107,12 +108,11 @@ class InspectResult(TypedDict, total=False):
     log: str
 
 
-class TrialRequest(TypedDict):
+class TrialRequest(WhichChecks):
     """Asks for the verification of one interpreter."""
 
     python: str
     prelude: Optional[str]  # code that the application runs before it makes a session
-    verify: Checks
     subject: Optional[Subject]  # None for a stack, since its manifest describes it
 
 

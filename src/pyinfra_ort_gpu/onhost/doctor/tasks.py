@@ -9,6 +9,8 @@ from ...model.records import ManifestRecord
 from ..agent import files, process
 from ..checks.protocol import Outcome
 from ..checks.verify import verify_generation, verify_python
+from ..stack import saved
+from ..stack.generations import Stack
 from . import libraries, packages, protocol
 from .journal import Journal
 from .trust import unsafe_part
@@ -34,10 +36,24 @@ def inspect(job: protocol.InspectRequest) -> List[protocol.InspectResult]:
 def verify(trial: protocol.TrialRequest) -> Outcome:
     """Run the verification with one interpreter. No verdict is recorded on the host."""
     os.environ.update(NO_TRACE)
+    if trial["saved"]:
+        return _verify_as_saved(trial)
     if not trial["subject"]:
         return verify_generation(_generation(trial["python"]), trial["verify"])
     prelude = ["-c", _AFTER_PRELUDE.format(trial["prelude"])] if trial["prelude"] else []
     return verify_python([trial["python"], "-B", *prelude], trial["verify"], trial["subject"])
+
+
+def _verify_as_saved(trial: protocol.TrialRequest) -> Outcome:
+    """Run the checks that a stack's generation has saved, as the stack's account."""
+    generation = _generation(trial["python"])
+    stack = Stack(*os.path.split(os.path.dirname(os.path.dirname(generation))))
+    checks = saved.resolved(stack, trial)
+    checks["circumstances"] = ""
+    del checks["standing"]
+    outcome = verify_generation(generation, checks)
+    saved.add_left_out(stack, trial, outcome)
+    return outcome
 
 
 def _generation(python: str) -> str:

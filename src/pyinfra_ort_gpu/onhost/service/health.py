@@ -1,23 +1,20 @@
 """Says whether the units of `ort_service` stay up, on the current generation and on the GPU."""
 
-import os
 import threading
 import time
 from typing import Dict, List, NamedTuple, Optional, Sequence, Set
 
 from ...model.observed import RunningProcess
 from ..agent import process
-from ..agent.channel import finding, progress
-from ..agent.protocol import FindingRecord
+from ..agent.channel import progress
 from ..checks.verdict import last_verdict
-from ..stack import hooks
 from ..stack.generations import Stack
 from ..watch.processes import CPU_FALLBACK, processes_in_time
 from . import units
 from .units import NotSetUpError, Unit
 
 STAYING_UP = 10  # seconds, for a service without `ort_health`
-_INTERVAL = 0.25  # seconds
+INTERVAL = 0.25  # seconds
 
 
 class Trouble(NamedTuple):
@@ -80,7 +77,7 @@ class Restart:
             progress("waiting {} s for it to stay up".format(STAYING_UP))
             deadline = time.monotonic() + STAYING_UP
             while not self.exit and time.monotonic() < deadline:
-                time.sleep(_INTERVAL)
+                time.sleep(INTERVAL)
 
     def with_journal(self, trouble: Trouble) -> Trouble:
         """Add what the units have logged since the restart."""
@@ -90,7 +87,7 @@ class Restart:
         return trouble._replace(detail=detail.strip())
 
     def _keep_looking(self) -> None:
-        while not self._ended.wait(_INTERVAL):
+        while not self._ended.wait(INTERVAL):
             if not self.exit:
                 self.look()
             for group in list(self.running) if self.exit else []:
@@ -108,10 +105,10 @@ def misplaced(stack: Stack, names: Sequence[str]) -> Optional[Trouble]:
     staged = last_verdict(stack.path("current")).get("status") == "staged"
     for name in names:
         try:
-            own = _processes_of(Unit(name), running.get(stack.name, []))
+            own = processes_of(Unit(name), running.get(stack.name, []))
         except NotSetUpError as error:
             return Trouble(name + " could not be looked at", detail=str(error), passing=True)
-        trouble = _off_the_generation(stack, name, own)
+        trouble = off_the_generation(stack, name, own)
         if trouble:
             return trouble
         for each in own:
@@ -121,70 +118,14 @@ def misplaced(stack: Stack, names: Sequence[str]) -> Optional[Trouble]:
     return None
 
 
-def not_serving(
-    stack: Stack, name: str, running: Optional[List[RunningProcess]]
-) -> Optional[Trouble]:
-    """Say why a unit that should have been running all along is not. Nothing is changed.
-
-    `running` has the stack's processes, if they are known. The caller reports their fallbacks.
-    """
-    unit = units.existing(name)
-    if unit.is_changing:
-        return None
-    if not unit.is_up:
-        return Trouble(name + " is not running")
-    started = int(unit["ExecMainStartTimestampMonotonic"] or 0) / 1e6
-    if time.monotonic() > started + STAYING_UP:
-        if running is None:
-            return None
-        return _off_the_generation(stack, name, _processes_of(unit, running))
-    # It has only just started. Between two exits, a unit with Restart= looks well.
-    while unit["NRestarts"].strip("0") and time.monotonic() < started + STAYING_UP:
-        time.sleep(_INTERVAL)
-        now = Unit(name)
-        if not now.is_up or now.invocation != unit.invocation:
-            return Trouble(name + " keeps exiting")
-    return None
-
-
-def watched_units(stack: Stack) -> List[str]:
-    """List the units of a stack's `ort_service`. Only its owner shares a manager with them."""
-    saved = hooks.saved(stack)
-    if not saved or os.stat(stack.folder).st_uid != os.geteuid():
-        return []
-    return list(saved.get("services", []))
-
-
-def service_findings(stack: Stack, running: Optional[List[RunningProcess]]) -> List[FindingRecord]:
-    """Return an error for each of a stack's units that does not serve the current generation."""
-    findings = []
-    for name in watched_units(stack):
-        try:
-            trouble = not_serving(stack, name, running)
-        except NotSetUpError as error:
-            findings.append(error.finding)
-            continue
-        if trouble:
-            message = "{}.\n{}".format(trouble, trouble.detail or units.journal([name]))
-            findings.append(finding("unhealthy", message, units.command("restart", name)))
-    return findings
-
-
-def is_running(name: str) -> bool:
-    """Say at once whether a unit is up, or on its way there."""
-    try:
-        unit = Unit(name)
-    except NotSetUpError:
-        return False
-    return unit.is_up or unit.is_changing
-
-
-def _processes_of(unit: Unit, running: List[RunningProcess]) -> List[RunningProcess]:
+def processes_of(unit: Unit, running: List[RunningProcess]) -> List[RunningProcess]:
+    """Return those of these processes that belong to the unit."""
     pids = unit.pids()
     return [each for each in running if each["pid"] in pids]
 
 
-def _off_the_generation(stack: Stack, name: str, own: List[RunningProcess]) -> Optional[Trouble]:
+def off_the_generation(stack: Stack, name: str, own: List[RunningProcess]) -> Optional[Trouble]:
+    """Say so if a unit's `own` processes are not all of the current generation."""
     advice = "Its ExecStart= must lead through {}.".format(stack.path("current"))
     if not own:
         return Trouble(name + " runs nothing from the stack", detail=advice, passing=True)

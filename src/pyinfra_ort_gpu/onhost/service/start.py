@@ -10,7 +10,7 @@ from ..stack.service import start_units
 from ..watch import metrics
 from ..watch.processes import processes_in_time
 from . import protocol
-from .health import not_serving
+from .serving import not_serving
 
 
 @protocol.START.served_by

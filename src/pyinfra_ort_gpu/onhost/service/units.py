@@ -26,8 +26,10 @@ class NotSetUpError(TaskError):
 class Unit:
     """A unit's properties at one moment. One that this systemd does not know is empty."""
 
-    def __init__(self, name: str) -> None:
-        result = systemctl("show", "--property=" + _PROPERTIES, "--", name)
+    def __init__(self, name: str, of_system: bool = False) -> None:
+        """With `of_system`, it is one of the system's units, whoever asks."""
+        show = ["show", "--property=" + _PROPERTIES, "--", name]
+        result = process.run(["systemctl", *show], JOB_LIMIT) if of_system else systemctl(*show)
         if result.status != 0:
             message = "ort_service names {}, but `{}` {}"
             message = message.format(name, command("show", name), result.ending)
@@ -116,10 +118,11 @@ def variables() -> Dict[str, str]:
     return {"XDG_RUNTIME_DIR": "/run/user/{}".format(os.geteuid())} if os.geteuid() else {}
 
 
-def command(verb: str, name: str) -> str:
-    """Return a command for the user to paste."""
+def command(verb: str, name: str, of_system: bool = False) -> str:
+    """Return a command for the user to paste. `of_system` is for root's unit and another user."""
+    start = ["sudo", "systemctl"] if of_system else program()
     separator = ["--"] if name.startswith("-") else []
-    return " ".join([*program(), verb, *separator, quote(name)])
+    return " ".join([*start, verb, *separator, quote(name)])
 
 
 def journal(names: Sequence[str], since: float = 0) -> str:

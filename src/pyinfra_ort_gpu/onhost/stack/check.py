@@ -8,8 +8,8 @@ from ...model.records import PASSED
 from ..agent.channel import TaskError
 from ..checks.protocol import Checks, Outcome
 from ..checks.verify import verify_generation
-from ..service.health import service_findings
 from ..service.readers import update_readers_if_idle
+from ..service.serving import service_findings
 from ..watch.processes import processes_in_time
 from ..watch.program import save_for_ort_verify
 from . import protocol, saved

@@ -5,7 +5,7 @@ Each field of `protocol.Hooks` is saved. A field that an earlier release did not
 
 import hashlib
 import json
-from typing import Any, Mapping, cast
+from typing import Any, List, Mapping, cast
 
 from ...model.records import Json
 from ..agent import files
@@ -31,6 +31,11 @@ def save(stack: Stack, request: Mapping[str, Any]) -> None:
 def saved(stack: Stack) -> Json:
     """Return the stack's hooks, which are empty if it has none or this user may not read them."""
     return files.read_record(stack.path(_PRIVATE))
+
+
+def saved_units(stack: Stack) -> List[str]:
+    """List the units of the stack's `ort_service`. Any user may ask."""
+    return (files.read_text(stack.path(_PUBLIC)) or "").splitlines()[1:]
 
 
 def take_saved(stack: Stack, job: protocol.SwitchRequest) -> None:

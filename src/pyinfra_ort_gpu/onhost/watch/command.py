@@ -19,7 +19,7 @@ from ..checks.served import find_misfit
 from ..checks.user_check import CHECKING
 from ..checks.verdict import as_verdict, last_verdict, now
 from ..checks.verify import failed, verify_generation
-from ..service.health import service_findings
+from ..service.serving import service_findings
 from ..stack import hooks, model_files
 from ..stack.generations import Stack, tools
 from ..stack.saved import add_private_results

@@ -14,7 +14,8 @@ from ..agent.channel import finding
 from ..agent.protocol import FindingRecord
 from ..checks import smi
 from ..checks.verdict import last_verdict
-from ..service.health import is_running, watched_units
+from ..service.serving import is_up
+from ..stack import hooks
 from ..stack.generations import Stack, stacks_in
 from . import processes
 
@@ -33,7 +34,7 @@ _HELP = {
     "watch_period_seconds": "How often the host verifies the stack by itself.",
     "finding": "1 for each code among the findings of the last verdict.",
     "processes": "The processes that run from the stack, by where they compute.",
-    "service_up": "1 if a unit of ort_service is running, and 0 if not.",
+    "service_up": "1 if a unit of ort_service is running, and 0 if it is down or keeps exiting.",
     "model_latency_seconds": "How long one run of an ort_model takes.",
     "model_gpu_nodes_ratio": "The share of an ort_model's nodes that run on the GPU.",
 }
@@ -121,9 +122,10 @@ def _gather(own: Stack, path: str, state: Optional[State], running: Running) -> 
             continue
         for name, labels, value in _samples(manifest, verdict, watch.period):
             samples.append((name, {"stack": stack.name, **labels}, value))
-        for unit in watched_units(stack):
-            labels = {"stack": stack.name, "unit": unit}
-            samples.append(("service_up", labels, int(is_running(unit))))
+        for unit in hooks.saved_units(stack):
+            up = is_up(stack, unit)
+            if up is not None:
+                samples.append(("service_up", {"stack": stack.name, "unit": unit}, int(up)))
         if running is not None:
             devices = [each["gpu"] for each in running.get(stack.name, [])]
             for device in (processes.GPU, processes.CPU_FALLBACK, processes.UNKNOWN):

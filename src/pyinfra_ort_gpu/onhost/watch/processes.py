@@ -7,17 +7,14 @@ nvidia-smi, which lists no processes in many containers.
         findings = fallback_findings(processes)
 """
 
-import json
 import os
 import re
-import sys
 import threading
 import time
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
 from ...model.observed import RunningProcess
 from ...model.records import FindingRecord
-from ..agent import channel
 from ..agent.channel import finding
 from ..checks.startup import OBSERVING
 from . import causes, procfs
@@ -45,12 +42,6 @@ class _Suspect(NamedTuple):
     record: RunningProcess
     started: int
     peak_memory: int
-
-
-def main() -> None:
-    """Print the processes of the prefix in the first argument, as JSON. The survey runs this."""
-    channel.stand_alone()
-    print(json.dumps(processes_in_time(sys.argv[1])))
 
 
 def processes_in_time(prefix: str) -> Optional[Dict[str, List[RunningProcess]]]:
