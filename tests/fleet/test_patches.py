@@ -56,7 +56,8 @@ except UnicodeDecodeError:
     decoding = "strict"
 sock = client.get_transport().sock
 no_delay = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
-print(json.dumps({"no_delay": no_delay, "timeout": sock.gettimeout(), "decoding": decoding}))
+found = {"no_delay": no_delay, "timeout": sock.gettimeout(), "decoding": decoding}
+print(json.dumps(found | {"cipher": client.get_transport().local_cipher}))
 """
 
 
@@ -78,6 +79,10 @@ def test_send_without_delay_is_needed(connection):
 
 def test_poll_less_often_is_needed(connection):
     assert connection["timeout"] == 0.1
+
+
+def test_prefer_gcm_is_needed(connection):
+    assert "gcm" not in connection["cipher"]
 
 
 def test_decoded_lines_must_set_binary_mode(connection):

@@ -21,7 +21,7 @@ from itertools import takewhile
 from typing import Any
 
 import gevent
-from paramiko import BufferedFile, ProxyCommand, SSHException
+from paramiko import BufferedFile, ProxyCommand, SSHException, Transport
 from pyinfra.connectors import ssh, util
 
 from ..model.findings import FindingError
@@ -36,6 +36,7 @@ def patch_libraries() -> None:
     _patch_read_buffer()
     _patch_write_stdin()
     _silence_paramiko_log()
+    _prefer_gcm()
 
 
 def patch_connection(sock: socket.socket | ProxyCommand) -> None:
@@ -165,7 +166,7 @@ def _patch_write_stdin() -> None:
 
     Faults: it takes only text that is all in memory, and no output is read until that is written.
     """
-    original = util.write_stdin
+    original: Callable[[Any, Any], None] = util.write_stdin
 
     def write_stdin(stdin: Any, buffer: Any) -> None:
         if isinstance(stdin, InputStream):
@@ -183,6 +184,16 @@ def _silence_paramiko_log() -> None:
     Fault: it has no handler, so Python prints tracebacks at each try to reach a booting host.
     """
     logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+def _prefer_gcm() -> None:
+    """Put AES-GCM first among the ciphers. A connection that is open takes it with its next keys.
+
+    Fault: paramiko puts it last, and so slows a transfer with a separate MAC for each packet.
+    """
+    defaults: Any = Transport
+    ciphers = sorted(defaults._preferred_ciphers, key=lambda name: "-gcm" not in name)
+    defaults._preferred_ciphers = tuple(ciphers)
 
 
 def _report_short_writes(proxy: ProxyCommand) -> None:
