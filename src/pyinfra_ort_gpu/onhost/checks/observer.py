@@ -93,7 +93,7 @@ class _Sampler(threading.Thread):
         self._last_maps: Dict[int, int] = {}  # by pid, a hash of the text that was last parsed
         # By pid, the search of each process that has ONNX Runtime's C library and no GPU provider.
         self._searches: Dict[int, Iterator[bool]] = {}
-        self._signs_hold = procfs.signs_hold()
+        self._contexts_are_visible = procfs.contexts_are_visible()
 
     def run(self) -> None:
         try:
@@ -162,7 +162,7 @@ class _Sampler(threading.Thread):
             return  # until it starts its program, a child may share all of its parent's memory
         if maps.context:
             process["context"] = True
-        elif maps.driver and not self._signs_hold and not process["context"]:
+        elif maps.driver and not self._contexts_are_visible and not process["context"]:
             process["context"] = None
 
 

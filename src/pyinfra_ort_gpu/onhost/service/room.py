@@ -115,7 +115,7 @@ def _holders(names: Sequence[str], gpus: List[GpuRecord]) -> List[Unit]:
 def _may_have_context(pids: Set[int]) -> bool:
     """Say whether a process has a CUDA context or, where that does not show, the driver."""
     seen = [maps for maps in map(procfs.maps, pids) if maps]
-    return any(maps.context if procfs.signs_hold() else maps.driver for maps in seen)
+    return any(maps.context if procfs.contexts_are_visible() else maps.driver for maps in seen)
 
 
 def _query(option: str) -> List[List[str]]:

@@ -157,7 +157,7 @@ def _why_unknown(
     """Say why a process without a context is no sign of a fallback. Return "" if it is one."""
     if maps is None:
         return "Only its own user, or root, may look at it."
-    if not procfs.signs_hold() or "CUDA_MPS_PIPE_DIRECTORY" in variables:
+    if not procfs.contexts_are_visible() or "CUDA_MPS_PIPE_DIRECTORY" in variables:
         return "On a Jetson, under WSL and under MPS, use of the GPU cannot be seen from outside."
     if not maps.provider:
         return "It has not loaded ONNX Runtime's CUDA provider."

@@ -154,7 +154,7 @@ def _entries(pid: int, folder: str) -> List[str]:
         return []
 
 
-def signs_hold() -> bool:
+def contexts_are_visible() -> bool:
     """Say whether, on this host, a process that does not map /dev/nvidia-uvm is off the GPU."""
     return not any(map(os.path.exists, (*_OTHER_PLATFORMS, _MPS_CONTROL)))
 
