@@ -23,7 +23,7 @@ class Trouble(NamedTuple):
     what: str  # such as "web.service exited"
     how: str = ""  # such as "with status 1"
     detail: str = ""  # further lines, which may hold secrets and so are never stored
-    passing: bool = False  # it may only need more time
+    temporary: bool = False  # it may only need more time
 
     def __str__(self) -> str:
         return "{} {}".format(self.what, self.how).strip()
@@ -101,13 +101,13 @@ def misplaced(stack: Stack, names: Sequence[str]) -> Optional[Trouble]:
     running = processes_in_time(stack.prefix)
     if running is None:
         detail = "A process may be stuck in the driver."
-        return Trouble("the host's processes could not be listed", detail=detail, passing=True)
+        return Trouble("the host's processes could not be listed", detail=detail, temporary=True)
     staged = last_verdict(stack.path("current")).get("status") == "staged"
     for name in names:
         try:
             own = processes_of(Unit(name), running.get(stack.name, []))
         except NotSetUpError as error:
-            return Trouble(name + " could not be looked at", detail=str(error), passing=True)
+            return Trouble(name + " could not be looked at", detail=str(error), temporary=True)
         trouble = off_the_generation(stack, name, own)
         if trouble:
             return trouble
@@ -128,7 +128,7 @@ def off_the_generation(stack: Stack, name: str, own: List[RunningProcess]) -> Op
     """Say so if a unit's `own` processes are not all of the current generation."""
     advice = "Its ExecStart= must lead through {}.".format(stack.path("current"))
     if not own:
-        return Trouble(name + " runs nothing from the stack", detail=advice, passing=True)
+        return Trouble(name + " runs nothing from the stack", detail=advice, temporary=True)
     others = {each["generation"] for each in own} - {stack.linked("current") or 0}
     if others:
         return Trouble(name + " ran other code", "from generation {}".format(min(others)), advice)

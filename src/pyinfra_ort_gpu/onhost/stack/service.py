@@ -148,7 +148,7 @@ def _wait_for_health(
         else:
             how = "within {} s".format(timeout)
             trouble = Trouble("ort_health did not pass", how, "Its last try " + result.ending, True)
-        if not trouble or not trouble.passing or time.monotonic() + 0.5 >= deadline:
+        if not trouble or not trouble.temporary or time.monotonic() + 0.5 >= deadline:
             return trouble
         time.sleep(0.5)
     return restart.exit
