@@ -97,7 +97,8 @@ class Installer:
         if not _is_unpacked(wheel, path):
             if files.sha256(wheel).hex() != artifact["sha256"]:
                 sent = wheel.startswith(tools(self.prefix))
-                files.remove(wheel if sent else "")
+                if sent:
+                    files.remove(wheel)
                 remedy = "Run again." if sent else "Delete it and run again."
                 raise TaskError("download-failed", wheel + " is damaged.", remedy)
             with zipfile.ZipFile(wheel) as archive, open(path + ".partial", "wb") as target:
