@@ -17,7 +17,7 @@ from ..checks.protocol import Checks, GpuRecord, Outcome
 from ..checks.sections import host_digest
 from ..checks.served import find_misfit
 from ..checks.user_check import CHECKING
-from ..checks.verdict import as_verdict, last_verdict, now
+from ..checks.verdict import as_verdict, errors_in, last_verdict, now
 from ..checks.verify import failed, verify_generation
 from ..service.serving import service_findings
 from ..stack import hooks, model_files
@@ -135,7 +135,7 @@ def _run(program: str, home: str, options: argparse.Namespace) -> Json:
     if options.prometheus:
         state = (manifest, verdict)
         outcome["findings"] += metrics.publish(stack, options.prometheus, state, running)
-    errors = [found for found in outcome["findings"] if found["severity"] == "error"]
+    errors = errors_in(outcome["findings"])
     return {
         **outcome,
         "check": outcome.get("check"),
