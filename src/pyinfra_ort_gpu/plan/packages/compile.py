@@ -24,7 +24,7 @@ from ...support.text import redact
 from ..project.model import OLD_SETUPTOOLS, bad, uv_settings
 from ..project.variables import VARIABLE
 from . import shortcuts
-from .hashes import Hashes, check_file, mismatch, needs_content, unhashed
+from .hashes import Hashes, check_file, mismatch, needs_content, unhashed, with_own_hash
 from .indexes import Indexes, check_searched, indexes_for, with_links_first, without_indexes
 from .own import build_folder
 from .placeholder import run_uv_sparingly
@@ -213,7 +213,7 @@ def _compile(query: PackageQuery, ruled_out: list[str], offline: bool) -> tuple[
     known = [minor for minor in _UV_GLIBC if minor <= max(kind.glibc.minor, 17)]
     glibc = 28 if 24 <= kind.glibc.minor < 28 else known[-1]
     inputs = {
-        "requirements.in": without_indexes(query.requirements),
+        "requirements.in": tuple(map(with_own_hash, without_indexes(query.requirements))),
         "constraints.txt": (*without_indexes(query.constraints), *ruled_out),
         "excludes.txt": query.excludes,
         **({"pyproject.toml": (query.config,)} if query.config else {}),

@@ -1,8 +1,10 @@
 """Checks files against the hashes that `ort_requirements` lists for them."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import unquote
 
 from ...model.findings import FindingError, error
 from ...model.wheels import Wheel
@@ -13,6 +15,23 @@ from ..project.model import bad
 Hashes = tuple[tuple[str, str], ...]  # pairs of a package's or file's name and a hash
 
 _ALGORITHMS = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512", "blake2b")
+_LOCAL_WHEEL = re.compile(
+    r"(?P<named>[^\s@]+\s*@\s*)?file://(?P<path>/[^\s#]+\.whl)"
+    r"(?P<extras>\[[^]]*\])?(?P<marker> +;.*)?"
+)
+
+
+def with_own_hash(line: str) -> str:
+    """Give a requirement that names a local wheel that file's hash. Other lines stay as they are.
+
+    Otherwise uv unpacks the whole wheel into its cache, only to hash it, and keeps it there.
+    """
+    found = _LOCAL_WHEEL.fullmatch(line)
+    path = Path(unquote(found["path"])) if found else None
+    if not found or not path or not path.is_file() or (found["named"] and found["extras"]):
+        return line
+    named = found["named"] or f"{path.name.partition('-')[0]}{found['extras'] or ''} @ "
+    return f"{named}{path.as_uri()}#sha256={sha256_file(path)}{found['marker'] or ''}"
 
 
 def normalize_hash(algorithm: str, digest: str) -> str:
