@@ -3,13 +3,17 @@
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 
 import pytest
 
 from lab.wheels import build
+from pyinfra_ort_gpu.model.manifest import manifest_from_json, manifest_to_json
 from pyinfra_ort_gpu.onhost.doctor import packages
+from pyinfra_ort_gpu.status.stacks import managed_stack
 from tests.doctor.scene import Scene
-from tests.plan.shelf import LINUX, Shelf, binary
+from tests.plan.locks.test_locks import lock_for
+from tests.plan.shelf import LINUX, Shelf, binary, deployed, linux
 
 RUNTIME = binary(opens=["Session successfully initialized.", "CPUExecutionProvider"])
 CALLER = binary("libonnxruntime.so.1", opens=["CPUExecutionProvider"])
@@ -50,6 +54,26 @@ def test_the_plan_and_doctor_say_the_same(tmp_path, files, expected):
         assert finding.severity == expected[0]
         assert finding.message.startswith("x 1 carries its own copy")
         assert expected[1] in finding.message
+
+
+def test_a_repeat_and_a_lock_say_it_without_reading_the_wheel(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shelf = Shelf(tmp_path / "index")
+    wheel = shelf.add("x", "1", RUNTIME)
+    first = shelf.plan(["x"])
+    assert [finding.code for finding in first.findings] == ["own-runtime"]
+    stored = manifest_to_json("default", first.spec, first.lock) | {"generation": 1}
+    host = deployed(linux(), replace(first, lock=manifest_from_json(stored).lock))
+    repeat = shelf.plan(["x"], host)
+    assert (repeat.action, repeat.findings) == ("keep", first.findings)
+    settings = shelf.settings(["x"])
+    status = managed_stack(host, settings.chosen[0], settings, usable=True)
+    assert "own-runtime" not in [finding.code for finding in status.findings]
+
+    lock_for(shelf, host, ["x"])
+    wheel.write_bytes(b"")
+    locked = shelf.plan(["x"])
+    assert (bool(locked.lock_file), locked.findings) == (True, first.findings)
 
 
 @pytest.mark.slow

@@ -158,7 +158,20 @@ def manifest_to_json(stack: str, spec: Spec, lock: Lock) -> PlannedManifest:
     }
     if spec.strict:
         manifest["strict"] = True
+    if runtimes := runtimes_to_json(lock):
+        manifest["own_runtimes"] = runtimes
     return manifest
+
+
+def runtimes_to_json(lock: Lock) -> dict[str, list[str]]:
+    """Return a lock's `own_runtimes` as manifests and lock files store them."""
+    hashes = {package.sha256 for package in lock.packages}
+    return {sha256: list(names) for sha256, names in lock.own_runtimes if sha256 in hashes}
+
+
+def runtimes_from_json(data: dict[str, list[str]]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """Read what `runtimes_to_json` wrote."""
+    return tuple((sha256, tuple(map(str, names))) for sha256, names in dict(data).items())
 
 
 def _file_to_json(file: Artifact) -> FileRecord:
@@ -173,6 +186,7 @@ def manifest_from_json(data: ManifestRecord) -> Manifest:
         tuple(data["by_hand"]),
         tuple(Artifact(**extra) for extra in data.get("extras", ())),
         own=tuple(sorted(data.get("own_code", {}))),
+        own_runtimes=runtimes_from_json(data.get("own_runtimes", {})),
     )
     spec = replace(spec_from_json(data), strict=data.get("strict", False))
     return Manifest(data["generation"], spec, lock, Release.from_json(data.get("release")))

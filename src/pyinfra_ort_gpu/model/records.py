@@ -63,7 +63,11 @@ class SpecRecord(_LaterSpec):
     tensorrt: Optional[Json]
 
 
-class PlannedManifest(SpecRecord):
+class _LaterManifest(SpecRecord, total=False):
+    own_runtimes: Dict[str, List[str]]  # see `model.stack.Lock`
+
+
+class PlannedManifest(_LaterManifest):
     """The part of `manifest.json` that the controller knows before the generation is built."""
 
     format: int

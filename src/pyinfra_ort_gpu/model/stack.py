@@ -141,6 +141,8 @@ class Lock:
     build_tools: tuple[Artifact, ...] = ()  # what the controller needs to build local projects
     # The packages that were built from local projects. A lock file leaves them out.
     own: tuple[str, ...] = ()
+    # The hash of each package that carries its own copy of ONNX Runtime, and that copy's providers.
+    own_runtimes: tuple[tuple[str, tuple[str, ...]], ...] = field(default=(), compare=False)
 
     @property
     def hashes(self) -> frozenset[str]:

@@ -12,13 +12,11 @@ from packaging.version import Version
 from ..catalog.measure.uses import wheel_uses
 from ..catalog.uses import read_requirements
 from ..model import nvidia
-from ..model.findings import Finding
 from ..model.stack import Artifact
 from ..model.wheels import Uses
 from ..support.once import once
 from ..support.progress import step
 from ..support.versions import Wanted, minor
-from .choose.demands import own_runtime
 from .choose.model import GpuPackage, NvidiaDependencies
 from .packages.compile import PackageQuery, address, pin
 
@@ -88,10 +86,9 @@ def gpu_packages(query: PackageQuery) -> tuple[GpuPackage, ...]:
     return tuple(each for each in _read_wheels(query) if replace(each.uses, own_ort=()) != Uses())
 
 
-def own_runtimes(query: PackageQuery) -> list[Finding]:
-    """Report each of the query's packages that carries its own copy of ONNX Runtime."""
-    carriers = (each for each in _read_wheels(query) if each.uses.own_ort)
-    return [own_runtime(str(each), each.uses.own_ort) for each in carriers]
+def with_own_runtime(query: PackageQuery) -> list[GpuPackage]:
+    """Return the query's packages that carry their own copy of ONNX Runtime."""
+    return [each for each in _read_wheels(query) if each.uses.own_ort]
 
 
 @once

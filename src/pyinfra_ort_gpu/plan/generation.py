@@ -6,6 +6,7 @@ from ..build import cache as builds
 from ..model.findings import FindingError
 from ..model.host import Host
 from ..model.stack import InstalledStack, Lock
+from .application import with_own_runtime
 from .by_hand import displaced, not_reproduced
 from .choose.drift import added_by_hand, would_be_lost
 from .choose.model import StackPlan
@@ -93,7 +94,9 @@ def _lock(trial: Trial, query: PackageQuery, mirror: str | None, by_hand: dict[s
         ort_url = wheels.wheel_file(plan.spec.wheel, plan.settings.wheel, mirror).as_uri()
     query = stack_query(plan.spec, query, inputs.packages.nvidia_wheels, ort_url, by_hand)
     lock = lock_stack(plan.spec, query, inputs.application, by_hand)
-    return replace(lock, extras=c_api_files(plan, mirror))
+    providers = {each.name: each.uses.own_ort for each in with_own_runtime(trial.query)}
+    runtimes = tuple((p.sha256, providers[p.name]) for p in lock.packages if p.name in providers)
+    return replace(lock, extras=c_api_files(plan, mirror), own_runtimes=runtimes)
 
 
 def _versions(lock: Lock) -> dict[str, str]:

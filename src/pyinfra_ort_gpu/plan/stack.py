@@ -11,6 +11,7 @@ from ..model.findings import Finding, FindingError, causes_first, error
 from ..model.host import Host
 from ..model.stack import Artifact, InstalledStack, Lock
 from ..settings import HostSettings, StackSettings
+from .choose.demands import own_runtime
 from .choose.drift import added_by_hand, changed_by_hand, refuse_blind_upgrade, would_be_lost
 from .choose.model import ResolverInputs, StackPlan
 from .choose.stack import resolve_stack
@@ -96,8 +97,23 @@ def _plan(
     if ignored_locks and plan.action != "keep" and not shared.locking:
         errors = [replace(finding, severity="error") for finding in ignored_locks]
         raise FindingError(*errors, *plan.findings)
-    plan = replace(plan, findings=(*plan.findings, *ignored_locks))
+    plan = replace(plan, findings=(*plan.findings, *_own_runtimes(plan), *ignored_locks))
     return PlanResult(plan, inputs, needs_network=offline and _release_is_unlisted(plan, inputs))
+
+
+def _own_runtimes(plan: StackPlan) -> list[Finding]:
+    """Report the copies of ONNX Runtime that a lock or the installed stack has on record."""
+    manifest = plan.installed.manifest if plan.installed and plan.action == "keep" else None
+    lock = plan.lock or (manifest.lock if manifest else None)
+    if not lock:
+        return []
+    providers = dict(lock.own_runtimes)
+    findings = (
+        own_runtime(f"{package.name} {package.version}", providers[package.sha256])
+        for package in lock.packages
+        if package.sha256 in providers
+    )
+    return [finding for finding in findings if finding not in plan.findings]
 
 
 def _repair_if_broken(plan: StackPlan, options: PlanOptions) -> StackPlan:

@@ -17,9 +17,9 @@ from .application import (
     gpu_packages,
     is_nvidia_library,
     nvidia_dependencies,
-    own_runtimes,
+    with_own_runtime,
 )
-from .choose.demands import check_gpu_code
+from .choose.demands import check_gpu_code, own_runtime
 from .choose.model import GpuPackage, ResolverInputs, StackPlan
 from .online import OnlineResolver
 from .packages.compile import PackageQuery, solve
@@ -75,7 +75,8 @@ def run_trial(resolver: OnlineResolver, inputs: ResolverInputs, query: PackageQu
     plan = resolver.resolve(narrowed)
     checked = {package: check_gpu_code(package, plan.target) for package in packages}
     objections = {package: finding for package, finding in checked.items() if finding}
-    findings = [*plan.findings, *objections.values(), *own_runtimes(query)]
+    findings = [*plan.findings, *objections.values()]
+    findings += [own_runtime(str(each), each.uses.own_ort) for each in with_own_runtime(query)]
     plan = replace(plan, findings=causes_first(findings))
 
     # The chosen release has limits of its own, such as numpy<2, which the packages must keep.

@@ -161,7 +161,8 @@ def _with_plan(
     """Add a plan's findings, and the upgrade that is available."""
     if status.release and not plan.settled:
         status = replace(status, upgrade=find_upgrade(host, plan, inputs, status.release))
-    return _with_findings(status, *plan.findings)
+    # What a package carries is no change of state, and must not fail `status --strict` for good.
+    return _with_findings(status, *(each for each in plan.findings if each.code != "own-runtime"))
 
 
 def _pending(status: StackStatus, plan: StackPlan) -> str | None:

@@ -19,7 +19,7 @@ from packaging.version import Version
 from ...catalog.tables import parse_toml
 from ...model.findings import FindingError, error, newer_format
 from ...model.host import Host
-from ...model.manifest import spec_from_json, spec_to_json
+from ...model.manifest import runtimes_from_json, runtimes_to_json, spec_from_json, spec_to_json
 from ...model.stack import Artifact, Lock, Spec
 from ...support.limits import TOO_DEEP
 from ...support.local import write_atomically
@@ -108,6 +108,7 @@ def _read(path: Path) -> LockFile | None:
             system=tuple(ours["system-packages"].items()),
             python=_artifact(ours["python"], path.parent) if "python" in ours else None,
             build_tools=tuple(_artifact(each, path.parent) for each in ours.get("build-tools", ())),
+            own_runtimes=runtimes_from_json(ours.get("own-runtimes", {})),
         )
         spec = spec_from_json(json.loads(ours["spec"]))
         sources = tuple(
@@ -171,6 +172,7 @@ def write(file: LockFile) -> bool:
         return document(files, None)["packages"]
 
     sources = {name: os.path.relpath(path, folder.resolve()) for name, path in file.sources}
+    runtimes = runtimes_to_json(lock)
     ours: dict[str, Any] = {
         "format": FORMAT,
         "digest": _digest(file),
@@ -180,6 +182,7 @@ def write(file: LockFile) -> bool:
         "made-for": file.made_for,
         "spec": json.dumps(spec_to_json(file.spec)),  # as in a manifest; TOML has no null
         **({"sources": sources} if sources else {}),
+        **({"own-runtimes": runtimes} if runtimes else {}),
         "system-packages": dict(lock.system),
         "installer": tables(lock.uv)[0],
         "extras": tables(*lock.extras),
