@@ -9,6 +9,7 @@ import pytest
 
 from pyinfra_ort_gpu.doctor import visit
 from pyinfra_ort_gpu.model.stack import Origin
+from pyinfra_ort_gpu.onhost.agent.channel import finding
 from pyinfra_ort_gpu.onhost.checks import verify
 from pyinfra_ort_gpu.plan.choose.model import Target
 from pyinfra_ort_gpu.remote.agent import Agent
@@ -138,6 +139,16 @@ def test_a_check_that_other_work_leaves_no_room_is_no_failure(
         outcome = bench.job("verify", typed={"check": f"echo {said}; false"})
     assert {f.code for f in outcome.findings} & {"gpu-busy", "check-failed"} == {code}
     assert outcome.ok == (code == "gpu-busy")
+
+
+@pytest.mark.parametrize(("check", "status"), [("true", "staged"), ("false", "busy")])
+def test_a_busy_gpu_does_not_pass_a_check_that_has_never_run(bench, monkeypatch, check, status):
+    busy = verify.failed(finding("gpu-busy", "It is full.", "Wait.")) | {"status": "busy"}
+    monkeypatch.setattr(verify, "verify_python", lambda *_: busy)
+    outcome = bench.job("deploy", version="1.26", check=check)
+    monkeypatch.undo()
+    assert (outcome.stacks[0].status, outcome.ok) == (status, status == "staged")
+    assert saved(bench) == "true"
 
 
 def test_a_verification_that_breaks_down_does_not_leave_the_last_pass_standing(bench):

@@ -27,16 +27,19 @@ def verify_current(
 ) -> list[StackOutcome]:
     """Verify the current generation of each stack, all in one command.
 
-    It gets the settings' checks only if the main job keeps it as the one that they describe, and
-    otherwise its saved ones. Set `upkeep` for any other job, which then compares hashes too. A
-    model that the host finds damaged is sent again.
+    A generation that a deploy keeps runs the checks in the settings. Any other, such as one on
+    hold, runs those that it has saved. Set `upkeep` for a verify or a rollback, which always run
+    the saved checks and also compare files with their hashes. A damaged model is sent again.
     """
     jobs = [_check_job(agent, plan, _checks(agent, plan, upkeep)) for plan in plans]
     answers = agent.call(protocol.CHECK, jobs) if jobs else []
-    return [
-        current_outcome(plan, _with_models_resent(agent, plan, job, answer))
-        for plan, job, answer in zip(plans, jobs, answers, strict=True)
-    ]
+    outcomes = []
+    for plan, job, answer in zip(plans, jobs, answers, strict=True):
+        has_user_checks = not job["saved"] and bool(plan.settings.check or plan.settings.model)
+        untried = has_user_checks and has_new_checks(agent, plan)
+        answer = _with_models_resent(agent, plan, job, answer)
+        outcomes.append(current_outcome(plan, answer, untried))
+    return outcomes
 
 
 def verify_with_given_checks(agent: Agent, plan: StackPlan, saved: StackOutcome) -> StackOutcome:
@@ -133,13 +136,16 @@ def reuse_verdict(host: Host, plan: StackPlan) -> StackOutcome | None:
     return replace(outcome, note=f"unchanged since its check at {verdict.at}", findings=findings)
 
 
-def current_outcome(plan: StackPlan, answer: Outcome) -> StackOutcome:
-    """Read the answer for a current generation. If the GPU was busy, use the last verdict."""
+def current_outcome(plan: StackPlan, answer: Outcome, untried: bool = False) -> StackOutcome:
+    """Read the answer for a current generation. If the GPU was busy, use the last verdict.
+
+    That verdict says nothing of `untried` checks, which the generation has never passed.
+    """
     installed = plan.installed
     assert installed
     assert installed.manifest
     outcome = outcome_of(plan, installed.manifest.spec, installed.folder, answer)
-    if outcome.status != "busy" or not installed.verdict:
+    if outcome.status != "busy" or untried or not installed.verdict:
         return outcome
     verdict = installed.verdict
     findings = tuple(
