@@ -187,38 +187,39 @@ def describe(path: Path) -> OwnPackage:
     from .sources import local_artifact
 
     hashes = []
-    for name, stream in _members(path):
+    for name, mode, stream in _members(path):
         if not _BOOKKEEPING.fullmatch(name):
             digest = hashlib.sha256()
             while block := stream.read(1 << 20):
                 digest.update(block)
-            hashes.append(f"{name} {digest.hexdigest()}")
+            executable = " executable" if mode & 0o111 else ""
+            hashes.append(f"{name} {digest.hexdigest()}{executable}")
     file = local_artifact(path)
     return _described(file, digest_of([file.name, file.version, *sorted(hashes)]))
 
 
 def _described(file: Artifact, digest: str) -> OwnPackage:
     pattern = r"[^/]+(\.dist-info/METADATA|/PKG-INFO)"
-    text = next(data.read() for name, data in _members(file.path) if re.fullmatch(pattern, name))
+    text = next(data.read() for name, _, data in _members(file.path) if re.fullmatch(pattern, name))
     metadata, _ = parse_email(text)
     requires = tuple(sorted(str(Requirement(each)) for each in metadata.get("requires_dist", ())))
     extras = tuple(sorted(map(canonicalize_name, metadata.get("provides_extra", ()))))
     return OwnPackage(file, digest, requires, extras, metadata.get("requires_python", ""))
 
 
-def _members(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    """Yield the name and the content of each file in a wheel or a source package."""
+def _members(path: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    """Yield the name, the mode and the content of each file in a wheel or a source package."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as zipped:
             for entry in zipped.infolist():
                 if not entry.is_dir():
-                    yield entry.filename, zipped.open(entry)
+                    yield entry.filename, entry.external_attr >> 16, zipped.open(entry)
     else:
         with tarfile.open(path) as tarred:
             for member in tarred:
                 stream = tarred.extractfile(member) if member.isfile() else None
                 if stream:
-                    yield member.name, stream
+                    yield member.name, member.mode, stream
 
 
 def _state_of(folder: Path) -> list[str]:
