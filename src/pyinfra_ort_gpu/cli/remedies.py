@@ -12,7 +12,7 @@ _VERBS = {
     "deploys/rollback.py": "`ort-gpu rollback`",
     "deploys/remove.py": "`ort-gpu remove`",
     "INVENTORY deploys/driver.py": "--sudo @local pyinfra_ort_gpu.deploys.driver",
-    " INVENTORY": "",
+    " INVENTORY`": "`",
     "into the inventory": "into [tool.ort-gpu]",
     "the inventory's": "the project's",
 }
