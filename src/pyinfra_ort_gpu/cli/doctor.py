@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -16,7 +15,7 @@ from ..model.findings import FindingError, has_error
 from ..support.secrets import is_secret
 from .doctor_output import print_reports
 from .fleet import FleetOptions, fleet_options
-from .output import print_json
+from .output import confirmed, print_json
 
 if TYPE_CHECKING:
     from ..doctor.fix.apply import Step
@@ -153,10 +152,8 @@ def _reports(results: Mapping[str, Report | FindingError]) -> dict[str, Report]:
 
 def _confirmed(hosts: int, again: bool) -> bool:
     """Ask whether to make the changes. `again` means that some have already been made."""
-    question = "Make these changes" + (f" on {hosts} hosts?" if hosts > 1 else "?")
-    with suppress(click.Abort):  # there is nobody to answer
-        if click.confirm(question, err=True):
-            return True
+    if confirmed(hosts):
+        return True
     result = "Nothing more was changed." if again else "Nothing was changed."
     click.echo(f"{result} Add -y to make the changes without being asked.", err=True)
     return False

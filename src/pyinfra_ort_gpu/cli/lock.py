@@ -14,7 +14,7 @@ from ..plan.locks.lockfiles import read_folder, write
 from ..support.wording import hosts_heading, line_width
 from .fleet import FleetOptions, fleet_options
 from .output import print_findings
-from .plans import exit_status, plan_fleet
+from .plans import exit_status, hosts_option, plan_fleet
 
 # Only these warnings are printed. They say why a lock differs from what one would expect.
 _SHOWN_WARNINGS = ("requirement-adapted", "added-by-hand", "download-failed", "wheel-defect")
@@ -22,11 +22,7 @@ _SHOWN_WARNINGS = ("requirement-adapted", "added-by-hand", "download-failed", "w
 
 @click.command()
 @click.argument("inventory", type=click.Path(), required=False)
-@click.option(
-    "--hosts",
-    type=click.Path(path_type=Path),
-    help="A JSON file that describes hosts, in place of INVENTORY.",
-)
+@hosts_option
 @click.option("--upgrade", is_flag=True, help="Choose the newest versions that fit the hosts.")
 @fleet_options
 def lock(inventory: str | None, hosts: Path | None, upgrade: bool, fleet: FleetOptions) -> None:

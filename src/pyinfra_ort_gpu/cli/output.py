@@ -1,7 +1,8 @@
-"""Prints findings and JSON for the commands, with secrets hidden."""
+"""Prints findings and JSON for the commands, with secrets hidden, and asks before a change."""
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 
 import click
 
@@ -20,3 +21,12 @@ def print_findings(findings: Iterable[Finding], indent: str = "", err: bool = Fa
     for finding in findings:
         for line in finding_lines(finding):
             click.echo(indent + line, err=err)
+
+
+def confirmed(hosts: int) -> bool:
+    """Ask whether to make the changes that were shown for this many hosts."""
+    question = "Make these changes" + (f" on {hosts} hosts?" if hosts > 1 else "?")
+    with suppress(click.Abort):  # there is nobody to answer
+        return click.confirm(question, err=True)
+    click.echo(err=True)
+    return False

@@ -15,16 +15,12 @@ from ..plan.skew import fleet_skew
 from ..support.wording import finding_lines, line_width
 from .fleet import FleetOptions, fleet_options
 from .output import print_json
-from .plans import exit_status, plan_fleet
+from .plans import exit_status, hosts_option, plan_fleet
 
 
 @click.command()
 @click.argument("inventory", type=click.Path(), required=False)
-@click.option(
-    "--hosts",
-    type=click.Path(path_type=Path),
-    help="A JSON file that describes hosts, in place of INVENTORY.",
-)
+@hosts_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @fleet_options
 def plan(inventory: str | None, hosts: Path | None, as_json: bool, fleet: FleetOptions) -> None:

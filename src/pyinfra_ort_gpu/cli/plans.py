@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 
 Plans = list[tuple[str, Plan | FindingError]]
 
+hosts_option = click.option(
+    "--hosts",
+    type=click.Path(path_type=Path),
+    help="A JSON file that describes hosts, in place of INVENTORY.",
+)
+
 
 def plan_fleet(
     inventory: str | None,

@@ -7,7 +7,6 @@ import re
 import sys
 from contextlib import redirect_stdout
 from fnmatch import fnmatch
-from pathlib import Path
 
 import click
 
@@ -51,7 +50,7 @@ def rollout(
         try:
             named = fleet.visit(inventory, lambda host: None, connect=False)
         finally:  # a mistyped option must not leave an earlier run's success
-            reports.claim(_report_paths(inventory, fleet))
+            reports.claim(fleet.report_paths(inventory))
         progress = Rollout(inventory, fleet, _batches(list(named), canary, batch), dry)
 
         def conclude(interrupted: bool) -> bool:
@@ -67,12 +66,6 @@ def rollout(
             progress.run({key: True for key in once if once[key]}, pause)
         ok = conclude(interrupted=False)
     sys.exit(0 if ok else 1)
-
-
-def _report_paths(inventory: str, fleet: FleetOptions) -> list[Path]:
-    from ..fleet.exit_status import named_reports
-
-    return named_reports(inventory, fleet.data)
 
 
 def _batches(names: list[str], canary: str | None, batch: str) -> list[list[str]]:

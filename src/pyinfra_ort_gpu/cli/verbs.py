@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -19,6 +18,7 @@ from ..model.records import PASSED
 from ..plan.choose.model import Plan
 from ..remote.connection import survey
 from .fleet import FleetOptions, fleet_options
+from .output import confirmed
 from .plans import exit_status
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def _run_job(
     }
 
     changing = [name for name, plan in plans.items() if plan.changes]
-    if changing and not (dry or yes or _confirmed(len(changing))):
+    if changing and not (dry or yes or confirmed(len(changing))):
         for name in changing:
             findings = (*outcomes[name].host_findings, _DECLINED)
             outcomes[name] = replace(outcomes[name], host_findings=findings)
@@ -134,11 +134,3 @@ def _run_job(
 
 def _failed(failure: FindingError) -> HostOutcome:
     return HostOutcome(host_findings=failure.findings)
-
-
-def _confirmed(hosts: int) -> bool:
-    question = "Make these changes" + (f" on {hosts} hosts?" if hosts > 1 else "?")
-    with suppress(click.Abort):  # there is nobody to answer
-        return click.confirm(question, err=True)
-    click.echo(err=True)
-    return False
