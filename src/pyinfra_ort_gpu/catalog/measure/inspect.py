@@ -6,7 +6,6 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Iterable
-from email.parser import HeaderParser
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -20,6 +19,7 @@ from ...onhost.checks.elf import Elf, read_elf
 from ...onhost.doctor.uses import numpy_major
 from ...support.local import scratch_dir, sha256_file
 from ..cuda import cuda_of_ptx
+from .metadata import requires_dist
 
 _CUDA_PROVIDER = "libonnxruntime_providers_cuda.so"
 _TENSORRT_PROVIDER = "libonnxruntime_providers_tensorrt.so"
@@ -191,8 +191,8 @@ def _opened_at_run_time(provider: Path, elf: Elf, cuda_major: int, linked: set[s
 
 
 def _requirements(wheel: zipfile.ZipFile) -> tuple[str, ...]:
-    text = _text(wheel, r"^[^/]+\.dist-info/METADATA")
-    if not text:
+    lines = requires_dist(wheel)
+    if lines is None:
         raise _UnusableError("is not a valid wheel: it has no METADATA")
-    requirements = map(Requirement, HeaderParser().parsestr(text).get_all("Requires-Dist", []))
+    requirements = map(Requirement, lines)
     return tuple(str(one) for one in requirements if not re.search(r"\bextra\b", str(one.marker)))

@@ -5,7 +5,6 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from email.parser import BytesHeaderParser
 from functools import cache
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -30,6 +29,7 @@ from ..index import (
 )
 from ..nvidia_wheels import TOOLKIT
 from .inspect import inspect_wheel
+from .metadata import requires_dist
 
 ORT = "onnxruntime-gpu"
 
@@ -164,9 +164,10 @@ def _requirements(file: IndexFile) -> list[Requirement]:
     path = local_path(file.url) or fetch(file.url, file.sha256, file.filename)
     try:
         with zipfile.ZipFile(path) as wheel:
-            (name,) = (name for name in wheel.namelist() if name.endswith(".dist-info/METADATA"))
-            metadata = BytesHeaderParser().parsebytes(wheel.read(name))
-        return [Requirement(line) for line in metadata.get_all("Requires-Dist", [])]
+            lines = requires_dist(wheel)
+        if lines is None:
+            raise ValueError("it has no METADATA")
+        return list(map(Requirement, lines))
     except (OSError, zipfile.BadZipFile, InvalidRequirement, ValueError) as problem:
         raise failure(file.url, f"not a valid wheel: {problem}", "Replace that file.") from None
 

@@ -1,7 +1,6 @@
 """Measure what any wheel uses of CUDA, from the binaries inside it."""
 
 import mmap
-import re
 import shutil
 import struct
 import zipfile
@@ -9,10 +8,7 @@ import zlib
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from email.parser import BytesHeaderParser
 from typing import IO
-
-from packaging.requirements import Requirement
 
 from ...model import nvidia
 from ...model.findings import FindingError, error
@@ -25,6 +21,7 @@ from ...support.local import scratch_dir
 from ...support.once import once
 from .. import store
 from ..uses import declared_libraries, read_requirements, uses_of
+from .metadata import requires_dist
 from .ranges import open_wheel
 
 _CONTAINER = struct.pack("<IHH", 0xBA55ED50, 1, 16)  # how each piece of GPU code begins
@@ -55,7 +52,7 @@ def _measure(wheel: zipfile.ZipFile) -> Uses:
     names, copies = sort_files(wheel.namelist())
     if not names:
         return Uses()
-    requires = _requires(wheel)
+    requires = list(read_requirements(requires_dist(wheel) or ()))
     required = {soname for _, soname in declared_libraries(requires)[0]}
     largest = max(map(wheel.getinfo, names), key=lambda member: member.file_size)
     declares_cuda = nvidia.RUNTIME.stem in map(nvidia.stem, required)
@@ -104,9 +101,3 @@ def _sampled(stream: IO[bytes], linked: set[str]) -> Reading:
     return Reading(
         name="", linked=[*linked], opened=[], sass=sass, ptx=ptx, ptx_isa=isa, code_size=1
     )
-
-
-def _requires(wheel: zipfile.ZipFile) -> list[Requirement]:
-    names = (name for name in wheel.namelist() if re.fullmatch(r"[^/]+-info/METADATA", name))
-    metadata = BytesHeaderParser().parsebytes(b"".join(map(wheel.read, names)))
-    return [*read_requirements(map(str, metadata.get_all("Requires-Dist", [])))]

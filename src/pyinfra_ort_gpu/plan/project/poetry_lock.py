@@ -22,6 +22,7 @@ from .indexes import is_public
 from .markers import ARCHES, PYTHONS, host_environment
 from .model import Table, bad, listed, toml_of, tool_table
 from .poetry import allows_python, chosen_dependencies, poetry_package
+from .pyproject import git_url
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +149,7 @@ def _as_pylock(table: Table, marker: str) -> Table:
     inside = {"subdirectory": source["subdirectory"]} if "subdirectory" in source else {}
     files = [{"hashes": dict([file["hash"].split(":")])} for file in table.get("files", ())]
     if kind == "git":
-        url = source["url"]
-        if "://" not in url:
-            url = "ssh://" + url.replace(":", "/", 1)
+        url = git_url(source["url"])
         commit = source["resolved_reference"]
         package["vcs"] = {"type": "git", "url": url, "commit-id": commit, **inside}
     elif kind == "directory":

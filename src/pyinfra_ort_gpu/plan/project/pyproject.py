@@ -194,6 +194,11 @@ def declared_requirements(data: Table, extras: tuple[str, ...]) -> list[Requirem
     return with_own_extras(project.get("name", ""), lines, optional)
 
 
+def git_url(place: str) -> str:
+    """Return a repository's URL, which git also takes in the short form USER@HOST:PATH."""
+    return place if "://" in place else "ssh://" + place.replace(":", "/", 1)
+
+
 def source_address(name: str, source: Table, start: Path) -> str:
     """Write one of uv's sources as the URL of a requirement. `start` is its project's folder.
 
@@ -202,9 +207,7 @@ def source_address(name: str, source: Table, start: Path) -> str:
     """
     inside = f"#subdirectory={source['subdirectory']}" if "subdirectory" in source else ""
     if "git" in source:
-        url = source["git"].removeprefix("git+")
-        if "://" not in url:
-            url = "ssh://" + url.replace(":", "/", 1)
+        url = git_url(source["git"].removeprefix("git+"))
         commit = source.get("rev") or source.get("tag") or source.get("branch")
         return f"git+{url}@{commit}{inside}" if commit else f"git+{url}{inside}"
     if not source.get("workspace"):
