@@ -62,7 +62,7 @@ def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
         return refused(replace(stack, findings=(lacking,)))
     if stack.action == "keep":
         (outcome,) = verify_current(agent, [stack], upkeep=True)
-        # If the saved hooks are still due, they have failed, and the settings may have mended them.
+        # If the saved hooks are still due, they have failed, and the settings may have fixed them.
         given |= {name for name in _HOOKS if getattr(stack.settings, name)}
         named = agent.settings.rollback_to
         note = f"already on generation {named}" if named else "already rolled back"

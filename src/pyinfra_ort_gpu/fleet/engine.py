@@ -115,7 +115,7 @@ class Connection:
         host = self.host
         data = inventory_data(host)
         options = host.inventory.override_data | command_line().settings()
-        if command_line().names_function:  # its keywords were from_command_line, like `--data`
+        if command_line().names_function:  # its keywords were typed, like `--data`
             options = {**keywords, **options}
             keywords = {}
         # A deploy file can also give settings as the defaults of a `@deploy`, and in `host.data`.

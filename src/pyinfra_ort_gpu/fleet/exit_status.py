@@ -143,10 +143,8 @@ def named_reports(inventory: str | None, options: Mapping[str, object]) -> list[
 
 def _empty_reports() -> None:
     given = command_line()
-    with (
-        Memo().active(),
-        suppress(FindingError),
-    ):  # the deploy will get the same error, and report it
+    # The deploy will get the same error, and report it.
+    with Memo().active(), suppress(FindingError):
         ReportFiles().claim(named_reports(given.inventory, given.settings()))
 
 

@@ -27,7 +27,7 @@ from pyinfra.connectors import ssh, util
 from ..model.findings import FindingError
 from ..support.progress import display
 
-_last_words: list[Callable[[], object]] = []
+_interrupt_actions: list[Callable[[], object]] = []
 
 
 @cache  # once for the process
@@ -59,7 +59,7 @@ def exit_on_interrupt() -> None:
         display.erase()
         os.write(sys.stderr.fileno(), message)
         try:
-            for action in _last_words:
+            for action in _interrupt_actions:
                 action()
         finally:
             os._exit(130)
@@ -72,11 +72,11 @@ def exit_on_interrupt() -> None:
 def on_interrupt(action: Callable[[], object]) -> Iterator[None]:
     """Call `action` before the process exits, if Ctrl-C is pressed within the block."""
     exit_on_interrupt()
-    _last_words.append(action)
+    _interrupt_actions.append(action)
     try:
         yield
     finally:
-        _last_words.remove(action)
+        _interrupt_actions.remove(action)
 
 
 @dataclass(frozen=True)
@@ -133,9 +133,8 @@ def decoded_lines(stream: Iterable[bytes | str], on_line: Callable[[str], None])
     >>> list(decoded_lines([b"caf\xe9"], lambda line: None)) == ["caf\ufffd"]
     True
     """
-    if isinstance(
-        stream, BufferedFile
-    ):  # in text mode, paramiko raises on bytes that are not UTF-8
+    # In text mode, paramiko raises on bytes that are not UTF-8.
+    if isinstance(stream, BufferedFile):
         stream._set_mode("rb")  # type: ignore[attr-defined]
     for raw in stream:
         line = raw if isinstance(raw, str) else raw.decode("utf-8", "replace")

@@ -99,7 +99,7 @@ def _found(name: str, path: Path) -> list[_Found]:
 def _walk(name: str, root: Path) -> Iterator[_Found]:
     """Yield each file and empty folder: its relative path, its path, its status, if it is private.
 
-    A file is private if other users can neither read it nor enter a folder of the entry above it.
+    A file is private if other users cannot read it, or cannot enter a folder from `root` to it.
     """
     waiting: list[tuple[str, Path, bool, frozenset[object]]] = [("", root, False, frozenset())]
     while waiting:

@@ -119,7 +119,7 @@ def with_tested_advice(
         return refused
     try:
         spec = search(resolver, unpinned, plan).plan.spec
-    except FindingError:  # the pin is the first thing to mend, whatever else is wrong
+    except FindingError:  # the pin is the first thing to fix, whatever else is wrong
         return refused
     release = spec.wheel.build.version if spec else None
     return resolver.resolve(inputs.with_lookups(release_without_pin=release))
