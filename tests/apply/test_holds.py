@@ -121,6 +121,14 @@ def test_hooks_are_saved_during_a_hold_that_a_failure_caused(bench):
     assert set(codes(bench.status(version=NEW))) == {"rolled-back", "unhealthy"}
 
 
+def test_status_shows_such_a_hold_though_it_lacks_the_settings(bench):
+    bench.flag(ill(NEW))
+    fill = f"touch {bench.folder}/full-disk"  # so that the failure itself is not on record
+    outcome = bench.job("deploy", version=NEW, typed={"keep": 9}, on_switch=fill)
+    assert codes(outcome) == ["unhealthy"]
+    assert codes(bench.status(version=NEW)) == ["rolled-back"]
+
+
 def test_a_run_that_could_not_go_back_says_which_generation_is_current(bench, monkeypatch):
     monkeypatch.setattr(Spares, "refill", lambda self: None)
     bench.flag(ill(NEW))

@@ -15,6 +15,7 @@ from tests.apply.bench import LIBRARY, Bench, codes
 
 OLD, MIDDLE, NEW = "1.22.0", "1.26.0", "1.32.0"
 CUTS = st.none() | st.integers(0, 45)
+MODELS = st.sampled_from(["first", "second", "third"])
 HARM = {
     "library": lambda stack: (stack / "current" / LIBRARY).write_text("harmed"),
     "manifest": lambda stack: (stack / "current/manifest.json").write_text("{"),
@@ -59,11 +60,15 @@ class Stack(RuleBasedStateMachine):
         )
         self.application = {"files": {"model": str(self.model)}, "check": check}
 
-    @initialize()
-    def install(self):
+    @initialize(upgrade=st.sampled_from(["passed", "unhealthy", None]))
+    def install(self, upgrade):
+        """Most histories begin with an upgrade, since few would otherwise reach a hold."""
         assert self.bench.job("deploy", version=OLD, **self.application).ok
+        if upgrade:
+            self.bench.flag(ill(MIDDLE), on=upgrade == "unhealthy")
+            assert self.deploy(False, None).ok == (upgrade == "passed")
 
-    @rule(content=st.sampled_from(["first", "second", "third"]), cut=CUTS)
+    @rule(content=MODELS, cut=CUTS)
     def change_the_model(self, content, cut):
         self.ship_model(content)
         self.wanted = self.wanted | self.application
@@ -96,21 +101,30 @@ class Stack(RuleBasedStateMachine):
     def retry(self, cut):
         assert "rolled-back" not in codes(self.deploy(False, cut, retry=True))
 
-    @rule(upgrade=st.booleans())
-    def fill_the_disk_after_the_switch(self, upgrade):
+    @rule(content=MODELS, healthy=st.booleans())
+    def fill_the_disk_after_the_switch(self, content, healthy):
         full, generation = self.bench.full, self.generation
-        outcome = self.deploy(upgrade, None, on_switch=f"touch {full}")
+        self.ship_model(content)
+        self.wanted = self.wanted | self.application
+        only_the_old = {} if healthy else {"health": f"test $ORT_GPU_CURRENT -ef {generation}"}
+        outcome = self.deploy(False, None, on_switch=f"touch {full}", **only_the_old)
         went_ahead = self.generation != generation and generation
         assert not (went_ahead and "disk-full" in codes(outcome))
         self.bench.flag(full.name, on=False)
         self.failure = None  # there was no room to record it
+
+    def hold_is_damaged(self):
+        """Such a hold has lost its settings, and holds against any."""
+        lines = (self.bench.stack / "held").read_text().splitlines()
+        return all(line.startswith("generation") for line in lines)
 
     def deploy(self, upgrade, cut, **run):
         run = {"typed": {"keep": None}} | run
         bench, pin = self.bench, self.wanted["version"]
         before, previous = bench.release(), bench.release("previous")
         generation, pending = self.generation, (bench.stack / "switched").exists()
-        held = any(stack.rolled_back for stack in bench.status(**self.wanted).stacks)
+        status = bench.status(**self.wanted, typed=run["typed"])
+        held = any(stack.rolled_back for stack in status.stacks)
         held = held and not run.get("retry")
         outcome = bench.job("deploy", cut, upgrade=upgrade, **self.wanted, **run)
         now = bench.release()
@@ -122,7 +136,7 @@ class Stack(RuleBasedStateMachine):
             assert previous in (now, bench.release("previous"))
         stated = "rolled-back" in codes(outcome, "warning")
         assert not stated or held
-        assert not held or self.wanted in self.holds or not (bench.stack / "held").read_text()
+        assert not held or self.wanted in self.holds or self.hold_is_damaged()
         if outcome.ok:
             assert now == asked
             assert stated or (self.generation / "files/model").read_text() == self.model.read_text()
@@ -158,8 +172,18 @@ class Stack(RuleBasedStateMachine):
             run = {"inventory": "fleet/inventory.py", "wheel_mirror": "mirror"}
             assert "bad-setting" not in codes(self.deploy(False, cut, **run))
 
+    @precondition(lambda self: self.bench.linked("previous"))
+    @rule()
+    def roll_back_on_a_full_disk(self):
+        self.bench.flag(self.bench.full.name)
+        assert "disk-full" not in codes(self.roll_back_once(None))
+        self.bench.flag(self.bench.full.name, on=False)
+
     @rule(cut=CUTS)
     def roll_back(self, cut):
+        self.roll_back_once(cut)
+
+    def roll_back_once(self, cut):
         bench, before, previous = self.bench, self.generation, self.bench.linked("previous")
         self.holds.append(self.wanted)
         outcome = bench.job("rollback", cut, **self.wanted)
@@ -170,6 +194,7 @@ class Stack(RuleBasedStateMachine):
         elif self.generation != before:
             assert any(stack.rolled_back for stack in bench.status(**self.wanted).stacks)
         self.failure = None
+        return outcome
 
     @precondition(lambda self: self.generation)
     @rule(kind=st.sampled_from(list(HARM)))

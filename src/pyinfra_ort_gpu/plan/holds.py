@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from ..model.findings import error
+from ..model.findings import Finding, error
 from ..model.host import Host
 from ..model.records import AFTER_FAILURE
+from ..model.stack import InstalledStack
 from ..settings import StackSettings
 from .choose.drift import RETRY
 from .choose.model import StackPlan
@@ -20,13 +21,19 @@ def with_cause_of_hold(plan: StackPlan) -> StackPlan:
 
     The plan's action stays, so the generation in use is still verified and repaired.
     """
-    held = plan.installed and plan.installed.held
-    if not plan.held or not held or AFTER_FAILURE not in held:
+    failure = failure_of_hold(plan.installed) if plan.held and plan.installed else None
+    if not failure:
         return plan
-    message = (
-        f"This release of stack {plan.name} is not in use: its service was not healthy on it, "
-        "so the stack was rolled back."
-    )
-    failure = error("rolled-back", message, f"`ort-gpu history` shows why. {RETRY}")
     others = (finding for finding in plan.findings if finding.code != "rolled-back")
     return replace(plan, findings=(failure, *others))
+
+
+def failure_of_hold(installed: InstalledStack) -> Finding | None:
+    """Return an error if the stack is held because its service failed on the newer release."""
+    if AFTER_FAILURE not in (installed.held or ""):
+        return None
+    message = (
+        f"This release of stack {installed.name} is not in use: its service was not healthy on it, "
+        "so the stack was rolled back."
+    )
+    return error("rolled-back", message, f"`ort-gpu history` shows why. {RETRY}")

@@ -20,7 +20,7 @@ from ..plan.choose.drift import (
 )
 from ..plan.choose.model import ResolverInputs, StackPlan
 from ..plan.choose.stack import resolve_stack
-from ..plan.holds import with_cause_of_hold
+from ..plan.holds import failure_of_hold, with_cause_of_hold
 from ..plan.inputs import local_inputs
 from ..plan.origin import lacks_settings, with_origin_note
 from ..plan.stack import PlanOptions, plan_stack
@@ -76,6 +76,7 @@ def unmanaged_stack(
         plan = resolve_stack(host, *held_to(status.spec, settings, inputs))
         findings = tuple(finding for finding in plan.findings if finding.code != "rolled-back")
         status = _with_plan(status, host, replace(plan, findings=findings), inputs)
+    status = _with_findings(status, *filter(None, [failure_of_hold(installed)]))
     if lacks_settings(installed, shared):
         findings = with_origin_note(installed, shared, status.findings)
         return replace(status, upgrade=None, findings=findings)

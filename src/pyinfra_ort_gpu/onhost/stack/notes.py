@@ -31,10 +31,11 @@ def note(job: protocol.NoteRequest) -> None:
             attempts.close(stack)
         if job["lift"]:
             files.remove(stack.path("held"))
-        if job["origin"]:
-            files.write_json(stack.path("origin.json"), job["origin"])
-        else:
-            files.remove(stack.path("origin.json"))
+        origin = stack.path("origin.json")
+        if not job["origin"]:
+            files.remove(origin)
+        elif files.read_json(origin) != job["origin"]:  # the disk may have filled since the switch
+            files.write_json(origin, job["origin"])
 
 
 @protocol.RELEASE.served_by
