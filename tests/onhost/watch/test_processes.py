@@ -87,6 +87,12 @@ def test_a_process_that_is_still_loading_is_unknown(look):
     assert (record["gpu"], findings) == ("unknown", [])
 
 
+def test_a_fallback_that_grows_only_a_little_is_still_an_error(look):
+    text = "ask(); ready(); kept = [(os.urandom(1 << 14), time.sleep(0.01)) for _ in range(60)]"
+    record, findings = look(text, settling=0.6)
+    assert (record["gpu"], len(findings)) == ("cpu-fallback", 1)
+
+
 def test_a_forked_child_of_a_process_on_the_gpu_is_unknown(look):
     record, findings = look("ask(); get_context(); os.fork() or ready()")
     assert (record["gpu"], findings) == ("unknown", [])

@@ -24,6 +24,9 @@ _PLACES = {CPU_FALLBACK: "fell back to the CPU", GPU: "on the GPU", UNKNOWN: "de
 # Seconds that a process which has asked for CUDA is given to get its context. On an H100 that took
 # 0.3 s, 0.9 s with cold caches, and 1.3 s when eight processes started at once.
 _SETTLING = 3.0
+# The kB by which a process that is loading a model grows meanwhile, at the least. An idle one with
+# ONNX Runtime 1.32 grew by up to 830 kB.
+_LOADING = 2048
 _TIMEOUT = 15  # seconds
 _NO_CAUSE = causes.Cause(
     "Its variables and its access to the devices show no cause. It may have asked for a GPU that "
@@ -205,7 +208,8 @@ def _decide(suspect: _Suspect, last_look: bool) -> bool:
         inherited_cuda = procfs.has_driver_open(pid) and not procfs.started_cuda(pid)
         if not cause and stat.forked and inherited_cuda:
             cause = _FORKED_TOO_LATE
-        if not cause and (stat.state == "D" or _peak_memory(pid) > suspect.peak_memory):
+        is_growing = _peak_memory(pid) - suspect.peak_memory >= _LOADING
+        if not cause and (stat.state == "D" or is_growing):
             record["reason"] = "It seems to be still loading its model."
         else:
             record["gpu"] = CPU_FALLBACK
