@@ -48,6 +48,7 @@ class _LaterSpec(TypedDict, total=False):
     release: Json  # only in a manifest; a `model.release.Release`
     files: List[Json]  # see `onhost.stack.listing`
     own_code: Dict[str, str]
+    own_runtimes: Dict[str, List[str]]  # only in a manifest; see `model.stack.Lock`
 
 
 class SpecRecord(_LaterSpec):
@@ -63,11 +64,7 @@ class SpecRecord(_LaterSpec):
     tensorrt: Optional[Json]
 
 
-class _LaterManifest(SpecRecord, total=False):
-    own_runtimes: Dict[str, List[str]]  # see `model.stack.Lock`
-
-
-class PlannedManifest(_LaterManifest):
+class PlannedManifest(SpecRecord):
     """The part of `manifest.json` that the controller knows before the generation is built."""
 
     format: int
