@@ -1,5 +1,5 @@
 /* Loads a model on the GPU, or else on the CPU, as many applications do. Prints "ready", and ends
- * with its standard input. */
+ * with its standard input. With a second argument, it never asks for the GPU. */
 #include <onnxruntime_c_api.h>
 #include <stdio.h>
 
@@ -10,10 +10,12 @@ int main(int argc, char **argv) {
   OrtCUDAProviderOptionsV2 *cuda;
   OrtSession *session;
 
-  if (argc != 2 || ort->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "fall_back", &environment)) return 2;
+  if (argc < 2 || ort->CreateEnv(ORT_LOGGING_LEVEL_WARNING, "fall_back", &environment)) return 2;
   if (ort->CreateSessionOptions(&for_gpu) || ort->CreateSessionOptions(&for_cpu)) return 2;
   OrtStatus *failure = ort->CreateCUDAProviderOptions(&cuda);
-  if (!failure) failure = ort->SessionOptionsAppendExecutionProvider_CUDA_V2(for_gpu, cuda);
+  if (!failure && argc == 2) {
+    failure = ort->SessionOptionsAppendExecutionProvider_CUDA_V2(for_gpu, cuda);
+  }
   if (!failure) failure = ort->CreateSession(environment, argv[1], for_gpu, &session);
   if (failure) {
     fprintf(stderr, "%s\n", ort->GetErrorMessage(failure));

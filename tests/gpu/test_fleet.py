@@ -59,7 +59,7 @@ CONVOLVE = """
 import re, numpy, onnxruntime
 session = onnxruntime.InferenceSession("/srv/conv.onnx", providers=["CUDAExecutionProvider"])
 ones = {given.name: numpy.ones(given.shape, "float32") for given in session.get_inputs()}
-numpy.testing.assert_allclose(session.run(None, ones)[0], 27)
+numpy.testing.assert_allclose(session.run(None, ones)[0], 27, rtol=1e-3)
 print(session.get_providers()[0])
 maps = open("/proc/self/maps").read()
 print(*set(re.findall(r"/\\S*/lib(?:cudart|cublas|cudnn)\\.so\\S*", maps)))

@@ -119,7 +119,8 @@ def fallback(result, severity="error"):
 
 
 def first_providers(result):
-    return [session["got"][0] for session in result["check"]["sessions"]]
+    """Return each session's first provider, or None for one that could not be made."""
+    return [next(iter(session["got"]), None) for session in result["check"]["sessions"]]
 
 
 def test_rapidocr_as_it_comes_fails_and_with_cuda_passes(stack):
@@ -181,6 +182,9 @@ def test_a_c_program_is_placed_as_a_check(stack):
     assert fallen["status"] == "failed"
     assert "fall_back asked" in fallback(fallen)
     assert "CUDA failure 100" in fallback(fallen)
+    never_asked = stack.check("sleep 3 | ./fall_back conv.onnx cpu")
+    assert never_asked["status"] == "failed"
+    assert "fall_back made a session" in fallback(never_asked)
 
 
 def test_a_forked_child_raises_no_alarm(stack):

@@ -98,7 +98,7 @@ def test_a_service_that_holds_all_but_600_mb_is_upgraded_and_rolled_back(stack):
     upgraded = stack.release("second")
     print(f"The upgrade took {time.monotonic() - began:.1f} s.")
     assert (upgraded.returncode, last_line(upgraded).split()[2]) == (0, "verified")
-    assert "on one host at a time" in upgraded.stderr
+    assert "one host at a time" in upgraded.stderr
     assert (stack.serving(), stack.manager.calls("stop")) == ("second", ["stop app.service"])
 
     assert stack.job("rollback").returncode == 0

@@ -83,7 +83,7 @@ def test_a_lost_controller_leaves_the_service_running_and_its_dependents_untouch
     run = lab.pyinfra_process(host, "deploys/ort_gpu.py", data=data)
     wait_for(host, "test $(systemctl is-active app) = inactive")
     host.drop_connections()
-    assert "it is stopped for them, on one host at a time" in finish(run, 120).output
+    assert "must stop for the checks, one host at a time" in finish(run, 120).output
     wait_for(host, "systemctl is-active app")
     assert host.run(f"readlink {CURRENT}").stdout == "generations/1\n"
     host.run("systemctl is-active dependent")
