@@ -44,11 +44,11 @@ def _append_rest(agent: Agent, source: str, size: int, partial: Path) -> None:
     name = source.rpartition("/")[2]
     blocks = 4
     text = f"fetching {name} from the host"
-    agent.remote.log(f"{text}, {size >> 20} MB")
     with (
         partial.open("ab") as stream,
         step(text, agent.remote.name, size, stream.tell()) as progress,
     ):
+        agent.remote.log(f"{text}: {progress.done >> 20} of {size >> 20} MB")
         while stream.seek(0, os.SEEK_END) < size:
             offset = stream.tell()
             started = time.monotonic()

@@ -6,6 +6,7 @@ leaves nothing in /tmp.
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from shlex import quote
@@ -14,13 +15,15 @@ from ..explain.failures import explain_failure
 from ..model.findings import FindingError, error
 from ..model.stack import Artifact
 from ..onhost.agent.protocol import PARTIAL, RECEIVE, Upload
+from ..support.progress import step
+from ..support.steps import Step
+from ..support.wording import some
 from .agent import Agent
 from .connection import Payload
 
 FREE_SPACE = "Free some space, or move ort_prefix."
 _BLOCK = 255 << 10  # bytes; all that the controller holds for a host, and eight SSH packets
-_LARGE = 2 << 20  # bytes; a larger file's progress is shown
-_STEP = 32 << 20  # bytes from one line of progress to the next
+_LARGE = 2 << 20  # bytes; sending a larger file is announced
 _NO_ROOM = re.compile("No space left on device|Disk quota exceeded")
 _ALIVE = "@@receiving"
 
@@ -53,7 +56,8 @@ def _damaged(transfer: Transfer) -> FindingError:
 def _send_to_python(agent: Agent, transfers: Sequence[Transfer]) -> set[str]:
     """Send all the files at once. Return the hashes of those that came damaged."""
     uploads = [_upload(each) for each in transfers]
-    return set(agent.call(RECEIVE, uploads, payload=_payload(agent, transfers, uploads)))
+    with _payload(agent, transfers, uploads) as payload:
+        return set(agent.call(RECEIVE, uploads, payload=payload))
 
 
 def _send_to_shell(agent: Agent, transfers: Sequence[Transfer]) -> set[str]:
@@ -78,8 +82,9 @@ def _send_to_shell(agent: Agent, transfers: Sequence[Transfer]) -> set[str]:
             then mv {PARTIAL} {quote(each.path)}
             else rm {PARTIAL} && echo damaged
             fi"""
-        if "damaged" in shell(agent, script, payload=_payload(agent, [each], [upload])):
-            damaged.add(each.file.sha256)
+        with _payload(agent, [each], [upload]) as payload:
+            if "damaged" in shell(agent, script, payload=payload):
+                damaged.add(each.file.sha256)
     return damaged
 
 
@@ -89,33 +94,42 @@ def _upload(transfer: Transfer) -> Upload:
     return Upload(path=transfer.path, sha256=transfer.file.sha256, size=size, offset=offset)
 
 
-def _payload(agent: Agent, transfers: Sequence[Transfer], uploads: Sequence[Upload]) -> Payload:
+@contextmanager
+def _payload(
+    agent: Agent, transfers: Sequence[Transfer], uploads: Sequence[Upload]
+) -> Iterator[Payload]:
+    """Yield the bytes that the host lacks as a payload, and show how far they have been read."""
+    total = sum(each["size"] for each in uploads)
+    arrived = sum(each["offset"] for each in uploads)
+
     def blocks() -> Iterator[bytes]:
+        progress.done = arrived  # a command that sudo refuses at first is run again
         for transfer, upload in zip(transfers, uploads, strict=True):
             try:
-                yield from _read(agent, transfer, upload["offset"], upload["size"])
+                yield from _read(transfer, upload["offset"], upload["size"], progress)
             except OSError as problem:  # it would pass for a lost connection
                 message = f"{transfer.source} cannot be read ({problem.strerror})."
                 remedy = "Check it, and run again."
                 raise FindingError(error("download-failed", message, remedy)) from None
 
-    return Payload(sum(each["size"] - each["offset"] for each in uploads), blocks)
+    with step("sending files", agent.remote.name, total, arrived) as progress:
+        if any(each["size"] > _LARGE for each in uploads):
+            largest_first = sorted(transfers, key=lambda each: -each.file.size)
+            names = some([each.source.name for each in largest_first], 1)
+            agent.remote.log(f"sending {names}: {arrived >> 20} of {total >> 20} MB")
+        yield Payload(total - arrived, blocks)
 
 
-def _read(agent: Agent, transfer: Transfer, offset: int, size: int) -> Iterator[bytes]:
-    """Yield a file's bytes from `offset` up to `size`, and show the progress of a large one."""
-    shown = offset - _STEP
+def _read(transfer: Transfer, offset: int, size: int, progress: Step) -> Iterator[bytes]:
+    """Yield a file's bytes from `offset` up to `size`, and count them in `progress`."""
     with transfer.source.open("rb", buffering=0) as stream:
         stream.seek(offset)
         while offset < size:
-            if size > _LARGE and offset >= shown + _STEP:
-                shown += _STEP
-                name = transfer.file.filename
-                agent.remote.log(f"sending {name}: {shown >> 20} of {size >> 20} MB")
             block = stream.read(min(_BLOCK, size - offset))
             if not block:  # it has shrunk
                 raise _damaged(transfer)
             offset += len(block)
+            progress.done += len(block)
             yield block
 
 

@@ -121,7 +121,8 @@ def test_a_bare_host_with_no_route_out_is_provisioned_from_a_bundle(
     data = settings(python="3.11", bundle=str(tmp_path / "carried"))
     broken = lab.pyinfra_process(sealed, "deploys/ort_gpu.py", data=data, **options)
     lines = iter(broken.stderr.readline, "")
-    assert any("onnxruntime" in line and ": 32 of" in line for line in lines)
+    assert any("sending onnxruntime" in line for line in lines)
+    sealed.run("until find /home/plain -name .partial -size +32M | grep -q .; do sleep 0.02; done")
     sealed.drop_connections()
     assert findings(finish(broken)) == ["unreachable"]
 
