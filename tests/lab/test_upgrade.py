@@ -79,3 +79,19 @@ def test_its_stack_rollback_lock_and_bundle_are_used_as_they_are(lab, commit, tm
     succeeded(old(job="rollback", **given))
     assert findings(succeeded(deploy(lab, host, **given)), "warning") == ["rolled-back"]
     assert (serves(host), manifest(host)["generation"]) == ("1.26.0", 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("commit", [FIRST, LATEST])
+def test_its_stack_goes_back_on_a_full_disk(lab, commit, tmp_path):
+    options = {"env": code_of(commit, tmp_path)}
+    host = lab.start("host", tmpfs={"/opt": "1500m"})
+    wheels = str(lab.wheels.wheelhouse(*RELEASES))
+    for version in RELEASES:
+        succeeded(deploy(lab, host, options=options, index_url=wheels, version=version))
+    host.run("! cat /dev/zero >/opt/filler")
+    succeeded(deploy(lab, host, job="rollback", index_url=wheels, version=RELEASES[1]))
+    assert serves(host) == RELEASES[0]
+    host.run("rm /opt/filler")
+    succeeded(deploy(lab, host, index_url=wheels, version=RELEASES[1], retry=True))
+    assert serves(host) == RELEASES[1]
