@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 from lab import Lab, unavailable
+from lab.summary import UNWRAPPED
 from pyinfra_ort_gpu.support.once import Memo
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
@@ -56,6 +57,12 @@ def _one_run():
     """A test is one run, within which hosts share their work."""
     with Memo().active():
         yield
+
+
+@pytest.fixture(autouse=True)
+def _unwrapped_output(monkeypatch):
+    """Where a message is wrapped must not depend on the terminal that the tests run in."""
+    monkeypatch.setenv("COLUMNS", UNWRAPPED["COLUMNS"])
 
 
 @pytest.fixture(scope="session")

@@ -255,7 +255,9 @@ def crowded(bench, monkeypatch):
 def test_only_the_unit_that_fills_the_gpu_is_stopped_and_only_for_a_switch(crowded):
     crowded.define("small.service")
     both = {"service": ["app", "small"]}
-    assert crowded.job("deploy", **both).ok
+    assert crowded.job("deploy").ok
+    # The units decide who runs the check, so the last verdict does not cover another unit.
+    assert codes(crowded.job("deploy", **both)) == ["gpu-busy"]
     assert crowded.job("verify", **both).ok
     assert crowded.manager.calls("stop") == []
     result = crowded.job("deploy", version="1.32", **both)
