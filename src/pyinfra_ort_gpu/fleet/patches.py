@@ -72,11 +72,12 @@ def exit_on_interrupt() -> None:
 def on_interrupt(action: Callable[[], object]) -> Iterator[None]:
     """Call `action` before the process exits, if Ctrl-C is pressed within the block."""
     exit_on_interrupt()
-    _interrupt_actions.append(action)
+    context = copy_context()  # the handler may run in a greenlet that does not see the secrets
+    _interrupt_actions.append(lambda: context.copy().run(action))
     try:
         yield
     finally:
-        _interrupt_actions.remove(action)
+        _interrupt_actions.pop()
 
 
 @dataclass(frozen=True)
