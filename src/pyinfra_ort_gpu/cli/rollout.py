@@ -1,7 +1,5 @@
 """`ort-gpu rollout`: deploy to a few hosts at a time, and stop at a failure."""
 
-from __future__ import annotations
-
 import math
 import re
 import sys
@@ -42,10 +40,9 @@ def rollout(
     If a host fails, the rollout stops after that batch, and prints the command that rolls back the
     stacks that it has switched.
     """
-    from ..fleet.patches import on_interrupt
-
     stdout = sys.stdout
-    with redirect_stdout(sys.stderr if as_json else stdout):
+    text_output = sys.stderr if as_json else stdout
+    with redirect_stdout(text_output):
         reports = ReportFiles()
         try:
             named = fleet.visit(inventory, lambda host: None, connect=False)
@@ -54,16 +51,19 @@ def rollout(
         progress = Rollout(inventory, fleet, _batches(list(named), canary, batch), dry)
 
         def conclude(interrupted: bool) -> bool:
-            report = progress.conclude(interrupted)
+            with redirect_stdout(text_output):  # Ctrl-C may come in a visit, which redirects it
+                report = progress.conclude(interrupted)
             reports.write(report)
             if as_json:
                 with redirect_stdout(stdout):
                     print_json(report)
             return bool(report["ok"])
 
-        once = {"ort_upgrade": upgrade, "ort_retry": retry}
+        from ..fleet.patches import on_interrupt  # only after a visit: see `patch_for_gevent`
+
+        flags = {"ort_upgrade": upgrade, "ort_retry": retry}
         with on_interrupt(lambda: conclude(interrupted=True)):
-            progress.run({key: True for key in once if once[key]}, pause)
+            progress.run({key: True for key in flags if flags[key]}, pause)
         ok = conclude(interrupted=False)
     sys.exit(0 if ok else 1)
 
