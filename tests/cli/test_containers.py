@@ -1,4 +1,4 @@
-"""Commands that only look leave a container as they found it."""
+"""Commands leave a container running or stopped as they found it, and save no image."""
 
 import os
 import subprocess
@@ -19,6 +19,20 @@ esac
 """
 
 
+def run_on(tmp_path, name, *words):
+    (tmp_path / "docker").write_text(DOCKER)
+    (tmp_path / "docker").chmod(0o755)
+    (tmp_path / "calls").touch()
+    program = Path(sys.executable).with_name("ort-gpu")
+    return subprocess.run(
+        [program, *words, f"@docker/{name}", "--data", f"ort_prefix={tmp_path}/prefix"],
+        cwd=tmp_path,
+        env={**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+    )
+
+
 @pytest.mark.parametrize(
     ("command", "name", "calls"),
     [
@@ -28,17 +42,13 @@ esac
     ],
 )
 def test_nothing_is_committed_and_only_what_was_made_is_removed(tmp_path, command, name, calls):
-    (tmp_path / "docker").write_text(DOCKER)
-    (tmp_path / "docker").chmod(0o755)
-    (tmp_path / "calls").touch()
-    program = Path(sys.executable).with_name("ort-gpu")
-    result = subprocess.run(
-        [program, command, f"@docker/{name}", "--data", f"ort_prefix={tmp_path}/prefix"],
-        cwd=tmp_path,
-        env={**os.environ, "PATH": f"{tmp_path}:{os.environ['PATH']}"},
-        capture_output=True,
-        text=True,
-    )
+    result = run_on(tmp_path, name, command)
     assert f"@docker/{name}" in result.stdout
     assert "unreachable" not in result.stdout
     assert [line.strip() for line in (tmp_path / "calls").read_text().splitlines()] == calls
+
+
+@pytest.mark.parametrize(("name", "status"), [("image", 2), ("stopped", 0)])
+def test_a_change_that_would_be_deleted_with_its_container_is_refused(tmp_path, name, status):
+    result = run_on(tmp_path, name, "remove", "-y")
+    assert (result.returncode, "names an image" in result.stdout) == (status, bool(status))

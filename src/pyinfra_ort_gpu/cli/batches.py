@@ -16,6 +16,7 @@ from ..plan.choose.model import Plan
 from ..remote.connection import Remote
 from ..settings import HostSettings
 from ..support.progress import step
+from ..support.text import shown
 from .fleet import FleetOptions
 from .undo import SwitchedStacks
 
@@ -42,13 +43,7 @@ class Rollout:
             title = f"Batch {number}" if number else "Canary"
             click.secho(f"--> {title}: {', '.join(hosts)}", bold=True)
             self.started.update(hosts)
-            results = options.visit(
-                self.inventory,
-                lambda host: self._deploy(host, host.settings()),
-                only=hosts,
-                doing="planning",
-            )
-            for name, result in results.items():
+            for name, result in self._visit(options, hosts).items():
                 if isinstance(result, FindingError):
                     self.outcomes[name] = HostOutcome(host_findings=result.findings)
             if not self.dry and not all(outcome.ok for outcome in self.outcomes.values()):
@@ -75,6 +70,21 @@ class Rollout:
             undo = self.switched.command(self.inventory, self.fleet)
         more = {"batches": self.batches, "halted": halted, "untouched": untouched, "undo": undo}
         return report | more
+
+    def _visit(self, options: FleetOptions, hosts: list[str]) -> dict[str, FindingError | None]:
+        """Deploy one batch. An inventory that can no longer be read fails each of its hosts."""
+        try:
+            return options.visit(
+                self.inventory,
+                lambda host: self._deploy(host, host.settings()),
+                only=hosts,
+                doing="planning",
+                changing=not self.dry,
+            )
+        except click.UsageError as failure:
+            remedy = "Correct the inventory, and run again."
+            finding = error("bad-setting", shown(failure.format_message()), remedy)
+            return dict.fromkeys(hosts, FindingError(finding))
 
     def _deploy(self, remote: Remote, settings: HostSettings) -> None:
         """Plan and deploy one host, and record its outcome and which of its stacks switched."""

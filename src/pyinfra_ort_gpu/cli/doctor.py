@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -108,7 +109,14 @@ def doctor(
             return report
         return with_check(connection, connection.settings(), questions[connection.name], report)
 
-    reports = _reports(fleet.visit(inventory or "@local", visit))
+    # Without an inventory, a config.py in the working folder may be the application's own code.
+    visit_hosts = partial(
+        fleet.visit,
+        "@local" if inventory is None else inventory,
+        changing=fix,
+        read_config=inventory is not None,
+    )
+    reports = _reports(visit_hosts(visit))
     if not as_json or (plans and not yes):
         print_reports(reports, err=as_json)
     # A host on which an earlier run was interrupted takes two steps. Each is confirmed.
@@ -116,9 +124,7 @@ def doctor(
     while plans and (yes or _confirmed(len(plans), again=bool(agreed))):
         agreed = dict(plans)
         plans.clear()
-        repaired = _reports(
-            fleet.visit(inventory or "@local", repair, only=agreed, doing="repairing")
-        )
+        repaired = _reports(visit_hosts(repair, only=agreed, doing="repairing"))
         reports |= repaired
         if not as_json or (plans and not yes):
             print_reports(repaired, err=as_json, only_fix=True)

@@ -6,8 +6,9 @@ import json
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
@@ -54,10 +55,12 @@ class FleetOptions:
         connect: bool = True,
         only: Collection[str] = (),
         doing: str = "examining",
+        changing: bool = False,
+        read_config: bool = True,
     ) -> dict[str, T | FindingError]:
         """Call `visit` for each host, and return its result or its error by the host's name.
 
-        Nothing may have imported `ssl` yet, because gevent must patch it first. See
+        The first call must come before the imports that `patch_for_gevent` names. See
         `visit_inventory` for the other arguments.
         """
         from ..fleet import patch_for_gevent
@@ -72,9 +75,17 @@ class FleetOptions:
         elif self.limit or self.group_data:
             raise click.UsageError("--limit and --group-data need an INVENTORY.")
         try:
-            results = visit_inventory(
-                inventory, visit, connect=connect, only=only, doing=doing, **vars(self)
-            )
+            with redirect_stdout(sys.stderr):  # an inventory is a program, and may print
+                results = visit_inventory(
+                    inventory,
+                    visit,
+                    connect=connect,
+                    only=only,
+                    doing=doing,
+                    changing=changing,
+                    read_config=read_config,
+                    **vars(self),
+                )
         except ValueError as failure:
             raise click.BadParameter(str(failure), param_hint="INVENTORY") from None
         return results if inventory else {name: for_project(results[name]) for name in results}

@@ -1,7 +1,6 @@
 """`ort-gpu history`: list what has happened to each stack."""
 
 import sys
-from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any
 
@@ -33,8 +32,7 @@ def history(inventory: str | None, as_json: bool, last: int | None, fleet: Fleet
         prefix = settings_table(project.folder).get("prefix")
         own = {"ort_stack": project.stack, "ort_prefix": prefix}
         fleet = replace(fleet, data=own | fleet.data)
-    with redirect_stdout(sys.stderr):  # an inventory is a program, and may print
-        results = fleet.visit(inventory, lambda host: visit_histories(host, host.data(), last))
+    results = fleet.visit(inventory, lambda host: visit_histories(host, host.data(), last))
     if as_json:
         print_json({"hosts": [_host_json(name, result) for name, result in results.items()]})
     else:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import redirect_stdout
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -34,10 +33,7 @@ def status(
     """
     if html:
         _check_target(html, inventory or "")
-    with redirect_stdout(sys.stderr):  # an inventory is a program, and may print
-        results = fleet.visit(
-            inventory, lambda remote: visit_host(remote, remote.data(), remote.settings)
-        )
+    results = fleet.visit(inventory, lambda host: visit_host(host, host.data(), host.settings))
     report = FleetStatus(
         tuple(
             HostStatus(name, host_findings=r.findings) if isinstance(r, FindingError) else r

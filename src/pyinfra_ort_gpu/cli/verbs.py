@@ -99,7 +99,8 @@ def _run_job(
         fleet.visit(inventory, lambda host: None, connect=False)
     finally:  # a mistyped option must not leave an earlier run's success
         reports.claim(fleet.report_paths(inventory))
-    results = fleet.visit(inventory, make_plan, doing="planning")
+    may_change = verb != "verify" and not dry
+    results = fleet.visit(inventory, make_plan, doing="planning", changing=may_change)
     printer = PlanPrinter()
     for name, planned in results.items():
         printer.add(name, planned)
