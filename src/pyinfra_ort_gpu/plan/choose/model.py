@@ -57,6 +57,7 @@ class Application:
     notes: tuple[Finding, ...] = ()  # on what was left out
     require_hashes: bool = False
     from_lock: bool = False  # it was read from another tool's lock
+    sources_locked: bool = False  # that lock says where every package comes from
     locked_wheels: frozenset[tuple[str, str, str]] = frozenset()  # name, version and URL
     ort_index: str = ""  # the index that the project names as the source of onnxruntime-gpu
     # Each line on ONNX Runtime. With a lock, `ort`, `cpu` and `gpu` hold only the lock's pins.

@@ -74,7 +74,8 @@ class PackageQuery:
     config: str = ""  # the application's settings for uv, as a pyproject.toml
     hashes: Hashes = ()
     require_hashes: bool = False  # whether every package but ONNX Runtime must be among `hashes`
-    from_lock: bool = False  # whether another tool has already chosen each file
+    from_lock: bool = False  # whether another tool has already chosen the versions
+    sources_locked: bool = False  # whether it has also chosen where every package comes from
     dependencies: bool = True  # whether to add what the requirements depend on
     locked_wheels: frozenset[tuple[str, str, str]] = frozenset()  # name, version and URL
     extends: "PackageQuery | None" = None  # a query to which this one only adds lines
@@ -119,7 +120,7 @@ def _by_extending(query: PackageQuery) -> tuple[Entry, ...] | None:
 
 
 def _resolve(query: PackageQuery, offline: bool = False) -> tuple[Entry, ...]:
-    if not query.from_lock:
+    if not query.sources_locked:
         lines = (*query.requirements, *query.constraints)
         query = replace(query, config=with_links_first(query.config, lines))
     query = _with_sourced_overrides(query)
@@ -296,7 +297,7 @@ def _from_folder(package: Entry, query: PackageQuery) -> Artifact:
     folder = root / source.get("subdirectory", "")
     if not in_git:
         return build_folder(folder, query.indexes, query.config).file
-    if not query.from_lock:
+    if not query.sources_locked:
         check_searched(package["name"], folder, _urls(query))
     return build_project(package["name"], folder, query.indexes, query.config)
 

@@ -45,6 +45,7 @@ def application_query(application: Application, kind: HostKind, index: str | Non
         hashes=tuple(each for each in application.hashes if each[0] not in ORT_NAMES),
         require_hashes=application.require_hashes,
         from_lock=application.from_lock,
+        sources_locked=application.sources_locked,
         locked_wheels=application.locked_wheels,
     )
 

@@ -26,9 +26,9 @@ def has_misplaced_package(
     The indexes are asked until they have answered once. Without an answer, the lock stands.
     """
     stored = {each.name: each for each in lock.packages if each.name not in ORT_NAMES}
-    if application.from_lock:
-        return any(_is_unlisted(each, application) for each in stored.values())
-    if _choices(application) == _choices(former):
+    if application.from_lock and any(_is_unlisted(each, application) for each in stored.values()):
+        return True
+    if application.sources_locked or _choices(application) == _choices(former):
         return False
     versions = tuple((each.name, each.version) for each in stored.values())
     query = replace(application_query(application, kind, index), preferred=versions)

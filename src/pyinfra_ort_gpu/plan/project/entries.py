@@ -54,6 +54,11 @@ class Entry:
         return self.requirement.url if self.requirement else self.text.partition(" ")[0]
 
     @property
+    def overrides_lock(self) -> bool:
+        """Whether it gives a version or an address, which beside a project replaces its lock's."""
+        return bool(self.requirement and (self.requirement.specifier or self.requirement.url))
+
+    @property
     def hashes(self) -> list[tuple[str, str]]:
         """The algorithm and digest of each hash, from --hash and from the end of a URL."""
         return [] if self.is_option else [*self.hash_options, *_FRAGMENT_HASH.findall(self.text)]

@@ -32,7 +32,7 @@ def with_folders(project: Project, folders: Iterable[Folder]) -> tuple[Project, 
             if not path.is_file():
                 uv = joined(uv, nearest_uv_table(folder))
             project, added = _with_poetry_sources(project, folder, data, extras)
-            project = _with_indexes(project, uv["index"])
+            project = with_indexes(project, uv["index"])
             lines += [*option_lines(uv), *added]
     return project, lines
 
@@ -52,7 +52,7 @@ def _requirements(data: Table, extras: tuple[str, ...]) -> list[Requirement]:
     return declared_requirements(data, tuple(name for name in extras if name in extras_of(data)))
 
 
-def _with_indexes(project: Project, entries: list[Table]) -> Project:
+def with_indexes(project: Project, entries: list[Table]) -> Project:
     """Add entries of uv's `index` setting to a project. Two indexes must not share a name."""
     known = list(project.settings.get("index", ()))
     used = {s["index"] for each in project.settings.get("sources", {}).values() for s in each}

@@ -58,9 +58,19 @@ class Project:
     ort_index: str = ""  # the index that it names as the source of onnxruntime-gpu
     package: Path | None = None  # the folder of its own package, if that is installed
     from_lock: bool = False  # whether `lines` are the pins of a lock
+    sources_locked: bool = False  # whether that lock says where every package comes from
     locked_wheels: frozenset[tuple[str, str, str]] = frozenset()  # name, version and URL
-    declared: tuple[Line, ...] = ()  # with a lock: the requirements that it was made from
+    declared: "Project | None" = None  # with a lock: the project that it was made from
+    if_stale: str = ""  # with a lock: how to make it again
     added: tuple[Line, ...] = ()  # the other lines of a list that names the project
+
+    @property
+    def declared_lines(self) -> list[Line]:
+        """The requirements that the lock was made from. There are none without a lock."""
+        if not self.declared:
+            return []
+        texts = (text for text in self.declared.lines if not text.startswith("-"))
+        return [Line(text, self.declared.folder, file=self.declared.file) for text in texts]
 
     @property
     def config(self) -> str:

@@ -1,35 +1,26 @@
 """Turns a pylock.toml into pinned requirements. The other kinds of lock become one first."""
 
-import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.markers import Marker
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from ...support.text import redact
 from .indexes import is_public
-from .markers import ARCHES, can_apply, decided, marked
+from .markers import decided, marked
 from .model import (
-    BUILD_SETTINGS,
     LOCKED_INDEX,
     ORT_NAMES,
-    Line,
     Project,
     Table,
-    bad,
-    name_of,
     required_python,
     toml_of,
 )
 from .pyproject import build_settings
 from .variables import expanded
-
-# uv's settings that change what packages depend on, and so hold for a lock's versions too.
-_KEPT_WITH_LOCK = (*BUILD_SETTINGS, "exclude-dependencies", "dependency-metadata")
 
 
 def load_pylock(path: Path) -> tuple[Table, set[str]]:
@@ -89,6 +80,7 @@ def pinned(
         settings=settings,
         indexed=tuple(indexed),
         from_lock=True,
+        sources_locked=True,
         locked_wheels=frozenset(
             (package["name"], package.get("version", ""), wheel["url"])
             for package in packages
@@ -149,62 +141,6 @@ def project_pins(declared: Project, path: Path, lock: Table, extras: Collection[
     project = pinned(path, lock | {"packages": others}, extras, own)
     logins = tuple(each | {"explicit": True, "default": False} for each in own if "name" in each)
     return replace(project, logins=logins)
-
-
-def with_lock(declared: Project, project: Project) -> Project:
-    """Add to the pins of a lock what still counts of the project that is `declared` beside it."""
-    settings = project.settings | {
-        k: v for k, v in declared.settings.items() if k in _KEPT_WITH_LOCK
-    }
-    overrides = _locked_overrides(declared, project)
-    if overrides:
-        settings["override-dependencies"] = overrides
-    requirements = [line for line in declared.lines if not line.startswith("-")]
-    return replace(
-        project,
-        python=declared.python or project.python,
-        settings=settings,
-        ort_index=declared.ort_index,
-        declared=tuple(Line(text, declared.folder, file=declared.file) for text in requirements),
-    )
-
-
-def _pins(project: Project) -> list[Requirement]:
-    lines = (line.partition(" --hash")[0] for line in project.lines)
-    return [Requirement(line) for line in lines if not re.match(r"-|[\w+]+://", line)]
-
-
-def _locked_overrides(declared: Project, locked: Project) -> list[Table | str]:
-    """Restate a project's overrides with their locked versions. Else they would undo the pins."""
-    entries = declared.settings.get("override-dependencies", ())
-    names = {name_of(Requirement(each)) for each in entries if isinstance(each, str)}
-    pins = [str(pin) for pin in _pins(locked) if name_of(pin) in names] if names else []
-    # An override whose marker holds for no locked platform removes its package altogether.
-    absent = names - {name_of(Requirement(pin)) for pin in pins}
-    kept = [e for e in entries if isinstance(e, dict) or name_of(Requirement(e)) in absent]
-    return [*kept, *pins]
-
-
-def check_covered(project: Project, remedy: str) -> None:
-    """Refuse a lock that lacks one of its project's requirements, or holds a version outside it."""
-    pins = _pins(project)
-    changed = [*project.settings.get("exclude-dependencies", ())]
-    changed += project.settings.get("override-dependencies", ())
-    exempt = {name_of(Requirement(each)) for each in changed if isinstance(each, str)}
-    for requirement in (Requirement(line.text) for line in project.declared):
-        name = name_of(requirement)
-        if name in exempt or not can_apply(requirement.marker, ARCHES[0]):
-            continue
-        allowed = requirement.specifier
-        found = [pin for pin in pins if name_of(pin) == name]
-        versions = [each.version for pin in found for each in pin.specifier]
-        if found and (not versions or any(allowed.filter(versions, prereleases=True))):
-            continue
-        if requirement.marker and not found:  # the lock may be for other Pythons
-            continue
-        has = f"holds {name} {', '.join(versions)}" if found else "lacks it"
-        cause = f"The project requires {name}{allowed}, and the lock {has}."
-        raise bad(f"{project.file} does not match its project. {cause}", remedy)
 
 
 def _hash_option(file: Table) -> str:

@@ -25,6 +25,7 @@ from .location import (
     refuse_other_tools_lock,
     workspace_members,
 )
+from .locked import with_further_requirements, with_lock
 from .model import (
     Line,
     Project,
@@ -41,7 +42,7 @@ from .model import (
 )
 from .pixi import from_pixi
 from .poetry import from_poetry, uses_poetry
-from .pylock import check_covered, load_pylock, pinned, project_pins, with_lock
+from .pylock import load_pylock, pinned, project_pins
 from .pyproject import in_folder, read_pyproject
 
 # What a folder without a project may have instead, in the order in which it is looked for.
@@ -156,10 +157,14 @@ def _read_lines(project: Project, extras: tuple[str, ...], builder: BuildSources
     settings = project.settings | found.settings
     indexes = [*found.settings.get("index", ())]
     indexes += [each for each in project.settings.get("index", ()) if each not in indexes]
-    if indexes and not found.from_lock:
+    if indexes and not found.sources_locked:
         settings["index"] = indexes
-    added = tuple(entry.line for entry in entries if entry is not named)
-    return replace(found, settings=settings, added=added)
+    others = [entry for entry in entries if entry is not named]
+    found = replace(found, settings=settings, added=tuple(entry.line for entry in others))
+    further = [entry for entry in others if not entry.is_option]
+    if found.from_lock and further:
+        return with_further_requirements(found, project, further)
+    return found
 
 
 def _named_project(entries: list[Entry], is_list: bool) -> Entry | None:
@@ -246,10 +251,8 @@ def _locked(
         lock, of_lock = load_pylock(path)
         check_extras(project.file, extras, known | of_lock)
         pins = project_pins(project, path, lock, extras)
-        remedy = "Export it again, with the extras and groups that ort_extras names."
-    locked = with_lock(project, pins)
-    check_covered(locked, remedy)
-    return locked
+        remedy = "Export it again for Linux, with the extras and groups that ort_extras names."
+    return with_lock(project, pins, remedy)
 
 
 def _standard_form(

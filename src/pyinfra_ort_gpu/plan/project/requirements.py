@@ -24,6 +24,7 @@ from .entries import Entry, parse_entry
 from .folders import Folder, with_folders, with_inner_folders
 from .indexes import is_public, is_vendors
 from .lines import LineReader
+from .locked import checked_for_host
 from .markers import can_apply, for_kernel, marked
 from .model import (
     ORT_NAMES,
@@ -73,9 +74,9 @@ def _read(
     builder: BuildSources,
 ) -> tuple[Application, list[OrtLine]]:
     """Return the application without ONNX Runtime, and its lines on that."""
-    project = _read_once(given, extras, start, builder)
+    project = checked_for_host(_read_once(given, extras, start, builder), arch, kernel)
     found = collect(project, lambda path: "a folder")
-    if not project.from_lock:  # a lock itself says where each package comes from
+    if not project.from_lock:  # a lock lists what its local projects need
         project, more = with_folders(project, [folder for folder, _ in found.folders])
         for entry in _entries(project, dict.fromkeys(more)):
             if entry.line.text not in found.lines:
@@ -114,6 +115,7 @@ def _read(
         notes=project.notes,
         require_hashes=found.require_hashes,
         from_lock=project.from_lock,
+        sources_locked=project.sources_locked,
         locked_wheels=project.locked_wheels,
         ort_index=expanded(project.ort_index),
         declared=tuple(_declared_names(project)),
@@ -163,7 +165,7 @@ def _config(project: Project, lines: list[str], opaque: list[OwnPackage]) -> str
 
 def _declared_names(project: Project) -> Iterator[str]:
     """Yield the names and extras that a project with a lock asks for, besides ONNX Runtime."""
-    lines = (line.text for line in (*project.declared, *project.added))
+    lines = (line.text for line in (*project.declared_lines, *project.added))
     for each in read_requirements(lines):
         if name_of(each) not in ORT_NAMES:
             extras = f"[{','.join(sorted(each.extras))}]" if each.extras else ""
@@ -172,7 +174,7 @@ def _declared_names(project: Project) -> Iterator[str]:
 
 def _declared_ort_lines(project: Project, own: dict[Path, OwnPackage]) -> Iterator[OrtLine]:
     """Yield the ranges of ONNX Runtime within which a project's lock has chosen."""
-    lines = list(project.declared)
+    lines = project.declared_lines
     for folder in own if project.from_lock else ():
         if folder != project.package:
             needs = own[folder].project_table["dependencies"]
@@ -258,8 +260,7 @@ def collect(project: Project, folder_digest: Callable[[Path], str]) -> Collected
     """Sort a project's lines by kind."""
     found = Collected(folder_digest)
     added = [parse_entry(line) for line in project.added]
-    # A version or an address in a list overrides the lock of the project in that list.
-    overriding = {e.name for e in added if e.requirement and (e.requirement.specifier or e.url)}
+    overriding = {entry.name for entry in added if entry.overrides_lock}
     if not overriding.isdisjoint(ORT_NAMES):
         overriding.update(ORT_NAMES)
     for entry in _entries(project, project.lines):
