@@ -156,3 +156,8 @@ def test_a_marker_that_cannot_be_decided_is_a_bad_setting():
     with pytest.raises(FindingError) as refusal:
         read(("onnxruntime-gpu==1.26.0; python_version ~= 'x'",))
     assert refusal.value.findings[0].code == "bad-setting"
+
+
+def test_a_comment_that_ends_in_a_backslash_does_not_swallow_the_next_line():
+    text = "# from C:\\models\\\na\n# b==1 \\\n    --hash=sha256:abc\nc"
+    assert read((text,)).lines == ("a", "c")

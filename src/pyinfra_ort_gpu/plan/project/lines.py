@@ -10,6 +10,8 @@ from .variables import expanded
 
 _OPTION = re.compile(r"(--[\w-]+|-\w)(?:\s*=?\s*)(.*)")
 _NEXT_OPTION = re.compile(r" (?=--(?!hash\b|config-settings\b)[a-z]|-[if] )")
+# As for pip, it does not continue, unless it is a requirement whose options follow.
+_COMMENT_WITH_BACKSLASH = re.compile(r"^[ \t]*#.*\\[ \t]*\n(?![ \t]+--)", re.MULTILINE)
 _CONSTRAINTS = ("-c", "--constraint")
 _INCLUDES = ("-r", "--requirement", *_CONSTRAINTS)
 _INDEXES = ("-i", "--index-url", "--extra-index-url")
@@ -85,6 +87,7 @@ def _option_and_value(line: str) -> tuple[str, str]:
 def _logical_lines(text: str, folder: Path) -> list[str]:
     """Split a text into requirements and single options, without comments or variables."""
     lines: list[str] = []
+    text = _COMMENT_WITH_BACKSLASH.sub("", text)
     for raw in re.sub(r"\\[ \t]*\n", " ", text).splitlines():
         without_comment = re.sub(r"(^|\s)#.*", "", raw)
         line = expanded(" ".join(without_comment.split()))
