@@ -1,6 +1,7 @@
 """A private package comes from its own index, although the public one has a higher version."""
 
 import subprocess
+import sys
 
 import pytest
 from packaging.version import Version
@@ -222,3 +223,13 @@ def test_a_variable_that_uv_fills_in_is_not_stored(shelf, private, tmp_path, mon
 def test_an_index_with_a_variable_that_is_not_set_is_refused(shelf, private):
     plan = shelf.plan([f"--extra-index-url {private.url}/${{NO_SUCH_TOKEN}}/simple", "special"])
     assert "NO_SUCH_TOKEN, which has no value" in said(plan)
+
+
+def test_the_public_index_is_found_with_a_python_that_needs_its_variables(tmp_path, monkeypatch):
+    usual = public_index()
+    script = f'#!/bin/sh\n[ -n "$LD_LIBRARY_PATH" ] && exec {sys.executable} "$@"\n'
+    saved(tmp_path, "python", script).chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    monkeypatch.setenv("UV_DEFAULT_INDEX", "https://mirror.invalid/simple")
+    assert public_index.__wrapped__() == usual

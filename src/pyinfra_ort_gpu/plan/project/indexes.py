@@ -3,6 +3,7 @@
 All of them come out as entries of uv's `index` setting.
 """
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -37,8 +38,11 @@ def public_index() -> str:
 
     command = [uv.find_uv_bin(), "pip", "compile", "-", "--emit-index-url", "--no-header"]
     command += ["--no-config", "--no-cache", "--offline", "--python", sys.executable]
-    printed = subprocess.run(command, input="", env={}, capture_output=True, text=True, check=True)
-    return printed.stdout.split()[1]  # after "--index-url"
+    neutral = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    printed = subprocess.check_output(
+        command, input="", env=neutral, stderr=subprocess.PIPE, text=True
+    )
+    return printed.split()[1]  # after "--index-url"
 
 
 def is_vendors(url: str) -> bool:
