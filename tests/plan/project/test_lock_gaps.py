@@ -1,11 +1,13 @@
 """What a project's lock leaves open is settled by the project, and is never dropped."""
 
+from dataclasses import replace
+
 import pytest
 
 from lab.wheels import build
 from tests.catalog.loopback import serving
 from tests.plan.project.projects import package, saved, stock, uv_lock
-from tests.plan.shelf import locked, said
+from tests.plan.shelf import LINUX, linux, locked, said
 
 HEADER = "#    uv pip compile pyproject.toml -o requirements.txt\n"
 INDEX = '[[tool.uv.index]]\nname = "ours"\nurl = "{}"\n'
@@ -121,3 +123,18 @@ def test_a_list_overrides_a_version_that_is_locked_to_a_private_index(shelf, pri
     with (app / "pylock.toml").open("a") as lock:
         lock.write(f'index = "{private.index}"')
     assert special(shelf.plan(["./app", "special==2"])) == "special-2-py3-none-any.whl"
+
+
+@pytest.mark.parametrize("with_lock", [True, False])
+def test_a_source_for_a_jetsons_kernel_is_followed_only_there(shelf, private, tmp_path, with_lock):
+    marker = "marker = \"'tegra' in platform_release\""
+    source = f"{SOURCE.format(private.index)}special.{marker}"
+    app = package(tmp_path / "app", ["special"], source)
+    if with_lock:
+        pylock(app, special=2)
+        with (app / "pylock.toml").open("a") as lock:
+            lock.write(f'index = "{private.index}"\n{marker}\n')
+            lock.write('[[packages]]\nname = "special"\nversion = "2"\n')
+            lock.write(marker.replace(" in ", " not in "))
+    files = [special(shelf.plan(app, replace(linux(), kernel=k))) for k in ("5.15-tegra", "6.8")]
+    assert files == ["special-2-py3-none-any.whl", f"special-2-py3-none-{LINUX}.whl"]

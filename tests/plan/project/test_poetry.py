@@ -1,11 +1,16 @@
 """Poetry's tables and its lock."""
 
 import hashlib
+import json
 
 import pytest
+import tomli_w
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from lab.wheels import build
 from pyinfra_ort_gpu.plan.project.model import uv_settings
+from pyinfra_ort_gpu.plan.project.requirements import read_application
 from tests.plan.hosts import versions
 from tests.plan.project.projects import BUILT, read, saved, stock
 from tests.plan.shelf import locked, said
@@ -132,3 +137,27 @@ def test_a_source_holds_on_all_but_an_excluded_platform(tmp_path):
         "special"
     ]
     assert source == {"index": "ours", "marker": 'sys_platform != "win32"'}
+
+
+def old_lock(folder, dependency, files=""):
+    """Write a project that needs jtop, with a lock in the format of Poetry 1.1."""
+    tables = {"dependencies": {"jtop": dependency}, "package-mode": False}
+    saved(folder, "pyproject.toml", tomli_w.dumps({"tool": {"poetry": tables}}))
+    content = dict.fromkeys(("dev-dependencies", "extras", "source"))
+    content["dependencies"] = tables["dependencies"]
+    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    text = f'[[package]]\nname = "jtop"\nversion = "1"\n[metadata]\ncontent-hash = "{digest}"\n'
+    return saved(folder, "poetry.lock", text + files)
+
+
+def test_the_hashes_at_the_end_of_an_old_lock_count(tmp_path):
+    files = '[metadata.files]\nJTop = [{ file = "jtop-1.tar.gz", hash = "sha256:ab12" }]'
+    assert read(old_lock(tmp_path, "*", files)).hashes == (("jtop", "ab12"),)
+
+
+@pytest.mark.parametrize("kernel", ["5.15.148-tegra", "6.8.0-generic"])
+def test_a_locked_package_for_a_jetsons_kernel_is_installed_only_there(tmp_path, kernel):
+    lock = old_lock(tmp_path, {"version": "*", "markers": '"tegra" in platform_release'})
+    (line,) = read_application(lock, "aarch64", Version("3.10"), kernel=kernel).lines
+    host = {"platform_machine": "aarch64", "python_version": "3.10"}
+    assert Requirement(line).marker.evaluate(host) == ("tegra" in kernel)

@@ -70,9 +70,13 @@ def for_kernel(line: str, kernel: str) -> str:
     requirement, separator, marker = line.rpartition(";")
     if not separator or "platform_release" not in marker:
         return line
+    return f"{requirement};{marker_for_kernel(marker, kernel)}"
+
+
+def marker_for_kernel(marker: str, kernel: str) -> str:
+    """Do the same for a marker alone."""
     host = {"platform_release": kernel}
-    marker = decided(marker, "platform_release", lambda text: Marker(text).evaluate(host))
-    return f"{requirement};{marker}"
+    return decided(marker, "platform_release", lambda text: Marker(text).evaluate(host))
 
 
 def python_range(allowed: Iterable[Version]) -> Wanted:

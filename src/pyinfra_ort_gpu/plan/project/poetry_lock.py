@@ -1,7 +1,7 @@
 """Reads a poetry.lock, by translating the packages that a Linux host needs into a pylock.toml.
 
 Locks before Poetry 2 do not say which hosts need a package. So the dependencies are followed
-from the project, once for each architecture and Python.
+from the project, once for each architecture, Python and kind of kernel.
 """
 
 import hashlib
@@ -20,9 +20,15 @@ from poetry.core.version.markers import parse_marker
 
 from .indexes import is_public
 from .markers import ARCHES, PYTHONS, host_environment
-from .model import Table, bad, listed, toml_of, tool_table
+from .model import Table, bad, listed, text_of, toml_of, tool_table
 from .poetry import allows_python, chosen_dependencies, poetry_package
 from .pyproject import git_url
+
+# A Jetson's kernel release and any other, each with the end of a marker that tells it.
+_KERNELS = {
+    "0-tegra": " and 'tegra' in platform_release",
+    "0": " and 'tegra' not in platform_release",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,22 +86,26 @@ def poetry_as_pylock(path: Path, data: Table, extras: tuple[str, ...]) -> Table:
     if lock["metadata"]["content-hash"] not in _content_hashes(data):
         cause = "The project's dependencies have changed since it was written."
         raise bad(f"{path} does not match its project. {cause}", "Run `poetry lock`.")
+    # Before Poetry 1.3, all hashes stood at the lock's end.
+    files = {canonicalize_name(n): each for n, each in lock["metadata"].get("files", {}).items()}
     versions: dict[str, list[_LockedPackage]] = defaultdict(list)
     for table in lock.get("package", ()):
-        versions[canonicalize_name(table["name"])].append(_LockedPackage(table, path.parent))
+        name = canonicalize_name(table["name"])
+        versions[name].append(_LockedPackage({"files": files.get(name, ())} | table, path.parent))
     project = poetry_package(path.parent, data)
     roots = chosen_dependencies(project, extras)
     allowed = project.python_constraint
     pythons = [each for each in PYTHONS if allows_python(allowed, each)]
-    hosts = list(product(ARCHES, pythons))
+    names_jetson = "platform_release" in text_of(path) + repr(data)
+    kernels = _KERNELS if names_jetson else {"0": ""}
+    hosts = list(product(ARCHES, pythons, kernels))
 
     needed_on = defaultdict(list)
-    for arch, python in hosts:
-        environment = host_environment(arch, python, "0") | {"extra": set(extras)}
+    for arch, python, kernel in hosts:
+        environment = host_environment(arch, python, kernel) | {"extra": set(extras)}
+        marker = f"(platform_machine == '{arch}' and python_version == '{python}'{kernels[kernel]})"
         for package in _needed(roots, versions, environment):
-            needed_on[package].append(
-                f"(platform_machine == '{arch}' and python_version == '{python}')"
-            )
+            needed_on[package].append(marker)
     packages = [
         _as_pylock(package.table, "" if len(markers) == len(hosts) else " or ".join(markers))
         for package, markers in needed_on.items()

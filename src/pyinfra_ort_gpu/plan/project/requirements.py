@@ -25,7 +25,7 @@ from .folders import Folder, with_folders, with_inner_folders
 from .indexes import is_public, is_vendors
 from .lines import LineReader
 from .locked import checked_for_host
-from .markers import can_apply, for_kernel, marked
+from .markers import can_apply, for_kernel, marked, marker_for_kernel
 from .model import (
     ORT_NAMES,
     Line,
@@ -111,7 +111,7 @@ def _read(
         constraints=tuple(dict.fromkeys(constraints)),
         hashes=tuple(dict.fromkeys(found.hashes)),
         python=project.python,
-        config=_config(project, lines, opaque),
+        config=_config(_settings_for_kernel(project, kernel), lines, opaque),
         notes=project.notes,
         require_hashes=found.require_hashes,
         from_lock=project.from_lock,
@@ -145,6 +145,27 @@ def _dependencies(folder: Path, package: OwnPackage) -> str:
     requires = [re.sub(r"file://\S+", "file:", line) for line in package.requires]
     sources = tool_table(pyproject_of(folder), "uv").get("sources", {})
     return redact(json.dumps([requires, package.python, sources], sort_keys=True))
+
+
+def _settings_for_kernel(project: Project, kernel: str) -> Project:
+    """Evaluate `platform_release` in the markers of a project's sources and overrides."""
+
+    def source(entry: Table) -> Table:
+        if "marker" not in entry:
+            return entry
+        return entry | {"marker": marker_for_kernel(entry["marker"], kernel)}
+
+    settings = dict(project.settings)
+    if "sources" in settings:
+        by_name = settings["sources"].items()
+        settings["sources"] = {name: list(map(source, entries)) for name, entries in by_name}
+    if "override-dependencies" in settings:
+        settings["override-dependencies"] = [
+            for_kernel(each, kernel) if isinstance(each, str) else each
+            for each in settings["override-dependencies"]
+        ]
+    indexed = tuple(for_kernel(line, kernel) for line in project.indexed)
+    return replace(project, settings=settings, indexed=indexed)
 
 
 def _config(project: Project, lines: list[str], opaque: list[OwnPackage]) -> str:
