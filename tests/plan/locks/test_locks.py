@@ -222,3 +222,13 @@ def test_another_distribution_gets_the_locked_system_packages_if_nvidia_has_them
     }
     unknown = described(os="unheard-of", glibc="2.39", pythons=["3.12"])
     assert_refused(planned(unknown), "(packages) to 12.8 (wheels)")
+
+
+def test_a_lock_gets_its_own_copy_from_a_cache_behind_a_link(shelf, tmp_path):
+    (tmp_path / "large disk").mkdir()
+    (tmp_path / ".cache").symlink_to("large disk")
+    shelf.add_source("plain", "1")
+    shelf.plan(["plain"])  # the next plan finds the wheel in the cache
+    (file,) = locks_for([shelf.whole_plan(["plain"])], None, everyone=True)
+    built = next(each for each in file.lock.packages if each.name == "plain")
+    assert built.path.is_relative_to(tmp_path / "locks/files")

@@ -20,9 +20,11 @@ from .lockfiles import LockFile, files_of
 
 def gather_built(lock: Lock, folder: Path) -> Lock:
     """Copy into `folder` the files that exist only in our cache, and point the lock at them."""
+    cache = cache_dir().resolve()  # it may lie behind a link
 
     def keep(file: Artifact) -> Artifact:
-        return _copy(file, folder, ()) if file.local and cache_dir() in file.path.parents else file
+        is_cached = file.local and cache in file.path.resolve().parents
+        return _copy(file, folder, ()) if is_cached else file
 
     return _each_file(lock, keep)
 

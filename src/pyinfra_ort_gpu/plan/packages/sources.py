@@ -86,7 +86,7 @@ def _build_sdist(sdist: Path, indexes: Indexes, config: str, extra: tuple[str, .
     note_use(name, link)
     if link.is_file():
         note_use(name, link.readlink().parent)
-        return local_artifact(link.resolve())
+        return local_artifact(link.readlink())
     if extra:
         sdist = _repacked(sdist, extra)
     try:
