@@ -50,20 +50,21 @@ def converge(remote: Remote, plan: Plan) -> HostOutcome:
     outcomes |= {outcome.name: outcome for outcome in verify_current(agent, unverified)}
 
     for stack in plan.stacks:
+        name = stack.name
         if stack.action == "refuse":
-            outcomes[stack.name] = refused(stack)
-        elif stack.action != "keep" and stack.name in before.blocked:
-            outcomes[stack.name] = refused(
-                replace(stack, findings=stack.findings + before.findings)
-            )
+            outcomes[name] = refused(stack)
+        elif stack.action != "keep" and name in before.blocked:
+            outcomes[name] = refused(replace(stack, findings=stack.findings + before.findings))
         elif stack.action != "keep":
-            outcomes[stack.name] = _renew(agent, plan, stack)
-        elif _repairable(outcomes[stack.name]):
-            outcomes[stack.name] = _repair(agent, plan, stack, outcomes[stack.name])
+            outcomes[name] = _renew(agent, plan, stack)
+        elif _repairable(outcomes[name]):
+            outcomes[name] = _repair(agent, plan, stack, outcomes[name])
         else:
-            finished = finish(agent, stack, outcomes[stack.name])
-            outcomes[stack.name] = start_service(agent, switch_job(agent, stack), finished)
-        note_outcome(agent, stack, outcomes[stack.name])
+            outcomes[name] = _keep(agent, stack, outcomes[name])
+        try:
+            note_outcome(agent, stack, outcomes[name])
+        except FindingError as failure:
+            outcomes[name] = _with_failure(outcomes[name], failure)
     result = finish_host(agent, plan, [outcomes[stack.name] for stack in plan.stacks], before)
     for stack in plan.stacks:
         if stack.action != "refuse" and outcomes[stack.name].current:
@@ -180,6 +181,20 @@ def _renew(agent: Agent, plan: Plan, stack: StackPlan) -> StackOutcome:
     except FindingError:
         return replace(outcome, note=note)
     return replace(old, note=note, findings=causes_first([*findings, *old.findings]))
+
+
+def _keep(agent: Agent, stack: StackPlan, outcome: StackOutcome) -> StackOutcome:
+    """Complete an interrupted run on a stack that stays, and start its service if that is down."""
+    try:
+        outcome = finish(agent, stack, outcome)
+        return start_service(agent, switch_job(agent, stack), outcome)
+    except FindingError as failure:
+        return _with_failure(outcome, failure)
+
+
+def _with_failure(outcome: StackOutcome, failure: FindingError) -> StackOutcome:
+    """Add a later step's errors to an outcome. Raising them would hide the switches made so far."""
+    return replace(outcome, findings=causes_first([*outcome.findings, *failure.findings]))
 
 
 def _repairable(outcome: StackOutcome) -> bool:

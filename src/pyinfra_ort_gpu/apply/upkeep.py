@@ -48,7 +48,13 @@ def verify(remote: Remote, plan: Plan) -> HostOutcome:
 def rollback(remote: Remote, plan: Plan) -> HostOutcome:
     """Switch each stack to its previous generation, if that passes its verification."""
     agent = Agent(remote, plan.host, plan.settings)
-    return finish_host(agent, plan, [_rollback(agent, stack) for stack in plan.stacks])
+    outcomes = []
+    for stack in plan.stacks:
+        try:
+            outcomes.append(_rollback(agent, stack))
+        except FindingError as failure:  # the other stacks may have been switched
+            outcomes.append(StackOutcome(stack.name, "failed", findings=failure.findings))
+    return finish_host(agent, plan, outcomes)
 
 
 def _rollback(agent: Agent, stack: StackPlan) -> StackOutcome:
