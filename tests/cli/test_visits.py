@@ -37,7 +37,8 @@ def _folder(tmp_path, monkeypatch):
 
 
 def ort_gpu(*words):
-    return subprocess.run([PROGRAM, *words], capture_output=True, text=True, timeout=30)
+    command = [PROGRAM, *words]
+    return subprocess.run(command, input="", capture_output=True, text=True, timeout=60)
 
 
 def test_a_rollout_reaches_a_host_through_a_proxy_command(tmp_path):
@@ -97,3 +98,14 @@ with Memo().active():
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (130, "curl -H ***\n")
+
+
+def test_the_question_follows_what_would_be_removed_and_the_hosts_that_failed(tmp_path):
+    Path("prefix/default/generations/1").mkdir(parents=True)  # its manifest is lost
+    Path("prefix/default/current").symlink_to("generations/1")
+    Path("hosts.py").write_text("hosts = ['@local', ('@chroot//', {'ort_keep': 'many'})]")
+    done = ort_gpu("remove", "hosts.py", "--data", f"ort_prefix={tmp_path}/prefix")
+    before, question, _ = done.stderr.partition("Make these changes?")
+    assert question
+    assert "default: remove" in before
+    assert "[@chroot//] bad-setting: " in before

@@ -10,7 +10,7 @@ import click
 
 from ..apply.jobs import JOBS
 from ..apply.outcome import HostOutcome, forecast
-from ..fleet.plan_output import PlanPrinter
+from ..fleet.plan_output import PlanPrinter, announce_errors
 from ..fleet.record import ReportFiles, run_json
 from ..fleet.report import summary
 from ..model.findings import FindingError, error
@@ -112,7 +112,11 @@ def _run_job(
     }
 
     changing = [name for name, plan in plans.items() if plan.changes]
-    if changing and not (dry or yes or confirmed(len(changing))):
+    asking = changing and not (dry or yes)
+    if asking:
+        for name, planned in results.items():
+            announce_errors(name, planned.findings)
+    if asking and not confirmed(len(changing)):
         for name in changing:
             findings = (*outcomes[name].host_findings, _DECLINED)
             outcomes[name] = replace(outcomes[name], host_findings=findings)

@@ -82,6 +82,14 @@ class PlanPrinter:
         return [f"  the same {len(block.lines)} changes as on {printable(first)}"]
 
 
+def announce_errors(host: str, findings: Sequence[Finding]) -> None:
+    """Print the first line of each error of a plan, so that it is seen before any question."""
+    for finding in findings:
+        if finding.severity == "error":
+            first_line = shown(finding.message).partition("\n")[0]
+            say(f"{finding.code}: {first_line}", host)
+
+
 def _blocks(plan: Plan, brief: bool, width: int) -> Iterator[_Block]:
     def text(line: str, indent: str = "") -> _Block:
         return _Block(tuple(wrapped(shown(line), width, indent, "    ")))
@@ -95,6 +103,8 @@ def _blocks(plan: Plan, brief: bool, width: int) -> Iterator[_Block]:
             if not (brief and stack.action == "keep"):
                 yield from (text(reason, "  ") for reason in stack.reasons)
             yield _Block(tuple(f"  {shown(line)}" for line in _changes(stack)), lists_changes=True)
+        elif stack.action == "remove":  # it is damaged, or was never completed
+            yield text(f"{stack.name}: remove")
         yield from _findings(() if brief else stack.findings, "  ", width)
     yield from map(text, plan.watches)
     yield from _findings(() if brief else plan.host_findings, "", width)

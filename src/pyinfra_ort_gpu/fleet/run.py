@@ -24,11 +24,10 @@ from ..remote.connection import survey
 from ..support.once import Memo
 from ..support.progress import step
 from ..support.secrets import learn
-from ..support.text import shown
 from . import engine
 from .command_line import command_line, in_pyinfra_command
 from .exit_status import exiting_on_failure, mend_exit_status
-from .plan_output import PlanPrinter
+from .plan_output import PlanPrinter, announce_errors
 from .record import ReportFiles, report_path, run_json
 from .report import error_lines, merged, summary
 
@@ -200,10 +199,7 @@ class _DeployCall:
         with self.run.memo.active():
             if isinstance(result, Plan):
                 self.run.plans.add(name, result, instead_of=self.plan)
-            for finding in result.findings:
-                if finding.severity == "error":
-                    first_line = shown(finding.message).partition("\n")[0]
-                    self.connection.log(f"{finding.code}: {first_line}")
+            announce_errors(name, result.findings)
         self._record(forecast(result) if isinstance(result, Plan) else result)
         return result if isinstance(result, Plan) else None
 
