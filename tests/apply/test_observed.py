@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from pyinfra_ort_gpu.fleet.record import run_json
+from pyinfra_ort_gpu.fleet.json_report import run_json
 from pyinfra_ort_gpu.model.findings import FindingError
 from pyinfra_ort_gpu.onhost.checks.startup import HOOK_FILES
 from pyinfra_ort_gpu.onhost.watch import processes

@@ -40,7 +40,7 @@ def test_history_and_status_name_each_release(bench, monkeypatch):
             git("add", ".")
             git("commit", "-qm", text)
         assert bench.job("deploy", **wanted).ok
-        return str(bench.status(**wanted).stacks[0].project)
+        return str(bench.status(**wanted).stacks[0].release)
 
     assert release("one") == "myapp 1.0.0"
     git("init", "-q")

@@ -227,7 +227,7 @@ class Stack(RuleBasedStateMachine):
         status = self.bench.status(**self.wanted)
         (stack,) = status.stacks
         assert stack.generation == (int(self.generation.name) if self.generation else None)
-        assert stack.release is None or str(stack.release) == self.bench.release()
+        assert stack.ort_version is None or str(stack.ort_version) == self.bench.release()
         if not self.generation or self.generation in self.harmed:
             assert stack.status != "staged"
             assert status.status != "ok"

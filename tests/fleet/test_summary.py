@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from lab.summary import summary_rows
 from pyinfra_ort_gpu.apply.outcome import HostOutcome, StackOutcome
 from pyinfra_ort_gpu.cli import main
-from pyinfra_ort_gpu.fleet.report import summary
+from pyinfra_ort_gpu.fleet.summary import summary
 from pyinfra_ort_gpu.model.findings import Finding, error
 
 HOSTS = [f"gpu-{number}.example.org" for number in range(50)]

@@ -108,7 +108,7 @@ def test_versions_sort_in_version_order(page, fleet):
     hosts = {printable(host.name): host for host in fleet.hosts}
     page.uncheck("#grouped")
     for column, version in {
-        "ort": lambda h: min((s.release for s in h.stacks if s.release), default=None),
+        "ort": lambda h: min((s.ort_version for s in h.stacks if s.ort_version), default=None),
         "driver": lambda h: h.host and h.host.driver.version and Version(h.host.driver.version),
     }.items():
         for descending in (False, True):

@@ -46,7 +46,8 @@ def switch_job(
 ) -> protocol.SwitchRequest:
     """Build the part of a request that says what follows a switch.
 
-    Any job but the main one names the settings that are `overruling` the stack's saved hooks.
+    A deploy uses the hooks of its settings, and leaves `overruling` as None. Any other job uses the
+    stack's saved hooks, except for the settings that `overruling` names.
     """
     fields = {"services" if name == "service" else name for name in overruling or ()}
     return {
@@ -96,7 +97,7 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
     suspect = plan.action == "repair" or bool(plan.installed and is_broken(plan.installed))
     prefix = agent.host.prefix
     indexes = _indexes(plan)
-    # What the host once downloaded itself is in its cache, unless that has been harmed.
+    # What the host once downloaded itself is in its cache, unless that may be damaged.
     cached = frozenset() if suspect else prefix.unpacked - prefix.shipped
     sent = [
         file

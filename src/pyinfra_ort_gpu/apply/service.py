@@ -1,4 +1,4 @@
-"""The controller's part in `ort_service`: whose turn it is to stop, and starting what is down."""
+"""The controller's part in `ort_service`: stops on one host at a time, and starts what is down."""
 
 import threading
 from collections.abc import Callable
@@ -14,10 +14,10 @@ from .outcome import StackOutcome
 
 
 def with_room(agent: Agent, name: str, attempt: Callable[[bool], Outcome]) -> Outcome:
-    """Attempt a switch. If the service leaves the checks no room, let the host stop it.
+    """Attempt a switch. If the service leaves the checks too little GPU memory, stop it and retry.
 
-    `attempt` is told whether the host may. Only one host of the run does so at a time, and its turn
-    lasts until its service is healthy again.
+    `attempt` is told whether the host may stop the service. Only one host of the run does so at a
+    time, and its turn lasts until its service is healthy again.
     """
     answer = attempt(False)
     if not answer.get("crowded"):

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from ..apply.outcome import HostOutcome, forecast
+from ..fleet.json_report import run_json
 from ..fleet.plan_output import PlanPrinter
-from ..fleet.record import run_json
-from ..fleet.report import summary
+from ..fleet.summary import summary
 from ..model.findings import FindingError, error
 from ..plan.choose.drift import RETRY
 from ..plan.choose.model import Plan

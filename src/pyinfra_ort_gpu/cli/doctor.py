@@ -60,7 +60,7 @@ def doctor(
     names_stacks = bool({"ort_stack", "ort_prefix"} & set(fleet.data))
     choice = _choice(python, check, system, is_local=not (inventory or names_stacks))
     plans: dict[str, Step] = {}
-    questions: dict[str, DoctorOptions] = {}
+    options_by_host: dict[str, DoctorOptions] = {}
 
     def visit(connection: Connection) -> Report:
         # It is imported late, because it imports `ssl`, which gevent must patch first.
@@ -72,7 +72,7 @@ def doctor(
             path = os.path.abspath(path) if "/" in path or os.path.isdir(path) else path
         limit = ("--limit", connection.name) if inventory and not connection.is_local else ()
         data = {key: value for key, value in fleet.data.items() if not is_secret(key)}
-        question = DoctorOptions(
+        options = DoctorOptions(
             python=path,
             inventory=inventory,
             options=(*limit, *fleet.options),
@@ -85,19 +85,21 @@ def doctor(
         )
         settings = connection.settings()
         if not fix:
-            report = examine(connection, settings, question)
-            return with_check(connection, settings, question, report)
+            report = examine(connection, settings, options)
+            return with_check(connection, settings, options, report)
         from ..doctor.fix.apply import propose
 
-        questions[connection.name] = question
-        return concluded(connection, *propose(connection, settings, question))
+        options_by_host[connection.name] = options
+        return concluded(connection, *propose(connection, settings, options))
 
     def repair(connection: Connection) -> Report:
         from ..doctor.fix.apply import apply
 
         name = connection.name
         settings = connection.settings()
-        report, plan = apply(connection, settings, questions[name], reports[name], agreed[name])
+        report, plan = apply(
+            connection, settings, options_by_host[name], reports[name], agreed[name]
+        )
         return concluded(connection, report, plan)
 
     def concluded(connection: Connection, report: Report, plan: Step | None) -> Report:
@@ -107,7 +109,9 @@ def doctor(
         if plan:
             plans[connection.name] = plan
             return report
-        return with_check(connection, connection.settings(), questions[connection.name], report)
+        return with_check(
+            connection, connection.settings(), options_by_host[connection.name], report
+        )
 
     # Without an inventory, a config.py in the working folder may be the application's own code.
     visit_hosts = partial(

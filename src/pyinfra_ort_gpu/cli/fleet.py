@@ -93,7 +93,7 @@ class FleetOptions:
     def report_paths(self, inventory: str | None) -> list[Path]:
         """List the files that `ort_report` names, even if the inventory could not be read."""
         from ..fleet.exit_status import named_reports
-        from ..fleet.record import report_path
+        from ..fleet.json_report import report_path
 
         if inventory is not None or "ort_report" in self.data:
             return named_reports(inventory, self.data)

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from ..fleet.json_report import spec_json
 from ..fleet.plan_output import PlanPrinter
-from ..fleet.record import spec_json
 from ..model.findings import Finding, FindingError
 from ..plan.changes import planned_changes
 from ..plan.choose.model import Plan, StackPlan

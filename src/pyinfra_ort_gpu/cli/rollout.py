@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 
 import click
 
-from ..fleet.record import ReportFiles
+from ..fleet.json_report import ReportFiles
 from .batches import Rollout
 from .fleet import FleetOptions, fleet_options
 from .output import print_json

@@ -19,8 +19,8 @@ from .fleet import FleetOptions, data_options
 class SwitchedStacks:
     """The stacks that one rollout has switched to a new generation."""
 
-    # By host and stack, the mark that identifies the switch to `ort_undo`.
-    marks: dict[str, dict[str, str]] = field(default_factory=dict)
+    # By host and stack, the id by which `ort_undo` names the switch.
+    switch_ids: dict[str, dict[str, str]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)  # switches that cannot be rolled back
 
     def record(self, remote: Remote, plan: Plan, outcome: HostOutcome) -> None:
@@ -51,9 +51,9 @@ class SwitchedStacks:
             now = prefix.stack(name)
             if not now or now.current == generation:
                 continue
-            mark = switch_id(now) if now.previous == generation else None
-            if mark:
-                self.marks.setdefault(remote.name, {})[name] = mark
+            identifier = switch_id(now) if now.previous == generation else None
+            if identifier:
+                self.switch_ids.setdefault(remote.name, {})[name] = identifier
             else:
                 self.problems.append(
                     f"Stack {name} of {remote.name} cannot be rolled back: it has not kept "
@@ -72,10 +72,12 @@ class SwitchedStacks:
 
     def command(self, inventory: str, fleet: FleetOptions) -> str | None:
         """Return the shell command that rolls back just these stacks, or None if there are none."""
-        if not self.marks:
+        if not self.switch_ids:
             return None
         words = ["pyinfra", "-y", inventory, "pyinfra_ort_gpu.deploys.rollback", *fleet.options]
         words += ["--parallel", str(fleet.parallel)] if fleet.parallel else []
-        words += [word for host in sorted(self.marks) for word in ("--limit", glob.escape(host))]
-        options = data_options(fleet.data | {"ort_undo": dict(sorted(self.marks.items()))})
+        words += [
+            word for host in sorted(self.switch_ids) for word in ("--limit", glob.escape(host))
+        ]
+        options = data_options(fleet.data | {"ort_undo": dict(sorted(self.switch_ids.items()))})
         return f"{shlex.join(words)} {' '.join(options)}"

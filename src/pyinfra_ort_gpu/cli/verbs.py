@@ -10,9 +10,9 @@ import click
 
 from ..apply.jobs import JOBS
 from ..apply.outcome import HostOutcome, forecast
+from ..fleet.json_report import ReportFiles, run_json
 from ..fleet.plan_output import PlanPrinter, announce_errors
-from ..fleet.record import ReportFiles, run_json
-from ..fleet.report import summary
+from ..fleet.summary import summary
 from ..model.findings import FindingError, error
 from ..model.records import PASSED
 from ..plan.choose.model import Plan

@@ -25,7 +25,7 @@ from ..plan.running import running_findings
 from ..plan.upkeep import open_attempts
 from ..remote.agent import Agent
 from ..remote.connection import Remote, survey
-from ..remote.ship import lent
+from ..remote.ship import temporary_copies
 from ..settings import HostSettings, StackSettings
 from ..support.text import redact
 from .checks.packages import check_installation
@@ -143,7 +143,7 @@ def _verify(agent: Agent, case: Case, settings: StackSettings) -> Outcome:
     trial = _with_saved_checks(agent, case, settings)
     if trial:
         return agent.call(protocol.TRY, trial)
-    with lent(agent, model_files(settings) if case.redeploy else ()) as paths:
+    with temporary_copies(agent, model_files(settings) if case.redeploy else ()) as paths:
         return agent.call(protocol.TRY, trial_of(case, settings, paths, case.build))
 
 

@@ -32,8 +32,8 @@ from ..support.text import shown
 from . import transport
 from .command_line import command_line
 from .fleet_files import FleetFiles, inventory_data
+from .json_report import report_path
 from .patches import patch_connection, patch_libraries
-from .record import report_path
 
 __all__ = ["Operation"]
 

@@ -27,8 +27,8 @@ from ..support.wording import finding_lines
 from .command_line import command_line, in_pyinfra_command
 from .engine import fleet_files, report_paths, unreachable
 from .fleet_files import values_in_group_data
+from .json_report import ReportFiles, report_path, run_json
 from .patches import exit_on_interrupt
-from .record import ReportFiles, report_path, run_json
 
 
 @cache  # once for the process

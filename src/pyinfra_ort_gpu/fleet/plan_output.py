@@ -66,13 +66,13 @@ class PlanPrinter:
                 continue
             self.printed[blocks] = hosts[0]
             lines += hosts_heading(hosts, line_width() - len(self.margin))
-            lines += [f"  {line}" for block in blocks for line in self._once(block, hosts[0])]
+            lines += [f"  {line}" for block in blocks for line in self._lines_of(block, hosts[0])]
         if lines:
             display.erase()
             title = [self.title] if self.title else []
             click.echo("\n".join([*title, *(self.margin + line for line in lines)]), err=self.brief)
 
-    def _once(self, block: _Block, host: str) -> Sequence[str]:
+    def _lines_of(self, block: _Block, host: str) -> Sequence[str]:
         """Return a block's lines. For a long list that another group has, refer to that."""
         if not block.lists_changes or len(block.lines) <= _SHORT:
             return block.lines

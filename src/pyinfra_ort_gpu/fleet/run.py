@@ -27,9 +27,9 @@ from ..support.secrets import learn
 from . import engine
 from .command_line import command_line, in_pyinfra_command
 from .exit_status import exiting_on_failure, mend_exit_status
+from .json_report import ReportFiles, report_path, run_json
 from .plan_output import PlanPrinter, announce_errors
-from .record import ReportFiles, report_path, run_json
-from .report import error_lines, merged, summary
+from .summary import error_lines, merged, summary
 
 T = TypeVar("T")
 Deploy = Callable[..., engine.Operation]

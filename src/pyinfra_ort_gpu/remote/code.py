@@ -49,7 +49,7 @@ def _digest(texts: list[str]) -> str:
     return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
 
 
-# Texts that travel as modules do. `ort-verify` needs both to work out a fingerprint.
+# Texts that are sent to hosts like modules. `ort-verify` needs both to compute a fingerprint.
 _RESOURCES: dict[str, Callable[[], str]] = {
     "survey": lambda: (_PACKAGE / "survey/survey.sh").read_text("utf-8"),
     "checks-digest": checks_digest,
@@ -68,17 +68,17 @@ def modules_for(*roots: str) -> packing.Needs:
     Parsing them takes a quarter of a second, so the answer is kept until any of the code changes.
     """
     with suppress(OSError, ValueError, FindingError):
-        digest, text = _note(roots).read_text("utf-8").split("\n", 1)
+        digest, text = _cache_file(roots).read_text("utf-8").split("\n", 1)
         if digest == _digest([_code_digest(), text]):
             return dict(json.loads(text))
     needs = packing.needed(roots, _needs_of)
     text = json.dumps(needs)
     with suppress(OSError, FindingError):  # it only saves time
-        write_atomically(_note(roots), f"{_digest([_code_digest(), text])}\n{text}")
+        write_atomically(_cache_file(roots), f"{_digest([_code_digest(), text])}\n{text}")
     return needs
 
 
-def _note(roots: tuple[str, ...]) -> Path:
+def _cache_file(roots: tuple[str, ...]) -> Path:
     return cache_dir() / "modules" / _digest(list(roots))
 
 

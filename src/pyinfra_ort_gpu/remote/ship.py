@@ -29,9 +29,9 @@ def ship(
 ) -> dict[str, str]:
     """Put the files into the prefix, and return each one's path on the host by its hash.
 
-    `indexes` has logins for the files' servers, beyond those in `ort_index_url`. The controller
-    itself reads its files where they lie, unless they must be `lasting`. A file that the host
-    already has is compared with its hash, unless `trust_sent` spares it that.
+    `indexes` has logins for the files' servers, beyond those in `ort_index_url`. If the host is
+    the controller, files are used in place, unless `lasting` asks for a copy in the prefix. A file
+    that the host already has is compared with its hash, unless `trust_sent` is set.
     """
     prefix = agent.host.prefix
     wanted = list({file.sha256: file for file in files}.values())
@@ -59,7 +59,7 @@ def ship(
         if agent.remote.is_local:
             if not (copying and _host_fetches(agent, file, url, path)):
                 paths[file.sha256] = str(_on_controller(file, url))
-        elif arrived[file.sha256] is None:  # since the survey, for another stack
+        elif arrived[file.sha256] is None:  # it was sent after the survey, for another stack
             continue
         elif agent.settings.sends(file) or not _host_fetches(agent, file, url, path):
             offset = arrived[file.sha256] or 0
@@ -110,7 +110,7 @@ def _names(files: list[Artifact]) -> str:
 
 
 @contextmanager
-def lent(agent: Agent, files: Iterable[Artifact]) -> Iterator[dict[str, str]]:
+def temporary_copies(agent: Agent, files: Iterable[Artifact]) -> Iterator[dict[str, str]]:
     """Put files on a host for the length of a block, and yield their paths by hash.
 
     Unlike `ship`, it leaves the prefix alone: missing files go into a temporary folder.

@@ -98,23 +98,33 @@ def visit_histories(
 def history_of(host: Host, name: str) -> tuple[HistoryEntry, ...]:
     """Return a stack's events, oldest first, from a survey that read the histories."""
     installed = host.prefix.stack(name)
-    text, past = dict(host.prefix.histories).get(name, ""), []
+    text = dict(host.prefix.histories).get(name, "")
+    entries = []
     for event in history.read(text, installed.current if installed else None):
         with suppress(KeyError, TypeError, ValueError):  # a damaged line
-            past.append(_past(event))
-    return tuple(past)
+            entries.append(_entry(event))
+    return tuple(entries)
 
 
-def _past(event: history.Event) -> HistoryEntry:
-    parts, packages = (
-        tuple(Change(name=each["name"], old=each["old"], new=each["new"]) for each in changes)
-        for changes in (event["parts"], event["packages"])
-    )
+def _entry(event: history.Event) -> HistoryEntry:
     findings = tuple(
         Finding(found["code"], found["severity"], found["message"], found["remedy"])
         for found in event["findings"]
         if found["code"] in CODES  # a newer release may know more
     )
-    what = str(event["at"]), str(event["event"]), str(event["why"]), event["old"], event["new"]
-    release = Release.from_json(event.get("release"))
-    return HistoryEntry(*what, parts, packages, findings, int(event["times"]), release)
+    return HistoryEntry(
+        at=str(event["at"]),
+        event=str(event["event"]),
+        why=str(event["why"]),
+        old=event["old"],
+        new=event["new"],
+        parts=_changes(event["parts"]),
+        packages=_changes(event["packages"]),
+        findings=findings,
+        times=int(event["times"]),
+        release=Release.from_json(event.get("release")),
+    )
+
+
+def _changes(stored: list[Change]) -> tuple[Change, ...]:
+    return tuple(Change(name=each["name"], old=each["old"], new=each["new"]) for each in stored)

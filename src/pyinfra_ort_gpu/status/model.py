@@ -6,7 +6,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from ..fleet.record import spec_json
+from ..fleet.json_report import spec_json
 from ..model.findings import LOST, Finding, HostFindings
 from ..model.host import Gpu, Host
 from ..model.observed import CheckReport, RunningProcess
@@ -44,12 +44,12 @@ class StackStatus:
     pending: str | None = None  # what the next deploy would do to it
     upgrade: Upgrade | None = None  # None: it cannot be told
     findings: tuple[Finding, ...] = ()
-    project: Release | None = None  # the name of the release that it holds
+    release: Release | None = None  # the project's name, version and commit
     last_change: HistoryEntry | None = None  # its last switch or rollback
     processes: list[RunningProcess] | None = None  # None: they could not be listed
 
     @property
-    def release(self) -> Version | None:
+    def ort_version(self) -> Version | None:
         return self.spec.wheel.build.version if self.spec else None
 
     @property
@@ -69,7 +69,7 @@ class StackStatus:
             "managed": self.managed,
             **spec_json(self.spec),
             "generation": self.generation,
-            "release": self.project and self.project.to_json(),
+            "release": self.release and self.release.to_json(),
             "verdict": verdict
             and {"status": verdict.status, "at": verdict.at, "changed_since": self.changed},
             "models": list(self.models),
@@ -142,7 +142,7 @@ class FleetStatus:
     def findings(self) -> list[Finding]:
         """The findings that belong to the fleet, and to no one host."""
         return fleet_skew(
-            {h.name: {s.name: s.release for s in h.stacks if s.release} for h in self.hosts}
+            {h.name: {s.name: s.ort_version for s in h.stacks if s.ort_version} for h in self.hosts}
         )
 
     @property

@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
-from ..fleet.report import model_figures
+from ..fleet.summary import model_figures
 from ..model.findings import causes_first
 from ..model.statuses import WORST_FIRST
 from ..onhost.checks.account import report_lines

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..apply.checks.job import fingerprint
 from ..apply.checks.saved import with_saved_checks
-from ..fleet.report import model_figures
+from ..fleet.summary import model_figures
 from ..model.findings import Finding, causes_first, error, has_error, info, warning
 from ..model.host import Host
 from ..model.records import PASSED, ModelReport
@@ -96,7 +96,7 @@ def _as_found(host: Host, settings: StackSettings, shared: HostSettings) -> Stac
         "unreadable",
         spec=plan.spec,
         generation=installed.current,
-        project=installed.manifest.release if installed.manifest else None,
+        release=installed.manifest.release if installed.manifest else None,
         rolled_back=installed.held is not None,
         drift=(
             *damage(installed),
@@ -160,8 +160,8 @@ def _with_plan(
     status: StackStatus, host: Host, plan: StackPlan, inputs: ResolverInputs
 ) -> StackStatus:
     """Add a plan's findings, and the upgrade that is available."""
-    if status.release and not plan.settled:
-        status = replace(status, upgrade=find_upgrade(host, plan, inputs, status.release))
+    if status.ort_version and not plan.settled:
+        status = replace(status, upgrade=find_upgrade(host, plan, inputs, status.ort_version))
     # What a package carries is no change of state, and must not fail `status --strict` for good.
     return _with_findings(status, *(each for each in plan.findings if each.code != "own-runtime"))
 

@@ -69,9 +69,9 @@ def _stack(stack: StackStatus) -> Iterator[Text]:
     if not stack.spec:
         yield Text.assemble(name, ": ", state)
         return
-    yield Text.assemble(name, f": ORT {stack.release}, CUDA {stack.spec.cuda.version}")
-    if stack.project:
-        yield _line(str(stack.project))
+    yield Text.assemble(name, f": ORT {stack.ort_version}, CUDA {stack.spec.cuda.version}")
+    if stack.release:
+        yield _line(str(stack.release))
     yield Text.assemble(state, " ", _line(phrases.verdict(stack)))
     yield from map(_line, process_lines(stack.processes or [], most=3))
     marks = phrases.marks(stack)

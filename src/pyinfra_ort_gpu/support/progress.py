@@ -21,7 +21,7 @@ _ERASE = b"\r\x1b[K\x1b[C\x1b[J\r"
 _TICK = 0.25  # seconds
 _FIRST_LINE = 3.0  # seconds that a step takes before a log names it
 _NEXT_LINES = (10.0, 60.0)  # the least and the most seconds between a log's lines about one step
-_HOLD = 10.0  # seconds for which a message waits for more hosts that say the same
+_DELAY = 10.0  # seconds for which a message waits for more hosts that say the same
 
 
 class Display:
@@ -33,7 +33,7 @@ class Display:
         self.idle = threading.Event()  # it ends the ticker
         self.drawn = False
         self.said: set[str] = set()
-        self.held: dict[str, tuple[float, list[str]]] = {}  # each message's time and its hosts
+        self.delayed: dict[str, tuple[float, list[str]]] = {}  # each message's time and its hosts
         self.next_line: dict[str, float] = {}  # when a log may name a step again, by its text
 
     def add(self, step: Step) -> None:
@@ -52,7 +52,7 @@ class Display:
                 self.idle.set()
                 self.next_line.clear()
                 self.erase()
-                self._release(list(self.held))
+                self._print_delayed(list(self.delayed))
 
     def say(self, host: str, message: str, gather: bool) -> None:
         with self.lock:
@@ -62,12 +62,14 @@ class Display:
                 latest.started = time.monotonic()
             others_at_work = any(step.host not in ("", host) for step in self.steps)
             if gather and others_at_work and message in self.said:
-                hosts = self.held.setdefault(message, (time.monotonic(), []))[1]
+                hosts = self.delayed.setdefault(message, (time.monotonic(), []))[1]
                 hosts += [] if host in hosts else [host]
                 return
             if gather:
                 self.said.add(message)
-            self._release([text for text, (_, hosts) in self.held.items() if host in hosts])
+            self._print_delayed(
+                [text for text, (_, hosts) in self.delayed.items() if host in hosts]
+            )
             self._print(host_label([host] if host else []) + message)
 
     def erase(self) -> None:
@@ -83,7 +85,9 @@ class Display:
         with self.lock:
             for step in self.steps:
                 step.sample(now)
-            self._release([text for text, (since, _) in self.held.items() if now - since >= _HOLD])
+            self._print_delayed(
+                [text for text, (since, _) in self.delayed.items() if now - since >= _DELAY]
+            )
             rows = rows_of(self.steps)
             if rows and _is_live():
                 self._draw(rows, now)
@@ -113,9 +117,9 @@ class Display:
                 self.next_line[row.text] = now + min(max(elapsed, least), most)
                 self._print(f"{host_label(row.hosts)}{row.text}: {row.figures(now)}")
 
-    def _release(self, messages: list[str]) -> None:
+    def _print_delayed(self, messages: list[str]) -> None:
         for message in messages:
-            self._print(host_label(self.held.pop(message)[1]) + message)
+            self._print(host_label(self.delayed.pop(message)[1]) + message)
 
     def _print(self, line: str) -> None:
         self.erase()

@@ -16,7 +16,7 @@ from ...remote.agent import Agent
 from ...settings import HostSettings
 from .job import fingerprint, recorded_checks
 
-# The settings that are not of one generation, so that the main job follows them even on hold.
+# These settings belong to the stack, not to a generation. A deploy applies them even on hold.
 FOLLOWED = ("user", "service", "gpus")
 
 

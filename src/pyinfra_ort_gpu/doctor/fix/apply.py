@@ -12,7 +12,7 @@ from ...model.stack import Artifact
 from ...onhost.doctor import protocol
 from ...remote.agent import Agent
 from ...remote.connection import Remote
-from ...remote.ship import lent
+from ...remote.ship import temporary_copies
 from ...settings import HostSettings
 from ...support.downloads import fetch, with_login
 from ...support.local import local_path
@@ -203,7 +203,7 @@ def _make_change(
     sent = [file for file in plan.packages if file.local]
     sent += [_on_controller(plan.uv, index)] if plan.uv else []
     with ExitStack() as sending:
-        paths = sending.enter_context(lent(agent, sent))
+        paths = sending.enter_context(temporary_copies(agent, sent))
         job = protocol.FixRequest(
             prefix=environment.record["prefix"],
             backup=backup,

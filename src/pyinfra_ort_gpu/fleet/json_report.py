@@ -13,7 +13,7 @@ from ..model.stack import Spec
 from ..settings.values import controller_path
 from ..support.local import write_atomically
 from ..support.text import without_secrets
-from .report import skew_of
+from .summary import skew_of
 
 
 def run_json(outcomes: Mapping[str, HostOutcome], dry: bool) -> dict[str, Any]:
