@@ -36,7 +36,7 @@ class Stack(RuleBasedStateMachine):
         self.bench = Bench(tempfile.mkdtemp())
         self.model = self.bench.folder / "model"
         self.ship_model("first")
-        self.wanted = {"version": MIDDLE, **self.application}
+        self.wanted = {"version": MIDDLE, "system_site_packages": False, **self.application}
         self.holds = []  # the settings under which a rollback may have been made
         self.harmed = set()  # the generations whose library is harmed
         self.lost = False  # the link `current` was deleted
