@@ -20,8 +20,9 @@ from ..plan.locks.lockfiles import system_of
 from ..plan.packages import wheels
 from ..plan.packages.archives import artifact
 from ..plan.packages.c_api import tag_archive
-from ..plan.packages.compile import HostKind, PackageQuery, pin
 from ..plan.packages.files import installer
+from ..plan.packages.pin import pin
+from ..plan.packages.query import HostKind, PackageQuery
 from ..support.downloads import fetch
 from ..support.local import cache_dir, cached_folder, sha256_file
 from ..support.once import once

@@ -18,7 +18,8 @@ from ..support.once import once
 from ..support.progress import step
 from ..support.versions import Wanted, minor
 from .choose.model import GpuPackage, NvidiaDependencies
-from .packages.compile import PackageQuery, address, pin
+from .packages.pin import pin
+from .packages.query import PackageQuery
 
 ORT = "onnxruntime-gpu"
 _PROJECTS = "|".join(each.project for each in nvidia.LIBRARIES if each != nvidia.JIT_LINK)
@@ -99,7 +100,7 @@ def _read_wheels(query: PackageQuery) -> tuple[GpuPackage, ...]:
     """
 
     def read(file: Artifact) -> GpuPackage:
-        return GpuPackage(file.name, file.version, wheel_uses(file, address(file, query)))
+        return GpuPackage(file.name, file.version, wheel_uses(file, query.with_login(file.url)))
 
     wheels = [file for file in pin(query) if file.filename.endswith(".whl") and file.name != ORT]
     reading = step("reading what the packages need", total=len(wheels), unit="wheels")

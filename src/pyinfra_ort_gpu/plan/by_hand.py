@@ -16,7 +16,8 @@ from ..catalog.measure.ranges import open_wheel
 from ..catalog.uses import read_requirements
 from ..model.stack import Artifact, InstalledStack, Lock
 from .choose.drift import added_by_hand
-from .packages.compile import PackageQuery, address, solve
+from .packages.compile import solve
+from .packages.query import PackageQuery
 
 # What an installer writes itself: launchers outside site-packages, bytecode, and its own notes.
 _INSTALLERS_OWN = re.compile(
@@ -66,7 +67,7 @@ def _is_installed(file: Artifact, installed: InstalledStack, query: PackageQuery
     if not file.filename.endswith(".whl"):
         return False
     found = _hashes(record)
-    with open_wheel(file, address(file, query)) as wheel:
+    with open_wheel(file, query.with_login(file.url)) as wheel:
         offered = _wheel_hashes(wheel)
     from_wheel = {found[path] for path in found if not _INSTALLERS_OWN.fullmatch(path)}
     return bool(offered) and from_wheel <= offered <= set(found.values())

@@ -11,7 +11,7 @@ from ..model.wheels import Uses
 from .application import ORT, is_nvidia_library
 from .choose.model import GpuPackage, NvidiaDependencies, ResolverInputs
 from .online import OnlineResolver
-from .packages.compile import PackageQuery
+from .packages.query import PackageQuery
 from .trial import NO_RELEASE, Trial, is_unresolvable, run_trial
 
 _MOST_DOWNGRADES = 16  # rounds, before the search gives up

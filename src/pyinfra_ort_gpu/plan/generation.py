@@ -12,8 +12,9 @@ from .choose.drift import added_by_hand, would_be_lost
 from .choose.model import StackPlan
 from .packages import wheels
 from .packages.c_api import c_api_files
-from .packages.compile import PackageQuery, solve
+from .packages.compile import solve
 from .packages.files import lock_stack, stack_query
+from .packages.query import PackageQuery
 from .trial import Trial, pinned_query
 
 

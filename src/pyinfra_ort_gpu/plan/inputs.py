@@ -170,8 +170,8 @@ def _with_stored_digest(
     hold_differs = installed and installed.held and not is_held(installed, settings, inputs)
     if not settings.requirements or not (hold_differs or (stored and not is_current)):
         return inputs
-    from .packages.compile import HostKind
     from .packages.provenance import has_misplaced_package
+    from .packages.query import HostKind
     from .project.former import as_stored, former_applications
 
     python = _python_for_markers(host, settings, locks)

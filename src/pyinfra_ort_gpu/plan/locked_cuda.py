@@ -15,7 +15,8 @@ from ..model.findings import FindingError
 from .application import ORT
 from .choose.model import Application, ResolverInputs
 from .online import OnlineResolver
-from .packages.compile import PackageQuery, solve
+from .packages.compile import solve
+from .packages.query import PackageQuery
 from .trial import is_unresolvable, run_trial
 
 _EXTRAS = frozenset(

@@ -21,8 +21,9 @@ from .downgrade import newest_that_fit
 from .inputs import application_for
 from .locked_cuda import fits_as_locked, without_ort_extras
 from .online import OnlineResolver
-from .packages.compile import HostKind, PackageQuery, solve
+from .packages.compile import solve
 from .packages.files import application_query
+from .packages.query import HostKind, PackageQuery
 from .trial import Trial, is_unresolvable, run_trial
 
 

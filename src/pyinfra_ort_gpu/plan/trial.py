@@ -22,7 +22,8 @@ from .application import (
 from .choose.demands import check_gpu_code, own_runtime
 from .choose.model import GpuPackage, ResolverInputs, StackPlan
 from .online import OnlineResolver
-from .packages.compile import PackageQuery, solve
+from .packages.compile import solve
+from .packages.query import PackageQuery
 
 NO_RELEASE = "<0"  # a limit that rules a package out
 

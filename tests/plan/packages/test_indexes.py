@@ -8,9 +8,10 @@ from packaging.version import Version
 
 from lab.wheels import build
 from pyinfra_ort_gpu.plan.host import plan_host
-from pyinfra_ort_gpu.plan.packages.compile import HostKind, solve
+from pyinfra_ort_gpu.plan.packages.compile import solve
 from pyinfra_ort_gpu.plan.packages.files import application_query
 from pyinfra_ort_gpu.plan.packages.indexes import indexes_for
+from pyinfra_ort_gpu.plan.packages.query import HostKind
 from pyinfra_ort_gpu.plan.project.indexes import public_index
 from pyinfra_ort_gpu.support.text import shown
 from tests.catalog.loopback import serving

@@ -16,8 +16,10 @@ from ...model.stack import Artifact
 from ...model.wheels import Catalog
 from ...plan.application import is_nvidia_library
 from ...plan.packages import wheels
-from ...plan.packages.compile import HostKind, PackageQuery, pin, solve
+from ...plan.packages.compile import solve
 from ...plan.packages.files import installer
+from ...plan.packages.pin import pin
+from ...plan.packages.query import HostKind, PackageQuery
 from ...settings import HostSettings
 from ...support.once import once
 from ..checks.remedies import pip

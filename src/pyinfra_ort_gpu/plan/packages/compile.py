@@ -1,35 +1,25 @@
-"""Resolves requirements with `uv pip compile`, and pins one file for each package."""
+"""Resolves requirements with `uv pip compile`."""
 
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import tomli_w
 from packaging.requirements import Requirement
-from packaging.tags import Tag
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
-from ...catalog.index import IndexFile, size_of
-from ...catalog.logins import with_any_login
 from ...catalog.tables import parse_toml
 from ...model.findings import FindingError, error
-from ...model.stack import Artifact
-from ...support.downloads import fetch
-from ...support.local import local_path, scratch_dir
+from ...support.local import scratch_dir
 from ...support.once import once
-from ...support.secrets import hide
-from ...support.text import redact
 from ..project.model import OLD_SETUPTOOLS, bad, uv_settings
 from ..project.variables import VARIABLE
 from . import shortcuts
-from .hashes import Hashes, check_file, mismatch, needs_content, unhashed, with_own_hash
-from .indexes import Indexes, check_searched, indexes_for, with_links_first, without_indexes
-from .own import build_folder
+from .hashes import with_own_hash
+from .indexes import with_links_first, without_indexes
 from .placeholder import run_uv_sparingly
-from .pylock import Entry, best_wheel, choose_file, file_name, file_sha256, listed_hashes, tag_ranks
-from .sources import build_project, build_sdist, check_out, local_artifact
+from .pylock import Entry, best_wheel, choose_file
+from .query import PackageQuery
 from .uv import missing_module
 
 # uv resolves for these glibc minors only.
@@ -44,45 +34,6 @@ _UPDATE_LOCK = (
     "The versions come from the project's lock. Update the package that uv names there, as with "
     "`uv lock --upgrade-package NAME` or `poetry update --lock NAME`, or add it to the index."
 )
-
-
-@dataclass(frozen=True)
-class HostKind:
-    """The traits of a host that decide which files it can install."""
-
-    python: Version
-    arch: str
-    glibc: Version
-
-    @property
-    def tag_ranks(self) -> dict[Tag, int]:
-        return tag_ranks(self.python, self.arch, self.glibc)
-
-
-@dataclass(frozen=True)
-class PackageQuery:
-    """Everything that decides which packages uv chooses. Equal queries are resolved once."""
-
-    kind: HostKind
-    index: str | None  # `ort_index_url`
-    requirements: tuple[str, ...]
-    constraints: tuple[str, ...] = ()
-    excludes: tuple[str, ...] = ()  # names to leave out even if a package requires them
-    preferred: tuple[tuple[str, str], ...] = ()  # names and versions to keep, where possible
-    sources: bool = False  # whether source packages may be used
-    binary: tuple[str, ...] = ()  # names that must come as wheels even so
-    config: str = ""  # the application's settings for uv, as a pyproject.toml
-    hashes: Hashes = ()
-    require_hashes: bool = False  # whether every package but ONNX Runtime must be among `hashes`
-    from_lock: bool = False  # whether another tool has already chosen the versions
-    sources_locked: bool = False  # whether it has also chosen where every package comes from
-    dependencies: bool = True  # whether to add what the requirements depend on
-    locked_wheels: frozenset[tuple[str, str, str]] = frozenset()  # name, version and URL
-    extends: "PackageQuery | None" = None  # a query to which this one only adds lines
-
-    @property
-    def indexes(self) -> Indexes:
-        return indexes_for(self.index, (*self.requirements, *self.constraints), self.config)
 
 
 @once
@@ -141,30 +92,6 @@ def _installs(package: Entry, query: PackageQuery) -> bool:
     return "sdist" in package and may_build
 
 
-@once
-def pin(query: PackageQuery) -> tuple[Artifact, ...]:
-    """Resolve the requirements, and return one file for each package, pinned by its hash."""
-    packages = solve(query)
-    if query.require_hashes:
-        without_hash = [
-            package["name"]
-            for package in packages
-            if package["name"] != "onnxruntime-gpu" and not listed_hashes(package, query.hashes)
-        ]
-        if without_hash:
-            raise unhashed(without_hash)
-    files = []
-    for package in packages:
-        try:
-            files.append(_artifact(package, query))
-        except FindingError as refusal:
-            first, *rest = refusal.findings
-            if first.code != "unresolvable" or "sdist" not in package:
-                raise
-            raise FindingError(replace(first, unbuildable=package["name"]), *rest) from None
-    return tuple(files)
-
-
 def _check_variables(query: PackageQuery) -> None:
     """Refuse a URL that has an unset variable.
 
@@ -203,7 +130,7 @@ def _with_sourced_overrides(query: PackageQuery) -> PackageQuery:
     document = parse_toml(query.config)
     for package in solve(alone):
         file = choose_file(package, query.kind.tag_ranks, query.hashes)
-        url = _with_login(file["url"], query)
+        url = query.with_login(file["url"])
         document["tool"]["uv"]["override-dependencies"].append(f"{package['name']} @ {url}")
     return replace(query, config=tomli_w.dumps(document))
 
@@ -258,68 +185,3 @@ def _compile(query: PackageQuery, ruled_out: list[str], offline: bool) -> tuple[
                 if "path" in file:
                     file["url"] = (folder / file["path"]).resolve().as_uri()
         return tuple(packages)
-
-
-def _artifact(package: Entry, query: PackageQuery) -> Artifact:
-    """Return the file that a host will install for a package, building it here if need be."""
-    if "vcs" in package or "directory" in package:
-        return _from_folder(package, query)
-
-    file = choose_file(package, query.kind.tag_ranks, query.hashes)
-    listed = listed_hashes(package, query.hashes)
-    url = file["url"]
-    filename = file_name(file)
-    sha256 = file_sha256(file)
-    path = local_path(url)
-    if path:
-        check_file(path, listed)
-        return _from_controller(path, query)
-    if listed and sha256 and sha256 not in listed and not needs_content(listed, sha256):
-        raise mismatch(filename)
-    # A host gets no address that holds a secret, and no file without a hash.
-    private = next((word for word in _urls(query) if redact(word) == redact(url) != word), None)
-    if private or redact(hide(url)) != url or not sha256 or not filename.endswith(".whl"):
-        path = fetch(private or _with_login(url, query), sha256, filename)
-        check_file(path, listed)
-        return _from_controller(path, query)
-    if needs_content(listed, sha256):
-        check_file(fetch(_with_login(url, query), sha256, filename), listed)
-    size = size_of(IndexFile(filename, _with_login(url, query), sha256, file.get("size"), False))
-    return Artifact(package["name"], package["version"], filename, sha256, size, url)
-
-
-def _from_folder(package: Entry, query: PackageQuery) -> Artifact:
-    """Build a package that is a local folder or a git commit."""
-    in_git = "vcs" in package
-    source = package["vcs" if in_git else "directory"]
-    root = check_out(source, query.requirements) if in_git else local_path(source["url"])
-    assert root
-    folder = root / source.get("subdirectory", "")
-    if not in_git:
-        return build_folder(folder, query.indexes, query.config).file
-    if not query.sources_locked:
-        check_searched(package["name"], folder, _urls(query))
-    return build_project(package["name"], folder, query.indexes, query.config)
-
-
-def _from_controller(path: Path, query: PackageQuery) -> Artifact:
-    if path.suffix == ".whl":
-        return local_artifact(path)
-    versions = {each["name"]: each["version"] for each in solve(query) if "version" in each}
-    return build_sdist(path, query.indexes, query.config, versions)
-
-
-def address(file: Artifact, query: PackageQuery) -> str:
-    """Return a file's URL, with the login that the query or uv has for its server."""
-    return _with_login(file.url, query)
-
-
-def _with_login(url: str, query: PackageQuery) -> str:
-    return with_any_login(url, _urls(query), query.config)
-
-
-def _urls(query: PackageQuery) -> list[str]:
-    """List every URL that the query mentions, with its login and without its fragment."""
-    config = query.config.replace('"', " ")
-    words = " ".join([query.index or "", *query.requirements, *query.constraints, config]).split()
-    return [word.partition("#")[0] for word in words if "://" in word]

@@ -22,8 +22,9 @@ from ...support.downloads import fetch
 from ...support.local import sha256_file
 from ..choose.model import Application, NvidiaDependencies, StackPlan
 from ..project.model import ORT_NAMES, bad, uv_settings
-from .compile import HostKind, PackageQuery, address, pin
 from .hashes import check_file, check_ort_hash, listed_for_ort, needs_content, unhashed
+from .pin import pin
+from .query import HostKind, PackageQuery
 
 
 def application_query(application: Application, kind: HostKind, index: str | None) -> PackageQuery:
@@ -155,7 +156,7 @@ def _check_ort(
     listed = listed_for_ort(application, spec.wheel)
     check_ort_hash(application, spec.wheel)
     if needs_content(listed, wheel.sha256):
-        check_file(fetch(address(wheel, query), wheel.sha256, wheel.filename), listed)
+        check_file(fetch(query.with_login(wheel.url), wheel.sha256, wheel.filename), listed)
 
     if application.require_hashes and application.pins:
         needed = {canonicalize_name(Requirement(line).name) for line in spec.wheel.build.requires}

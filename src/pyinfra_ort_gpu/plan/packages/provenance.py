@@ -12,10 +12,11 @@ from ...model.stack import Artifact, Lock
 from ...support.local import cache_dir, local_path, sha256_file, write_atomically
 from ..choose.model import Application
 from ..project.model import BUILD_SETTINGS, ORT_NAMES, digest_of, uv_settings
-from .compile import HostKind, PackageQuery, solve
+from .compile import solve
 from .files import application_query
 from .hashes import listed_for, needs_content
 from .pylock import Entry, best_wheel, file_name, file_sha256
+from .query import HostKind, PackageQuery
 
 
 def has_misplaced_package(

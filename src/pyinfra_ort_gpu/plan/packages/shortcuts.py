@@ -3,20 +3,15 @@
 Many private indexes send no cache headers, so uv fetches tens of megabytes for each resolution.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from packaging.utils import canonicalize_name
 
 from ...catalog.tables import parse_toml
 from ...catalog.uses import read_requirements
 from .pylock import Entry, best_wheel, file_sha256, listed_hashes
-
-if TYPE_CHECKING:
-    from .compile import PackageQuery
+from .query import PackageQuery
 
 
 def may_be_as_locked(query: PackageQuery) -> bool:
