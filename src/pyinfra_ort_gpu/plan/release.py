@@ -10,7 +10,7 @@ from ..local.folder import project_folder
 from ..model.release import Release
 from ..support.once import once
 from .choose.model import StackPlan
-from .project.model import pyproject_of
+from .project.files import pyproject_of
 
 # In a git hook, these variables would lead to the repository of the hook.
 _OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")

@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from lab.wheels import build
-from pyinfra_ort_gpu.plan.project.model import uv_settings
 from pyinfra_ort_gpu.plan.project.requirements import read_application
+from pyinfra_ort_gpu.plan.project.tables import uv_settings
 from tests.plan.hosts import versions
 from tests.plan.project.projects import BUILT, read, saved, stock
 from tests.plan.shelf import locked, said

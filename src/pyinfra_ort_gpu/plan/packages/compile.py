@@ -12,13 +12,14 @@ from ...catalog.tables import parse_toml
 from ...model.findings import FindingError, error
 from ...support.local import scratch_dir
 from ...support.once import once
-from ..project.model import OLD_SETUPTOOLS, bad, uv_settings
+from ..project.files import OLD_SETUPTOOLS, bad
+from ..project.tables import Table, uv_settings
 from ..project.variables import VARIABLE
 from . import shortcuts
 from .hashes import with_own_hash
 from .indexes import with_links_first, without_indexes
 from .placeholder import run_uv_sparingly
-from .pylock import Entry, best_wheel, choose_file
+from .pylock import best_wheel, choose_file
 from .query import PackageQuery
 from .uv import missing_module
 
@@ -37,7 +38,7 @@ _UPDATE_LOCK = (
 
 
 @once
-def solve(query: PackageQuery) -> tuple[Entry, ...]:
+def solve(query: PackageQuery) -> tuple[Table, ...]:
     """Resolve the requirements, and return the `packages` of uv's pylock.toml.
 
     Each package has a file that installs on the host.
@@ -46,7 +47,7 @@ def solve(query: PackageQuery) -> tuple[Entry, ...]:
     return _from_cached_pages(query) or _by_extending(query) or _resolve(query)
 
 
-def _from_cached_pages(query: PackageQuery) -> tuple[Entry, ...] | None:
+def _from_cached_pages(query: PackageQuery) -> tuple[Table, ...] | None:
     """Ask no index, if uv's cache leads to exactly the wheels of the project's lock."""
     if shortcuts.may_be_as_locked(query):
         with suppress(FindingError):  # the cache lacks something, or the index will tell what fails
@@ -56,7 +57,7 @@ def _from_cached_pages(query: PackageQuery) -> tuple[Entry, ...] | None:
     return None
 
 
-def _by_extending(query: PackageQuery) -> tuple[Entry, ...] | None:
+def _by_extending(query: PackageQuery) -> tuple[Table, ...] | None:
     """Resolve only the lines that a query adds to an earlier one, if that moves no package."""
     if not query.extends:
         return None
@@ -70,7 +71,7 @@ def _by_extending(query: PackageQuery) -> tuple[Entry, ...] | None:
         return None
 
 
-def _resolve(query: PackageQuery, offline: bool = False) -> tuple[Entry, ...]:
+def _resolve(query: PackageQuery, offline: bool = False) -> tuple[Table, ...]:
     if not query.sources_locked:
         lines = (*query.requirements, *query.constraints)
         query = replace(query, config=with_links_first(query.config, lines))
@@ -85,7 +86,7 @@ def _resolve(query: PackageQuery, offline: bool = False) -> tuple[Entry, ...]:
         ruled_out += [f"{package['name']}!={package['version']}" for package in too_new]
 
 
-def _installs(package: Entry, query: PackageQuery) -> bool:
+def _installs(package: Table, query: PackageQuery) -> bool:
     if "wheels" not in package or best_wheel(package["wheels"], query.kind.tag_ranks):
         return True
     may_build = query.sources and package["name"] not in (*_NEVER_BUILT, *query.binary)
@@ -135,7 +136,7 @@ def _with_sourced_overrides(query: PackageQuery) -> PackageQuery:
     return replace(query, config=tomli_w.dumps(document))
 
 
-def _compile(query: PackageQuery, ruled_out: list[str], offline: bool) -> tuple[Entry, ...]:
+def _compile(query: PackageQuery, ruled_out: list[str], offline: bool) -> tuple[Table, ...]:
     """Run uv once. `ruled_out` has further constraints, such as "numpy!=2.3.0"."""
     kind = query.kind
     known = [minor for minor in _UV_GLIBC if minor <= max(kind.glibc.minor, 17)]

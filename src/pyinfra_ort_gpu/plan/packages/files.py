@@ -21,7 +21,9 @@ from ...model.stack import Artifact, Lock, Spec
 from ...support.downloads import fetch
 from ...support.local import sha256_file
 from ..choose.model import Application, NvidiaDependencies, StackPlan
-from ..project.model import ORT_NAMES, bad, uv_settings
+from ..project.files import bad
+from ..project.model import ORT_NAMES
+from ..project.tables import uv_settings
 from .hashes import check_file, check_ort_hash, listed_for_ort, needs_content, unhashed
 from .pin import pin
 from .query import HostKind, PackageQuery

@@ -10,7 +10,7 @@ from ...model.findings import FindingError, error
 from ...model.wheels import Wheel
 from ...support.local import sha256_file
 from ..choose.model import Application
-from ..project.model import bad
+from ..project.files import bad
 
 Hashes = tuple[tuple[str, str], ...]  # pairs of a package's or file's name and a hash
 

@@ -16,9 +16,11 @@ from packaging.utils import canonicalize_name
 from ...catalog.tables import parse_toml
 from ...support.local import local_path
 from ...support.secrets import redact
+from ..project.files import bad
 from ..project.folders import with_folders
 from ..project.indexes import is_public
-from ..project.model import LOCKED_INDEX, Project, bad, uv_settings
+from ..project.model import LOCKED_INDEX, Project
+from ..project.tables import uv_settings
 
 _INDEX_OPTION = re.compile(r"(?:-i|--(extra-)?index-url) (\S+)")
 _FILE_NAME = re.compile(r"(.+?)-\d[^-]*(?:-.*\.whl|\.tar\.\w+|\.tgz|\.zip)")

@@ -29,19 +29,10 @@ from ...model.findings import FindingError, error
 from ...model.stack import Artifact
 from ...support.local import cache_dir, scratch_dir, sha256_file, write_atomically
 from ...support.once import once
+from ..project.files import bad, old_tools, pyproject_of, require_plain_utf8, text_of
 from ..project.markers import decided, marked
-from ..project.model import (
-    Project,
-    Table,
-    bad,
-    digest_of,
-    old_tools,
-    package_name,
-    pyproject_of,
-    require_plain_utf8,
-    text_of,
-    uv_settings,
-)
+from ..project.model import Project, digest_of
+from ..project.tables import Table, package_name, uv_settings
 from .indexes import Indexes, indexes_for
 from .reads import paths_read, recording
 from .recent import note_use

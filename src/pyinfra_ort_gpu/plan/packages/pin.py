@@ -11,11 +11,12 @@ from ...support.local import local_path
 from ...support.once import once
 from ...support.secrets import hide
 from ...support.text import redact
+from ..project.tables import Table
 from .compile import solve
 from .hashes import check_file, mismatch, needs_content, unhashed
 from .indexes import check_searched
 from .own import build_folder
-from .pylock import Entry, choose_file, file_name, file_sha256, listed_hashes
+from .pylock import choose_file, file_name, file_sha256, listed_hashes
 from .query import PackageQuery
 from .sources import build_project, build_sdist, check_out, local_artifact
 
@@ -44,7 +45,7 @@ def pin(query: PackageQuery) -> tuple[Artifact, ...]:
     return tuple(files)
 
 
-def _artifact(package: Entry, query: PackageQuery) -> Artifact:
+def _artifact(package: Table, query: PackageQuery) -> Artifact:
     """Return the file that a host will install for a package, building it here if need be."""
     if "vcs" in package or "directory" in package:
         return _from_folder(package, query)
@@ -72,7 +73,7 @@ def _artifact(package: Entry, query: PackageQuery) -> Artifact:
     return Artifact(package["name"], package["version"], filename, sha256, size, url)
 
 
-def _from_folder(package: Entry, query: PackageQuery) -> Artifact:
+def _from_folder(package: Table, query: PackageQuery) -> Artifact:
     """Build a package that is a local folder or a git commit."""
     in_git = "vcs" in package
     source = package["vcs" if in_git else "directory"]

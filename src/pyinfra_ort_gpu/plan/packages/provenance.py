@@ -11,11 +11,12 @@ from ...model.findings import FindingError
 from ...model.stack import Artifact, Lock
 from ...support.local import cache_dir, local_path, sha256_file, write_atomically
 from ..choose.model import Application
-from ..project.model import BUILD_SETTINGS, ORT_NAMES, digest_of, uv_settings
+from ..project.model import BUILD_SETTINGS, ORT_NAMES, digest_of
+from ..project.tables import Table, uv_settings
 from .compile import solve
 from .files import application_query
 from .hashes import listed_for, needs_content
-from .pylock import Entry, best_wheel, file_name, file_sha256
+from .pylock import best_wheel, file_name, file_sha256
 from .query import HostKind, PackageQuery
 
 
@@ -67,7 +68,7 @@ def _is_unlisted(file: Artifact, application: Application) -> bool:
     return not (is_listed or file.local or file.name.startswith(("nvidia-", "cuda-toolkit")))
 
 
-def _offers(package: Entry, stored: Artifact, query: PackageQuery) -> bool:
+def _offers(package: Table, stored: Artifact, query: PackageQuery) -> bool:
     """Say whether uv's choice for a package has a stored file, or the source that it came from."""
     wheels = package.get("wheels", ())
     if not best_wheel(wheels, query.kind.tag_ranks):

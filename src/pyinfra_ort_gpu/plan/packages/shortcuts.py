@@ -10,7 +10,8 @@ from packaging.utils import canonicalize_name
 
 from ...catalog.tables import parse_toml
 from ...catalog.uses import read_requirements
-from .pylock import Entry, best_wheel, file_sha256, listed_hashes
+from ..project.tables import Table
+from .pylock import best_wheel, file_sha256, listed_hashes
 from .query import PackageQuery
 
 
@@ -23,14 +24,14 @@ def may_be_as_locked(query: PackageQuery) -> bool:
     return bool(names) and all(each.url or canonicalize_name(each.name) in names for each in wanted)
 
 
-def is_as_locked(packages: Sequence[Entry], query: PackageQuery) -> bool:
+def is_as_locked(packages: Sequence[Table], query: PackageQuery) -> bool:
     """Say whether the query and its lock leave no other answer than these packages.
 
     Each must be pinned, and have the very wheel that the lock gives for the host. Then it does not
     matter how old the pages were that uv has read.
     """
     pins = {line.partition(";")[0].strip() for line in (*query.requirements, *query.constraints)}
-    locked: dict[tuple[str, str], list[Entry]] = {}
+    locked: dict[tuple[str, str], list[Table]] = {}
     for name, version, url in query.locked_wheels:
         locked.setdefault((name, version), []).append({"url": url})
     for package in packages:
@@ -48,7 +49,7 @@ def is_as_locked(packages: Sequence[Entry], query: PackageQuery) -> bool:
 
 
 def additions(
-    query: PackageQuery, base: PackageQuery, known: Sequence[Entry]
+    query: PackageQuery, base: PackageQuery, known: Sequence[Table]
 ) -> PackageQuery | None:
     """Return a query for only what `query` adds to `base`, whose answer is `known`.
 
@@ -75,7 +76,7 @@ def additions(
     )
 
 
-def joined(known: Sequence[Entry], added: Sequence[Entry]) -> tuple[Entry, ...] | None:
+def joined(known: Sequence[Table], added: Sequence[Table]) -> tuple[Table, ...] | None:
     """Join two answers, or return None if they differ on a package that both have."""
     by_name = {package["name"]: package for package in added}
     for package in known:

@@ -27,7 +27,8 @@ from ...support.downloads import fetch
 from ...support.local import cache_dir, scratch_dir, sha256_file
 from ...support.once import once
 from ...support.text import read_text, redact
-from ..project.model import OLD_SETUPTOOLS, bad, old_tools, uv_settings
+from ..project.files import OLD_SETUPTOOLS, bad, old_tools
+from ..project.tables import uv_settings
 from .archives import pack
 from .indexes import Indexes
 from .placeholder import run_uv_sparingly

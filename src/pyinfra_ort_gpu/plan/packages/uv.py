@@ -13,7 +13,7 @@ from uv import find_uv_bin
 from ...explain.failures import explain_failure
 from ...model.findings import Finding, FindingError, error
 from ...support.local import scratch_dir
-from ..project.model import OLD_SETUPTOOLS
+from ..project.files import OLD_SETUPTOOLS
 from .indexes import Indexes
 
 TIME_LIMIT = 1800  # seconds; a source package may have to be built to learn what it needs

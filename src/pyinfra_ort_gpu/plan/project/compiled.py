@@ -12,22 +12,14 @@ from packaging.utils import canonicalize_name
 
 from ...support.local import local_path
 from .entries import Entry, parse_entry
+from .files import errors_of, pyproject_of, text_of
 from .folders import with_folders
 from .lines import LineReader
 from .locked import named_requirements
 from .markers import marked
-from .model import (
-    ORT_NAMES,
-    Line,
-    Project,
-    errors_of,
-    listed,
-    name_of,
-    package_name,
-    pyproject_of,
-    text_of,
-)
+from .model import ORT_NAMES, Line, Project, name_of
 from .pyproject import sources_of
+from .tables import listed, package_name
 
 # The comment at the end that lists what was left out on purpose, such as setuptools.
 _FOOTER = re.compile(r"^# (WARNING: )?The following packages .*", re.MULTILINE | re.DOTALL)

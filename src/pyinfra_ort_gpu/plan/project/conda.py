@@ -13,10 +13,12 @@ from packaging.utils import canonicalize_name
 from ...catalog.tables import table
 from ...support.limits import DEPTH, TOO_DEEP, VALUE_SIZE
 from ...support.versions import Wanted
+from .files import bad, text_of
 from .lines import LineReader
 from .markers import PYTHONS, marked, python_range
-from .model import ORT_NAMES, Line, Project, bad, text_of, texts
+from .model import ORT_NAMES, Line, Project
 from .pyproject import in_folder
+from .tables import texts
 
 _SPEC = re.compile(r"\s*(?:\S+::?)?(?P<name>[\w.-]+)(?P<rest>[^\[]*)(?:\[(?P<keys>.*)\])?\s*")
 _KEY = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^,\s]*))""")

@@ -11,8 +11,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ...local.folder import has_project_file
+from .files import bad
 from .lines import local
-from .model import Line, bad, name_of
+from .model import Line, name_of
 
 _HASH = re.compile(r"\s+--hash[= ]\s*(\w+):(\w+)")
 _FRAGMENT_HASH = re.compile(r"[#&](md5|sha\d+)=(\w+)")

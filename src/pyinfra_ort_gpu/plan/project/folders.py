@@ -11,12 +11,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from ...support.local import local_path
+from .files import errors_of, pyproject_of
 from .groups import extras_of
 from .indexes import joined, nearest_uv_table, option_lines
 from .markers import ARCHES, can_apply, marked
-from .model import Project, Table, errors_of, listed, name_of, pyproject_of, tool_table
+from .model import Project, name_of
 from .poetry import poetry_indexed, poetry_sources
 from .pyproject import declared_requirements, project_settings, source_address, sources_of
+from .tables import Table, listed, tool_table
 
 Folder = tuple[Path, tuple[str, ...]]  # a project's folder, and the extras that are asked of it
 

@@ -27,27 +27,17 @@ from ...support.once import once
 from ..choose.model import Application
 from ..packages.own import describe
 from .conda import load_environment
+from .files import errors_of, text_of, toml_of
 from .groups import groups_of
 from .indexes import OPTIONS
 from .location import workspace_root
 from .markers import host_environment
-from .model import (
-    ORT_NAMES,
-    Project,
-    Table,
-    address,
-    digest_of,
-    errors_of,
-    listed,
-    name_of,
-    text_of,
-    toml_of,
-    tool_table,
-)
+from .model import ORT_NAMES, Project, digest_of, name_of
 from .pins import with_ort_lines
 from .pyproject import declared_requirements, read_pyproject
 from .read import read_lock_alone
 from .requirements import collect
+from .tables import Table, address, listed, tool_table
 
 # What did not count: files that tools leave anywhere in a project, and builds at its top.
 _DEBRIS = (

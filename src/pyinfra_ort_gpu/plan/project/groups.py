@@ -6,7 +6,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from .markers import marked
-from .model import Table, texts, tool_table
+from .tables import Table, texts, tool_table
 
 _COMBINATIONS = 1000  # of an extra and the markers under which other extras name it
 

@@ -14,7 +14,8 @@ from urllib.parse import quote, urlsplit
 from packaging.utils import canonicalize_name
 
 from ...catalog.tables import parse_toml
-from .model import Table, address, errors_of, listed, text_of, toml_of
+from .files import errors_of, text_of, toml_of
+from .tables import Table, address, listed
 
 OPTIONS = ("index-url", "extra-index-url", "find-links")
 # These have only public packages, and among them old copies of some of PyPI's.

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from .model import Line, bad, text_of
+from .files import bad, text_of
+from .model import Line
 from .variables import expanded
 
 _OPTION = re.compile(r"(--[\w-]+|-\w)(?:\s*=?\s*)(.*)")

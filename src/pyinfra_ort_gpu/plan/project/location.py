@@ -5,7 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...model.findings import FindingError
-from .model import Table, bad, pyproject_of, text_of, tool_table
+from .files import bad, pyproject_of, text_of
+from .tables import Table, tool_table
 
 # pip-compile and `uv pip compile` name their input in the comments of what they write.
 _COMPILER = re.compile(r"^#.*\bpip[- ]compile\b", re.MULTILINE)

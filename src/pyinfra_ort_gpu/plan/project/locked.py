@@ -8,9 +8,11 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from .entries import Entry
+from .files import bad, errors_of
 from .folders import with_indexes
 from .markers import PYTHONS, host_environment, python_range
-from .model import BUILD_SETTINGS, Line, Project, Table, bad, errors_of, name_of
+from .model import BUILD_SETTINGS, Line, Project, name_of
+from .tables import Table
 
 # uv's settings that change what packages depend on, and so hold for a lock's versions too.
 _KEPT_WITH_LOCK = (*BUILD_SETTINGS, "exclude-dependencies", "dependency-metadata")

@@ -1,36 +1,29 @@
-"""A project's requirements, whichever kind of file they came from, and helpers to read files."""
+"""A project's requirements, whichever kind of file they came from."""
 
 import hashlib
 import json
 import os
-import re
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tomli_w
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from ...catalog.tables import parse_toml
 from ...model import nvidia
-from ...model.findings import Finding, FindingError, error
-from ...support.limits import FILE_SIZE
-from ...support.secrets import hide
-from ...support.text import read_text, redact
+from ...model.findings import Finding
+from ...support.text import redact
 from ...support.versions import Wanted
-from .variables import expanded, learn_variables
-
-Table = dict[str, Any]  # a table of a TOML file
+from .files import bad
+from .tables import Table
+from .variables import expanded
 
 ORT_NAMES = ("onnxruntime", "onnxruntime-gpu")
 LOCKED_INDEX = "locked-"  # how the names that we give to a lock's indexes begin
 # uv's settings that affect only how source packages are built.
 BUILD_SETTINGS = ("extra-build-dependencies", "build-constraint-dependencies")
-OLD_SETUPTOOLS = "setuptools<81"  # it still has pkg_resources, which old setup.py files import
 
 
 class Line(NamedTuple):
@@ -103,110 +96,9 @@ class Project:
         return [redact(json.dumps(chosen, sort_keys=True, default=str))] if chosen else []
 
 
-def bad(message: str, remedy: str) -> FindingError:
-    """Return a `bad-setting` error to raise, with any password taken out of its text."""
-    return FindingError(error("bad-setting", redact(hide(message)), redact(hide(remedy))))
-
-
-@contextmanager
-def errors_of(path: Path) -> Iterator[None]:
-    """Turn the errors from reading a malformed file into a `bad-setting` that names the file."""
-    try:
-        yield
-    except (KeyError, TypeError, ValueError, AttributeError, RuntimeError) as problem:
-        reasons = {KeyError: f"it lacks {problem}", RecursionError: "it is nested too deeply"}
-        message = f"{path} is not a valid file of its kind: {reasons.get(type(problem), problem)}."
-        raise bad(message, "Correct the file.") from None
-
-
-def text_of(path: Path, largest: int = FILE_SIZE) -> str:
-    """Return a file's text. Refuse a file that cannot be read or has over `largest` bytes."""
-    try:
-        if path.stat().st_size > largest:
-            raise bad(f"{path} is larger than {largest >> 20} MB.", "Name a list of requirements.")
-        return read_text(path)
-    except OSError as problem:
-        raise bad(f"Cannot read {path}: {problem.strerror}.", "Correct the path.") from None
-
-
-def toml_of(path: Path) -> Table:
-    """Parse a TOML file, and keep secret what the variables in its URLs stand for."""
-    text = text_of(path)
-    learn_variables(text)
-    with errors_of(path):
-        return parse_toml(text)
-
-
-def pyproject_of(folder: Path) -> Table:
-    """Parse a folder's pyproject.toml. The result is empty if there is none."""
-    path = folder / "pyproject.toml"
-    return toml_of(path) if path.is_file() else {}
-
-
-def tool_table(data: Table, tool: str) -> Table:
-    """Return `[tool.NAME]` of a parsed pyproject.toml, or an empty table."""
-    return dict(data.get("tool", {}).get(tool, {}))
-
-
-def require_plain_utf8(*paths: Path) -> None:
-    """Refuse files that uv or a build backend could not read because of their encoding."""
-    for path in filter(Path.is_file, paths):
-        with path.open("rb") as stream:
-            start = stream.read(3)
-        if start.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")) or b"\0" in start:
-            raise bad(
-                f"{path} has a byte order mark or is UTF-16, which the project's tools reject.",
-                "Save it as UTF-8 without a byte order mark.",
-            )
-
-
-def old_tools(folder: Path) -> list[str]:
-    """List the older build tools that a project's setup.py cannot do without."""
-    path = folder / "setup.py"
-    text = path.read_bytes() if path.is_file() else b""
-    return [OLD_SETUPTOOLS] if re.search(rb"(?m)^(from|import) .*\bpkg_resources\b", text) else []
-
-
-def uv_settings(config: str) -> Table:
-    """Return what the text of a pyproject.toml has under `tool.uv`."""
-    return tool_table(parse_toml(config), "uv")
-
-
-def address(folder: Path, place: str) -> str:
-    """Return a URL as it is, and a path from `folder` as a `file:` URL."""
-    if not place:
-        raise ValueError("one of its addresses is empty")
-    if "://" in place or place.startswith("${"):
-        return place
-    return (folder / place).resolve().as_uri()
-
-
-def listed(value: Any) -> list[Any]:
-    """Return a list as it is, and any other value as a list of one."""
-    return value if isinstance(value, list) else [value]
-
-
-def texts(value: object, what: str) -> list[str]:
-    """Check a list of text, since a lone string would otherwise be read letter by letter."""
-    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        raise ValueError(f"{what} is not a list of text")
-    return value
-
-
-def required_python(table: Table) -> Wanted:
-    """Return the `requires-python` of a `[project]` table or of a lock."""
-    return Wanted(str(SpecifierSet(table.get("requires-python", ""))))
-
-
 def name_of(requirement: Requirement) -> str:
     """Return the normalised name of the package that a requirement asks for."""
     return canonicalize_name(requirement.name)
-
-
-def package_name(data: Table) -> str:
-    """Return the normalised name in a parsed pyproject.toml. It is empty if the file has none."""
-    name = data.get("project", {}).get("name") or tool_table(data, "poetry").get("name", "")
-    return canonicalize_name(name)
 
 
 def digest_of(lines: list[str]) -> str:

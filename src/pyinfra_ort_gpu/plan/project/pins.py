@@ -10,8 +10,9 @@ from packaging.version import Version
 from ...support.versions import Wanted
 from ..choose.model import Application, OrtRequirement
 from ..packages.hashes import unhashed
+from .files import bad
 from .markers import PYTHONS, can_apply, host_environment
-from .model import ORT_NAMES, Line, bad, digest_of, name_of
+from .model import ORT_NAMES, Line, digest_of, name_of
 
 
 class OrtLine(NamedTuple):

@@ -8,8 +8,8 @@ from packaging.utils import canonicalize_name
 from .conda import CondaPackage, from_conda
 from .groups import extras_of, groups_of
 from .markers import marked
-from .model import Table, listed, package_name, tool_table
 from .pyproject import declared_requirements, source_address
+from .tables import Table, listed, package_name, tool_table
 
 # pixi's targets that include Linux hosts, each with its marker.
 _TARGETS = {

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from .files import bad
 from .indexes import index_name, is_public
 from .markers import PYTHONS, decided, marked, python_range
-from .model import Table, bad, listed, package_name, tool_table
+from .tables import Table, listed, package_name, tool_table
 
 if TYPE_CHECKING:
     from poetry.core.constraints.version import VersionConstraint

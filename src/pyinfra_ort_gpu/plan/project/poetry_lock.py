@@ -18,11 +18,12 @@ from poetry.core.factory import Factory
 from poetry.core.packages.dependency import Dependency
 from poetry.core.version.markers import parse_marker
 
+from .files import bad, text_of, toml_of
 from .indexes import is_public
 from .markers import ARCHES, PYTHONS, host_environment
-from .model import Table, bad, listed, text_of, toml_of, tool_table
 from .poetry import allows_python, chosen_dependencies, poetry_package
 from .pyproject import git_url
+from .tables import Table, listed, tool_table
 
 # A Jetson's kernel release and any other, each with the end of a marker that tells it.
 _KERNELS = {

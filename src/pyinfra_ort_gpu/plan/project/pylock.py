@@ -9,17 +9,12 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from ...support.text import redact
+from .files import toml_of
 from .indexes import is_public
 from .markers import decided, marked
-from .model import (
-    LOCKED_INDEX,
-    ORT_NAMES,
-    Project,
-    Table,
-    required_python,
-    toml_of,
-)
+from .model import LOCKED_INDEX, ORT_NAMES, Project
 from .pyproject import build_settings
+from .tables import Table, required_python
 from .variables import expanded
 
 

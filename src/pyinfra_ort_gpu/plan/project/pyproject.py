@@ -10,28 +10,14 @@ from packaging.utils import canonicalize_name
 
 from ...catalog.tables import parse_toml
 from ...model.findings import info
+from .files import bad, errors_of, pyproject_of, text_of
 from .groups import extras_of, group_lines, groups_of, with_own_extras
 from .indexes import joined, nearest_uv_table, option_lines, other_tools_indexes, uv_table
 from .location import workspace_members, workspace_root
 from .markers import marked
-from .model import (
-    BUILD_SETTINGS,
-    ORT_NAMES,
-    Project,
-    Table,
-    address,
-    bad,
-    errors_of,
-    listed,
-    name_of,
-    package_name,
-    pyproject_of,
-    required_python,
-    text_of,
-    texts,
-    tool_table,
-)
+from .model import BUILD_SETTINGS, ORT_NAMES, Project, name_of
 from .poetry import poetry_sources
+from .tables import Table, address, listed, package_name, required_python, texts, tool_table
 
 # For each package, the folder where the paths of its source start, and that source or a list.
 Sources = dict[str, tuple[Path, Any]]

@@ -16,6 +16,7 @@ from ..packages.own import BuildSources
 from .compiled import compiled_pins
 from .conda import read_environment
 from .entries import Entry, parse_entry
+from .files import bad, errors_of, pyproject_of, text_of, toml_of
 from .groups import extras_of, groups_of
 from .lines import LineReader
 from .location import (
@@ -26,24 +27,12 @@ from .location import (
     workspace_members,
 )
 from .locked import with_further_requirements, with_lock
-from .model import (
-    Line,
-    Project,
-    Table,
-    address,
-    bad,
-    check_extras,
-    errors_of,
-    listed,
-    pyproject_of,
-    text_of,
-    toml_of,
-    tool_table,
-)
+from .model import Line, Project, check_extras
 from .pixi import from_pixi
 from .poetry import from_poetry, uses_poetry
 from .pylock import load_pylock, pinned, project_pins
 from .pyproject import in_folder, read_pyproject
+from .tables import Table, address, listed, tool_table
 
 # What a folder without a project may have instead, in the order in which it is looked for.
 _OTHER_FILES = (

@@ -21,25 +21,16 @@ from ..choose.model import Application
 from ..packages.hashes import normalize_hash
 from ..packages.own import BuildSources, OwnPackage
 from .entries import Entry, parse_entry
+from .files import bad, pyproject_of
 from .folders import Folder, with_folders, with_inner_folders
 from .indexes import is_public, is_vendors
 from .lines import LineReader
 from .locked import checked_for_host
 from .markers import can_apply, for_kernel, marked, marker_for_kernel
-from .model import (
-    ORT_NAMES,
-    Line,
-    Project,
-    Table,
-    bad,
-    digest_of,
-    name_of,
-    package_name,
-    pyproject_of,
-    tool_table,
-)
+from .model import ORT_NAMES, Line, Project, digest_of, name_of
 from .pins import OrtLine, with_ort_lines
 from .read import read_project
+from .tables import Table, package_name, tool_table
 from .variables import expanded
 
 

@@ -16,8 +16,10 @@ from ...catalog.tables import parse_toml
 from ...model.findings import error
 from ...support.local import scratch_dir
 from ..packages.uv import TIME_LIMIT, run_uv
+from .files import bad, require_plain_utf8, text_of, toml_of
 from .markers import PYTHONS
-from .model import Table, bad, check_extras, require_plain_utf8, text_of, toml_of
+from .model import check_extras
+from .tables import Table
 
 _MISMATCH = re.compile(r"(?:Ignoring|Resolving despite) existing lockfile(?::| due to) (.*)")
 _OTHER_PYTHON = "incompatible with the project's Python requirement"
