@@ -18,7 +18,7 @@ from ..project.variables import VARIABLE
 from . import shortcuts
 from .hashes import with_own_hash
 from .indexes import with_links_first, without_indexes
-from .placeholder import run_uv_sparingly
+from .placeholder import run_uv_avoiding_torch
 from .pylock import best_wheel, choose_file
 from .query import PackageQuery
 from .uv import missing_module
@@ -174,11 +174,11 @@ def _compile(query: PackageQuery, ruled_out: list[str], offline: bool) -> tuple[
             *(f"--only-binary={name}" for name in only_binary),
         ]
         try:
-            run_uv_sparingly(arguments, failure, folder, query.indexes)
+            run_uv_avoiding_torch(arguments, failure, folder, query.indexes)
         except FindingError as refusal:
             if missing_module(refusal) != "pkg_resources":
                 raise
-            run_uv_sparingly(arguments, failure, folder, query.indexes, tools=[OLD_SETUPTOOLS])
+            run_uv_avoiding_torch(arguments, failure, folder, query.indexes, tools=[OLD_SETUPTOOLS])
         packages = parse_toml(output.read_text("utf-8")).get("packages", [])
         for package in packages:
             files = [package[key] for key in ("archive", "sdist", "directory") if key in package]

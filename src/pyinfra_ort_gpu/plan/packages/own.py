@@ -29,8 +29,8 @@ from ...model.findings import FindingError, error
 from ...model.stack import Artifact
 from ...support.local import cache_dir, scratch_dir, sha256_file, write_atomically
 from ...support.once import once
-from ..project.files import bad, old_tools, pyproject_of, require_plain_utf8, text_of
-from ..project.markers import decided, marked
+from ..project.files import bad, pyproject_of, require_plain_utf8, setuptools_limits, text_of
+from ..project.markers import partly_evaluated, with_markers
 from ..project.model import Project, digest_of
 from ..project.tables import Table, package_name, uv_settings
 from .indexes import Indexes, indexes_for
@@ -38,13 +38,13 @@ from .reads import paths_read, recording
 from .recent import note_use
 
 # What tools keep in a project. No wheel packs these, and they change all the time.
-_TOOLS_OWN = (
+_TOOL_FILES = (
     *(".git", ".hg", ".svn", "__pycache__", "*.egg-info", ".tox", ".nox", ".eggs", ".pixi"),
     *(".*_cache", ".hypothesis", ".idea", ".ipynb_checkpoints"),
 )
-_IS_TOOLS_OWN = re.compile("|".join(map(translate, _TOOLS_OWN)))
+_IS_TOOL_FILE = re.compile("|".join(map(translate, _TOOL_FILES)))
 _COMPILED = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".rs", ".f", ".f90", ".go")
-_ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
+_VIRTUAL_ENV_FILES = ("pyvenv.cfg", "conda-meta")
 # These differ between releases of a build tool, or repeat what counts in another way.
 _BOOKKEEPING = re.compile(r"[^/]+\.dist-info/(?!entry_points\.txt).*|(.*/)?PKG-INFO")
 
@@ -69,10 +69,12 @@ class OwnPackage:
                 marker = str(requirement.marker or "")
                 requirement.marker = None
                 if not extra and not re.search(r"\bextra\b", marker):
-                    yield marked(str(requirement), marker)
+                    yield with_markers(str(requirement), marker)
                 elif extra and f'extra == "{extra}"' in marker:
-                    rest = decided(marker, "extra", lambda text: text == f'extra == "{extra}"')
-                    yield marked(str(requirement), rest)
+                    rest = partly_evaluated(
+                        marker, "extra", lambda text: text == f'extra == "{extra}"'
+                    )
+                    yield with_markers(str(requirement), rest)
 
         return {
             "name": self.file.name,
@@ -127,7 +129,7 @@ def build_folder(folder: Path, indexes: Indexes, config: str) -> OwnPackage:
         with suppress(OSError):
             write_atomically(note, json.dumps(known))
     tools = data.get("build-system", {}).get("requires", ["setuptools"])
-    return replace(package, build_requires=(*tools, *old_tools(folder)))
+    return replace(package, build_requires=(*tools, *setuptools_limits(folder)))
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, int | list[str]]:
@@ -245,9 +247,9 @@ def _files_in(path: Path, seen: set[str]) -> Iterator[Path]:
     ):
         seen.add(os.path.realpath(path))
         names = sorted(os.listdir(path))
-        if path != cache_dir() and not any(mark in names for mark in _ENVIRONMENT_MARKS):
+        if path != cache_dir() and not any(mark in names for mark in _VIRTUAL_ENV_FILES):
             for name in names:
-                if not _IS_TOOLS_OWN.match(name):
+                if not _IS_TOOL_FILE.match(name):
                     yield from _files_in(path / name, seen)
 
 

@@ -20,7 +20,7 @@ _VERSION = "2.99"
 _MODULE = 'import os\nos.write(2, b"This build needs torch.\\n")\nos._exit(1)\n'
 
 
-def run_uv_sparingly(
+def run_uv_avoiding_torch(
     arguments: Sequence[str],
     failure: Finding,
     cwd: Path,

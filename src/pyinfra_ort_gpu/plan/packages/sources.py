@@ -27,11 +27,11 @@ from ...support.downloads import fetch
 from ...support.local import cache_dir, scratch_dir, sha256_file
 from ...support.once import once
 from ...support.text import read_text, redact
-from ..project.files import OLD_SETUPTOOLS, bad, old_tools
+from ..project.files import OLD_SETUPTOOLS, bad, setuptools_limits
 from ..project.tables import uv_settings
 from .archives import pack
 from .indexes import Indexes
-from .placeholder import run_uv_sparingly
+from .placeholder import run_uv_avoiding_torch
 from .recent import note_use
 from .uv import missing_module, run_program
 
@@ -218,7 +218,7 @@ def run_build(
         if extra and source.is_dir():  # `uv build` ignores that setting
             source = shutil.copytree(source, scratch / "project", symlinks=True)
             _add_build_requirements(extra, source)
-        old = old_tools(source)
+        old = setuptools_limits(source)
         constraints = [*uv_settings(config).get("build-constraint-dependencies", ()), *old]
         # setuptools would work in the project's folder, and pack what an earlier build left there.
         place = str(scratch).replace("%", "%%")
@@ -233,7 +233,7 @@ def run_build(
             *("build", *options, str(source), "--out-dir", "out", "--python", sys.executable),
             *build_options(name, config),
         ]
-        run_uv_sparingly(arguments, failure, scratch, indexes, variables, constraints)
+        run_uv_avoiding_torch(arguments, failure, scratch, indexes, variables, constraints)
         built = next((scratch / "out").glob("[!.]*"))
         built = fetch(built, None) if built.suffix == ".whl" else _repacked(built, old)
     note_use(local_artifact(built).name, built.parent)

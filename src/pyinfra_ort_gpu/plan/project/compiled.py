@@ -16,10 +16,10 @@ from .files import errors_of, pyproject_of, text_of
 from .folders import with_folders
 from .lines import LineReader
 from .locked import named_requirements
-from .markers import marked
+from .markers import with_markers
 from .model import ORT_NAMES, Line, Project, name_of
 from .pyproject import sources_of
-from .tables import listed, package_name
+from .tables import as_list, package_name
 
 # The comment at the end that lists what was left out on purpose, such as setuptools.
 _FOOTER = re.compile(r"^# (WARNING: )?The following packages .*", re.MULTILINE | re.DOTALL)
@@ -60,7 +60,7 @@ def _line(entry: Entry, declared_name: str | None) -> str:
     if entry.path and not entry.requirement:
         name = declared_name or (entry.folder and package_name(pyproject_of(entry.folder)))
         if name:
-            text = marked(f"{name} @ {(entry.folder or entry.path).as_uri()}", entry.marker)
+            text = with_markers(f"{name} @ {(entry.folder or entry.path).as_uri()}", entry.marker)
     return text + "".join(f" --hash={kind}:{digest}" for kind, digest in entry.hash_options)
 
 
@@ -81,7 +81,9 @@ def _with_index_sources(project: Project, folder: Path) -> Project:
         named = sources_of(folder, pyproject_of(folder))
         for pin in named_requirements(project):
             _, given = named.get(name_of(pin), (folder, []))
-            entries = [e for e in listed(given) if "index" in e and e.keys() <= {"index", "marker"}]
+            entries = [
+                e for e in as_list(given) if "index" in e and e.keys() <= {"index", "marker"}
+            ]
             if entries and name_of(pin) not in ORT_NAMES:
                 sources.setdefault(name_of(pin), entries)
                 indexed.append(str(pin))

@@ -15,10 +15,10 @@ from ...support.limits import DEPTH, TOO_DEEP, VALUE_SIZE
 from ...support.versions import Wanted
 from .files import bad, text_of
 from .lines import LineReader
-from .markers import PYTHONS, marked, python_range
+from .markers import PYTHONS, python_range, with_markers
 from .model import ORT_NAMES, Line, Project
 from .pyproject import in_folder
-from .tables import texts
+from .tables import string_list
 
 _SPEC = re.compile(r"\s*(?:\S+::?)?(?P<name>[\w.-]+)(?P<rest>[^\[]*)(?:\[(?P<keys>.*)\])?\s*")
 _KEY = re.compile(r"""(\w+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^,\s]*))""")
@@ -67,7 +67,7 @@ def load_environment(path: Path) -> tuple[list[CondaPackage], list[str]]:
     packages, lines = [], []
     for entry in filter(None, data["dependencies"]):
         if isinstance(entry, dict) and [*entry] == ["pip"]:
-            lines += texts(entry["pip"] or [], "its pip section")
+            lines += string_list(entry["pip"] or [], "its pip section")
         elif isinstance(entry, str):
             packages.append(parse_conda_spec(entry))
         else:
@@ -107,7 +107,7 @@ def from_conda(
         if _family(name) in pinned_by_pip or (not name and _is_supplied(package)):
             continue
         if name and specifier is not None:
-            lines.append(marked(name + specifier, package.marker))
+            lines.append(with_markers(name + specifier, package.marker))
         else:
             unknown.append(package)
     if unknown:

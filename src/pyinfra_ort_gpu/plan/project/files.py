@@ -68,8 +68,8 @@ def require_plain_utf8(*paths: Path) -> None:
             )
 
 
-def old_tools(folder: Path) -> list[str]:
-    """List the older build tools that a project's setup.py cannot do without."""
+def setuptools_limits(folder: Path) -> list[str]:
+    """Return a limit on setuptools if the folder's setup.py imports pkg_resources, or else []."""
     path = folder / "setup.py"
     text = path.read_bytes() if path.is_file() else b""
     return [OLD_SETUPTOOLS] if re.search(rb"(?m)^(from|import) .*\bpkg_resources\b", text) else []

@@ -14,11 +14,11 @@ from ...support.local import local_path
 from .files import errors_of, pyproject_of
 from .groups import extras_of
 from .indexes import joined, nearest_uv_table, option_lines
-from .markers import ARCHES, can_apply, marked
+from .markers import ARCHES, can_apply, with_markers
 from .model import Project, name_of
 from .poetry import poetry_indexed, poetry_sources
 from .pyproject import declared_requirements, project_settings, source_address, sources_of
-from .tables import Table, listed, tool_table
+from .tables import Table, as_list, tool_table
 
 Folder = tuple[Path, tuple[str, ...]]  # a project's folder, and the extras that are asked of it
 
@@ -93,7 +93,7 @@ def _with_poetry_sources(
                 indexed.append(str(requirement))
             elif requirement in wanted:
                 line = f"{name} @ {source_address(name, source, folder)}"
-                lines.append(marked(line, requirement.marker, source.get("marker")))
+                lines.append(with_markers(line, requirement.marker, source.get("marker")))
     settings = project.settings | ({"sources": chosen} if chosen else {})
     return replace(project, settings=settings, indexed=tuple(dict.fromkeys(indexed))), lines
 
@@ -109,7 +109,7 @@ def _inner_folders(folder: Path, extras: tuple[str, ...]) -> Iterator[Folder]:
         name = name_of(requirement)
         start, given = sources.get(name, (folder, []))
         places = [requirement.url] if requirement.url else []
-        for source in listed(given):
+        for source in as_list(given):
             if "path" in source or source.get("workspace"):
                 places.append(source_address(name, source, start))
         for path in map(local_path, places):

@@ -37,10 +37,10 @@ from .pins import with_ort_lines
 from .pyproject import declared_requirements, read_pyproject
 from .read import read_lock_alone
 from .requirements import collect
-from .tables import Table, address, listed, tool_table
+from .tables import Table, address, as_list, tool_table
 
 # What did not count: files that tools leave anywhere in a project, and builds at its top.
-_DEBRIS = (
+_IGNORED = (
     *("__pycache__", "*.egg-info", "*.pyc", "*.log", "node_modules", ".git", ".hg", ".svn"),
     *(".venv*", ".tox", ".nox", ".eggs", ".cache", ".*_cache", ".hypothesis", ".coverage*"),
     *(".idea", ".vscode", ".ipynb_checkpoints", ".DS_Store", ".*.sw?", ".#*"),
@@ -147,7 +147,7 @@ def _former_settings(folder: Path, own: Table) -> Table:
     uv = shared | own
     indexes = [*own.get("index", ()), *(shared.get("index", ()) if shared != own else ())]
     uv["index"] = [each | {"url": address(root, each["url"])} for each in indexes]
-    return uv | {key: listed(uv[key]) for key in OPTIONS if key in uv}
+    return uv | {key: as_list(uv[key]) for key in OPTIONS if key in uv}
 
 
 def _folder_digest(folder: Path, with_hidden: bool) -> str:
@@ -156,7 +156,7 @@ def _folder_digest(folder: Path, with_hidden: bool) -> str:
     lines = {
         file: f"{file} {sha256_file(folder / file)}"
         for file in sorted(files)
-        if (folder / file).is_file() and locks.isdisjoint(file.parents) and not _is_debris(file)
+        if (folder / file).is_file() and locks.isdisjoint(file.parents) and not _is_ignored(file)
     }
     visible = digest_of([lines[file] for file in lines if not _is_hidden(file)] or [""])
     hidden = [lines[file] for file in lines if _is_hidden(file)]
@@ -175,7 +175,7 @@ def _listed_by_git(folder: Path) -> list[Path]:
 
 def _walk(folder: Path, skipped: tuple[str, ...] = ()) -> Iterator[Path]:
     for entry in folder.iterdir():
-        if entry.name in skipped or _is_debris(Path(entry.name)):
+        if entry.name in skipped or _is_ignored(Path(entry.name)):
             continue
         if not entry.is_dir() or entry.is_symlink():
             yield entry
@@ -183,8 +183,8 @@ def _walk(folder: Path, skipped: tuple[str, ...] = ()) -> Iterator[Path]:
             yield from _walk(entry)
 
 
-def _is_debris(file: Path) -> bool:
-    return any(fnmatch(part, pattern) for part in file.parts for pattern in _DEBRIS)
+def _is_ignored(file: Path) -> bool:
+    return any(fnmatch(part, pattern) for part in file.parts for pattern in _IGNORED)
 
 
 def _is_hidden(file: Path) -> bool:

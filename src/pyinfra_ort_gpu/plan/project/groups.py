@@ -5,8 +5,8 @@ from packaging.errors import ExceptionGroup
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from .markers import marked
-from .tables import Table, texts, tool_table
+from .markers import with_markers
+from .tables import Table, string_list, tool_table
 
 _COMBINATIONS = 1000  # of an extra and the markers under which other extras name it
 
@@ -14,7 +14,7 @@ _COMBINATIONS = 1000  # of an extra and the markers under which other extras nam
 def extras_of(data: Table) -> dict[str, list[str]]:
     """Return the requirements of each extra of a parsed pyproject.toml."""
     return {
-        canonicalize_name(name): texts(lines, f"the extra {name}")
+        canonicalize_name(name): string_list(lines, f"the extra {name}")
         for name, lines in data.get("project", {}).get("optional-dependencies", {}).items()
     }
 
@@ -80,7 +80,7 @@ def with_own_extras(
                 inner = Requirement(text)
                 marker = inner.marker
                 inner.marker = None
-                inner_line = marked(str(inner), *dict.fromkeys([marker, requirement.marker]))
+                inner_line = with_markers(str(inner), *dict.fromkeys([marker, requirement.marker]))
                 if inner_line not in markers:
                     markers[inner_line] = markers[line] | _own_marker(text)
                     queue.append(inner_line)

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from ...catalog.tables import parse_toml
 from .files import errors_of, text_of, toml_of
-from .tables import Table, address, listed
+from .tables import Table, address, as_list
 
 OPTIONS = ("index-url", "extra-index-url", "find-links")
 # These have only public packages, and among them old copies of some of PyPI's.
@@ -46,7 +46,7 @@ def public_index() -> str:
     return printed.split()[1]  # after "--index-url"
 
 
-def is_vendors(url: str) -> bool:
+def is_vendor_index(url: str) -> bool:
     """Say whether a URL is that of a public index of PyTorch, NVIDIA or ONNX Runtime."""
     return urlsplit(url).netloc in _VENDOR_HOSTS
 
@@ -57,8 +57,8 @@ def uv_table(folder: Path, table: Table) -> Table:
     with errors_of(path):
         file = toml_of(path) if path.is_file() else {}
         return joined(
-            *(_anchored(folder, each) for each in (file.get("pip", {}), file)),
-            *(_anchored(folder, each) for each in (table.get("pip", {}), table)),
+            *(_with_absolute_paths(folder, each) for each in (file.get("pip", {}), file)),
+            *(_with_absolute_paths(folder, each) for each in (table.get("pip", {}), table)),
         )
 
 
@@ -69,17 +69,17 @@ def joined(*tables: Table) -> Table:
         for key, value in table.items():
             if key in _LISTS:
                 known = result.setdefault(key, [])
-                known += [each for each in listed(value) if each not in known]
+                known += [each for each in as_list(value) if each not in known]
             else:
                 result.setdefault(key, value)
     return result
 
 
-def _anchored(folder: Path, table: Table) -> Table:
+def _with_absolute_paths(folder: Path, table: Table) -> Table:
     """Make the paths of a table's indexes start from its own folder."""
     table = dict(table)
     for key in table.keys() & OPTIONS:
-        table[key] = [address(folder, place) for place in listed(table[key])]
+        table[key] = [address(folder, place) for place in as_list(table[key])]
     if "index" in table:
         table["index"] = [each | {"url": address(folder, each["url"])} for each in table["index"]]
     return table
@@ -135,7 +135,7 @@ def _other_tools_sources(folder: Path, tools: Table) -> Iterator[Table]:
     yield from tools.get("pdm", {}).get("source", ())
     yield from tools.get("rye", {}).get("sources", ())
     pixi = tools.get("pixi", {}).get("pypi-options", {})
-    for url in (*pixi.get("extra-index-urls", ()), *listed(pixi.get("index-url", []))):
+    for url in (*pixi.get("extra-index-urls", ()), *as_list(pixi.get("index-url", []))):
         yield {"url": url}
     for link in pixi.get("find-links", ()):
         yield {"url": link.get("url") or link["path"], "type": "find-links"}

@@ -38,22 +38,22 @@ def can_apply(marker: Marker | None, arch: str, kernel: str = "") -> bool:
     return marker is None or any(map(marker.evaluate, environments))
 
 
-def marked(line: str, *markers: Marker | str | None) -> str:
+def with_markers(line: str, *markers: Marker | str | None) -> str:
     """Add markers that must all hold to a requirement that has none.
 
-    >>> marked("numpy", "os_name == 'posix'", None)
+    >>> with_markers("numpy", "os_name == 'posix'", None)
     'numpy ; os_name == "posix"'
     """
     joined = " and ".join(f"({marker})" for marker in markers if marker)
     return f"{line} ; {Marker(joined)}" if joined else line
 
 
-def decided(marker: str, variables: str, holds: Callable[[str], bool]) -> str:
+def partly_evaluated(marker: str, variables: str, holds: Callable[[str], bool]) -> str:
     """Replace the comparisons of some variables by ones that are always true or always false.
 
     `variables` is a pattern for their names, and `holds` evaluates one such comparison.
 
-    >>> decided("'a' in extras and os_name == 'nt'", "extras", lambda comparison: True)
+    >>> partly_evaluated("'a' in extras and os_name == 'nt'", "extras", lambda comparison: True)
     "python_version > '0' and os_name == 'nt'"
     """
 
@@ -76,7 +76,7 @@ def for_kernel(line: str, kernel: str) -> str:
 def marker_for_kernel(marker: str, kernel: str) -> str:
     """Do the same for a marker alone."""
     host = {"platform_release": kernel}
-    return decided(marker, "platform_release", lambda text: Marker(text).evaluate(host))
+    return partly_evaluated(marker, "platform_release", lambda text: Marker(text).evaluate(host))
 
 
 def python_range(allowed: Iterable[Version]) -> Wanted:

@@ -7,9 +7,9 @@ from packaging.utils import canonicalize_name
 
 from .conda import CondaPackage, from_conda
 from .groups import extras_of, groups_of
-from .markers import marked
+from .markers import with_markers
 from .pyproject import declared_requirements, source_address
-from .tables import Table, listed, package_name, tool_table
+from .tables import Table, as_list, package_name, tool_table
 
 # pixi's targets that include Linux hosts, each with its marker.
 _TARGETS = {
@@ -44,7 +44,7 @@ def from_pixi(path: Path, data: Table, extras: tuple[str, ...]) -> Table:
             conda.append(CondaPackage(name.lower(), version.replace(" ", ""), marker=marker))
         for name, given in table.get("pypi-dependencies", {}).items():
             is_package |= canonicalize_name(name) == itself
-            lines.append(marked(_requirement(name, given, path.parent), marker))
+            lines.append(with_markers(_requirement(name, given, path.parent), marker))
 
     counterparts, python = from_conda(path, conda, lines, pip_wins=False)
     of_conda = f"=={python}.*" if python.named else str(python)
@@ -66,7 +66,7 @@ def _index_options(pixi: Table, features: list[Table]) -> Table:
     workspace = pixi.get("workspace") or pixi.get("project", {})
     options = [table.get("pypi-options", {}) for table in (*features, pixi, workspace)]
     return {
-        key: [place for table in options for place in listed(table.get(key, []))]
+        key: [place for table in options for place in as_list(table.get(key, []))]
         for key in ("index-url", "extra-index-urls", "find-links")
     }
 

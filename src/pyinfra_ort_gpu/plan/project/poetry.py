@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 
 from .files import bad
 from .indexes import index_name, is_public
-from .markers import PYTHONS, decided, marked, python_range
-from .tables import Table, listed, package_name, tool_table
+from .markers import PYTHONS, partly_evaluated, python_range, with_markers
+from .tables import Table, as_list, package_name, tool_table
 
 if TYPE_CHECKING:
     from poetry.core.constraints.version import VersionConstraint
@@ -116,8 +116,10 @@ def _line(dependency: "Dependency", extras: tuple[str, ...], locked: bool) -> st
             "Run `poetry lock`. The project is then deployed from its poetry.lock.",
         )
     chosen = {"extra": set(extras)}
-    marker = decided(str(dependency.marker), "extra", lambda t: parse_marker(t).validate(chosen))
-    return marked(line, marker)
+    marker = partly_evaluated(
+        str(dependency.marker), "extra", lambda t: parse_marker(t).validate(chosen)
+    )
+    return with_markers(line, marker)
 
 
 def poetry_sources(data: Table) -> dict[str, list[Table]]:
@@ -128,7 +130,7 @@ def poetry_sources(data: Table) -> dict[str, list[Table]]:
     old_dev_group = {"dependencies": poetry.get("dev-dependencies", {})}
     for table in (poetry, old_dev_group, *poetry.get("group", {}).values()):
         for name, given in table.get("dependencies", {}).items():
-            for entry in listed(given):
+            for entry in as_list(given):
                 source = _source(name, entry, indexes) if isinstance(entry, dict) else None
                 if source and source not in sources.setdefault(canonicalize_name(name), []):
                     sources[canonicalize_name(name)].append(source)
@@ -147,9 +149,9 @@ def poetry_indexed(data: Table, extras: tuple[str, ...]) -> list[Requirement]:
         for name in names
     }
     return [
-        Requirement(marked(name, _marker(entry)))
+        Requirement(with_markers(name, _marker(entry)))
         for name, given in poetry.get("dependencies", {}).items()
-        for entry in listed(given)
+        for entry in as_list(given)
         if isinstance(entry, dict) and "source" in entry
         if not entry.get("optional") or canonicalize_name(name) in chosen
     ]

@@ -23,7 +23,7 @@ from .indexes import is_public
 from .markers import ARCHES, PYTHONS, host_environment
 from .poetry import allows_python, chosen_dependencies, poetry_package
 from .pyproject import git_url
-from .tables import Table, listed, tool_table
+from .tables import Table, as_list, tool_table
 
 # A Jetson's kernel release and any other, each with the end of a marker that tells it.
 _KERNELS = {
@@ -48,7 +48,7 @@ class _LockedPackage:
         return [
             Factory.create_dependency(name, entry, root_dir=self.folder)
             for name, given in self.table.get("dependencies", {}).items()
-            for entry in listed(given)
+            for entry in as_list(given)
         ]
 
     def dependencies(self, extras: frozenset[str]) -> list[Dependency]:

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from ...support.text import redact
 from .files import toml_of
 from .indexes import is_public
-from .markers import decided, marked
+from .markers import partly_evaluated, with_markers
 from .model import LOCKED_INDEX, ORT_NAMES, Project
 from .pyproject import build_settings
 from .tables import Table, required_python
@@ -44,7 +44,7 @@ def pinned(
     sources: dict[str, list[Table]] = {}
     for package in packages:
         name = package["name"]
-        marker = decided(
+        marker = partly_evaluated(
             package.get("marker", ""),
             "extras|dependency_groups",
             lambda comparison: Marker(comparison).evaluate(choice, "lock_file"),
@@ -52,9 +52,9 @@ def pinned(
         files = [*package.get("wheels", ()), *filter(None, map(package.get, ("sdist", "archive")))]
         url = None if name in ORT_NAMES and "version" in package else _url(folder, package)
         if url:
-            line = marked(f"{name} @ {url}", marker)
+            line = with_markers(f"{name} @ {url}", marker)
         else:
-            line = marked(f"{name}=={package['version']}", marker)
+            line = with_markers(f"{name}=={package['version']}", marker)
             near = {(folder / file["path"]).parent for file in files if "path" in file}
             lines += [f"--find-links {each.resolve().as_uri()}" for each in near if each.is_dir()]
             index = indexes.get(package.get("index"), {})

@@ -14,10 +14,10 @@ from .files import bad, errors_of, pyproject_of, text_of
 from .groups import extras_of, group_lines, groups_of, with_own_extras
 from .indexes import joined, nearest_uv_table, option_lines, other_tools_indexes, uv_table
 from .location import workspace_members, workspace_root
-from .markers import marked
+from .markers import with_markers
 from .model import BUILD_SETTINGS, ORT_NAMES, Project, name_of
 from .poetry import poetry_sources
-from .tables import Table, address, listed, package_name, required_python, texts, tool_table
+from .tables import Table, address, as_list, package_name, required_python, string_list, tool_table
 
 # For each package, the folder where the paths of its source start, and that source or a list.
 Sources = dict[str, tuple[Path, Any]]
@@ -109,7 +109,7 @@ def read_pyproject(
     wanted = declared_requirements(data, extras)
     wanted = [each for each in wanted if name_of(each) not in map(name_of, of_ort)] + of_ort
 
-    constraints = texts(uv.get("constraint-dependencies", []), "constraint-dependencies")
+    constraints = string_list(uv.get("constraint-dependencies", []), "constraint-dependencies")
     sources = sources_of(folder, data)
     used = {*map(name_of, [*wanted, *overrides]), *ORT_NAMES}
     for name in (name_of(Requirement(line)) for line in constraints):
@@ -123,7 +123,7 @@ def read_pyproject(
     for is_override, requirements in ((False, wanted), (True, overrides)):
         for requirement in requirements:
             start, given = sources.get(name_of(requirement), (folder, []))
-            for source in listed(given):
+            for source in as_list(given):
                 condition = source.get("extra") or source.get("group")
                 if not condition or canonicalize_name(condition) in extras:
                     project = _with_source(project, requirement, source, start, is_override)
@@ -135,7 +135,7 @@ def _overrides(uv: Table) -> tuple[list[Table], list[Requirement]]:
     entries = uv.get("override-dependencies", [])
     scoped = [each for each in entries if isinstance(each, dict)]
     plain = [each for each in entries if each not in scoped] if scoped else entries
-    return scoped, [*map(Requirement, texts(plain, "an override"))]
+    return scoped, [*map(Requirement, string_list(plain, "an override"))]
 
 
 def _with_source(
@@ -146,7 +146,7 @@ def _with_source(
     settings = dict(project.settings)
     if "index" not in source:
         line = f"{name} @ {source_address(name, source, start)}"
-        line = marked(line, requirement.marker, source.get("marker"))
+        line = with_markers(line, requirement.marker, source.get("marker"))
         if not is_override:
             return replace(project, lines=(*project.lines, line))
         settings["override-dependencies"] = [*settings["override-dependencies"], line]
@@ -174,7 +174,7 @@ def declared_requirements(data: Table, extras: tuple[str, ...]) -> list[Requirem
     project = data.get("project", {})
     optional = extras_of(data)
     groups = groups_of(data)
-    lines = [*texts(project.get("dependencies", []), "project.dependencies")]
+    lines = [*string_list(project.get("dependencies", []), "project.dependencies")]
     lines += [line for name in extras for line in optional.get(name, ())]
     lines += group_lines(groups, [name for name in extras if name in groups])
     return with_own_extras(project.get("name", ""), lines, optional)

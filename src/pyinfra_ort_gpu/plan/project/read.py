@@ -32,7 +32,7 @@ from .pixi import from_pixi
 from .poetry import from_poetry, uses_poetry
 from .pylock import load_pylock, pinned, project_pins
 from .pyproject import in_folder, read_pyproject
-from .tables import Table, address, listed, tool_table
+from .tables import Table, address, as_list, tool_table
 
 # What a folder without a project may have instead, in the order in which it is looked for.
 _OTHER_FILES = (
@@ -254,13 +254,13 @@ def _standard_form(
         data = from_poetry(folder, data, extras, locked)
     elif project is None and "workspace" in tool_table(data, "uv") and not _has_setup(folder):
         data = _with_all_members(folder, data)
-    elif is_computed(folder, data):
+    elif _is_dynamic(folder, data):
         built = builder.build(folder, read_pyproject(path, data, ()))
         data = data | {"project": built.project_table}
     return from_pixi(path, data, extras) if tool_table(data, "pixi") else data
 
 
-def is_computed(folder: Path, data: Table) -> bool:
+def _is_dynamic(folder: Path, data: Table) -> bool:
     """Say whether a project leaves its dependencies or its extras to its build backend."""
     if "project" not in data:
         return _has_setup(folder) or bool(tool_table(data, "poetry"))
@@ -285,7 +285,7 @@ def _with_all_members(root: Path, data: Table) -> Table:
         for package, given in tool_table(inner, "uv").get("sources", {}).items():
             sources[package] = [
                 each | {"path": address(member, each["path"])} if "path" in each else each
-                for each in listed(given)
+                for each in as_list(given)
             ]
     tools = data["tool"] | {"uv": uv | {"sources": sources}}
     return data | {"project": {"dependencies": lines}, "tool": tools}
@@ -309,4 +309,4 @@ def _is_package(folder: Path, written: Table, standard: Table, is_listed: bool) 
             f"{folder / 'pyproject.toml'} has no [build-system], so its package cannot be built.",
             "Add the one that `poetry new` writes, or `package-mode = false` under [tool.poetry].",
         )
-    return is_listed or is_computed(folder, written)
+    return is_listed or _is_dynamic(folder, written)

@@ -23,10 +23,10 @@ from ..packages.own import BuildSources, OwnPackage
 from .entries import Entry, parse_entry
 from .files import bad, pyproject_of
 from .folders import Folder, with_folders, with_inner_folders
-from .indexes import is_public, is_vendors
+from .indexes import is_public, is_vendor_index
 from .lines import LineReader
 from .locked import checked_for_host
-from .markers import can_apply, for_kernel, marked, marker_for_kernel
+from .markers import can_apply, for_kernel, marker_for_kernel, with_markers
 from .model import ORT_NAMES, Line, Project, digest_of, name_of
 from .pins import OrtLine, with_ort_lines
 from .read import read_project
@@ -170,7 +170,9 @@ def _config(project: Project, lines: list[str], opaque: list[OwnPackage]) -> str
     options = (line.split() for line in lines if line.startswith("-"))
     urls = [words[1] for words in options if len(words) > 1 and "://" in words[1]]
     urls += [each["url"] for each in settings.get("index", ()) if not each.get("explicit")]
-    if any(map(is_vendors, urls)) and all(is_vendors(url) or is_public(url) for url in urls):
+    if any(map(is_vendor_index, urls)) and all(
+        is_vendor_index(url) or is_public(url) for url in urls
+    ):
         settings.setdefault("index-strategy", "unsafe-first-match")
     return replace(project, settings=settings).config
 
@@ -181,7 +183,7 @@ def _declared_names(project: Project) -> Iterator[str]:
     for each in read_requirements(lines):
         if name_of(each) not in ORT_NAMES:
             extras = f"[{','.join(sorted(each.extras))}]" if each.extras else ""
-            yield marked(each.name + extras, each.marker)
+            yield with_markers(each.name + extras, each.marker)
 
 
 def _declared_ort_lines(project: Project, own: dict[Path, OwnPackage]) -> Iterator[OrtLine]:

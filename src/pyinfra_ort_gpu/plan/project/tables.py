@@ -42,12 +42,12 @@ def address(folder: Path, place: str) -> str:
     return (folder / place).resolve().as_uri()
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """Return a list as it is, and any other value as a list of one."""
     return value if isinstance(value, list) else [value]
 
 
-def texts(value: object, what: str) -> list[str]:
+def string_list(value: object, what: str) -> list[str]:
     """Check a list of text, since a lone string would otherwise be read letter by letter."""
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
         raise ValueError(f"{what} is not a list of text")
