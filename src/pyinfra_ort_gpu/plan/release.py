@@ -1,7 +1,5 @@
 """Names the release that a new generation holds, from the project's folder on the controller."""
 
-import os
-import subprocess
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -10,10 +8,8 @@ from ..local.folder import project_folder
 from ..model.release import Release
 from ..support.once import once
 from .choose.model import StackPlan
+from .git import git_output
 from .project.files import pyproject_of
-
-# In a git hook, these variables would lead to the repository of the hook.
-_OF_A_HOOK = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
 
 
 def release_of(plan: StackPlan) -> Release | None:
@@ -45,18 +41,7 @@ def _project(plan: StackPlan, folder: Path) -> tuple[str, str]:
 @once
 def _commit(folder: Path) -> tuple[str, bool]:
     """Return the commit that a folder is at, and whether it differs from that, if git tracks it."""
-    if not _git(folder, "ls-files", "."):  # it may only lie within some other repository
+    if not git_output(folder, "ls-files", "."):  # it may only lie within some other repository
         return "", False
-    commit = _git(folder, "rev-parse", "--verify", "HEAD")
-    return commit, bool(commit and _git(folder, "status", "--porcelain", "."))
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    """Return what git prints, or nothing if it is missing or fails."""
-    variables = {name: value for name, value in os.environ.items() if name not in _OF_A_HOOK}
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
-    try:
-        done = subprocess.run(command, capture_output=True, env=variables, timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode("utf-8", "replace").strip() if done.returncode == 0 else ""
+    commit = git_output(folder, "rev-parse", "--verify", "HEAD")
+    return commit, bool(commit and git_output(folder, "status", "--porcelain", "."))

@@ -10,7 +10,6 @@ import hashlib
 import json
 import os
 import re
-import subprocess
 import tarfile
 import time
 import zipfile
@@ -29,6 +28,7 @@ from ...model.findings import FindingError, error
 from ...model.stack import Artifact
 from ...support.local import cache_dir, scratch_dir, sha256_file, write_atomically
 from ...support.once import once
+from ..git import git_output
 from ..project.files import bad, pyproject_of, require_plain_utf8, setuptools_limits, text_of
 from ..project.markers import partly_evaluated, with_markers
 from ..project.model import Project, digest_of
@@ -224,7 +224,8 @@ def _state_of(folder: Path) -> list[str]:
     config = folder / "pyproject.toml"
     outside = re.findall(r"""["'](\.\./[^"'*]+)""", text_of(config)) if config.is_file() else []
     seen: set[str] = set()
-    state = [_git_version(folder)]
+    # Some projects take their version from the nearest tag and the commit.
+    state = [git_output(folder, "describe", "--tags", "--long", "--always")]
     try:
         for top in (folder, *(folder / each for each in outside)):
             for path in _files_in(top, seen):
@@ -251,12 +252,3 @@ def _files_in(path: Path, seen: set[str]) -> Iterator[Path]:
             for name in names:
                 if not _IS_TOOL_FILE.match(name):
                     yield from _files_in(path / name, seen)
-
-
-def _git_version(folder: Path) -> str:
-    """Return the nearest tag and the commit, from which some projects take their version."""
-    command = ["git", "describe", "--tags", "--long", "--always"]
-    try:
-        return repr(subprocess.run(command, cwd=folder, capture_output=True, timeout=60).stdout)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
