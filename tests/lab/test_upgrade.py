@@ -61,7 +61,9 @@ def test_its_stack_rollback_lock_and_bundle_are_used_as_they_are(lab, commit, tm
     succeeded(lab.ort_gpu("bundle", bundle, "--locks", locks, env=release))
     written = {path: path.read_bytes() for path in locks.glob("*.toml")}
     if commit == LATEST:
-        assert gpu_host(lab, host) == gpu_host(lab, host, env=release)
+        fact = gpu_host(lab, host)
+        assert fact["prefix"]["stacks"][0]["verdict"].pop("check") is None  # its one new field
+        assert fact == gpu_host(lab, host, env=release)
 
     again = succeeded(deploy(lab, host, **given))
     assert ("No changes" in again.output, findings(again, "warning")) == (True, [])

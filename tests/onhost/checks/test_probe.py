@@ -35,8 +35,9 @@ def SessionOptions(): raise RuntimeError("no kernel image is available")
 @pytest.fixture
 def findings(tmp_path, monkeypatch):
     """Run the probe with this text as its `onnxruntime`, and return its findings."""
+    skip_code = "import sys; sys.stdin.buffer.readline()"
     serve = f"from {channel.__name__} import boot, serve; boot.ROOT = 'pyinfra_ort_gpu'; serve()"
-    monkeypatch.setattr(channel, "child_arguments", lambda: ["-c", "input(); " + serve])
+    monkeypatch.setattr(channel, "child_arguments", lambda: ["-c", f"{skip_code}; {serve}"])
     monkeypatch.setattr(channel, "packed_code", lambda *_: "")
 
     def run(ort, gpu):
