@@ -188,7 +188,9 @@ def plan_by_new_lock(
     if any((file.stack, file.lock.hashes) == left for file in files):
         return None
     plan = plan_by_lock(host.without_holds(), settings, inputs, files)
-    return plan if isinstance(plan, StackPlan) and plan.action == "install" else None
+    if not isinstance(plan, StackPlan) or plan.action != "install":
+        return None
+    return replace(plan, installed=installed)  # the host ends only a hold that the plan has seen
 
 
 def portable(spec: Spec) -> Spec:
