@@ -142,6 +142,14 @@ def test_a_lock_with_both_packages_keeps_the_gpu_one(shelf, tmp_path):
     assert versions(shelf.plan(lock))[0] == "1.26.0"
 
 
+def test_a_frozen_list_is_refused_for_its_true_cause_and_the_fix_works(shelf):
+    lines = ["onnxruntime==1.32.0", "onnxruntime-gpu==1.26.0", nvidia.RUNTIME.wheel(12)]
+    refused = said(shelf.plan([*lines, nvidia.RUNTIME.wheel(13)]))
+    assert "NVIDIA's wheels for CUDA 13 as well" in refused
+    assert f"such as {nvidia.RUNTIME.wheel(13)}," in refused
+    assert versions(shelf.plan(lines))[0] == "1.26.0"
+
+
 def test_a_locked_release_gives_way_to_the_cuda_of_a_locked_package(shelf, tmp_path):
     shelf.add("engine", "1", binary("libcudart.so.12"))
     plan = shelf.plan(pylock(tmp_path, engine="1", onnxruntime_gpu="1.32.0"))

@@ -8,13 +8,13 @@ from packaging.version import Version
 from ...catalog.cuda import gpu_family
 from ...catalog.nvidia_wheels import cuda_releases
 from ...model.host import Host, Toolkit
-from ...model.nvidia import cuda_libraries
+from ...model.nvidia import RUNTIME, cuda_libraries
 from ...model.stack import CudaChoice, CudaSource, Spec
 from ...model.wheels import OrtBuild
 from ...support.versions import minor
 from .demands import used_libraries
 from .kernels import first_of_major
-from .model import Blocker, StackRequest
+from .model import Blocker, NvidiaDependencies, StackRequest
 
 
 def choose_cuda(
@@ -95,6 +95,21 @@ def _can_share(request: StackRequest, build: OrtBuild, cuda: Version) -> bool:
     )
 
 
+def _conflict(build: OrtBuild, required: NvidiaDependencies) -> tuple[str, str]:
+    """Say why the requirements' wheels of CUDA do not serve a build, and what to do about it."""
+    other = required.major
+    # `pip freeze` lists both sets once an environment has had two builds of torch.
+    if other != build.cuda.major and RUNTIME.wheel(build.cuda.major) in required.wheels:
+        return (
+            f"the requirements bring NVIDIA's wheels for CUDA {other} as well",
+            f"Remove those for CUDA {other}, such as {RUNTIME.wheel(other)}, or what needs them.",
+        )
+    return (
+        f"{required.by} depends on CUDA {required.cuda or other}",
+        f"Pin a build of {required.by} for another CUDA, or give it a stack of its own.",
+    )
+
+
 def _unavailable(request: StackRequest, build: OrtBuild, found: str, remedy: str) -> Blocker:
     """Return the blocker for a source that has no suitable CUDA. `found` says what it has."""
     what = f"CUDA {build.cuda} or a later {build.cuda.major}.x"
@@ -133,11 +148,7 @@ def _wheels(
         if required.cuda and _can_share(request, build, required.cuda):
             return CudaChoice(required.cuda, "wheels")
         if required.cuda or required.major != build.cuda.major:
-            remedy = (
-                f"Pin a build of {required.by} for another CUDA, or give it a stack of its own."
-            )
-            found = f"{required.by} depends on CUDA {required.cuda or required.major}"
-            return _unavailable(request, build, found, remedy)
+            return _unavailable(request, build, *_conflict(build, required))
     # A setting such as ort_cuda=12.8.1 names one release, and not only a minor.
     named = wanted.named if wanted.named and len(wanted.named.release) > 2 else None
     if kept and _is_allowed(request, build, kept.version) and named in (None, kept.release):

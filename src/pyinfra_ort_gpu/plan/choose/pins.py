@@ -90,10 +90,10 @@ def _may_give_way(request: StackRequest) -> bool:
 
 
 def _wider_ranges(request: StackRequest) -> list[Wanted]:
-    """List the ranges to fall back on, the narrowest first."""
+    """List the ranges to fall back on. The last is the widest, and so explains a refusal."""
     application = request.inputs.application
     ranges = [application.declared_ort, application.required_ort]
-    if application.gpu:  # a lock may hold both packages, in different releases
+    if application.gpu != application.required_ort:  # a lock may hold both, in different releases
         ranges.insert(0, application.gpu)
     if request.inputs.packages.ignore_gpu_pin:
         ranges.append(Wanted())
