@@ -87,7 +87,7 @@ def test_its_stack_rollback_lock_and_bundle_are_used_as_they_are(lab, commit, tm
 @pytest.mark.parametrize("commit", [FIRST, LATEST])
 def test_its_stack_goes_back_on_a_full_disk(lab, commit, tmp_path):
     options = {"env": code_of(commit, tmp_path)}
-    host = lab.start("host", tmpfs={"/opt": "1500m"})
+    host = lab.start("host", tmpfs={"/opt": "2500m"})
     wheels = str(lab.wheels.wheelhouse(*RELEASES))
     for version in RELEASES:
         succeeded(deploy(lab, host, options=options, index_url=wheels, version=version))

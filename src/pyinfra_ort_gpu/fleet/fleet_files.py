@@ -145,6 +145,8 @@ def cause_of(failure: Exception) -> str:
 
 def _read_group_data(*folders: str | Path) -> GroupData:
     """Read folders of group data as pyinfra does. A later one overrides an earlier one."""
+    if not folders:  # importing pyinfra's command would patch the threads of a program in mid-run
+        return {}
     from pyinfra_cli.inventory import _get_group_data
 
     merged: GroupData = {}

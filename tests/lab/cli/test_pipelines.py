@@ -97,7 +97,6 @@ run_ops(state)
 """
 
 
-@pytest.mark.slow
 def test_a_program_gets_its_report_too(lab, serving, usual, tmp_path):
     report = tmp_path / "report.json"
     program = API.format(data=serving.data() | usual, report=str(report))
@@ -122,12 +121,12 @@ def test_status_knows_of_locks_and_of_a_refusal(lab, serving, usual, tmp_path):
     succeeded(lab.ort_gpu("lock", inventory, *other))
     assert status() == (0, ["drift"])
 
-    missing = ("--data", 'ort_requirements=["no-such-package"]')
-    assert findings(lab.pyinfra(inventory, "deploys/ort_gpu.py", *missing)) == ["unresolvable"]
-    assert status() == (1, ["unresolvable", "drift"])
+    unlocked = ("--data", 'ort_requirements=["six"]')
+    assert findings(lab.pyinfra(inventory, "deploys/ort_gpu.py", *unlocked)) == ["lock-stale"]
+    assert status() == (1, ["lock-stale", "drift"])
     succeeded(lab.pyinfra(inventory, "deploys/ort_gpu.py"))
     said = succeeded(lab.ort_gpu("history", inventory, "--last", "2")).stdout
-    for part in ("[unresolvable]", "switch from generation 1 to 2", "why: It is locked by"):
+    for part in ("[lock-stale]", "switch from generation 1 to 2", "why: It is locked by"):
         assert part in said
     assert "not installed" not in said
     assert status("--strict") == (0, [])
