@@ -116,13 +116,13 @@ def _inspection(key: str) -> Path:
 
 def save_uses(sha256: str, uses: Uses) -> None:
     """Keep what the wheel with this hash uses of CUDA."""
-    _write(user_data() / "uses-3" / f"{sha256}.json", json.dumps(asdict(uses)))
+    _write(user_data() / "uses-4" / f"{sha256}.json", json.dumps(asdict(uses)))
 
 
 def load_uses(sha256: str) -> Uses | None:
     """Return what `save_uses` kept for a wheel, or None if it is missing or damaged."""
     with suppress(*_DAMAGE):
-        row = dict(json.loads((user_data() / "uses-3" / f"{sha256}.json").read_bytes()))
+        row = dict(json.loads((user_data() / "uses-4" / f"{sha256}.json").read_bytes()))
         return Uses(built_with=row.pop("built_with"), **{key: tuple(row[key]) for key in row})
     return None
 

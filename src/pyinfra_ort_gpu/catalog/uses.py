@@ -14,6 +14,8 @@ from ..onhost.doctor.uses import SONAME, Copies, Reading
 from .cuda import cuda_of_ptx
 from .nvidia_wheels import TOOLKIT
 
+_SUBSTANTIAL = 0.1  # of the largest binary's GPU code; one with less cannot serve a GPU by itself
+
 
 def uses_of(binaries: Sequence[Reading], copies: Copies, requires: Iterable[Requirement]) -> Uses:
     """Work out which CUDA, libraries and GPU code a package uses.
@@ -39,11 +41,14 @@ def uses_of(binaries: Sequence[Reading], copies: Copies, requires: Iterable[Requ
     majors = _cuda_majors(named & {*each["linked"]} for each in binaries)
     majors = majors or _cuda_majors(named & {*each["opened"]} for each in binaries)
     majors = majors or {major for major, _ in optional}
-    code = _main_code(binaries)
-    clues = [cuda_of_ptx(each["ptx_isa"]) for each in code if each["ptx_isa"]]
+    main = _main_code(binaries)
+    clues = [cuda_of_ptx(each["ptx_isa"]) for each in main if each["ptx_isa"]]
     bundled_runtime = copies.get(nvidia.RUNTIME.stem)
     if bundled_runtime:
         clues.append(f"{bundled_runtime}.0")
+    # The largest binary may be an option for the newest GPUs, as xformers' FlashAttention is.
+    largest = max((each["code_size"] for each in binaries), default=0)
+    code = [*main, *(each for each in binaries if each["code_size"] >= _SUBSTANTIAL * largest)]
     return Uses(
         majors=tuple(sorted(majors)),
         cudnn=tuple(sorted(cudnn)),

@@ -100,7 +100,8 @@ def search(resolver: OnlineResolver, inputs: ResolverInputs, plan: StackPlan) ->
             failures.append(failure)
             continue
         if trial.usable:
-            return trial
+            is_first = candidate.inputs.packages.python == tried[0]
+            return trial if is_first else _explain_python(trial, why_not_first)
         refusals.append(trial)
     if refusals:
         return refusals[0]

@@ -53,8 +53,12 @@ def test_extras_tell_what_a_cuda_package_finds_by_itself(measured):
     assert measured(wheel({"a.so": binary()}, extra)) == Uses()
 
 
-def test_the_largest_binary_decides_the_gpus(measured):
-    members = {"main.so": binary(sass=(70, 80, 90)), "side.so": binary(sass=(50,))}
+def test_the_large_binaries_decide_the_gpus(measured):
+    members = {
+        "attention.so": binary(sass=(90,) * 50),
+        "core.so": binary(sass=(70, 80) * 5),
+        "side.so": binary(sass=(50,)),
+    }
     assert measured(wheel(members)).sass == ("70", "80", "90")
 
 
