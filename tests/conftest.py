@@ -43,7 +43,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("this machine has no NVIDIA GPU")
     if item.get_closest_marker("slow") and not os.environ.get("ORT_GPU_TEST_SLOW"):
-        pytest.skip("it takes minutes, and ORT_GPU_TEST_SLOW is not set")
+        pytest.skip("it is slow, and ORT_GPU_TEST_SLOW is not set")
     if item.get_closest_marker("vm") and not os.environ.get("ORT_GPU_TEST_VM"):
         pytest.skip("it boots a virtual machine, and ORT_GPU_TEST_VM is not set")
     if item.get_closest_marker("lab") and (reason := lab_unavailable()):

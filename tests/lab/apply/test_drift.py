@@ -30,6 +30,7 @@ HARM = {
 }
 
 
+@pytest.mark.slow
 def test_each_kind_of_damage_is_named_and_repaired(lab, stack_image, index, tmp_path):
     lab.wheels.link(tmp_path, lab.wheels.download("onnxruntime==1.26.0", deps=False))
     cpu = next(tmp_path.iterdir()).resolve()
@@ -53,6 +54,7 @@ def test_each_kind_of_damage_is_named_and_repaired(lab, stack_image, index, tmp_
         assert host.run(f"ls -d {SITE}/onnxruntime*info").stdout.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_driver_and_gpu_changes(lab, host, index):
     def run(driver, gpu):
         return succeeded(deploy(lab, host, index, assume={"driver": driver, "gpus": [gpu]}))
@@ -73,6 +75,7 @@ def test_driver_and_gpu_changes(lab, host, index):
     assert state(host) == before
 
 
+@pytest.mark.slow
 def test_a_python_and_a_toolkit_that_are_gone(lab, host, index):
     lab.cuda_repository("debian-12", "12.8", "12.9").add_to(host)
     host.run("apt-get update; apt-get install -y cuda-libraries-12-8")
@@ -137,6 +140,7 @@ def test_a_manifest_of_a_newer_format_is_left_alone(lab, serving, index, job):
     assert state(serving) == before
 
 
+@pytest.mark.slow
 def test_a_rollout_halts_at_the_first_failure(lab, stack_image, index):
     canary, second, third = (
         lab.start(name, image=stack_image, layered=True) for name in ("a", "b", "c")

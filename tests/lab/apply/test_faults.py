@@ -185,6 +185,7 @@ def upgrading(lab, hosts, index, until, **more):
     return process
 
 
+@pytest.mark.slow
 def test_frozen_and_dying_hosts_among_healthy_ones(lab, stack_image, index):
     healthy, frozen, cut, dying = (
         lab.start(name, image=stack_image, layered=True)

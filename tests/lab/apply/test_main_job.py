@@ -3,6 +3,8 @@
 import json
 import shlex
 
+import pytest
+
 from tests.lab.stacks import (
     CURRENT,
     RELEASES,
@@ -85,6 +87,7 @@ def test_hosts_that_fail_stop_no_other(lab, index):
     assert not liar.exists("/opt/ort-gpu/default")
 
 
+@pytest.mark.slow
 def test_verify_alone_and_as_a_fact(lab, serving):
     def fact():
         result = lab.pyinfra(serving, "--json", "fact", "facts.GpuInference", data=settings())
@@ -162,6 +165,7 @@ def test_the_hosts_own_toolkit_is_used_where_it_is(lab, host, index):
     ]
 
 
+@pytest.mark.slow
 def test_the_controller_can_fetch_each_file_once_for_all_hosts(lab, index, tmp_path):
     hosts = [lab.start(name, offline=True) for name in ("one", "two")]
     fresh = {"env": {"ORT_GPU_CACHE": str(tmp_path)}}

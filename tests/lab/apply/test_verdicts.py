@@ -117,6 +117,7 @@ def test_a_system_library_that_an_import_needs_is_named_with_its_package(
     succeeded(deploy(lab, serving, **wanted))
 
 
+@pytest.mark.slow
 def test_corrupt_libraries_fail_verify_and_the_next_deploy_repairs_them(lab, host, index):
     repository = lab.cuda_repository("debian-12", "12.8")
     wanted = {"index_url": index.index_url, "version": "1.26", "cuda_source": "packages"}
@@ -135,6 +136,7 @@ def test_corrupt_libraries_fail_verify_and_the_next_deploy_repairs_them(lab, hos
     assert status(lab, host, **wanted) == (0, [])
 
 
+@pytest.mark.slow
 def test_a_rotten_application_is_mended_on_a_host_that_can_no_longer_download(
     lab, host, index, tmp_path
 ):

@@ -84,6 +84,7 @@ def fleet(lab, first, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_bare_host_gets_its_tools_and_builds_the_tag(first):
     assert {"g++", "git", "patch", "python3-dev", "cuda-toolkit-13-0"} <= set(first.packages)
     assert "cuda-drivers" not in first.packages
@@ -100,6 +101,7 @@ def test_the_password_of_the_source_is_shown_and_kept_nowhere(first):
     assert "s3cret" not in first.result.output + first.records
 
 
+@pytest.mark.slow
 def test_three_hosts_share_one_build_that_outlives_its_connection(fleet):
     hosts = [fleet.start(name) for name in "abc"]
     for host in hosts:

@@ -209,6 +209,7 @@ def test_without_a_path_or_a_stack_it_examines_python3(env):
     assert env.environment["python"] == "/usr/bin/python3"
 
 
+@pytest.mark.slow
 def test_a_stack_is_examined_and_left_as_it_is_until_the_deploy_repairs_it(lab, serving, index):
     env, data = Patient(lab, serving, index), settings(index)
     env.run(f"rm {CURRENT}/verdict.json {CURRENT}/lib/*/*/nvidia/cudnn/lib/libcudnn_ops.so.9")
@@ -220,6 +221,7 @@ def test_a_stack_is_examined_and_left_as_it_is_until_the_deploy_repairs_it(lab, 
     assert (env.report["status"], env.environment["stack"]) == ("staged", "default")
 
 
+@pytest.mark.slow
 def test_a_corrupt_library_in_a_stack_is_mended_by_the_steps_of_its_remedy(lab, serving, index):
     env, data = Patient(lab, serving, index), settings(index)
     env.corrupt(f"{CURRENT}/lib/python3.11/site-packages/nvidia/curand/lib/libcurand.so.10")

@@ -34,6 +34,7 @@ def run(lab, serving, tmp_path):
     return run_file
 
 
+@pytest.mark.slow
 def test_a_later_operation_can_depend_on_a_change(run, serving):
     text = """
 stack = ort_gpu(name="My stack", ort_system_site_packages=True)

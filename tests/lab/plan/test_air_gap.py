@@ -78,6 +78,7 @@ def test_a_new_host_gets_the_locked_system_packages_and_not_newer_ones(lab, tmp_
     systems.assert_unchanged(lab, [host], data)
 
 
+@pytest.mark.slow
 def test_a_toolkit_that_is_there_is_left_alone_whatever_the_lock_says(lab, tmp_path):
     repository = lab.cuda_repository("debian-12", "12.8", cudnn={})
     behind, runfile, partial = fleet = [

@@ -55,6 +55,7 @@ print(*set(re.findall(r"\\S*/libcu(?:dnn|dart|blas)\\.so\\S*", open("/proc/self/
     assert "No changes" in succeeded(deploy(lab, host, **wanted)).output
 
 
+@pytest.mark.slow
 def test_new_hosts_get_uv_from_a_private_index_themselves_or_through_the_controller(lab):
     index = lab.serve(lab.wheels.wheelhouse("1.26.0"), auth=("reader", "s3cr3t/+pw"))
     private = index.index_url.replace("//", "//reader:s3cr3t%2F%2Bpw@")

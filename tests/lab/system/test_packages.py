@@ -143,6 +143,7 @@ def test_each_fault_is_a_finding_that_leaves_the_host_as_it_was(lab):
     assert not any(host.exists("/opt/ort-gpu/default") for host in hosts)
 
 
+@pytest.mark.slow
 def test_locks_proxies_logins_a_failed_script_and_a_host_without_python(lab):
     repository = lab.cuda_repository("debian-12", "12.8", cudnn={})
     private = lab.serve(repository.server.folder, auth=("me", "s3cret/"))

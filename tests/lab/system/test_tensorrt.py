@@ -25,6 +25,7 @@ def tensorrt(target, version, cuda):
         yield Package(name, f"{version}-1+cuda{cuda}", files, after_install="ldconfig")
 
 
+@pytest.mark.slow
 def test_it_is_the_variant_for_the_stacks_cuda_and_stays_so(lab, stack_image, index):
     offers = [("10.9.0.34", "12.8"), ("10.14.1.48", "12.9"), ("10.16.1.11", "13.2")]
     server, hosts = lab.serve(), {}
