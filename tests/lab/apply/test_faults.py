@@ -95,7 +95,8 @@ def test_a_run_killed_at_every_step_of_an_upgrade(lab, serving, index):
             assert manifest(serving, f"{STACK}/previous")["generation"] == number - 1, step
             left = serving.run(f"cd {STACK}; ls -d * generations/*").stdout.split()
             kept = [f"generations/{number - 1}", f"generations/{number}"]
-            assert left == ["current", "generations", *kept, "previous"], step
+            hooks = ["hooks", "hooks.private.json"]
+            assert left == ["current", "generations", *kept, *hooks, "previous"], step
     assert serving.read("/srv/switches") == "\n" * len(AFTER_THE_SWITCH)
 
 
