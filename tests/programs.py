@@ -9,5 +9,8 @@ import pytest
 def program(name):
     """Its name. Without it the test skips, except in CI."""
     if not shutil.which(name):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        reason = f"{name} is not installed"
+        if os.environ.get("CI"):
+            pytest.fail(reason)
+        pytest.skip(reason, allow_module_level=True)
     return name

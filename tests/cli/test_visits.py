@@ -1,6 +1,7 @@
 """How the commands read an inventory and reach its hosts. gevent needs a process for each."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -100,6 +101,7 @@ with Memo().active():
     assert (done.returncode, done.stdout) == (130, "curl -H ***\n")
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can reach a host through chroot")
 def test_the_question_follows_what_would_be_removed_and_the_hosts_that_failed(tmp_path):
     Path("prefix/default/generations/1").mkdir(parents=True)  # its manifest is lost
     Path("prefix/default/current").symlink_to("generations/1")

@@ -1,6 +1,5 @@
 """The real probe, against stand-ins with the awkward parts of a Jetson's driver and wheels."""
 
-import subprocess
 import sys
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from pyinfra_ort_gpu.onhost.agent import channel, process
 from pyinfra_ort_gpu.onhost.checks import protocol
 from pyinfra_ort_gpu.onhost.checks.judge import ProbeRun, judge
+from tests.catalog.standins import library
 
 GPU = {"index": 0, "name": "Orin", "uuid": "", "instance": ""}
 JOB = {"libraries": {}, "cuda_major": 12, "patience": 60, "needs": [], "models": []}
@@ -52,9 +52,8 @@ def findings(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("integrated", "code"), [(1, "inference-failed"), (0, "gpu-busy")])
 def test_a_full_page_cache_is_no_full_gpu(tmp_path, findings, integrated, code):
-    library = tmp_path / "libcuda.so.1"
-    command = ["gcc", "-shared", "-fPIC", f"-DINTEGRATED={integrated}", "-xc", "-", "-o", library]
-    subprocess.run(command, input=DRIVER, text=True, check=True)
+    driver = library(source=DRIVER, flags=(f"-DINTEGRATED={integrated}",))
+    (tmp_path / "libcuda.so.1").write_bytes(driver)
     assert {found["code"] for found in findings(BROKEN_ORT, GPU)} == {code}
 
 

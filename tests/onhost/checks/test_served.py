@@ -1,7 +1,6 @@
 """What a stack serves, and how a machine is held against that through a stand-in for libcuda."""
 
 import json
-import shutil
 import subprocess
 import sys
 
@@ -9,6 +8,7 @@ import pytest
 
 from pyinfra_ort_gpu.onhost.checks.served import in_words
 from pyinfra_ort_gpu.plan.served import served_gpus
+from tests.catalog.standins import library
 from tests.plan.shelf import Shelf
 
 LIBCUDA = """
@@ -46,11 +46,8 @@ def test_newer_gpus_need_the_driver_that_compiles_the_wheels_ptx(tmp_path):
 
 @pytest.fixture(scope="module")
 def driver(tmp_path_factory):
-    if not shutil.which("cc"):
-        pytest.skip("this machine has no C compiler")
     folder = tmp_path_factory.mktemp("driver")
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "libcuda.so.1"]
-    subprocess.run(command, input=LIBCUDA, text=True, check=True)
+    (folder / "libcuda.so.1").write_bytes(library(source=LIBCUDA))
     return folder
 
 
