@@ -10,7 +10,7 @@ from shlex import quote
 from ..explain.failures import explain_failure
 from ..model.findings import FindingError, error
 from ..support.downloads import fetch
-from ..support.local import cache_dir, sha256_file
+from ..support.local import cache_dir, locked, sha256_file
 from ..support.progress import step
 from .agent import Agent
 
@@ -24,19 +24,19 @@ def pull(agent: Agent, source: str, sha256: str, size: int) -> Path:
     if agent.remote.is_local:
         return fetch(source, sha256, name)
     partial = cache_dir() / "builds" / f"{sha256}.partial"
-    partial.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        _append_rest(agent, source, size, partial)
-    except OSError:  # the controller's disk may be full, and must not stay so
-        partial.unlink(missing_ok=True)
-        raise
-    try:
-        if sha256_file(partial) != sha256:
-            message = f"{source} did not arrive with the hash that it had on the host."
-            raise FindingError(error("download-failed", message, "Run again."))
-        return fetch(partial, sha256, name)
-    finally:
-        partial.unlink()
+    with locked(partial.with_suffix(".lock"), lambda _: None):  # another host may have it too
+        try:
+            _append_rest(agent, source, size, partial)
+        except OSError:  # the controller's disk may be full, and must not stay so
+            partial.unlink(missing_ok=True)
+            raise
+        try:
+            if sha256_file(partial) != sha256:
+                message = f"{source} did not arrive with the hash that it had on the host."
+                raise FindingError(error("download-failed", message, "Run again."))
+            return fetch(partial, sha256, name)
+        finally:
+            partial.unlink()
 
 
 def _append_rest(agent: Agent, source: str, size: int, partial: Path) -> None:
