@@ -44,7 +44,7 @@ def gpu_host(lab, host, **options):
     return facts[host.name]
 
 
-@pytest.mark.parametrize("commit", [FIRST, LATEST])
+@pytest.mark.parametrize("commit", [pytest.param(FIRST, marks=pytest.mark.slow), LATEST])
 def test_its_stack_rollback_lock_and_bundle_are_used_as_they_are(lab, commit, tmp_path):
     release = code_of(commit, tmp_path)
     host, sealed = lab.start("host"), lab.start("sealed", offline=True)

@@ -100,6 +100,7 @@ def test_a_run_killed_at_every_step_of_an_upgrade(lab, serving, index):
     assert serving.read("/srv/switches") == "\n" * len(AFTER_THE_SWITCH)
 
 
+@pytest.mark.slow
 def test_an_index_that_fails(lab, serving, index):
     def upgrade():
         return deploy(lab, serving, index, version="1.32.0", options={"env": NO_RETRIES})

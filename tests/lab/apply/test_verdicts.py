@@ -91,6 +91,7 @@ def test_the_environment_is_consistent_and_keeps_its_gpu_wheel(lab, serving, fol
     assert (code, said[0]) == (1, "cpu-wheel-shadow")
 
 
+@pytest.mark.slow
 def test_a_system_library_that_an_import_needs_is_named_with_its_package(
     lab, serving, folder, tmp_path
 ):

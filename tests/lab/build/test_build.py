@@ -12,6 +12,8 @@ from tests.lab.build import sources
 from tests.lab.stacks import CURRENT, deploy, findings, manifest, serves, settings, succeeded
 from tests.lab.systems import packages
 
+pytestmark = pytest.mark.slow
+
 BUILD = {
     "version": "1.32.0",
     "assume": {"driver": "580.65.06", "gpus": ["10.0"]},
@@ -84,7 +86,6 @@ def fleet(lab, first, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_a_bare_host_gets_its_tools_and_builds_the_tag(first):
     assert {"g++", "git", "patch", "python3-dev", "cuda-toolkit-13-0"} <= set(first.packages)
     assert "cuda-drivers" not in first.packages
@@ -101,7 +102,6 @@ def test_the_password_of_the_source_is_shown_and_kept_nowhere(first):
     assert "s3cret" not in first.result.output + first.records
 
 
-@pytest.mark.slow
 def test_three_hosts_share_one_build_that_outlives_its_connection(fleet):
     hosts = [fleet.start(name) for name in "abc"]
     for host in hosts:
@@ -179,7 +179,6 @@ def test_disk_and_tools_are_checked_before_anything_is_sent(fleet):
     assert not small.exists("/srv/ort/.ort-gpu/files")
 
 
-@pytest.mark.slow
 def test_a_source_whose_wheel_would_refuse_the_python_is_not_compiled(fleet, tmp_path):
     source = shutil.copytree(sources.SOURCE, tmp_path / "source")
     (source / "setup.py").write_text('setup(python_requires=">=3.12")')
@@ -201,7 +200,6 @@ def archives(server, *names):
             yield f"{name};{server.url}/{name}.zip;{hashlib.sha1(file.read()).hexdigest()}\n"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("through", ["the controller", "a bundle"])
 def test_a_host_with_no_route_out_builds(lab, fleet, tmp_path, through):
     sealed, server = fleet.start("sealed", offline=True), lab.serve()
@@ -223,7 +221,6 @@ def test_a_host_with_no_route_out_builds(lab, fleet, tmp_path, through):
     assert not any("dawn" in request.path for request in server.requests)
 
 
-@pytest.mark.slow
 def test_an_archive_that_nobody_has_is_named_and_can_be_mirrored(lab, fleet, tmp_path):
     host, server = fleet.start("a"), lab.serve()
     source = shutil.copytree(sources.SOURCE, tmp_path / "source")

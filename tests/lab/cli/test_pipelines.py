@@ -27,6 +27,7 @@ def usual(lab):
     return settings(index_url=str(lab.wheels.wheelhouse(*RELEASES)))
 
 
+@pytest.mark.slow
 def test_an_upgrade_from_its_plan_to_its_history(lab, serving, usual, tmp_path):
     contents = {"brake.py": SLOW, "brake.pth": "import brake"}
     wheel = lab.wheels.build(tmp_path, "brake", "1.0", contents)

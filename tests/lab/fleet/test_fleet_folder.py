@@ -1,10 +1,13 @@
-"""The manual's fleet means the same from any folder."""
+"""The manual's fleet means the same import pytest
+
+from any folder."""
 
 import json
 
 from tests.lab.stacks import CURRENT, RELEASES, findings, manifest, settings, succeeded
 
 
+@pytest.mark.slow
 def test_a_run_from_the_parent_folder_sees_the_whole_fleet(lab, serving, tmp_path):
     fleet = tmp_path / "fleet"
     succeeded(lab.ort_gpu("init", fleet))

@@ -46,6 +46,7 @@ server.shell(commands="echo same >>/srv/log", _if=stack.did_not_change)
     assert serving.read("/srv/log").split() == ["changed", "same"]
 
 
+@pytest.mark.slow
 def test_an_ignored_error_is_shown_and_fails_nothing(run, serving):
     text = f"""
 stack = ort_gpu({REFUSED}, _ignore_errors=True)

@@ -13,7 +13,7 @@ from tests.lab.stacks import RELEASES
 pytestmark = pytest.mark.network
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_from_a_wheel_and_from_a_git_url(lab, tmp_path, origin):
     def run(*command, **options):
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, **options)

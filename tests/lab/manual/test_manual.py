@@ -35,6 +35,7 @@ def shell(lab, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_fleet_from_init_to_an_air_gap(lab, index, shell, tmp_path):
     host, sealed = lab.start("gpu-1"), lab.start("sealed", offline=True)
     init, hosts, *steps = example("first-fleet").splitlines()

@@ -62,7 +62,7 @@ def test_locking_some_hosts_leaves_the_locks_of_the_others(lab, index, tmp_path)
     assert (first.read_text(), len(list(tmp_path.glob("*.toml")))) == (text, 2)
 
 
-@pytest.mark.parametrize("identity", ["debian-12", "rocky-9"])
+@pytest.mark.parametrize("identity", ["debian-12", pytest.param("rocky-9", marks=pytest.mark.slow)])
 def test_a_new_host_gets_the_locked_system_packages_and_not_newer_ones(lab, tmp_path, identity):
     repository = lab.cuda_repository(identity, "12.8", cudnn={})
     host = lab.start().become(identity)

@@ -21,6 +21,7 @@ STACKS = {"old": {"ort_version": "1.18.1"}, "new": {"ort_version": "1.26.0"}}
 LIB = "targets/x86_64-linux/lib"
 
 
+@pytest.mark.slow
 def test_two_toolkits_stay_off_the_loader_through_upgrades_and_go_without_a_trace(lab):
     server = lab.serve()
     ubuntu, rhel = (
