@@ -96,7 +96,8 @@ def verification(manifest: Mapping[str, Any], venv: str) -> tuple[str, list[str]
     subject |= {"cuda_major": int(manifest["cuda"]["version"].partition(".")[0])}
     subject |= {"c_api": False, "tensorrt": False, "torch": False}
     checks = checks_for(StackSettings(verify_timeout=600), Target(real=False), None, {})
-    trial = {"python": f"{venv}/bin/python", "prelude": None, "verify": checks, "subject": subject}
+    python = f"{venv}/bin/python"
+    trial = {"python": python, "prelude": None, "verify": checks, "subject": subject, "saved": None}
     job = {"task": TRY.name, "request": trial, "token": "@@check", "limit": 0, "verbosity": 0}
     return *invocation("/usr/bin/python3", job), libraries
 

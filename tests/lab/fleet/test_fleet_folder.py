@@ -1,8 +1,8 @@
-"""The manual's fleet means the same import pytest
-
-from any folder."""
+"""The manual's fleet means the same from any folder."""
 
 import json
+
+import pytest
 
 from tests.lab.stacks import CURRENT, RELEASES, findings, manifest, settings, succeeded
 
