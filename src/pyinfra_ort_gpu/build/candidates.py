@@ -25,17 +25,21 @@ from .releases import (
     tags,
 )
 
+_Numbers = tuple[int, ...]  # a version's; a large fleet compares these much faster than versions
+
 
 def build_candidates(request: StackRequest) -> list[Wheel]:
     """List possible builds, newest first: one for each release, CUDA major and cuDNN major."""
     wheels = []
     jetpack = request.jetpack
-    published = {(b.version.release[:2], b.cuda) for b in request.inputs.catalog.ort}
+    published = frozenset(
+        (build.version.release[:2], build.cuda.release[:2]) for build in request.inputs.catalog.ort
+    )
     for version in _releases(request):
         needs = build_requirements(version, request.host.arch)
         if not needs:
             continue
-        proven = _proven_minors(version, published)
+        proven = _proven_minors(version.release[:2], published)
         key = ("minors", needs.cuda, needs.gcc, proven)
         for cuda in request.recall(key, partial(_minors, request, needs, proven)):
             for cudnn in _usable_majors(needs.cudnn, jetpack.cudnn if jetpack else None):
@@ -121,31 +125,31 @@ def _available_minors(request: StackRequest) -> list[Version]:
     return list(dict.fromkeys(minors))
 
 
+@cache
 def _proven_minors(
-    release: Version, published: set[tuple[tuple[int, ...], Version]]
-) -> frozenset[Version]:
-    """Return, for each CUDA major, the minor that Microsoft built the nearest release with.
+    own: _Numbers, published: frozenset[tuple[_Numbers, _Numbers]]
+) -> tuple[tuple[int, int], ...]:
+    """Pair each CUDA major with the minor that Microsoft built the nearest release with.
 
     `published` pairs a series of releases, such as (1, 24), with the CUDA of its wheels. The
-    release's own series is best, then the latest before it, then the first after it.
+    release's `own` series is best, then the latest before it, then the first after it.
     """
-    own = release.release[:2]
-    best: dict[int, Version] = {}
-    for series, cuda in sorted(published):
-        if series <= own or cuda.major not in best:
-            best[cuda.major] = cuda
-    return frozenset(best.values())
+    best: dict[int, int] = {}
+    for series, (major, minor) in sorted(published):
+        if series <= own or major not in best:
+            best[major] = minor
+    return tuple(best.items())
 
 
 def _minors(
-    request: StackRequest, needs: BuildRequirements, proven: frozenset[Version]
+    request: StackRequest, needs: BuildRequirements, proven: tuple[tuple[int, int], ...]
 ) -> list[Version]:
     """Pick the best CUDA minor of each major, for a release that compiles with `proven`.
 
     If the host can have none that suits the release, pick one anyway, so that the refusal names it.
     """
     drawbacks = request.recall(("drawbacks", needs.gcc), partial(_drawbacks, request, needs))
-    proven_minor = {cuda.major: cuda.minor for cuda in proven}
+    proven_minor = dict(proven)
 
     def distance(cuda: Version) -> int:
         return abs(cuda.minor - proven_minor.get(cuda.major, 0))
