@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-UNWRAPPED = {"COLUMNS": "2000"}  # so that no phrase that a test looks for is split between lines
+UNWRAPPED = {"COLUMNS": "9000"}  # so that no phrase, nor a list of 500 hosts, takes two lines
 
 
 def summary_rows(output: str) -> list[str]:
