@@ -73,7 +73,10 @@ def _build_failure(output: str) -> Finding | None:
         return None
     name = canonicalize_name(failed[1])
     message = f"{name} comes as a source package, and it does not build."
-    remedy = f"Pin a release of {name} that has a wheel, or name a wheel of it in ort_requirements."
+    remedy = (
+        f"Pin a release of {name} that has a wheel, add the index that has one with "
+        "--extra-index-url, or name a wheel of it in ort_requirements."
+    )
     from_index = name if "==" in failed[0] else ""
     hint = _MISSING_MODULE.search(output)
     if not hint:
