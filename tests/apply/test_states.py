@@ -311,6 +311,7 @@ def test_a_failed_hook_is_in_the_status_until_it_is_mended(bench):
     assert codes(bench.status(version=OLD)) == []
 
 
+@pytest.mark.slow
 def test_an_unhealthy_service_is_taken_back_even_by_the_next_run(bench):
     bench.flag(ill(OLD))
     for writes in count(18):

@@ -10,6 +10,7 @@ from lab import finish
 from tests.lab.stacks import RELEASES, STAGING, findings, manifest, settings, succeeded
 
 
+@pytest.mark.slow
 def test_the_printed_command_takes_back_just_that_rollout(lab, stack_image, tmp_path):
     switched, failing, untouched = hosts = [
         lab.start(name, image=stack_image, layered=True) for name in ("a", "b", "c")

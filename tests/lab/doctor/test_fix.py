@@ -58,6 +58,7 @@ def plain_script(env):
     return env.run(shlex.join(["env", "-i", env.python, "-B", "-c", SCRIPT])).stdout.strip()
 
 
+@pytest.mark.slow
 def test_it_asks_first_and_then_adds_only_what_is_missing(env):
     env.install(ORT_12, CUDA_12[0])
     packages, files = env.packages(), env.files()

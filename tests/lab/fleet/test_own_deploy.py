@@ -59,6 +59,7 @@ verify()
     assert re.findall(r"^ +default  (\w+)", result.stderr, re.M) == ["refused", "staged"]
 
 
+@pytest.mark.slow
 def test_a_call_whose_condition_is_false_fails_nothing(run):
     result = succeeded(run(f"ort_gpu({REFUSED}, _if=lambda: False)\nverify()"))
     assert (findings(result), statuses(result)) == ([], {("host", "default"): "staged"})

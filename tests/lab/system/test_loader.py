@@ -75,6 +75,7 @@ def test_two_toolkits_stay_off_the_loader_through_upgrades_and_go_without_a_trac
         assert sorted(state(host)[2] ^ files) == []
 
 
+@pytest.mark.slow
 def test_the_modes_converge_both_ways_on_a_host_with_its_own_toolkit(lab, host):
     repository = lab.cuda_repository("ubuntu-24.04", "12.8", real=["cudart"])
     repository.add_to(host.become("ubuntu-24.04"), "cuda-libraries-12-8", "libcudnn9-cuda-12")
