@@ -53,7 +53,7 @@ BEFORE_THE_SWITCH = [
 ]
 AFTER_THE_SWITCH = [
     ("os.rename", "/previous"),
-    ("subprocess.Popen", "/srv/switches"),
+    ("subprocess.Popen", '$_ORT_GPU_COMMAND"'),  # the shell that runs the hook
     ("shutil.rmtree", ""),
 ]
 # It goes into the host's standard library, since the agent runs without site-packages.

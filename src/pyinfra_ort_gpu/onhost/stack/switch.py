@@ -80,12 +80,12 @@ def after_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) ->
     if faults:
         attempts.record(stack, faults)
         history.fail(stack, faults)
-    else:
-        attempts.close(stack)
     # A hold keeps the generation that was rolled back from. Later runs compare their lock with it.
     keep = job["keep"] if stack.hold() is None else max(job["keep"], 2)
     gone, warnings = stack.prune(keep)
     outcome["findings"] += warnings
+    if not faults:  # this takes a while, and no later run would prune if it were cut off first
+        attempts.close(stack)
     with contextlib.suppress(OSError):  # it only frees room, and the switch has been made
         forget(stack.prefix, gone)
     return answer(stack, outcome, stack.linked("current"))
