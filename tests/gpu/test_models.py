@@ -60,7 +60,7 @@ def test_a_speed_up_that_is_demanded_and_missed_fails(deployed, tmp_path):
     model = {"path": awkward(tmp_path, "random"), "min_speedup": 100000}
     stack = deployed("wheels")
     assert errors(stack.pyinfra("deploys/ort_gpu.py", ort_model=model)) == ["no-speedup"]
-    assert stack.pyinfra("deploys/ort_gpu.py").returncode == 0
+    assert stack.pyinfra("deploys/ort_gpu.py", ort_model=None).returncode == 0
 
 
 ZERO = """
