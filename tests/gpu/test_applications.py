@@ -1,4 +1,4 @@
-"""Real applications compute on the GPU, from stacks that were given no CUDA setting.
+"""Real applications compute on the GPU, from stacks that were given no version of CUDA.
 
 ORT_GPU_TEST_WHISPER names a Whisper model in CTranslate2's format, with its tokenizer.json and a
 speech.wav, in 16-bit mono, in which someone speaks of the weather.
@@ -53,7 +53,7 @@ assert model.model.device == "cuda" and "weather" in heard.lower(), heard
 
 def computed(folder, requirement, program, *arguments):
     """Deploy a requirement, run a program in the stack, and name the CUDA libraries it loaded."""
-    stack = Deployed(folder, None)
+    stack = Deployed(folder, "wheels")
     assert stack.pyinfra("deploys/ort_gpu.py", ort_requirements=[requirement]).returncode == 0
     command = [stack.current / "bin/python", "-c", program + LOADED, *arguments]
     bare = {"HOME": str(folder), "PATH": "/usr/bin:/bin"}

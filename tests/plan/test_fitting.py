@@ -6,7 +6,9 @@ from dataclasses import replace
 import pytest
 from packaging.version import Version
 
+from lab.server import FileServer
 from lab.wheels import build
+from pyinfra_ort_gpu.catalog.tables import table
 from pyinfra_ort_gpu.model.host import Toolkit
 from pyinfra_ort_gpu.model.manifest import spec_from_json, spec_to_json
 from pyinfra_ort_gpu.model.nvidia import cuda_libraries
@@ -36,6 +38,31 @@ def test_a_library_that_is_only_opened_steers_cuda(shelf):
     assert "engine 4 uses CUDA 12" in said(plan)
     assert "nvidia-cublas-cu12" in locked(plan)
     assert shelf.whole_plan(["app"], thorough=False).stacks[0].spec == plan.spec
+
+
+@pytest.mark.parametrize(
+    ("carried", "source", "cuda"),
+    [(None, "wheels", "12.8"), ("13-0", "wheels", "12.8"), ("12-9", "packages", "12.9")],
+)
+def test_the_repository_is_asked_when_packages_need_another_cuda_than_the_hosts(
+    shelf, monkeypatch, tmp_path, carried, source, cuda
+):
+    shelf.add("engine", "4", binary(opens=["libcublas.so.12"]))
+    folder = f"/usr/local/cuda-13.0/targets/{ARCH}-linux/lib"
+    toolkit = Toolkit(Version("13.0"), (folder,), frozenset(cuda_libraries(13)))
+    host = replace(linux(), toolkits=(toolkit,))
+    if carried:
+        listing = tmp_path / f"ubuntu2404/{ARCH.replace('aarch64', 'sbsa')}/Packages.gz"
+        listing.parent.mkdir(parents=True)
+        names = ["cuda-cudart", "libcublas", "libcufft", "libcurand"]
+        listing.write_text("".join(f"Package: {name}-{carried}\nVersion: 1\n\n" for name in names))
+    with FileServer(tmp_path) as server:
+        monkeypatch.setitem(table("platforms"), "repository", server.url)
+        assert shelf.plan([], host, cuda_source=None).spec.cuda.folders == (folder,)
+        assert not server.requests
+        plan = shelf.plan(["engine"], host, cuda_source=None)
+    assert (plan.spec.cuda.source, str(plan.spec.cuda.version)) == (source, cuda)
+    assert said(plan).count("CUDA comes from wheels instead") == (0 if carried else 1)
 
 
 def test_a_wheel_with_a_build_for_each_cuda_steers_nothing(shelf):

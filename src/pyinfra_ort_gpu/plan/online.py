@@ -28,26 +28,22 @@ class OnlineResolver:
     fetch_wheels: bool  # False for a preview, which trusts what the tables declare about a wheel
     dead_links: dict[Wheel, Finding] = field(default_factory=dict)
 
-    def read_indexes(self, inputs: ResolverInputs) -> tuple[ResolverInputs, list[Finding]]:
-        """Add what the package index and NVIDIA's repository offer, with any findings on those."""
+    def read_indexes(self, inputs: ResolverInputs) -> ResolverInputs:
+        """Add the releases that the package index offers, and NVIDIA's versions of TensorRT."""
         application = inputs.application
         release = self.settings.version.named or application.ort.named or application.gpu.named
         inputs = replace(inputs, catalog=_catalog(self.settings.index_url, release))
-        if not self.fetch_wheels:
-            return inputs, []
-        plan = resolve_stack(self.host, self.settings, inputs)
-        minors, findings = carried_minors(self.host, self.shared, plan)
-        inputs = inputs.with_lookups(cuda_minors=minors)
-        tensorrt = plan.spec and plan.spec.tensorrt
-        if self.settings.tensorrt and not (tensorrt and tensorrt.source == "existing"):
-            versions = carried_tensorrts(self.host, self.shared)
-            inputs = inputs.with_lookups(tensorrt_versions=versions)
-        return inputs, findings
+        if not self.fetch_wheels or not self.settings.tensorrt:
+            return inputs
+        spec = resolve_stack(self.host, self.settings, inputs).spec
+        if spec and spec.tensorrt and spec.tensorrt.source == "existing":
+            return inputs
+        return inputs.with_lookups(tensorrt_versions=carried_tensorrts(self.host, self.shared))
 
     def resolve(self, inputs: ResolverInputs) -> StackPlan:
         """Choose a stack. If its wheel has not been measured, measure it and choose again."""
         while True:
-            plan = resolve_stack(self.host, self.settings, inputs)
+            plan = self._choose(inputs)
             if not plan.spec or not self.fetch_wheels:
                 return plan
             wheel = plan.spec.wheel
@@ -87,6 +83,21 @@ class OnlineResolver:
             )
             for wheel, failure in self.dead_links.items()
         ]
+
+    def _choose(self, inputs: ResolverInputs) -> StackPlan:
+        """Choose a stack. If NVIDIA's repository could matter to it, ask that and choose again.
+
+        This is decided for each choice, since the application's packages may need another CUDA
+        than the one that the host already has.
+        """
+        plan = resolve_stack(self.host, self.settings, inputs)
+        if not self.fetch_wheels:
+            return plan
+        minors, warnings = carried_minors(self.host, self.shared, plan)
+        if minors is None:
+            return plan
+        plan = resolve_stack(self.host, self.settings, inputs.with_lookups(cuda_minors=minors))
+        return replace(plan, findings=(*plan.findings, *warnings))
 
     def _fetch_and_measure(self, wheel: Wheel) -> Wheel | None:
         """Return the wheel as its binaries describe it, or None if its file cannot be had."""

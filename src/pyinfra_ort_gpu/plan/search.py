@@ -114,13 +114,13 @@ def with_tested_advice(
     """Make a refusal of the GPU package's pin suggest a release that suits the packages too."""
     if not inputs.application.lines or not inputs.application.required_ort or refused.settled:
         return refused
-    resolver = replace(resolver, fetch_wheels=False)
+    preview = replace(resolver, fetch_wheels=False)
     unpinned = inputs.with_packages(ignore_gpu_pin=True)
-    plan = resolver.resolve(unpinned)
+    plan = preview.resolve(unpinned)
     if plan.action == "refuse":
         return refused
     try:
-        spec = search(resolver, unpinned, plan).plan.spec
+        spec = search(preview, unpinned, plan).plan.spec
     except FindingError:  # the pin is the first thing to fix, whatever else is wrong
         return refused
     release = spec.wheel.build.version if spec else None

@@ -184,7 +184,7 @@ def _search_online(
 
     full = options.depth == "full"
     resolver = OnlineResolver(host, shared, plan.settings, fetch_wheels=full)
-    inputs, repository_findings = resolver.read_indexes(inputs)
+    inputs = resolver.read_indexes(inputs)
     plan = resolver.resolve(inputs)
     if plan.action == "refuse":
         plan = with_tested_advice(resolver, inputs, plan)
@@ -195,7 +195,7 @@ def _search_online(
             plan = pin_generation(host, trial, shared.wheel_mirror, options.broken)
         elif trial.usable and inputs.application.lines:
             check_resolvable(trial)
-    findings = [*plan.findings, *repository_findings, *resolver.dead_link_warnings(plan)]
+    findings = [*plan.findings, *resolver.dead_link_warnings(plan)]
     return replace(plan, findings=causes_first(findings))
 
 
