@@ -67,8 +67,8 @@ class SwitchedStacks:
         if command:
             yield "To roll back the stacks that this rollout switched, and no others:"
             yield f"  {command}"
-        else:
-            yield "There is nothing to roll back."
+        elif not self.problems:
+            yield "No stack is left for you to roll back."
 
     def command(self, inventory: str, fleet: FleetOptions) -> str | None:
         """Return the shell command that rolls back just these stacks, or None if there are none."""

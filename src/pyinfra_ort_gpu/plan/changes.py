@@ -40,10 +40,14 @@ def change_line(change: Change) -> str:
 
     >>> change_line({"name": "numpy", "old": "1.26.4", "new": "2.2.6"})
     '~ numpy 1.26.4 -> 2.2.6'
+    >>> change_line({"name": "app", "old": "1.0", "new": "1.0"})
+    '~ app 1.0, same version but other content'
     """
     name, old, new = change["name"], change["old"], change["new"]
+    if old and old == new:
+        return f"~ {name} {old}, same version but other content"
     if old and new:
-        return f"~ {name} {old}" + (", from another file" if old == new else f" -> {new}")
+        return f"~ {name} {old} -> {new}"
     return f"+ {name} {new}" if new else f"- {name} {old}"
 
 

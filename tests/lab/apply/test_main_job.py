@@ -129,6 +129,7 @@ def test_a_process_stays_on_its_generation_across_a_switch(lab, serving, index):
     hook = "echo $ORT_GPU_STACK >> /srv/switches"
     result = succeeded(deploy(lab, serving, index, version="1.32.0", keep=1, on_switch=hook))
     assert findings(result, "warning") == ["old-generation"]
+    assert "(python -c)" in result.output
     assert serves(serving) == "1.32.0"
     assert process.communicate("\n")[0] == "1.26.0\n"
 

@@ -51,7 +51,7 @@ def run_user_check(
 
 
 def _failure(result: process.Result) -> FindingRecord:
-    remedy = "Fix the application or its requirements. The command runs in /, through bin/ort-run."
+    remedy = "Fix the application or its requirements. On a fleet's hosts, the check runs in /."
     if result.status is None:
         remedy = "Raise ort_verify_timeout, or shorten the check."
     return finding("check-failed", "ort_check " + result.ending, remedy)

@@ -12,6 +12,7 @@ from ...model.records import Json, Pending, held_digests, hold_text, read_pendin
 from ..agent import files
 from ..agent.channel import TaskError, finding
 from ..agent.protocol import FindingRecord
+from ..watch import procfs
 from .spares import Spares
 
 MANIFESTS = ("manifest.json", ".manifest.json")  # the second is a copy, in case of damage
@@ -232,22 +233,21 @@ class Stack:
         return gone, warnings
 
     def users(self, numbers: Iterable[int]) -> Dict[int, List[str]]:
-        """Return the processes on each of these generations, as "pid (name)"."""
+        """Return the processes on each of these generations, as "pid (command)"."""
         marks = {
-            number: {
-                os.fsencode(form(self.generation(number))) + b"/"
-                for form in (str, os.path.realpath)
-            }
+            number: {form(self.generation(number)) + "/" for form in (str, os.path.realpath)}
             for number in numbers
         }
         found: Dict[int, List[str]] = {}
-        for pid in filter(str.isdigit, os.listdir("/proc") if marks else []):
+        for pid in procfs.pids() if marks else []:
             # A program that `ort-run` started may not have opened a library of the stack yet.
-            traces = b"".join(_read(pid, name) for name in ("cmdline", "environ", "maps"))
+            traces = "".join(
+                procfs.read(pid, name) or "" for name in ("cmdline", "environ", "maps")
+            )
             for number in marks:
-                if int(pid) != os.getpid() and any(mark in traces for mark in marks[number]):
-                    name = _read(pid, "comm").decode("utf-8", "replace").strip()
-                    found.setdefault(number, []).append("{} ({})".format(pid, name))
+                if pid != os.getpid() and any(mark in traces for mark in marks[number]):
+                    command = procfs.short_command(procfs.arguments(pid))
+                    found.setdefault(number, []).append("{} ({})".format(pid, command))
         return found
 
     def _marker(self, number: int) -> str:
@@ -265,11 +265,3 @@ def release_models(prefix: str, digests: Iterable[str]) -> None:
     needed = {d for stack in stacks_in(prefix) for n in stack.numbers() for d in stack.models(n)}
     for digest in set(digests) - needed:
         files.remove(tools(prefix, "files", digest))
-
-
-def _read(pid: str, name: str) -> bytes:
-    try:
-        with open("/proc/{}/{}".format(pid, name), "rb") as stream:
-            return stream.read()
-    except OSError:
-        return b""

@@ -120,4 +120,6 @@ def add_private_results(outcome: Outcome, last: Json, check: bool, models: List[
     else:
         message = "Only the stack's owner can read {}, so this run did not repeat that."
         message = message.format(" and ".join(left_out))
+        if check and last.get("check"):
+            message += " What is said of ort_check is from the owner's last run."
         outcome["findings"].append(finding("unverified", message, remedy, "warning"))

@@ -44,7 +44,8 @@ def resolve_stack(host: Host, settings: StackSettings, inputs: ResolverInputs) -
         findings.append(
             warning(
                 "rolled-back",
-                f"Stack {settings.name} was rolled back, and stays so until its settings change.",
+                f"Stack {settings.name} was rolled back, and stays so until its code, files or "
+                "settings change.",
                 drift.RETRY,
             )
         )
