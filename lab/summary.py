@@ -13,11 +13,11 @@ def summary_rows(output: str) -> list[str]:
     for heading, body in re.findall(r"^(\S.*)\n((?:  .*\n)+)", textwrap.dedent(table) + "\n", re.M):
         for host in re.sub(r"^\d+ hosts: ", "", heading).split(", "):
             for line in body.splitlines():
-                only = re.fullmatch(r" +\[(.*?)\] (.*)", line)
+                only = re.fullmatch(r" +\[(all hosts but )?(.*?)\] (.*)", line)
                 if not line.startswith("   "):
                     rows.append(host + line)
                 elif not only:
                     rows[-1] += f"; {line.strip()}"
-                elif host in only[1].split(", "):
-                    rows[-1] += f"; {only[2]}"
+                elif (host in only[2].split(", ")) != bool(only[1]):
+                    rows[-1] += f"; {only[3]}"
     return rows

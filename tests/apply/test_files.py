@@ -7,7 +7,11 @@ import stat
 import pytest
 
 from pyinfra_ort_gpu.onhost.agent import files
+from pyinfra_ort_gpu.onhost.stack.protocol import BUILD
 from pyinfra_ort_gpu.plan import release_files
+from pyinfra_ort_gpu.remote.agent import Agent
+from pyinfra_ort_gpu.support import progress
+from pyinfra_ort_gpu.support.steps import rows_of
 from tests.apply.bench import Bench, codes
 
 
@@ -93,6 +97,19 @@ def test_an_unchanged_file_is_not_sent_hashed_or_stored_again(bench, monkeypatch
         "default: sending 1 of ort_files, 0 MB"
     ] * 3
     assert stored(bench) == ["cow", "hen", "weights 1"]
+
+
+def test_the_live_row_moves_on_once_the_files_are_sent(bench, monkeypatch):
+    rows = {}
+    original = Agent.call
+
+    def call(agent, task, *arguments, **options):
+        rows[task.name] = [row.text for row in rows_of(progress.display.steps)]
+        return original(agent, task, *arguments, **options)
+
+    monkeypatch.setattr(Agent, "call", call)
+    deploy(bench)
+    assert rows[BUILD.name] == ["installing packages"]
 
 
 def test_the_files_of_failed_changes_do_not_pile_up(bench):

@@ -73,3 +73,8 @@ def test_a_plan_is_printed_once_for_alike_hosts(tmp_path):
     assert text.startswith(f"49 hosts: {HOSTS[0]}, {HOSTS[1]},")
     assert f"\n{HOSTS[7]}\n" in text
     assert text.count("default: install") == 2
+
+
+def test_a_line_about_most_of_a_fleet_names_the_others(outcomes):
+    lines = [line.strip() for line in printed(outcomes)]
+    assert f"[all hosts but {HOSTS[3]}] unchanged" in lines

@@ -53,6 +53,13 @@ def test_transfers_add_up_and_a_resumed_part_is_no_speed(display, capsys):
     assert logged(capsys) == [said]
 
 
+def test_the_first_block_of_a_transfer_gives_no_rate():
+    with step("sending", total=100 * MB) as sending:
+        sending.done = MB
+        sending.sample(sending.started + 0.001)
+        assert sending.rate == 0
+
+
 def test_hosts_that_say_the_same_share_a_line_and_keep_their_order(capsys):
     with ExitStack() as stack:
         for host in HOSTS:

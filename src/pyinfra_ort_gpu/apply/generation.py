@@ -19,6 +19,7 @@ from ..plan.choose.model import StackPlan
 from ..plan.origin import origin_after
 from ..remote.agent import Agent
 from ..settings import StackSettings
+from ..support.progress import step
 from ..support.text import shown
 from ..system.model import SystemPlan
 from ..system.python import prepare_python
@@ -141,7 +142,8 @@ def build_generation(agent: Agent, plan: StackPlan, system: SystemPlan) -> Stack
 
     def attempt(may_stop: bool) -> Outcome:
         job["may_stop"] = may_stop
-        answer = agent.call(protocol.BUILD, job)
+        with step("installing packages", agent.remote.name):
+            answer = agent.call(protocol.BUILD, job)
         job["ticket"] = answer.get("ticket")
         return answer
 

@@ -1,7 +1,7 @@
 """The summary of a run: what went wrong, and then the stacks of each group of alike hosts."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import click
@@ -18,7 +18,7 @@ from ..support.text import printable, shown
 from ..support.wording import finding_lines, hosts_heading, line_width, some, tally, wrapped
 
 _SEVERITIES = ("error", "warning", "info")
-_MANY = 10  # hosts; above it, a line that is about all of them does not name them
+_MANY = 10  # hosts; above it, a line that is about most of them does not name them
 
 
 class _Row(NamedTuple):
@@ -89,11 +89,6 @@ def _remarks(outcomes: Mapping[str, HostOutcome], width: int) -> Iterator[str]:
         for line in wrapped(printable(headline), width, later="    "):
             yield click.style(line, fg="red", bold=True)
 
-    def label(hosts: list[str]) -> str:
-        names = dict.fromkeys(hosts)
-        is_all = len(names) == len(outcomes) > _MANY
-        return f"[all {len(names)} hosts] " if is_all else f"[{printable(', '.join(names))}] "
-
     findings: dict[Finding, list[str]] = {}
     notes: dict[str, list[str]] = {}
     for host, outcome in outcomes.items():
@@ -103,9 +98,24 @@ def _remarks(outcomes: Mapping[str, HostOutcome], width: int) -> Iterator[str]:
             notes.setdefault(shown(note), []).append(host)
     findings |= {finding: ["fleet"] for finding in skew_of(outcomes)}
     for finding in sorted(findings, key=lambda each: _SEVERITIES.index(each.severity)):
-        yield from finding_lines(finding, width, label(findings[finding]))
+        yield from finding_lines(finding, width, _label(findings[finding], outcomes))
     for note, hosts in notes.items():
-        yield from wrapped(label(hosts) + note, width, later="    ")
+        yield from wrapped(_label(hosts, outcomes) + note, width, later="    ")
+
+
+def _label(hosts: Sequence[str], among: Collection[str]) -> str:
+    """Return what starts a line about some hosts. If they are most of many, name the others.
+
+    >>> _label("abcdefghijk", among="abcdefghijkl")
+    '[all hosts but l] '
+    """
+    named = dict.fromkeys(hosts)
+    others = [host for host in among if host not in named]
+    if len(named) <= max(_MANY, len(others)):
+        return f"[{printable(', '.join(named))}] "
+    if others:
+        return f"[all hosts but {printable(', '.join(others))}] "
+    return f"[all {len(named)} hosts] "
 
 
 def _table(outcomes: Mapping[str, HostOutcome], width: int) -> Iterator[str]:
@@ -190,7 +200,7 @@ def _details(row: _Row, notes: Mapping[str, str], width: int) -> list[str]:
     for host, note in notes.items():
         hosts_by_note.setdefault(note, []).append(host)
     shared = hosts_by_note.popitem()[0] if len(hosts_by_note) == 1 else ""
-    own = [f"[{', '.join(hosts)}] {note}" for note, hosts in hosts_by_note.items() if note]
+    own = [_label(hosts, notes) + note for note, hosts in hosts_by_note.items() if note]
     state = list(filter(None, (row.device, shared, row.errors)))
     if len("; ".join(state)) <= width:
         state = ["; ".join(state)]

@@ -9,6 +9,7 @@ from .wording import some
 
 BYTES = "MB"
 _RATE_WINDOW = 10.0  # seconds over which a rate is averaged
+_LEAST_WINDOW = 0.2  # seconds; the first block alone would give any rate
 _STALL = 3.0  # seconds without progress after which the rate falls
 _MEGABYTE = 1 << 20
 
@@ -39,10 +40,10 @@ class Step:
     @property
     def rate(self) -> float:
         """How much was done in a second lately."""
-        if len(self.samples) < 2:
+        if not self.samples:
             return 0.0
         (then, before), (now, after) = self.samples[0], self.samples[-1]
-        return max(after - before, 0) / max(now - then, 0.001)
+        return max(after - before, 0) / (now - then) if now - then >= _LEAST_WINDOW else 0.0
 
 
 @dataclass(frozen=True)

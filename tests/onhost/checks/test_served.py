@@ -39,7 +39,7 @@ def test_newer_gpus_need_the_driver_that_compiles_the_wheels_ptx(tmp_path):
     plan = Shelf(tmp_path / "index").whole_plan([], version="1.26.0")
     assert in_words(served_gpus(plan.stacks[0].spec)) == (
         "GPUs of compute capability 6.0 to 9.x with driver 525.60.13 or later; "
-        "10.0 to 10.2 with driver 570 or later; 12.0 with driver 570 or later"
+        "10.0 to 10.2 and 12.0 with driver 570 or later"
     )
     assert in_words(SERVED).endswith("; 10.0 and later with driver 570 or later")
 

@@ -1,6 +1,7 @@
 """Asks the driver whether this machine is among those that a stack serves. It runs no model."""
 
 import ctypes
+from itertools import groupby
 from typing import List, Optional
 
 from ...model import nvidia
@@ -22,16 +23,19 @@ def in_words(served: List[ServedGpus]) -> str:
     'GPUs of compute capability 7.5 to 9.x with driver 580 or later'
     """
     parts = []
-    for each in served:
-        part = _capability(each["first"])
-        if each["last"] == LAST:
-            part += " and later"
-        elif each["last"] != each["first"]:
-            part += " to " + _capability(each["last"]).replace(".9", ".x")
-        if each["driver"]:
-            part += " with driver {driver} or later".format(**each)
-        parts.append(part)
+    for driver, ranges in groupby(served, key=lambda each: each["driver"]):
+        part = " and ".join(map(_range, ranges))
+        parts.append("{} with driver {} or later".format(part, driver) if driver else part)
     return "GPUs of compute capability " + "; ".join(parts) if parts else "no known GPU"
+
+
+def _range(gpus: ServedGpus) -> str:
+    first = _capability(gpus["first"])
+    if gpus["last"] == LAST:
+        return first + " and later"
+    if gpus["last"] == gpus["first"]:
+        return first
+    return "{} to {}".format(first, _capability(gpus["last"]).replace(".9", ".x"))
 
 
 def find_misfit(served: List[ServedGpus]) -> Optional[FindingRecord]:
