@@ -78,7 +78,7 @@ class Site:
             generation = self.stack.generation(number)
             attempts.begin(self.stack, packages)
             Installer({**job, "indexes": {}, "proxy": None}, lock).install(generation)
-            content.note_installed(generation, content.hash_tree(generation))
+            content.note_installed(generation, content.hash_trees([generation])[generation])
             files.write_json(f"{generation}/manifest.json", manifest)
             if not passes:
                 return self.stack.clear_debris()

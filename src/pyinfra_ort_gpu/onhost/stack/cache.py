@@ -59,13 +59,14 @@ def drop_damaged(prefix: str, packages: List[FileRecord]) -> List[str]:
 
     Installed files are hard links into the cache, so harm done to a stack is done there too.
     """
-    entries = list(_entries(prefix))
+    entries = _entries_of(prefix, packages)
+    found = content.hash_trees(archive for entry in entries for archive in entry.archives)
     dropped = set()
     for package in packages:
         for entry in entries:
             if package["sha256"] not in entry.hashes:
                 continue
-            if not all(_is_intact(prefix, archive) for archive in entry.archives):
+            if not all(_is_intact(prefix, archive, found[archive]) for archive in entry.archives):
                 files.remove(tools(prefix, "unpacked", package["sha256"]))
                 for path in [*entry.paths, *entry.archives]:
                     files.remove(path)
@@ -75,17 +76,21 @@ def drop_damaged(prefix: str, packages: List[FileRecord]) -> List[str]:
 
 def note_hashes(prefix: str, packages: List[FileRecord]) -> None:
     """Record the hashes of the files that uv has just unpacked, so that damage shows later."""
+    archives = (archive for entry in _entries_of(prefix, packages) for archive in entry.archives)
+    new = [each for each in archives if not files.read_record(_hashes_path(prefix, each))]
+    for archive, hashes in content.hash_trees(new).items():
+        path = _hashes_path(prefix, archive)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        files.write_json(path, hashes)
+
+
+def _entries_of(prefix: str, packages: List[FileRecord]) -> List[_Entry]:
     wanted = {package["sha256"] for package in packages}
-    for entry in _entries(prefix):
-        for archive in entry.archives:
-            path = _hashes_path(prefix, archive)
-            if entry.hashes & wanted and not files.read_record(path):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                files.write_json(path, content.hash_tree(archive))
+    return [entry for entry in _entries(prefix) if entry.hashes & wanted]
 
 
-def _is_intact(prefix: str, archive: str) -> bool:
-    found = content.hash_tree(archive)
+def _is_intact(prefix: str, archive: str, found: Dict[str, str]) -> bool:
+    """Say whether the hashes that were `found` of an unpacked wheel's files are the right ones."""
     noted = files.read_record(_hashes_path(prefix, archive))
     if noted:
         return found == noted

@@ -32,15 +32,27 @@ _LARGE = 1 << 20  # bytes; threads only slow down the hashing of smaller files
 _known: Dict[Tuple[int, ...], str] = {}
 
 
-def hash_tree(root: str) -> Dict[str, str]:
-    """Return the SHA-256 of each regular file below a folder, by its relative path."""
-    paths = [os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names]
-    paths = [path for path in paths if not os.path.islink(path)]
+def hash_trees(roots: Iterable[str]) -> Dict[str, Dict[str, str]]:
+    """Return for each folder the SHA-256 of each regular file below it, by its relative path.
+
+    Most of a CUDA wheel is one or two files, so cores are busy only with several folders at once.
+    """
+    trees = {root: _regular_files(root) for root in roots}
+    sizes = {path: os.path.getsize(path) for paths in trees.values() for path in paths}
+    largest_first = sorted(sizes, key=lambda path: -sizes[path])
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        large = {p: pool.submit(_hash_once, p) for p in paths if os.path.getsize(p) > _LARGE}
-        hashes = {path: _hash_once(path) for path in paths if path not in large}
+        large = {p: pool.submit(_hash_once, p) for p in largest_first if sizes[p] > _LARGE}
+        hashes = {path: _hash_once(path) for path in sizes if path not in large}
         hashes.update((path, job.result()) for path, job in large.items())
-    return {path[len(root) + 1 :]: hashes[path] for path in sorted(hashes)}
+    return {
+        root: {path[len(root) + 1 :]: hashes[path] for path in paths}
+        for root, paths in trees.items()
+    }
+
+
+def _regular_files(root: str) -> List[str]:
+    paths = (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
+    return sorted(path for path in paths if not os.path.islink(path))
 
 
 def _hash_once(path: str) -> str:

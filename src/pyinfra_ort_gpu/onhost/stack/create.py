@@ -13,7 +13,7 @@ from ..service.room import Room
 from . import attempts, history, hooks, installer, protocol, saved
 from .cache import files_of
 from .check import answer, changed_meanwhile, verify_and_save
-from .content import hash_tree, note_installed, note_others
+from .content import hash_trees, note_installed, note_others
 from .generations import MANIFESTS, Stack
 from .isolate import isolate, write_watch
 from .listing import trees_of
@@ -94,7 +94,7 @@ def _complete(generation: str, number: int, job: protocol.GenerationRequest) -> 
         "needs": job["needs"],
         "libraries": isolate(generation, job),
     }
-    hashes = hash_tree(generation)  # nothing has run in it yet
+    hashes = hash_trees([generation])[generation]  # nothing has run in it yet
     linked = Store(job["prefix"]).link_into(generation, trees_of(manifest))
     note_installed(generation, {**hashes, **linked})
     note_others(generation, manifest)
