@@ -88,6 +88,19 @@ def test_an_upgrade_that_looked_safe_and_broke_sshd_is_undone(lab, start, identi
     assert packages(host).items() >= before.items()
 
 
+@pytest.mark.parametrize("identity", ["debian-12", pytest.param("rocky-9", marks=pytest.mark.slow)])
+def test_a_removal_that_broke_sshd_is_undone(lab, start, identity):
+    host = start(identity)
+    needed = Package("needed", after_install=FIXES_SSHD, after_remove=BREAKS_SSHD)
+    lab.repository(host.target, needed).add_to(host)
+    install(host, "needed")
+    agent = agent_on(host)
+    notes = agent.call(protocol.RESTORE, system_request(agent))["notes"]
+    assert sshd_works(host)
+    assert notes == ["left needed, which other packages need"]
+    assert "needed" in packages(host)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("newer_sshd", [True, False])
 def test_where_the_old_library_is_gone_sshd_is_upgraded_or_the_user_is_told(lab, start, newer_sshd):

@@ -1,4 +1,4 @@
-"""Keeps an installation from locking the host's owner out.
+"""Keeps an installation or a removal from locking the host's owner out.
 
 A new package may need a newer library than the host has. On RHEL 9.1 to 9.3, today's Pythons need
 a newer OpenSSL, under which the installed sshd refuses to start.
@@ -77,36 +77,26 @@ class SshdGuard:
         self.manager = manager
         self.transaction = transaction
         self.old_versions = manager.installed(transaction.changed)
-        # A host may start sshd with another configuration, so that the test fails from the start.
         self.old_complaint = _sshd_complaint()
 
     def confirm(self) -> None:
         """If sshd would no longer start, repair it while this connection lasts, and raise."""
-        complaint = self._new_complaint()
+        complaint = _new_complaint(self.old_complaint)
         if not complaint:
             return
         progress("sshd no longer accepts its configuration: undoing the installation")
         names = ", ".join(self.transaction.versions)
         message = "After the installation of {}, `sshd -t` failed: {}\n".format(names, complaint)
         self._undo()
-        if not self._new_complaint():
+        if not _new_complaint(self.old_complaint):
             raise LockoutError(self.manager, message + "That was undone, and sshd works again.")
         server = package_of(self.manager, shutil.which("sshd") or "")
         if server:
             self._upgrade(server)
-        if not self._new_complaint():
+        if not _new_complaint(self.old_complaint):
             done = "That could not be undone, so {} was upgraded, and sshd works again."
             raise LockoutError(self.manager, message + done.format(server))
-        raise TaskError(
-            "package-failed",
-            message + "That could not be repaired, so new SSH logins may fail.",
-            "Keep any open session, or use the console. Do not reboot. Run `sudo {}` there, and "
-            "fix what `sudo sshd -t` reports.".format(self.manager.upgrade_all),
-        )
-
-    def _new_complaint(self) -> str:
-        complaint = _sshd_complaint()
-        return "" if complaint == self.old_complaint else complaint
+        raise _beyond_repair(self.manager, message)
 
     def _undo(self) -> None:
         """Remove the new packages, and go back to the old versions that a repository still has."""
@@ -131,6 +121,35 @@ class SshdGuard:
                 self.manager.install([package], reinstall=False, removing=False)
 
 
+def remove_safely(manager: Manager, names: List[str]) -> List[str]:
+    """Remove those of these packages that nothing needs, and name them.
+
+    If sshd turns out to need them, though no package says so, they are put back.
+    """
+    old_complaint = _sshd_complaint()
+    removed = manager.remove_unneeded(names)
+    complaint = _new_complaint(old_complaint) if removed else ""
+    if not complaint:
+        return removed
+    progress("sshd no longer accepts its configuration: putting the packages back")
+    with _best_effort():
+        manager.open(with_source=False)
+        manager.install(removed, reinstall=False, removing=False)
+    if _new_complaint(old_complaint):
+        message = "After the removal of {}, `sshd -t` failed: {}\n"
+        raise _beyond_repair(manager, message.format(", ".join(removed), complaint))
+    return []
+
+
+def _beyond_repair(manager: Manager, message: str) -> TaskError:
+    return TaskError(
+        "package-failed",
+        message + "That could not be repaired, so new SSH logins may fail.",
+        "Keep any open session, or use the console. Do not reboot. Run `sudo {}` there, and "
+        "fix what `sudo sshd -t` reports.".format(manager.upgrade_all),
+    )
+
+
 @contextlib.contextmanager
 def _best_effort() -> Iterator[None]:
     """Report a step of a repair that fails, and go on. The test of sshd says whether it helped."""
@@ -138,6 +157,12 @@ def _best_effort() -> Iterator[None]:
         yield
     except TaskError as failure:
         progress(str(failure))
+
+
+def _new_complaint(old: str) -> str:
+    """A host may start sshd with another configuration, so that the test fails from the start."""
+    complaint = _sshd_complaint()
+    return "" if complaint == old else complaint
 
 
 def _sshd_complaint() -> str:

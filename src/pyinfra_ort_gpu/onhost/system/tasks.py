@@ -7,6 +7,7 @@ from typing import List
 from ..agent.channel import uninterrupted
 from ..stack.generations import stacks_in
 from . import loader, protocol
+from .access import remove_safely
 from .dependents import Generation, describe_generations, find_generations, packages_used
 from .managers.registry import manager_for
 from .packages import ensure_installed, finish_interrupted
@@ -114,7 +115,7 @@ def _remove_packages(job: protocol.SystemRequest, record: Record) -> List[str]:
     if names:
         loader.register_alternatives(record)
         try:
-            removed = manager.remove_unneeded(sorted(names))
+            removed = remove_safely(manager, sorted(names))
         finally:
             loader.sync(record)
         notes += ["removed " + ", ".join(removed)] if removed else []
