@@ -41,20 +41,26 @@ def test_a_library_that_is_only_opened_steers_cuda(shelf):
 
 
 @pytest.mark.parametrize(
-    ("carried", "source", "cuda"),
-    [(None, "wheels", "12.8"), ("13-0", "wheels", "12.8"), ("12-9", "packages", "12.9")],
+    ("library", "carried", "source", "cuda"),
+    [
+        ("libcublas.so.12", None, "wheels", "12.8"),
+        ("libcublas.so.12", "13-0", "wheels", "12.8"),
+        ("libcublas.so.12", "12-9", "packages", "12.9"),
+        ("libcusolver.so.12", None, "wheels", "13.0"),
+        ("libcusolver.so.12", "13-0", "packages", "13.0"),
+    ],
 )
-def test_the_repository_is_asked_when_packages_need_another_cuda_than_the_hosts(
-    shelf, monkeypatch, tmp_path, carried, source, cuda
+def test_the_repository_is_asked_when_packages_need_a_library_that_the_host_lacks(
+    shelf, monkeypatch, tmp_path, library, carried, source, cuda
 ):
-    shelf.add("engine", "4", binary(opens=["libcublas.so.12"]))
+    shelf.add("engine", "4", binary(opens=[library]))
     folder = f"/usr/local/cuda-13.0/targets/{ARCH}-linux/lib"
     toolkit = Toolkit(Version("13.0"), (folder,), frozenset(cuda_libraries(13)))
     host = replace(linux(), toolkits=(toolkit,))
     if carried:
         listing = tmp_path / f"ubuntu2404/{ARCH.replace('aarch64', 'sbsa')}/Packages.gz"
         listing.parent.mkdir(parents=True)
-        names = ["cuda-cudart", "libcublas", "libcufft", "libcurand"]
+        names = ["cuda-cudart", "libcublas", "libcufft", "libcurand", "cuda-nvrtc", "libnvjitlink"]
         listing.write_text("".join(f"Package: {name}-{carried}\nVersion: 1\n\n" for name in names))
     with FileServer(tmp_path) as server:
         monkeypatch.setitem(table("platforms"), "repository", server.url)

@@ -19,7 +19,7 @@ from ..model.host import Host
 from ..model.nvidia import cuda_libraries
 from ..model.stack import Spec
 from ..onhost.system.names import version_key
-from ..plan.choose.cuda import cuda_sonames
+from ..plan.choose.cuda import toolkit_sonames
 from ..plan.choose.model import StackPlan, platform_of
 from ..settings import HostSettings
 from ..support import downloads
@@ -81,7 +81,7 @@ def _may_install(host: Host, plan: StackPlan) -> bool:
     manifest = plan.installed and plan.installed.manifest
     if spec.cuda.source != "packages":
         return settings.upgrade or not (manifest and manifest.spec.cuda == spec.cuda)
-    needed = cuda_sonames(spec.wheel.build)
+    needed = toolkit_sonames(spec)
     return not any(t.folders == spec.cuda.folders and needed <= t.libraries for t in host.toolkits)
 
 

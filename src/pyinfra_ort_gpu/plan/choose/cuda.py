@@ -217,9 +217,13 @@ def _packages(
         return Blocker(
             "jetpack-mismatch", "need", "server packages", "Use ort_cuda_source=jetpack.", found
         )
+    carried = request.inputs.lookups.cuda_minors
     for toolkit in _toolkits(request, build, kept):
         in_use = kept and kept.folders == toolkit.folders
-        complete = host.root or {*used_libraries(request, build.cuda.major)} <= toolkit.libraries
+        # What the application uses beyond ONNX Runtime's libraries may have to be installed.
+        offered = carried is None or toolkit.version in carried or request.settings.cuda_source
+        used = set(used_libraries(request, build.cuda.major))
+        complete = (host.root and offered) or used <= toolkit.libraries
         recent = toolkit.version >= build.cuda
         if toolkit.home.startswith("/usr/local/cuda-") and (in_use or recent) and complete:
             return CudaChoice(toolkit.version, "packages", toolkit.folders)
@@ -234,7 +238,6 @@ def _packages(
             "only root can install packages",
             "Use ort_cuda_source=wheels, or --sudo.",
         )
-    carried = request.inputs.lookups.cuda_minors
     if carried is None:
         carried = repository.cuda
     fitting = [
