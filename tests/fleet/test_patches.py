@@ -129,6 +129,17 @@ except paramiko.SSHException:
     assert "Traceback" in result.stderr
 
 
+def test_read_no_source_is_needed():
+    result = python("""
+import inspect
+from pyinfra.api import State
+from pyinfra.api.util import get_operation_order_from_stack
+inspect.findsource = lambda frame: exit("it looks for the source")
+get_operation_order_from_stack(State())
+""")
+    assert result.stderr == "it looks for the source\n"
+
+
 def test_report_short_writes_is_needed():
     result = python("""
 import pyinfra_cli, paramiko

@@ -114,15 +114,20 @@ def _inspection(key: str) -> Path:
     return user_data() / "wheels-2" / f"{key}.json"
 
 
+def _uses_path(sha256: str) -> Path:
+    """Raise the number in this path when wheels are read differently, to have them read again."""
+    return user_data() / "uses-4" / f"{sha256}.json"
+
+
 def save_uses(sha256: str, uses: Uses) -> None:
     """Keep what the wheel with this hash uses of CUDA."""
-    _write(user_data() / "uses-4" / f"{sha256}.json", json.dumps(asdict(uses)))
+    _write(_uses_path(sha256), json.dumps(asdict(uses)))
 
 
 def load_uses(sha256: str) -> Uses | None:
     """Return what `save_uses` kept for a wheel, or None if it is missing or damaged."""
     with suppress(*_DAMAGE):
-        row = dict(json.loads((user_data() / "uses-4" / f"{sha256}.json").read_bytes()))
+        row = dict(json.loads(_uses_path(sha256).read_bytes()))
         return Uses(built_with=row.pop("built_with"), **{key: tuple(row[key]) for key in row})
     return None
 

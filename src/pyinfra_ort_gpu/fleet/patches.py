@@ -7,6 +7,7 @@ Workarounds that patch nothing are in `transport.py`, `exit_status.py`, `fleet_f
 `visit.py`. gevent is not patched.
 """
 
+import inspect
 import logging
 import os
 import signal
@@ -16,12 +17,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import takewhile
 from typing import Any
 
 import gevent
 from paramiko import BufferedFile, ProxyCommand, SSHException, Transport
+from pyinfra.api import util as api_util
 from pyinfra.connectors import ssh, util
 
 from ..model.findings import FindingError
@@ -37,6 +39,7 @@ def patch_libraries() -> None:
     _patch_write_stdin()
     _silence_paramiko_log()
     _prefer_gcm()
+    _read_no_source()
 
 
 def patch_connection(sock: socket.socket | ProxyCommand) -> None:
@@ -194,6 +197,15 @@ def _prefer_gcm() -> None:
     defaults: Any = Transport
     ciphers = sorted(defaults._preferred_ciphers, key=lambda name: "-gcm" not in name)
     defaults._preferred_ciphers = tuple(ciphers)
+
+
+def _read_no_source() -> None:
+    """Have pyinfra take only file names and line numbers from the stack, to order operations.
+
+    Fault: it also looks up each frame's source, which searches all modules again for each host.
+    """
+    vars(api_util)["stack"] = partial(inspect.stack, context=0)
+    vars(api_util)["getframeinfo"] = partial(inspect.getframeinfo, context=0)
 
 
 def _report_short_writes(proxy: ProxyCommand) -> None:

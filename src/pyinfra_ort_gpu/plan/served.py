@@ -1,5 +1,6 @@
 """Which GPUs and drivers a stack serves, for one that is made where there is no GPU."""
 
+from functools import cache
 from itertools import groupby
 
 from packaging.version import Version
@@ -11,6 +12,7 @@ from ..onhost.checks.served import LAST
 from .choose.kernels import code_for
 
 
+@cache  # a fleet's hosts have few specs between them
 def served_gpus(spec: Spec) -> list[ServedGpus]:
     """List the ranges of GPUs that a stack's ONNX Runtime, CUDA and cuDNN all run on."""
     served = []
