@@ -14,6 +14,10 @@ from tests.lab.systems import DEPLOY, OLD_PYTHON, agent_on, codes, packages, set
 
 BREAKS_SSHD = "echo NoSuchOption yes >/etc/ssh/sshd_config.d/broken.conf"
 FIXES_SSHD = "rm -f /etc/ssh/sshd_config.d/broken.conf"
+# A package's script signals the task that runs its package manager, as a lost connection does.
+HANG_UP = """task=$$
+until grep -q python /proc/$task/comm; do task=$(($(ps -o ppid= -p $task))); done
+kill -HUP $task"""
 
 
 def openssl(host, version, script=""):
@@ -30,6 +34,11 @@ def python(version, needs):
 
 def install(host, name):
     return install_packages(agent_on(host), [protocol.Package(name, nvidia=False)])
+
+
+def restore(host):
+    agent = agent_on(host)
+    return agent.call(protocol.RESTORE, system_request(agent))
 
 
 def sshd_works(host):
@@ -92,13 +101,23 @@ def test_an_upgrade_that_looked_safe_and_broke_sshd_is_undone(lab, start, identi
 def test_a_removal_that_broke_sshd_is_undone(lab, start, identity):
     host = start(identity)
     needed = Package("needed", after_install=FIXES_SSHD, after_remove=BREAKS_SSHD)
+    lab.repository(host.target, needed, Package("spare")).add_to(host)
+    install(host, "needed")
+    install(host, "spare")
+    notes = ["removed spare", "put back needed, since sshd failed after the removal"]
+    assert restore(host)["notes"] == notes
+    assert sshd_works(host)
+    assert {"needed", "spare"} & set(packages(host)) == {"needed"}
+
+
+def test_a_removal_that_is_cut_off_still_tests_sshd(lab, start):
+    host = start("debian-12")
+    needed = Package("needed", after_install=FIXES_SSHD, after_remove=f"{BREAKS_SSHD}\n{HANG_UP}")
     lab.repository(host.target, needed).add_to(host)
     install(host, "needed")
-    agent = agent_on(host)
-    notes = agent.call(protocol.RESTORE, system_request(agent))["notes"]
+    with pytest.raises(FindingError, match="interrupted"):
+        restore(host)
     assert sshd_works(host)
-    assert notes == ["left needed, which other packages need"]
-    assert "needed" in packages(host)
 
 
 @pytest.mark.slow

@@ -8,10 +8,10 @@ import contextlib
 import os
 import re
 import shutil
-from typing import Dict, Iterator, List, Optional
+from typing import Callable, Dict, Iterator, List, Optional
 
 from ..agent import process
-from ..agent.channel import TaskError, progress
+from ..agent.channel import TaskError, progress, uninterrupted
 from .checks import RefusedError
 from .managers.base import Manager, Transaction
 from .names import upstream, version_key
@@ -96,7 +96,7 @@ class SshdGuard:
         if not _new_complaint(self.old_complaint):
             done = "That could not be undone, so {} was upgraded, and sshd works again."
             raise LockoutError(self.manager, message + done.format(server))
-        raise _beyond_repair(self.manager, message)
+        raise _beyond_repair(message, "Run `sudo {}`".format(self.manager.upgrade_all))
 
     def _undo(self) -> None:
         """Remove the new packages, and go back to the old versions that a repository still has."""
@@ -121,32 +121,42 @@ class SshdGuard:
                 self.manager.install([package], reinstall=False, removing=False)
 
 
-def remove_safely(manager: Manager, names: List[str]) -> List[str]:
-    """Remove those of these packages that nothing needs, and name them.
+@contextlib.contextmanager
+def guarding_removal(
+    manager: Manager, names: List[str], install: Callable[[str], object]
+) -> Iterator[List[str]]:
+    """Test sshd after a block that removes some of these packages, even if that is cut off.
 
-    If sshd turns out to need them, though no package says so, they are put back.
+    While sshd fails, they are put back with `install`, one at a time. The list that is yielded
+    then names those.
     """
     old_complaint = _sshd_complaint()
-    removed = manager.remove_unneeded(names)
-    complaint = _new_complaint(old_complaint) if removed else ""
-    if not complaint:
-        return removed
-    progress("sshd no longer accepts its configuration: putting the packages back")
-    with _best_effort():
-        manager.open(with_source=False)
-        manager.install(removed, reinstall=False, removing=False)
-    if _new_complaint(old_complaint):
-        message = "After the removal of {}, `sshd -t` failed: {}\n"
-        raise _beyond_repair(manager, message.format(", ".join(removed), complaint))
-    return []
+    put_back: List[str] = []
+    try:
+        yield put_back
+    finally:
+        with uninterrupted():
+            gone = sorted(set(names) - set(manager.installed(names)))
+            for name in gone:
+                if not _new_complaint(old_complaint):
+                    break
+                progress("sshd no longer accepts its configuration: putting back " + name)
+                with _best_effort():
+                    install(name)
+            put_back += sorted(manager.installed(gone))
+            complaint = _new_complaint(old_complaint)
+            if complaint:
+                message = "After the removal of {}, `sshd -t` failed: {}\n"
+                message = message.format(", ".join(gone), complaint)
+                raise _beyond_repair(message, "Install those packages again")
 
 
-def _beyond_repair(manager: Manager, message: str) -> TaskError:
+def _beyond_repair(message: str, advice: str) -> TaskError:
     return TaskError(
         "package-failed",
         message + "That could not be repaired, so new SSH logins may fail.",
-        "Keep any open session, or use the console. Do not reboot. Run `sudo {}` there, and "
-        "fix what `sudo sshd -t` reports.".format(manager.upgrade_all),
+        "Keep any open session, or use the console. Do not reboot. {} there, and fix what "
+        "`sudo sshd -t` reports.".format(advice),
     )
 
 

@@ -7,8 +7,9 @@ from typing import List
 from ..agent.channel import uninterrupted
 from ..stack.generations import stacks_in
 from . import loader, protocol
-from .access import remove_safely
+from .access import guarding_removal
 from .dependents import Generation, describe_generations, find_generations, packages_used
+from .managers.base import Manager
 from .managers.registry import manager_for
 from .packages import ensure_installed, finish_interrupted
 from .record import Record, opened
@@ -115,14 +116,27 @@ def _remove_packages(job: protocol.SystemRequest, record: Record) -> List[str]:
     if names:
         loader.register_alternatives(record)
         try:
-            removed = remove_safely(manager, sorted(names))
+            notes += _remove_unneeded(manager, sorted(names))
         finally:
             loader.sync(record)
-        notes += ["removed " + ", ".join(removed)] if removed else []
-        left = sorted(names - set(removed))
-        notes += ["left {}, which other packages need".format(", ".join(left))] if left else []
     record.set("packages", None)
     driver_needs_it = record.driver and record.driver.repository
     if not driver_needs_it and manager.drop_source():
         notes.append("removed the repository's entry and key")
     return notes
+
+
+def _remove_unneeded(manager: Manager, names: List[str]) -> List[str]:
+    """Remove those of these packages that nothing needs, and return notes."""
+
+    def put_back(name: str) -> None:
+        ensure_installed(manager, [protocol.Package(name, nvidia=False)])
+
+    with guarding_removal(manager, names, put_back) as back:
+        removed = manager.remove_unneeded(names)
+    notes = (
+        ("removed {}", [name for name in removed if name not in back]),
+        ("put back {}, since sshd failed after the removal", back),
+        ("left {}, which other packages need", [name for name in names if name not in removed]),
+    )
+    return [note.format(", ".join(about)) for note, about in notes if about]
