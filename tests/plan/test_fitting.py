@@ -40,35 +40,75 @@ def test_a_library_that_is_only_opened_steers_cuda(shelf):
     assert shelf.whole_plan(["app"], thorough=False).stacks[0].spec == plan.spec
 
 
+ORTS_PACKAGES = ("cuda-cudart", "libcublas", "libcufft", "libcurand", "cuda-nvrtc", "libnvjitlink")
+SOLVER = ("libcusolver.so.12", "libcusparse.so.12")
+
+
+@pytest.fixture
+def nvidia(monkeypatch, tmp_path):
+    """NVIDIA's repository at its default address. It answers 404 until a test fills it."""
+    with FileServer(tmp_path) as server:
+        monkeypatch.setitem(table("platforms"), "repository", server.url)
+        yield server
+
+
+def toolkit(version, *further):
+    folder = f"/usr/local/cuda-{version}/targets/{ARCH}-linux/lib"
+    return Toolkit(Version(version), (folder,), frozenset([*cuda_libraries(13), *further]))
+
+
+def cuda_of(plan):
+    return plan.spec.cuda.source, str(plan.spec.cuda.version)
+
+
 @pytest.mark.parametrize(
-    ("library", "carried", "source", "cuda"),
+    ("library", "carried", "further", "cuda"),
     [
-        ("libcublas.so.12", None, "wheels", "12.8"),
-        ("libcublas.so.12", "13-0", "wheels", "12.8"),
-        ("libcublas.so.12", "12-9", "packages", "12.9"),
-        ("libcusolver.so.12", None, "wheels", "13.0"),
-        ("libcusolver.so.12", "13-0", "packages", "13.0"),
+        ("libcublas.so.12", None, (), ("wheels", "12.8")),
+        ("libcublas.so.12", "13-0", (), ("wheels", "12.8")),
+        ("libcublas.so.12", "12-9", (), ("packages", "12.9")),
+        ("libcusolver.so.12", None, (), ("wheels", "13.0")),
+        ("libcusolver.so.12", "13-0", (), ("wheels", "13.0")),
+        ("libcusolver.so.12", "13-0", ("libcusolver", "libcusparse"), ("packages", "13.0")),
     ],
 )
 def test_the_repository_is_asked_when_packages_need_a_library_that_the_host_lacks(
-    shelf, monkeypatch, tmp_path, library, carried, source, cuda
+    shelf, nvidia, tmp_path, library, carried, further, cuda
 ):
     shelf.add("engine", "4", binary(opens=[library]))
-    folder = f"/usr/local/cuda-13.0/targets/{ARCH}-linux/lib"
-    toolkit = Toolkit(Version("13.0"), (folder,), frozenset(cuda_libraries(13)))
-    host = replace(linux(), toolkits=(toolkit,))
+    host = replace(linux(), toolkits=(toolkit("13.0"),))
     if carried:
         listing = tmp_path / f"ubuntu2404/{ARCH.replace('aarch64', 'sbsa')}/Packages.gz"
         listing.parent.mkdir(parents=True)
-        names = ["cuda-cudart", "libcublas", "libcufft", "libcurand", "cuda-nvrtc", "libnvjitlink"]
+        names = (*ORTS_PACKAGES, *further)
         listing.write_text("".join(f"Package: {name}-{carried}\nVersion: 1\n\n" for name in names))
-    with FileServer(tmp_path) as server:
-        monkeypatch.setitem(table("platforms"), "repository", server.url)
-        assert shelf.plan([], host, cuda_source=None).spec.cuda.folders == (folder,)
-        assert not server.requests
-        plan = shelf.plan(["engine"], host, cuda_source=None)
-    assert (plan.spec.cuda.source, str(plan.spec.cuda.version)) == (source, cuda)
+    assert cuda_of(shelf.plan([], host, cuda_source=None)) == ("packages", "13.0")
+    assert not nvidia.requests
+    plan = shelf.plan(["engine"], host, cuda_source=None)
+    assert cuda_of(plan) == cuda
     assert said(plan).count("CUDA comes from wheels instead") == (0 if carried else 1)
+
+
+def test_the_repository_is_not_asked_for_a_project_that_brings_its_cuda(shelf, nvidia):
+    shelf.add("engine", "4", requires=["nvidia-cuda-runtime"])
+    plan = shelf.plan(["engine"], replace(linux(), toolkits=(toolkit("13.0"),)), cuda_source=None)
+    assert (cuda_of(plan), nvidia.requests) == (("wheels", "13.0"), [])
+
+
+def test_without_the_repository_another_toolkit_of_the_host_will_do(shelf, nvidia):
+    shelf.add("engine", "4", binary(opens=[SOLVER[0]]))
+    host = replace(linux(), toolkits=(toolkit("13.0"), toolkit("13.1", *SOLVER)))
+    plan = shelf.plan(["engine"], host, cuda_source=None)
+    assert cuda_of(plan) == ("packages", "13.1")
+    assert "from wheels" not in said(plan)
+
+
+def test_a_stack_keeps_its_packages_while_the_controller_cannot_reach_the_repository(shelf, nvidia):
+    shelf.add("engine", "4", binary(opens=[SOLVER[0]]))
+    host = replace(linux(), toolkits=(toolkit("13.0"),))
+    host = deployed(host, shelf.plan([], host, cuda_source=None))
+    assert cuda_of(shelf.plan(["engine"], host, cuda_source=None)) == ("packages", "13.0")
+    assert nvidia.requests
 
 
 def test_a_wheel_with_a_build_for_each_cuda_steers_nothing(shelf):

@@ -91,12 +91,15 @@ class OnlineResolver:
         than the one that the host already has.
         """
         plan = resolve_stack(self.host, self.settings, inputs)
-        if not self.fetch_wheels:
+        needs_no_packages = inputs.packages.nvidia_wheels and not self.settings.build
+        if not self.fetch_wheels or needs_no_packages:
             return plan
         minors, warnings = carried_minors(self.host, self.shared, plan)
         if minors is None:
             return plan
         plan = resolve_stack(self.host, self.settings, inputs.with_lookups(cuda_minors=minors))
+        if plan.spec and plan.spec.cuda.source == "packages":  # the host has a toolkit that will do
+            return plan
         return replace(plan, findings=(*plan.findings, *warnings))
 
     def _fetch_and_measure(self, wheel: Wheel) -> Wheel | None:

@@ -55,9 +55,11 @@ def carried_minors(
     if not url or not _may_install(host, plan):
         return None, []
     try:
-        return _minors(_index(url)), []
+        return _minors(_index(url), plan.spec), []
     except FindingError as refusal:
-        if settings.repo_url or plan.settings.cuda_source:
+        manifest = plan.installed and plan.installed.manifest
+        has_packages = manifest and manifest.spec.cuda.source == "packages"
+        if settings.repo_url or plan.settings.cuda_source or has_packages:
             return None, []  # the host may reach what the controller cannot
         if refusal.findings[0].kind == "temporary":  # a stack keeps its source, so do not guess
             raise
@@ -167,14 +169,18 @@ def _fetch_index(url: str, headers: dict[str, str]) -> dict[str, list[str]]:
     return versions
 
 
-def _minors(names: Collection[str]) -> tuple[Version, ...]:
-    """List the CUDA minors for which the repository has every runtime library."""
+def _minors(names: Collection[str], spec: Spec | None) -> tuple[Version, ...]:
+    """List the CUDA minors for which the repository has every library that a stack needs."""
+    further = {spec.cuda.version.major: spec.cuda.libraries} if spec else {}
     runtimes = (re.fullmatch(r"cuda-cudart-(\d+)-(\d+)", name) for name in names)
     minors = sorted(Version(f"{match[1]}.{match[2]}") for match in runtimes if match)
     return tuple(
         cuda
         for cuda in minors
-        if all(cuda_package(soname, cuda) in names for soname in cuda_libraries(cuda.major))
+        if all(
+            cuda_package(soname, cuda) in names
+            for soname in (*cuda_libraries(cuda.major), *further.get(cuda.major, ()))
+        )
     )
 
 
