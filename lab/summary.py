@@ -13,7 +13,7 @@ def summary_rows(output: str) -> list[str]:
     for heading, body in re.findall(r"^(\S.*)\n((?:  .*\n)+)", textwrap.dedent(table) + "\n", re.M):
         for host in re.sub(r"^\d+ hosts: ", "", heading).split(", "):
             for line in body.splitlines():
-                only = re.fullmatch(r" +\[(all hosts but )?(.*?)\] (.*)", line)
+                only = re.fullmatch(r" +\[(all of these but )?(.*?)\] (.*)", line)
                 if not line.startswith("   "):
                     rows.append(host + line)
                 elif not only:

@@ -77,4 +77,4 @@ def test_a_plan_is_printed_once_for_alike_hosts(tmp_path):
 
 def test_a_line_about_most_of_a_fleet_names_the_others(outcomes):
     lines = [line.strip() for line in printed(outcomes)]
-    assert f"[all hosts but {HOSTS[3]}] unchanged" in lines
+    assert f"[all of these but {HOSTS[3]}] unchanged" in lines

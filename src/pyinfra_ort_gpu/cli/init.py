@@ -28,4 +28,4 @@ def init(folder: Path) -> None:
     click.echo(
         f"\nTo set up this machine, run in {folder}: pyinfra inventory.py deploys/ort_gpu.py"
     )
-    click.echo("For a fleet, list its hosts there as `fleet = [...]`, or in inventories/fleet.py.")
+    click.echo("For a fleet, use inventories/fleet.py, or replace the host in inventory.py.")

@@ -103,7 +103,7 @@ def _remarks(outcomes: Mapping[str, HostOutcome], width: int) -> Iterator[str]:
         yield from wrapped(_label(hosts, outcomes) + note, width, later="    ")
 
 
-def _label(hosts: Sequence[str], among: Collection[str]) -> str:
+def _label(hosts: Sequence[str], among: Collection[str], all_of_them: str = "all hosts") -> str:
     """Return what starts a line about some hosts. If they are most of many, name the others.
 
     >>> _label("abcdefghijk", among="abcdefghijkl")
@@ -114,7 +114,7 @@ def _label(hosts: Sequence[str], among: Collection[str]) -> str:
     if len(named) <= max(_MANY, len(others)):
         return f"[{printable(', '.join(named))}] "
     if others:
-        return f"[all hosts but {printable(', '.join(others))}] "
+        return f"[{all_of_them} but {printable(', '.join(others))}] "
     return f"[all {len(named)} hosts] "
 
 
@@ -200,7 +200,9 @@ def _details(row: _Row, notes: Mapping[str, str], width: int) -> list[str]:
     for host, note in notes.items():
         hosts_by_note.setdefault(note, []).append(host)
     shared = hosts_by_note.popitem()[0] if len(hosts_by_note) == 1 else ""
-    own = [_label(hosts, notes) + note for note, hosts in hosts_by_note.items() if note]
+    own = [
+        _label(hosts, notes, "all of these") + note for note, hosts in hosts_by_note.items() if note
+    ]
     state = list(filter(None, (row.device, shared, row.errors)))
     if len("; ".join(state)) <= width:
         state = ["; ".join(state)]

@@ -116,7 +116,7 @@ def find_target(host: Host, settings: StackSettings) -> tuple[Target, list[Findi
         "no-gpu",
         "The host has no NVIDIA GPU"
         + (", or the container was not given one." if host.container else "."),
-        "Use a GPU host. To bake an image, set ort_require_gpu=false and ort_assume.",
+        "Use a GPU host. For an image, or a trial on the CPU, set ort_require_gpu=false.",
     )
     return Target(real=False), trouble or [no_gpu]
 
