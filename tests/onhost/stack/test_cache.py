@@ -16,6 +16,7 @@ from pyinfra_ort_gpu.onhost.agent import files
 from pyinfra_ort_gpu.onhost.stack import attempts, cache, content
 from pyinfra_ort_gpu.onhost.stack.generations import Stack, site_packages
 from pyinfra_ort_gpu.onhost.stack.installer import Installer
+from pyinfra_ort_gpu.onhost.stack.pruning import prune
 
 BACKEND = """
 import shutil
@@ -84,7 +85,7 @@ class Site:
                 return self.stack.clear_debris()
             self.stack.switch(number)
             attempts.close(self.stack)
-            cache.forget(self.stack.prefix, self.stack.prune(keep=2)[0])
+            cache.forget(self.stack.prefix, prune(self.stack, keep=2)[0])
         return Path(site_packages(generation))
 
     def corrupt(self):

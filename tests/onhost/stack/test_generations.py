@@ -7,6 +7,7 @@ import pytest
 from pyinfra_ort_gpu.onhost.agent import files
 from pyinfra_ort_gpu.onhost.agent.channel import TaskError
 from pyinfra_ort_gpu.onhost.stack.generations import Stack
+from pyinfra_ort_gpu.onhost.stack.pruning import prune
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def switch(stack, repair=False):
     os.mkdir(stack.generation(number))
     files.write_json(f"{stack.generation(number)}/manifest.json", {})
     stack.switch(number, repair)
-    return stack.prune(keep=2)[1]
+    return prune(stack, keep=2)[1]
 
 
 def test_a_repair_keeps_the_generation_to_roll_back_to(stack):

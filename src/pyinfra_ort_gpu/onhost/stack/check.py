@@ -14,6 +14,7 @@ from ..watch.processes import processes_in_time
 from ..watch.program import save_for_ort_verify
 from . import protocol, saved
 from .generations import Stack
+from .pruning import processes_on
 
 
 @protocol.CHECK.served_by
@@ -54,7 +55,7 @@ def answer(stack: Stack, outcome: Outcome, current: Optional[int]) -> Outcome:
         from ..watch.metrics import refresh
 
         outcome["findings"] += refresh(stack, running=running)
-    old = stack.users(number for number in stack.numbers() if number != current)
+    old = processes_on(stack, [number for number in stack.numbers() if number != current])
     stragglers = {str(number): users for number, users in old.items()}
     return {**outcome, "generation": current, "stragglers": stragglers}
 

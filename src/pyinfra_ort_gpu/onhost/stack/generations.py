@@ -5,14 +5,11 @@ import glob
 import json
 import os
 import re
-from shlex import quote
-from typing import Dict, Iterable, List, Optional, Tuple
+from typing import Iterable, List, Optional
 
 from ...model.records import Json, Pending, held_digests, hold_text, read_pending
 from ..agent import files
-from ..agent.channel import TaskError, finding
-from ..agent.protocol import FindingRecord
-from ..watch import procfs
+from ..agent.channel import TaskError
 from .spares import Spares
 
 MANIFESTS = ("manifest.json", ".manifest.json")  # the second is a copy, in case of damage
@@ -207,48 +204,6 @@ class Stack:
         self.spares.write(self.path("switched"), json.dumps(pending))
         self.spares.link("generations/{}".format(number), self.path("current"))
         self.clear_debris()
-
-    def prune(self, keep: int) -> Tuple[List[Json], List[FindingRecord]]:
-        """Delete old generations, but keep the newest and any that a process uses.
-
-        Returns the manifests of the others, and a warning for each that cannot be deleted.
-        """
-        linked = [self.linked("current"), self.linked("previous")]
-        ranked = [n for n in linked if n] + [n for n in self.numbers()[::-1] if n not in linked]
-        old = [number for number in ranked[keep:] if self.is_ours(number)]
-        old += [n for n in ranked if n not in old and self.is_debris(n)]
-        busy = self.users(old)
-        gone, warnings = [], []
-        for number in old:
-            if number not in busy:
-                gone.append(self.manifest(number))
-                if number == linked[1]:
-                    files.remove(self.path("previous"))
-                try:
-                    self.discard(number)
-                except OSError as error:
-                    message = "An old generation cannot be deleted: {}.".format(error)
-                    remedy = "sudo rm -r " + quote(self.generation(number))
-                    warnings.append(finding("permission-denied", message, remedy, "warning"))
-        return gone, warnings
-
-    def users(self, numbers: Iterable[int]) -> Dict[int, List[str]]:
-        """Return the processes on each of these generations, as "pid (command)"."""
-        marks = {
-            number: {form(self.generation(number)) + "/" for form in (str, os.path.realpath)}
-            for number in numbers
-        }
-        found: Dict[int, List[str]] = {}
-        for pid in procfs.pids() if marks else []:
-            # A program that `ort-run` started may not have opened a library of the stack yet.
-            traces = "".join(
-                procfs.read(pid, name) or "" for name in ("cmdline", "environ", "maps")
-            )
-            for number in marks:
-                if pid != os.getpid() and any(mark in traces for mark in marks[number]):
-                    command = procfs.short_command(procfs.arguments(pid))
-                    found.setdefault(number, []).append("{} ({})".format(pid, command))
-        return found
 
     def _marker(self, number: int) -> str:
         return self.generation(number) + ".unfinished"

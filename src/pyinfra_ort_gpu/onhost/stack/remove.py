@@ -10,6 +10,7 @@ from . import attempts, history, protocol
 from .cache import files_of
 from .generations import OWN_FILES, Stack, release_models, stacks_in, tools
 from .lock import lock_prefix
+from .pruning import processes_on
 
 
 @protocol.REMOVE.served_by
@@ -19,7 +20,7 @@ def remove(job: protocol.Named) -> bool:
     with lock_prefix(job), uninterrupted():
         stack.clear_debris()  # it refuses a folder that is someone else's
         numbers = [n for n in stack.numbers() if stack.is_ours(n) or stack.is_debris(n)]
-        users = [user for found in stack.users(numbers).values() for user in found]
+        users = [user for found in processes_on(stack, numbers).values() for user in found]
         if users:
             message = "Stack {} is in use by {}.".format(stack.name, ", ".join(users))
             raise TaskError("old-generation", message, "Stop them, and run again.")

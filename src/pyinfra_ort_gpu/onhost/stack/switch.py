@@ -14,6 +14,7 @@ from .cache import forget
 from .check import answer, changed_meanwhile
 from .generations import Stack
 from .lock import lock_prefix
+from .pruning import prune
 from .service import follow_switch
 
 
@@ -82,7 +83,7 @@ def after_switch(stack: Stack, job: protocol.SwitchRequest, outcome: Outcome) ->
         history.fail(stack, faults)
     # A hold keeps the generation that was rolled back from. Later runs compare their lock with it.
     keep = job["keep"] if stack.hold() is None else max(job["keep"], 2)
-    gone, warnings = stack.prune(keep)
+    gone, warnings = prune(stack, keep)
     outcome["findings"] += warnings
     if not faults:  # this takes a while, and no later run would prune if it were cut off first
         attempts.close(stack)
