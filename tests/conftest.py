@@ -11,6 +11,7 @@ from hypothesis import settings
 
 from lab import Lab, unavailable
 from lab.summary import UNWRAPPED
+from pyinfra_ort_gpu.remote.agent import Agent
 from pyinfra_ort_gpu.support.once import Memo
 
 settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)
@@ -50,6 +51,9 @@ def pytest_runtest_setup(item):
         if os.environ.get("CI"):
             pytest.fail(f"{reason}, and CI may not skip it", pytrace=False)
         pytest.skip(reason)
+    # The bench's stand-in runs a host's tasks on this machine, and the lab's change the system.
+    if item.get_closest_marker("lab") and Agent.call.__module__ != Agent.__module__:
+        pytest.fail("an earlier test has left its stand-in for Agent.call", pytrace=False)
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from unittest.mock import patch
 
 import pytest
 
@@ -99,7 +100,7 @@ def test_an_unchanged_file_is_not_sent_hashed_or_stored_again(bench, monkeypatch
     assert stored(bench) == ["cow", "hen", "weights 1"]
 
 
-def test_the_live_row_moves_on_once_the_files_are_sent(bench, monkeypatch):
+def test_the_live_row_moves_on_once_the_files_are_sent(bench):
     rows = {}
     original = Agent.call
 
@@ -107,8 +108,8 @@ def test_the_live_row_moves_on_once_the_files_are_sent(bench, monkeypatch):
         rows[task.name] = [row.text for row in rows_of(progress.display.steps)]
         return original(agent, task, *arguments, **options)
 
-    monkeypatch.setattr(Agent, "call", call)
-    deploy(bench)
+    with patch.object(Agent, "call", call):  # monkeypatch would put the bench's back for good
+        deploy(bench)
     assert rows[BUILD.name] == ["installing packages"]
 
 
