@@ -8,7 +8,7 @@ import contextlib
 import os
 import re
 import shutil
-from typing import Callable, Dict, Iterator, List, Optional
+from typing import Callable, Dict, Iterator, List, Optional, Tuple
 
 from ..agent import process
 from ..agent.channel import TaskError, progress, uninterrupted
@@ -121,34 +121,36 @@ class SshdGuard:
                 self.manager.install([package], reinstall=False, removing=False)
 
 
-@contextlib.contextmanager
-def guarding_removal(
+def remove_safely(
     manager: Manager, names: List[str], install: Callable[[str], object]
-) -> Iterator[List[str]]:
-    """Test sshd after a block that removes some of these packages, even if that is cut off.
+) -> Tuple[List[str], List[str]]:
+    """Remove those of these packages that no other needs. Return them, and any that were put back.
 
-    While sshd fails, they are put back with `install`, one at a time. The list that is yielded
-    then names those.
+    sshd is tested even if the removal is cut off. While it fails, `install` puts back one more.
     """
     old_complaint = _sshd_complaint()
-    put_back: List[str] = []
     try:
-        yield put_back
+        removed = manager.remove_unneeded(names)
     finally:
         with uninterrupted():
             gone = sorted(set(names) - set(manager.installed(names)))
-            for name in gone:
-                if not _new_complaint(old_complaint):
-                    break
-                progress("sshd no longer accepts its configuration: putting back " + name)
-                with _best_effort():
-                    install(name)
-            put_back += sorted(manager.installed(gone))
-            complaint = _new_complaint(old_complaint)
-            if complaint:
-                message = "After the removal of {}, `sshd -t` failed: {}\n"
-                message = message.format(", ".join(gone), complaint)
-                raise _beyond_repair(message, "Install those packages again")
+            _put_back(gone, install, old_complaint)
+    return removed, sorted(manager.installed(gone))
+
+
+def _put_back(gone: List[str], install: Callable[[str], object], old_complaint: str) -> None:
+    """Install removed packages until sshd works. Raises TaskError if it never does."""
+    for name in gone:
+        if not _new_complaint(old_complaint):
+            return
+        progress("sshd no longer accepts its configuration: putting back " + name)
+        with _best_effort():
+            install(name)
+    complaint = _new_complaint(old_complaint)
+    if complaint:
+        message = "After the removal of {}, `sshd -t` failed: {}\n"
+        message = message.format(", ".join(gone), complaint)
+        raise _beyond_repair(message, "Install those packages again")
 
 
 def _beyond_repair(message: str, advice: str) -> TaskError:

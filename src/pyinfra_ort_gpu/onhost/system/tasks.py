@@ -7,7 +7,7 @@ from typing import List
 from ..agent.channel import uninterrupted
 from ..stack.generations import stacks_in
 from . import loader, protocol
-from .access import guarding_removal
+from .access import remove_safely
 from .dependents import Generation, describe_generations, find_generations, packages_used
 from .managers.base import Manager
 from .managers.registry import manager_for
@@ -132,8 +132,7 @@ def _remove_unneeded(manager: Manager, names: List[str]) -> List[str]:
     def put_back(name: str) -> None:
         ensure_installed(manager, [protocol.Package(name, nvidia=False)])
 
-    with guarding_removal(manager, names, put_back) as back:
-        removed = manager.remove_unneeded(names)
+    removed, back = remove_safely(manager, names, put_back)
     notes = (
         ("removed {}", [name for name in removed if name not in back]),
         ("put back {}, since sshd failed after the removal", back),

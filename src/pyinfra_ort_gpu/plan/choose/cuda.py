@@ -218,11 +218,11 @@ def _packages(
             "jetpack-mismatch", "need", "server packages", "Use ort_cuda_source=jetpack.", found
         )
     carried = request.inputs.lookups.cuda_minors
+    used = set(used_libraries(request, build.cuda.major))
     for toolkit in _toolkits(request, build, kept):
         in_use = kept and kept.folders == toolkit.folders
         # What the application uses beyond ONNX Runtime's libraries may have to be installed.
         offered = carried is None or toolkit.version in carried or request.settings.cuda_source
-        used = set(used_libraries(request, build.cuda.major))
         complete = (host.root and offered) or used <= toolkit.libraries
         recent = toolkit.version >= build.cuda
         if toolkit.home.startswith("/usr/local/cuda-") and (in_use or recent) and complete:
